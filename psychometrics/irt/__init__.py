@@ -1,0 +1,1 @@
+"""Item response theory: the item model, calibration and theta."""

@@ -1,0 +1,1 @@
+"""What goes in and comes out: the study file, table schemas and input errors."""

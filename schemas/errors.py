@@ -1,0 +1,75 @@
+"""Faults in a user's files, all reported at once."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+PLACES_SHOWN = 3
+PROBLEMS_SHOWN = 40
+VALUE_WIDTH = 40
+
+
+@dataclass(frozen=True)
+class Place:
+    """One spot in a file. `line` counts from 1, as an editor or spreadsheet does."""
+
+    line: int | None = None
+    column: str | None = None
+    value: str | None = None
+    file: str | None = None  # only where one input spans several files
+
+    def __str__(self) -> str:
+        where = [
+            self.file,
+            None if self.line is None else f"line {self.line}",
+            None if self.column is None else f"column {self.column}",
+        ]
+        text = ", ".join(part for part in where if part)
+        if self.value is None:
+            return text
+        value = repr(self.value[:VALUE_WIDTH]) + "..." * (len(self.value) > VALUE_WIDTH)
+        return f"{text} (value {value})" if text else value
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One kind of fault: what is wrong and how often, the first few places, and what to do."""
+
+    file: str
+    what: str
+    remedy: str
+    places: tuple[Place, ...] = ()
+
+    def __str__(self) -> str:
+        places = "".join(f"\n      {place}" for place in self.places[:PLACES_SHOWN])
+        return f"  {self.file}: {self.what}{places}\n    {self.remedy}"
+
+
+class InputError(Exception):
+    """Bad input. The text quotes the user's data, so it must never reach Prefect."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        lines = [f"The input cannot be used ({counted(len(self.problems), 'problem')}):"]
+        lines += map(str, self.problems[:PROBLEMS_SHOWN])
+        if len(self.problems) > PROBLEMS_SHOWN:
+            lines.append(f"  ... and {len(self.problems) - PROBLEMS_SHOWN} more.")
+        return "\n".join(lines)
+
+
+def raise_if_any(problems: Iterable[Problem]) -> None:
+    if found := tuple(problems):
+        raise InputError(*found)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """The first few names, then how many more there are."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more

@@ -1,0 +1,1 @@
+"""The stages of a run: thin Prefect tasks over Polars frames."""
