@@ -1,0 +1,53 @@
+"""The `scoreband` command."""
+
+import io
+import signal
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from importlib import import_module, metadata
+
+from ..schemas.errors import InputError
+from ..tasks.disk import SetupError
+from .commands import BAD_INPUT, COMMANDS
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="scoreband",
+        description="Score tests and ratings, with an error band for each examinee.",
+        epilog="Exit status: 0 released, 2 bad input or usage, 3 held, 1 a bug.",
+    )
+    version = f"scoreband {metadata.version('scoreband')}"
+    parser.add_argument("--version", action="version", version=version)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = import_module(f".commands.{name}", __package__)
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(name, help=summary, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(main=module.main)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status. A bug is left to Python: a traceback, and status 1."""
+    arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name the terminal cannot spell
+    before = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        return arguments.main(arguments)
+    except (InputError, SetupError) as error:
+        print(error, file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _terminate(number: int, _frame: object) -> None:
+    """Unwind, so that the run is recorded as Crashed and drafts are removed."""
+    raise SystemExit(128 + number)

@@ -1,0 +1,21 @@
+"""Validate a study and its files, without scoring."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("study", type=Path, metavar="STUDY", help="the study file")
+
+
+def main(arguments: Namespace) -> int:
+    from tempfile import TemporaryDirectory
+
+    from ...tasks.cache import using_cache
+    from ..studies import flow_module, read_study
+
+    study = read_study(arguments.study.expanduser().absolute())
+    with TemporaryDirectory(prefix="scoreband-") as folder, using_cache(folder):
+        lines = flow_module(study).check(study)
+    print(f"{study.name}: the input is valid", *(f"  {line}" for line in lines), sep="\n")
+    return 0

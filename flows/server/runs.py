@@ -1,0 +1,114 @@
+"""Keeping Prefect's record of a run true: complete at the end, and Crashed if the process died."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+import httpx
+from filelock import FileLock, Timeout
+from prefect import Flow, State
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import TaskRunFilter
+from prefect.context import SyncClientContext
+from prefect.events.worker import EventsWorker
+from prefect.exceptions import ObjectNotFound
+from prefect.flow_engine import run_flow_sync
+from prefect.logging.handlers import APILogWorker
+from prefect.states import Crashed, Pending
+
+from ...tasks.disk import SetupError, private_folder, writing_to
+from .connection import Server
+
+DRAIN_SECONDS = 60
+DIED = "The process ended without reporting back."
+
+
+def run_recorded(
+    server: Server, flow: Flow[..., Any], name: str, parameters: dict[str, Any]
+) -> State:
+    """Run a flow to its final state, and return once every record of it has been sent."""
+    with _reaching(server), SyncClientContext.get_or_create() as context:
+        if server.local:
+            server.local.wait()
+        crash_dead_runs(server, context.client)
+        run = context.client.create_flow_run(flow, name, parameters, state=Pending())
+        with lease(server, run.id):
+            try:
+                state: Any = run_flow_sync(flow, run, parameters, return_type="state")
+            finally:
+                # In a thread, as under a notebook's event loop these calls would not block.
+                with ThreadPoolExecutor() as threads:
+                    for worker in (EventsWorker, APILogWorker):
+                        threads.submit(worker.drain_all, DRAIN_SECONDS)
+        return state
+
+
+@contextmanager
+def lease(server: Server, flow_run_id: UUID) -> Iterator[None]:
+    """Hold a lock that the system frees when this process dies, which tells the next run."""
+    with ExitStack() as stack:
+        with _leases(server) as folder:
+            path = folder / f"{flow_run_id}.run"
+            stack.enter_context(FileLock(path.with_suffix(".lock")))
+            path.touch()
+        yield
+        path.unlink()
+    path.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def crash_dead_runs(server: Server, client: SyncPrefectClient) -> None:
+    with _leases(server) as folder:
+        for path in folder.glob("*.run"):
+            lock = path.with_suffix(".lock")
+            with suppress(Timeout):
+                FileLock(lock, blocking=False).acquire().lock.release()
+                with suppress(ObjectNotFound):
+                    _crash(client, UUID(path.stem))
+                path.unlink(missing_ok=True)
+                lock.unlink(missing_ok=True)
+
+
+def _crash(client: SyncPrefectClient, flow_run_id: UUID) -> None:
+    state = client.read_flow_run(flow_run_id).state
+    unfinished = TaskRunFilter.model_validate(
+        {
+            "flow_run_id": {"any_": [flow_run_id]},
+            "state": {"type": {"any_": ["PENDING", "RUNNING"]}},
+        }
+    )
+    for task_run in client.read_task_runs(task_run_filter=unfinished):
+        client.set_task_run_state(task_run.id, Crashed(message=DIED), force=True)
+    if not (state and state.is_final()):
+        client.set_flow_run_state(flow_run_id, Crashed(message=DIED), force=True)
+
+
+@contextmanager
+def _leases(server: Server) -> Iterator[Path]:
+    """The folder of leases on this server, which one process looks at at a time."""
+    name = "local" if server.local else hashlib.sha256(server.url.encode()).hexdigest()[:16]
+    folder = server.home / "running" / name
+    with writing_to(server.home):
+        for level in (server.home, folder.parent, folder):
+            private_folder(level)
+        with FileLock(folder / "lock"):
+            yield folder
+
+
+@contextmanager
+def _reaching(server: Server) -> Iterator[None]:
+    try:
+        yield
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        remedy = (
+            f"Its log is {server.local.log}."
+            if server.local
+            else "Start it, or set PREFECT_API_URL to nothing and scoreband will run its own."
+        )
+        message = f"Cannot use the Prefect server at {server.url}: {reason}\n{remedy}"
+        raise SetupError(re.sub(r"//[^/\s]*@", "//", message)) from error  # without any password

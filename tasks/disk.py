@@ -1,0 +1,48 @@
+"""Writing files that only their owner can read, with a plain message when the disk refuses."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import mkstemp
+
+PRIVATE_FILE = 0o600
+PRIVATE_FOLDER = 0o700
+
+
+class SetupError(Exception):
+    """The machine is in the way, not the data or the code: a full disk, a server that is down."""
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(
+            f"Cannot write to {folder}: {error.strerror or error}.\n"
+            "Check that it is a folder you may write to, on a disk with free space."
+        ) from error
+
+
+def private_folder(folder: Path) -> Path:
+    folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def draft_in(folder: Path) -> Iterator[Path]:
+    """An empty private file, to be filled and then renamed. Otherwise it is removed."""
+    with writing_to(folder):
+        descriptor, name = mkstemp(dir=private_folder(folder), suffix=".draft")
+        os.close(descriptor)
+        try:
+            yield Path(name)
+        finally:
+            Path(name).unlink(missing_ok=True)
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,90 @@
+"""Publishing DIR/runs/<run id>/, whole or not at all."""
+
+import json
+import os
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from pydantic_core import to_json
+
+from .cache import Stored
+from .disk import PRIVATE_FILE, SetupError, private_folder, writing_to
+from .outcome import Outcome
+from .spreadsheet import write_csv
+
+FORMAT_VERSION = 1
+
+
+def publish(outcome: Outcome, out: Path, provenance: dict[str, Any]) -> dict[str, Any]:
+    """Write a new run folder from the cache in force, and return its manifest."""
+    draft = out / ".publishing"
+    # One run publishes at a time, so ids sort in order and any draft found is a dead run's.
+    with writing_to(out), FileLock(private_folder(out / "cache") / "lock", mode=PRIVATE_FILE):
+        shutil.rmtree(draft, ignore_errors=True)
+        try:
+            outputs = _write_outputs(outcome, private_folder(draft))
+            now = datetime.now(UTC)
+            run_dir = private_folder(out / "runs") / f"{now:%Y%m%dT%H%M%S.%fZ}"
+            manifest = {
+                "format_version": FORMAT_VERSION,
+                "run_id": run_dir.name,
+                "run_dir": str(run_dir),
+                "status": outcome.status,
+                "finished": now,
+                **outcome.model_dump(include={"holds", "notes", "summary"}),
+                **provenance,
+                "outputs": outputs,
+            }
+            if clash := manifest.keys() & outcome.manifest.keys():
+                raise ValueError(f"The manifest already has {sorted(clash)}.")
+            text = to_json(manifest | outcome.manifest, indent=2, inf_nan_mode="null")
+            manifest_file = _new_file(draft, "manifest.json")
+            manifest_file.write_bytes(text + b"\n")
+            _flush(manifest_file)
+            draft.rename(run_dir)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    return json.loads(text)
+
+
+def _write_outputs(outcome: Outcome, folder: Path) -> dict[str, str]:
+    """Returns the hash of each file, but for the CSV twins of the Parquet tables."""
+    parquet = {f"{name}.parquet": table for name, table in outcome.tables.items()}
+    hashes = {}
+    for name, stored in [*parquet.items(), *outcome.files.items()]:
+        hashes[name] = _copy(stored, _new_file(folder, name))
+    for name, table in outcome.tables.items():
+        write_csv(table.scan(), _new_file(folder, f"{name}.csv"))
+    for path in folder.rglob("*"):
+        if path.is_file():
+            _flush(path)
+    return dict(sorted(hashes.items()))
+
+
+def _copy(stored: Stored, path: Path) -> str:
+    if not stored.is_intact():
+        raise SetupError(f"{stored.path} was changed or removed during the run. Run again.")
+    shutil.copyfile(stored.path, path)
+    return stored.sha256
+
+
+def _new_file(folder: Path, name: str) -> Path:
+    """An empty private file. Names can come from users' data, so none may leave the folder."""
+    relative = Path(name)
+    if relative.anchor or ".." in relative.parts:
+        raise ValueError(f"{name!r} is not a path within the run's folder.")
+    for parent in reversed(relative.parents):
+        private_folder(folder / parent)
+    if (folder / relative).exists():
+        raise ValueError(f"Two outputs are named {name!r}.")
+    (folder / relative).touch(PRIVATE_FILE)
+    return folder / relative
+
+
+def _flush(path: Path) -> None:
+    """So that a power cut after the rename cannot leave a run with empty files."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
