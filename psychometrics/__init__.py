@@ -1,1 +1,25 @@
 """The mathematics: arrays in, frozen records out. NumPy and SciPy only."""
+
+from .classical import classical_sems
+from .irt.calibration import Beta, Calibration, LogNormal, Normal, Priors, calibrate
+from .irt.items import Items, Population
+from .irt.person_fit import flag_cuts, person_fit
+from .irt.reliability import marginal_reliability
+from .irt.scoring import Scores, score
+
+__all__ = [
+    "Beta",
+    "Calibration",
+    "Items",
+    "LogNormal",
+    "Normal",
+    "Population",
+    "Priors",
+    "Scores",
+    "calibrate",
+    "classical_sems",
+    "flag_cuts",
+    "marginal_reliability",
+    "person_fit",
+    "score",
+]

@@ -15,9 +15,7 @@ Total = Callable[[Floats], Floats]
 
 
 def over_items(values: Floats) -> Floats:
-    """Sum the first axis in order, so that no examinee's sum depends on their company."""
-    if values.ndim > 1 and values[:1].size == 1:
-        return values.cumsum(axis=0)[-1]  # NumPy would add a lone column pairwise
+    """Sum the first axis in order, so that the zeros of unanswered items change no digit."""
     return np.ascontiguousarray(values).sum(axis=0)
 
 

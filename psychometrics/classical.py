@@ -1,0 +1,136 @@
+"""Classical item statistics, and the classical SEMs that Lohman & Al-Mahrazi compare with theirs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .arrays import Floats, Ints, over_items, ratio
+from .irt.responses import Block, Responses, per_person
+from .irt.scoring import subtest_numbers, subtest_total
+from .parallel import slices, threaded
+from .residuals import residual_variance
+
+
+@dataclass(frozen=True)
+class ClassicalSems:
+    """In raw-score points, with the paper's biased estimators, over each person's own items."""
+
+    sem_jarjoura: Floats  # Eq. 8
+    sem_lord: Floats
+    sem_lord_adjusted: Floats  # Eq. 9; NaN where that variance is negative
+    sem_thorndike: Floats  # Eq. 11; this and the next two need two subtests
+    sem_mod_thorndike: Floats  # Eq. 12
+    sem_rel_mod_thorndike: Floats  # Eq. 13
+
+
+def classical_sems(
+    x: ArrayLike | Responses,
+    subtests: ArrayLike | None = None,
+    *,
+    item_means: ArrayLike | None = None,
+    max_scores: ArrayLike = 1,
+) -> ClassicalSems:
+    """`item_means` default to those of `x`. A polytomous item counts once for each of its points."""
+    responses = Responses.of(x)
+    points = np.broadcast_to(max_scores, responses.codes.shape[1]).astype(np.intp)
+    parts = subtest_numbers(subtests, len(points))
+    means = item_statistics(item_sums(responses)).mean if item_means is None else item_means
+    means = np.asarray(means, dtype=float)
+
+    def prepare(block: Block) -> Callable[[Ints | slice], list[Floats]]:
+        by_subtest = subtest_total(parts[block.items])
+
+        def variances(rows: Ints | slice) -> list[Floats]:
+            scores = np.ascontiguousarray(block.codes[rows].T)
+            answered = scores >= 0 if len(block.gaps) else np.ones((len(scores), 2), dtype=bool)
+            worth = answered * points[block.items, None].astype(float)
+            mean = answered * means[block.items, None]
+            possible = over_items(worth)
+            difficulty = mean - worth * (over_items(mean) / possible)
+            spread, present = over_items(np.square(difficulty)), by_subtest(worth) > 0
+            own = slice(None) if len(block.gaps) else slice(1)
+            observed = np.maximum(scores, 0).astype(float)
+            raw, n_parts = over_items(observed), present.sum(axis=0)[own]
+            absolute = observed - worth[:, own] * (raw / possible[own])
+            relative = absolute - difficulty[:, own]
+            lord = residual_variance(absolute, over_items)
+            equal_parts = by_subtest(observed) - present[:, own] * (raw / n_parts)
+            between = [
+                residual_variance(equal_parts, over_items),
+                residual_variance(absolute, over_items, by_subtest),
+                residual_variance(relative, over_items, by_subtest),
+            ]
+            return [
+                residual_variance(relative, over_items),
+                lord,
+                np.where(lord >= spread[own], lord - spread[own], np.nan),
+                *(np.where(n_parts > 1, variance, np.nan) for variance in between),
+            ]
+
+        return variances
+
+    blocks = responses.blocks(points + 1)
+    results = per_person(blocks, len(responses), prepare, len(fields(ClassicalSems)), cells=2**16)
+    return ClassicalSems(*np.sqrt(results))
+
+
+@dataclass(frozen=True)
+class ItemStatistics:
+    """Each item over those who answered it."""
+
+    n: Floats
+    mean: Floats  # the p-value, for a right/wrong item
+    r_item_rest: Floats
+    alpha: float
+
+
+def item_sums(responses: Responses) -> Floats:
+    """Sums x items behind `item_statistics`. Those of separate chunks of examinees add up.
+
+    An item's rest score is the mean of the person's other items, so that those who answered fewer
+    do not seem weaker. Alpha's sums are over those who answered every item.
+    """
+
+    def add_up(rows: slice) -> Floats:
+        codes = responses.codes[rows]
+        present, scores = (codes >= 0).astype(float), np.maximum(codes, 0).astype(float)
+        count, raw = present.sum(axis=1), scores.sum(axis=1)
+        share = (count > 1) / np.maximum(count - 1, 1)
+        full = count == codes.shape[1]
+        weights = np.stack([np.ones(len(raw)), count > 1, full, full * raw, full * raw**2])
+        weights = np.vstack([weights, share, share * raw, share**2 * raw ** np.arange(3)[:, None]])
+        return np.stack([weights @ present, weights @ scores, weights @ np.square(scores)])
+
+    return np.sum(list(threaded(add_up, slices(*responses.codes.shape))), axis=0)
+
+
+def item_statistics(sums: Floats) -> ItemStatistics:
+    """Cronbach's alpha, item means and item-rest correlations from `item_sums`."""
+    (
+        everyone,
+        paired,
+        full,
+        full_raw,
+        full_raw2,
+        share,
+        share_raw,
+        share2,
+        share2_raw,
+        share2_raw2,
+    ) = sums.transpose(1, 0, 2)  # each holds the weight's sums with 1, x and x squared
+    n, x, x2 = paired
+    rest, x_rest = share_raw[0] - share[1], share_raw[1] - share[2]
+    rest2 = share2_raw2[0] - 2 * share2_raw[1] + share2[2]
+    spread = np.sqrt(np.maximum((n * x2 - x**2) * (n * rest2 - rest**2), 0))
+    item_variance = (full[0] * full[2] - full[1] ** 2).sum()
+    total_variance = full[0, 0] * full_raw2[0, 0] - full_raw[0, 0] ** 2
+    items = sums.shape[-1]
+    alpha = ratio(items * (total_variance - item_variance), np.array((items - 1) * total_variance))
+    return ItemStatistics(
+        everyone[0],
+        ratio(everyone[1], everyone[0]),
+        ratio(n * x_rest - x * rest, spread),
+        float(alpha),
+    )

@@ -1,0 +1,162 @@
+"""The calibration, from responses to a fitted record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...arrays import Floats, Ints
+from ..items import Items, Population
+from ..quadrature import REACH
+from ..responses import Block, Responses
+from .checks import CannotCalibrate, check_categories, check_enough_items, check_linked
+from .climb import Convergence, climb
+from .expectation import Sample, add_by_category
+from .objective import Point
+from .parameters import MODELS, RIGHT_WRONG, Parameters
+from .priors import Priors
+from .standard_errors import StandardErrors, standard_errors
+
+
+@dataclass(frozen=True)
+class Calibration:
+    items: Items
+    D: float
+    groups: tuple[Population, ...]  # in the order of their sorted labels
+    group_sizes: Floats
+    loglik: float  # without the priors
+    n_parameters: int
+    convergence: Convergence
+    _point: Point = field(repr=False)
+
+    @property
+    def converged(self) -> bool:
+        return self.convergence.converged
+
+    @property
+    def a(self) -> Floats:
+        return self.items.slope / self.D
+
+    @property
+    def b(self) -> Floats:
+        """One per item, or items x steps where some item has more than two categories."""
+        steps = self.items.difficulties
+        return steps[0] if len(steps) == 1 else steps.T
+
+    @property
+    def c(self) -> Floats:
+        return self.items.floor
+
+    @property
+    def population(self) -> Population:
+        """All groups together, so that nobody's prior depends on their group."""
+        means, sds = np.array([(group.mean, group.sd) for group in self.groups]).T
+        mean = np.average(means, weights=self.group_sizes)
+        variance = np.average(sds**2 + (means - mean) ** 2, weights=self.group_sizes)
+        return Population(float(mean), float(np.sqrt(variance)))
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_parameters - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return self.n_parameters * float(np.log(self.group_sizes.sum())) - 2 * self.loglik
+
+    def standard_errors(self) -> StandardErrors:
+        return standard_errors(self._point, self.D)
+
+
+def calibrate(
+    x: ArrayLike | Responses,
+    model: str | Sequence[str] = "2pl",
+    *,
+    D: float = 1.0,
+    categories: ArrayLike | None = None,
+    anchors: tuple[ArrayLike, Items] | None = None,
+    groups: ArrayLike | None = None,
+    priors: Priors | None = None,
+    tolerance: float = 1e-5,
+    max_iterations: int = 500,
+) -> Calibration:
+    """Fit persons x items scores (from 0, NaN = missing) by marginal maximum likelihood.
+
+    `model` is one for all items or one for each. `categories` declares how many scores each
+    polytomous item has; by default they run to the highest seen. `anchors` gives some columns and
+    their fixed items, and frees the cohort's mean and SD. `groups` labels the examinees, and gives
+    each group its own mean and SD. Without anchors the first group has mean 0, and SD 1 unless a
+    Rasch or partial credit item (a = 1) sets the unit.
+    """
+    responses = Responses.of(x)
+    models = _models(model, responses.codes.shape[1])
+    fixed = None if anchors is None else (np.asarray(anchors[0], dtype=np.intp), anchors[1])
+    anchored = np.isin(np.arange(len(models)), fixed[0] if fixed else [])
+    sizes = _categories(responses, models, categories, fixed)
+    if groups is not None and np.shape(groups) != (len(responses),):
+        raise ValueError(f"groups needs one label for each of the {len(responses)} persons")
+    numbers = None if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
+    n_groups = 1 if numbers is None else int(numbers.max()) + 1
+    blocks = responses.blocks(sizes, numbers)
+    if not blocks:
+        raise CannotCalibrate("every response is missing", "empty category", range(len(models)))
+    samples = [
+        Sample.of(block, by_raw_score=_equal_slopes(block, models, fixed, D)) for block in blocks
+    ]
+    counts = np.zeros((max(sizes.max(), len(fixed[1].offsets) + 1 if fixed else 0), len(models)))
+    for sample in samples:
+        add_by_category(counts, sample.block, sample.totals, np.array(len(sample.block.rows)))
+    check_categories(counts, sizes, ~anchored)
+    check_linked(blocks, anchored, n_groups)
+    parameters = Parameters.of(models, counts, fixed, n_groups, D, priors or Priors())
+    check_enough_items(sizes, parameters.size // n_groups)
+
+    mean, log_sd = parameters.groups.start[:, 0]
+    nodes = mean + np.exp(log_sd) * np.linspace(-REACH, REACH, 41)
+    start = Point(samples, parameters, parameters.start, nodes)
+    point, convergence = climb(start, tolerance, max_iterations)
+    return Calibration(
+        point.items,
+        D,
+        tuple(Population(float(m), float(np.exp(s))) for m, s in point.group_table.T),
+        np.rint(point.expected.mass.sum(axis=1)),
+        point.expected.loglik,
+        parameters.size,
+        convergence,
+        point,
+    )
+
+
+def _models(model: str | Sequence[str], items: int) -> np.ndarray:
+    models = np.char.lower(np.asarray(model, dtype=str))
+    if models.shape not in ((), (items,)) or not np.isin(models, MODELS).all():
+        raise ValueError(f"model must be one of {MODELS}, for all {items} items or for each")
+    return np.broadcast_to(models, items)
+
+
+def _categories(
+    responses: Responses,
+    models: np.ndarray,
+    declared: ArrayLike | None,
+    anchors: tuple[Ints, Items] | None,
+) -> Ints:
+    right_wrong = np.isin(models, RIGHT_WRONG)
+    if declared is None:
+        declared = 2 if right_wrong.all() else np.maximum(responses.codes.max(axis=0) + 1, 2)
+    sizes = np.where(right_wrong, 2, declared).astype(np.intp)
+    if anchors:
+        if len(np.unique(anchors[0])) != len(anchors[1]):
+            raise ValueError("anchors needs one distinct column for each fixed item")
+        sizes[anchors[0]] = anchors[1].categories
+    return sizes
+
+
+def _equal_slopes(
+    block: Block, models: np.ndarray, anchors: tuple[Ints, Items] | None, D: float
+) -> bool:
+    """Whether the raw score is sufficient for the block, whatever the free parameters."""
+    common = -np.inf  # stands for the 1PL's one slope
+    slopes = np.select([np.isin(models, ("rasch", "pcm")), models == "1pl"], [D, common], np.nan)
+    if anchors:
+        slopes[anchors[0]] = np.where(anchors[1].has_sufficient_score, anchors[1].slope, np.nan)
+    return bool((slopes[block.items] == slopes[block.items[0]]).all())

@@ -1,0 +1,92 @@
+"""Climb the marginal log posterior by L-BFGS, with EM's step as the first guess at the curvature.
+
+SciPy's L-BFGS takes no such guess, and needs several times as many passes over the data.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...arrays import Floats, Ints
+from .objective import Point
+
+MEMORY = 30
+LONGEST_STEP = 1.0
+STEEPEST = 20.0  # logits per population SD; an item that gets there has no finite slope
+FLATTEST = 0.02  # if no item gets further, the responses share no variance
+MOST_NODES = 4000
+
+
+@dataclass(frozen=True)
+class Convergence:
+    converged: bool
+    reason: str
+    iterations: int
+    max_gradient: float
+    last_step: float  # the largest change that one more iteration would make to a parameter
+    nodes: int
+    unsettled: Ints  # the items to look at when it did not converge
+
+
+def climb(point: Point, tolerance: float, max_iterations: int) -> tuple[Point, Convergence]:
+    """Stop when the next step would move no parameter by as much as `tolerance`."""
+    history: list[tuple[Floats, Floats]] = []
+    iterations, reason = 0, ""
+    while True:
+        nodes = point.better_nodes()
+        if nodes is not None and len(nodes) <= MOST_NODES:
+            point = replace(point, nodes=nodes)
+        step = _direction(point, history)
+        longest = float(np.abs(step).max(initial=0))
+        steepness = np.abs(point.items.slope) * np.exp(point.group_table[1]).max()
+        moves = np.abs(np.append(step, 0)[point.parameters.items.index]).max(axis=0)
+        unsettled = np.flatnonzero(moves > max(tolerance, moves.max() / 4))
+        if steepness.max() > STEEPEST:
+            reason, unsettled = "a slope grows without limit", np.flatnonzero(steepness > STEEPEST)
+        elif steepness.max() < FLATTEST or (nodes is not None and len(nodes) > MOST_NODES):
+            reason, unsettled = "a group's responses show no variance in ability", unsettled[:0]
+        elif longest < tolerance:
+            break
+        elif iterations == max_iterations:
+            reason = f"parameters were still moving after {iterations} iterations"
+        elif (higher := _higher(point, step / max(1, longest / LONGEST_STEP))) is None:
+            reason = "" if history else "no step improves the fit, though parameters are unsettled"
+            history.clear()
+        else:
+            moved, bent = higher.free - point.free, point.gradient - higher.gradient
+            if moved @ bent > 0:
+                history = [*history[1 - MEMORY :], (moved, bent)]
+            point, iterations = higher, iterations + 1
+        if reason:
+            break
+    gradient = float(np.abs(point.gradient).max(initial=0))
+    return point, Convergence(
+        not reason,
+        reason or "converged",
+        iterations,
+        gradient,
+        longest,
+        len(point.nodes),
+        unsettled,
+    )
+
+
+def _direction(point: Point, history: list[tuple[Floats, Floats]]) -> Floats:
+    """The two-loop recursion (Nocedal, 1980)."""
+    remainder, amounts = point.gradient, []
+    for moved, bent in reversed(history):
+        amounts.append(moved @ remainder / (moved @ bent))
+        remainder = remainder - amounts[-1] * bent
+    step = point.em_step(remainder)
+    for (moved, bent), amount in zip(history, reversed(amounts), strict=True):
+        step = step + (amount - bent @ step / (moved @ bent)) * moved
+    return step
+
+
+def _higher(point: Point, step: Floats) -> Point | None:
+    noise = 1e-10 * abs(point.value)
+    for shrink in 0.4 ** np.arange(12):
+        trial = replace(point, free=point.free + shrink * step)
+        if trial.value >= point.value + 1e-4 * shrink * (step @ point.gradient) - noise:
+            return trial
+    return None

@@ -1,0 +1,130 @@
+"""Standard errors from the observed information of the log posterior, by Louis's (1982) identity."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...arrays import Floats, Ints
+from ...parallel import slices, threaded
+from ..quadrature import posterior
+from ..responses import Block
+from .objective import Point, group_gradients
+from .parameters import FIXED, Table
+
+SMALL_TERMS_FROM = 8000  # examinees of a block; those terms are a few per cent of the whole
+MOST_TERMS = 12
+
+
+@dataclass(frozen=True)
+class StandardErrors:
+    """NaN for a fixed parameter, and throughout if the information is not positive definite."""
+
+    a: Floats
+    b: Floats  # items, or items x steps
+    c: Floats
+    offsets: Floats  # steps x items
+    mean: Floats  # groups
+    sd: Floats
+
+
+def standard_errors(point: Point, D: float) -> StandardErrors:
+    """Those of b, c and the SD come by the delta method."""
+    information = _complete_information(point)
+    for sample in point.samples:
+        _subtract_missing_information(information, point, sample.block)
+    covariance = np.full_like(information, np.nan)
+    try:
+        root = np.linalg.inv(np.linalg.cholesky(information[:-1, :-1]))
+        covariance[:-1, :-1] = root.T @ root
+    except np.linalg.LinAlgError:
+        pass
+    index, items = point.parameters.items.index, point.items
+    se = np.sqrt(covariance.diagonal())
+    covariance[-1], covariance[:, -1] = 0, 0
+    steps = len(items.offsets)
+    by_offset = np.eye(steps)[:, :, None] - np.eye(steps, k=-1)[:, :, None] * ~items.graded
+    jacobian = np.concatenate([-items.difficulties[:, None], by_offset], axis=1) / items.slope
+    blocks = covariance[index[:-1, None], index[None, :-1]]
+    se_b = np.sqrt(np.einsum("kri,rsi,ksi->ki", jacobian, blocks, jacobian))
+    se_b[index[1:-1] == FIXED] = np.nan
+    se_mean, se_log_sd = se[point.parameters.groups.index]
+    return StandardErrors(
+        se[index[0]] / D,
+        se_b[0] if steps == 1 else se_b.T,
+        se[index[-1]] * items.floor * (1 - items.floor),
+        se[index[1:-1]],
+        se_mean,
+        se_log_sd * np.exp(point.group_table[1]),
+    )
+
+
+def _complete_information(point: Point) -> Floats:
+    """With the expected counts held still. A last row and column absorb the FIXED entries."""
+    layout, expected = point.parameters, point.expected
+    information = np.zeros((layout.size + 1, layout.size + 1))
+
+    def by_item(table: Floats) -> Floats:
+        gradients = layout.as_items(table).parameter_gradients(point.nodes)
+        return np.einsum("rkiq,kiq->ri", gradients, expected.counts) + layout.prior_terms(table)[1]
+
+    def by_group(table: Floats) -> Floats:
+        return (group_gradients(point.nodes, table) * expected.mass).sum(axis=-1)
+
+    def differentiate(gradient: Callable[[Floats], Floats], table: Table) -> None:
+        values = table.filled(point.free)
+        for row, nudge in enumerate(1e-5 * np.eye(len(values))[:, :, None]):
+            change = (gradient(values - nudge) - gradient(values + nudge)) / 2e-5
+            np.add.at(information, (table.index[row], table.index), change)
+
+    differentiate(by_item, layout.items)
+    differentiate(by_group, layout.groups)
+    return information
+
+
+def _subtract_missing_information(information: Floats, point: Point, block: Block) -> None:
+    """Subtract each examinee's posterior covariance of the complete-data score.
+
+    That covariance is the sum of the score's squared projections on the posterior's orthonormal
+    polynomials. The first, linear, term is nearly all of it.
+    """
+    index = point.parameters.items.index[:, block.items]
+    row, place = np.nonzero(index != FIXED)
+    free = np.append(index[row, place], point.parameters.groups.index[:, block.group])
+    by_category = np.ascontiguousarray(
+        point.item_gradients[row, :, block.items[place]].transpose(1, 2, 0)
+    )
+    by_group = group_gradients(point.nodes, point.group_table)[:, block.group].T
+    base, weights = block.linear(point.curves.log_p)
+    base = base + point.log_weights[block.group]
+
+    def covariance(job: tuple[Ints, range]) -> Floats:
+        rows, terms = job
+        shares = posterior(block.design[rows].astype(float) @ weights + base)[0]
+        codes = block.codes[rows].take(place, axis=1)
+        total, scale = np.zeros((len(free), len(free))), 0.0
+        before, polynomial, norm = np.zeros(1), np.ones_like(shares), np.zeros(1)
+        for term in range(terms.stop):  # Lanczos' recurrence
+            centre = (shares * polynomial**2) @ point.nodes
+            raised = (point.nodes - centre[:, None]) * polynomial - norm * before
+            norm = np.sqrt((shares * raised**2).sum(axis=1, keepdims=True))
+            before, polynomial = polynomial, raised / np.maximum(norm, 1e-12)
+            if term in terms:
+                kernel = shares * polynomial
+                projection = np.zeros((len(rows), len(free)))
+                projection[:, -2:] = kernel @ by_group
+                for category, gradients in enumerate(by_category):
+                    np.copyto(projection[:, :-2], kernel @ gradients, where=codes == category)
+                added = projection.T @ projection
+                total += added
+                scale = scale or added.trace()
+                if added.trace() < 1e-4 * scale:
+                    break
+        return total
+
+    everyone = np.arange(len(block.rows))
+    some = everyone[:: -(-len(everyone) // SMALL_TERMS_FROM)]
+    for rows, terms in ((everyone, range(1)), (some, range(1, MOST_TERMS))):
+        jobs = [(rows[run], terms) for run in slices(len(rows), min(len(free), 128))]
+        total = sum(threaded(covariance, jobs)) * (len(everyone) / len(rows))
+        np.subtract.at(information, (free[:, None], free), total)

@@ -1,0 +1,37 @@
+"""Integration over theta on equally spaced nodes, as close together as the test needs."""
+
+import numpy as np
+
+from ..arrays import Floats
+
+REACH = 6.0  # population SDs each side of the mean
+
+
+def node_spacing(information: float, steepest: float, sd: float) -> float:
+    """A step at which the trapezoid rule is good to about 1e-7 for each examinee.
+
+    Its error is 2 exp(-2 pi^2 (posterior SD / step)^2) for a normal posterior, and about
+    exp(-2 pi^2 / (slope step)) for a logistic curve.
+    """
+    return min(1.08 / np.sqrt(information + sd**-2), 1.2 / max(steepest, 1e-9))
+
+
+def spaced(low: float, high: float, step: float) -> Floats:
+    return np.linspace(low, high, int(np.ceil((high - low) / step)) + 1)
+
+
+def normal_log_weights(nodes: Floats, mean: Floats | float, sd: Floats | float) -> Floats:
+    """Log normal weights that sum to 1 along the last axis."""
+    density = -0.5 * ((nodes - mean) / sd) ** 2
+    return density - np.log(np.exp(density).sum(axis=-1, keepdims=True))
+
+
+def posterior(log_joint: Floats) -> tuple[Floats, Floats]:
+    """Each row's posterior over the nodes (in place), and its log marginal likelihood."""
+    peak = log_joint.max(axis=1, keepdims=True)
+    log_joint -= peak
+    # Clipped, because arithmetic on numbers near underflow is many times slower.
+    weights = np.exp(np.maximum(log_joint, -200, out=log_joint), out=log_joint)
+    total = weights.sum(axis=1, keepdims=True)
+    weights *= 1 / total
+    return weights, (peak + np.log(total))[:, 0]

@@ -1,0 +1,173 @@
+"""Scored responses, and blocks of examinees who answered the same items."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..arrays import Bools, Floats, Ints
+from ..parallel import slices, threaded
+
+MISSING = -1
+HIGHEST_SCORE = 100
+OWN_BLOCK = 128  # examinees who must share a set of items to be worth a block of their own
+POOLED_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Responses:
+    """Scores from 0 as int8, persons x items, with MISSING where there is none."""
+
+    codes: Ints
+
+    @classmethod
+    def of(cls, x: "ArrayLike | Responses") -> "Responses":
+        """From anything that `np.asarray` takes, with NaN (or None, or a mask) for missing."""
+        if isinstance(x, Responses):
+            return x
+        values = x.astype(float).filled(np.nan) if np.ma.isMaskedArray(x) else np.asarray(x)  # pyright: ignore[reportAttributeAccessIssue]
+        values = np.atleast_2d(values if values.dtype.kind in "biuf" else values.astype(float))
+        if values.ndim != 2 or values.size == 0:
+            raise ValueError(f"responses must be persons x items, not of shape {values.shape}")
+        codes = np.empty(values.shape, dtype=np.int8)
+
+        def convert(rows: slice) -> None:
+            given, coded = values[rows], codes[rows]
+            with np.errstate(invalid="ignore"):
+                np.copyto(coded, given, casting="unsafe")
+            valid = (coded == given) & (coded.view(np.uint8) <= HIGHEST_SCORE)
+            if valid.all():
+                return
+            if not (valid | np.isnan(given)).all():
+                row, item = np.argwhere(~valid & ~np.isnan(given))[0]
+                raise ValueError(
+                    f"row {rows.start + row}, item {item} holds {given[row, item]}: scores are "
+                    f"whole numbers from 0 to {HIGHEST_SCORE}, with NaN for missing"
+                )
+            np.putmask(coded, ~valid, MISSING)
+
+        list(threaded(convert, slices(*values.shape)))
+        return cls(codes)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def check_fit(self, categories: Ints) -> None:
+        """Refuse responses that items with these numbers of categories cannot have given."""
+        if self.codes.shape[1] != len(categories):
+            raise ValueError(f"{self.codes.shape[1]} columns for {len(categories)} items")
+        if self.codes.max(initial=0) >= categories.min():
+            over = np.flatnonzero(self.codes.max(axis=0) >= categories)
+            if len(over):
+                raise ValueError(f"items {over.tolist()} have scores above their highest category")
+
+    def blocks(self, categories: Ints, groups: Ints | None = None) -> list["Block"]:
+        """Everyone who answered something, by group and by the items that they answered."""
+        self.check_fit(categories)
+        if groups is None and self.codes.min(initial=0) >= 0:
+            return [Block(np.arange(len(self)), np.arange(len(categories)), self.codes, categories)]
+        groups = np.zeros(len(self), dtype=np.intp) if groups is None else groups
+        order, sizes = equal_rows(self.codes >= 0, groups)
+        common = np.repeat(sizes >= OWN_BLOCK, sizes)
+        parts = np.split(order[common], np.cumsum(sizes[sizes >= OWN_BLOCK])[:-1])
+        rare = order[~common]
+        rare = rare[(self.codes[rare] >= 0).any(axis=1)]
+        for rows in np.split(rare, np.flatnonzero(np.diff(groups[rare])) + 1):
+            parts += np.split(rows, range(POOLED_ROWS, len(rows), POOLED_ROWS))
+        blocks = [Block.of(self.codes, rows, categories, groups) for rows in parts if len(rows)]
+        return [block for block in blocks if len(block.items)]
+
+
+def equal_rows(flags: Bools, groups: Ints) -> tuple[Ints, Ints]:
+    """An order that puts a group's equal rows together, and the length of each run of them."""
+    packed = np.packbits(flags, axis=1)
+    words = np.zeros((len(flags), -(-packed.shape[1] // 8) * 8), dtype=np.uint8)
+    words[:, : packed.shape[1]] = packed
+    keys = np.vstack([words.view(np.int64).T, groups])
+    order = np.lexsort(keys)
+    changes = np.flatnonzero(np.diff(keys[:, order], axis=1).any(axis=0)) + 1
+    return order, np.diff(changes, prepend=0, append=len(flags))
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some examinees' responses as a 0/1 design, so that a sum over items is a matrix product.
+
+    The design has a column for each category above 0, then one for each item that some of the
+    block left out (a gap).
+    """
+
+    rows: Ints
+    items: Ints
+    codes: Ints  # rows x items
+    categories: Ints  # of each of the block's items
+    group: int = 0
+
+    @classmethod
+    def of(cls, codes: Ints, rows: Ints, categories: Ints, groups: Ints) -> Self:
+        own = codes.take(rows, axis=0)
+        items = np.flatnonzero(own.max(axis=0) >= 0)
+        return cls(rows, items, own.take(items, axis=1), categories[items], int(groups[rows[0]]))
+
+    @cached_property
+    def gaps(self) -> Ints:
+        if self.codes.min() >= 0:
+            return self.items[:0]
+        return np.flatnonzero(self.codes.min(axis=0) < 0)
+
+    @cached_property
+    def columns(self) -> tuple[Ints, Ints]:
+        """Each design column's category, and its item's place in this block."""
+        steps, places = np.nonzero(np.arange(1, self.categories.max())[:, None] < self.categories)
+        return np.append(steps + 1, np.full(len(self.gaps), MISSING)), np.append(places, self.gaps)
+
+    @cached_property
+    def design(self) -> Ints:
+        category, place = self.columns
+        if len(category) == len(self.items):
+            return self.codes
+        return (self.codes.take(place, axis=1) == category.astype(np.int8)).view(np.int8)
+
+    def linear(self, table: Floats) -> tuple[Floats, Floats]:
+        """`base + design @ weights` sums a categories x items x ... table over the responses."""
+        category, place = self.columns
+        item = self.items[place]
+        weights = table[category, item]
+        weights[category == MISSING] = 0
+        return table[0, self.items].sum(axis=0), weights - table[0, item]
+
+    def linear_in_gaps(self, table: Floats) -> tuple[Floats, Floats]:
+        """The same for an items x ... table; the weights are for the design's last columns."""
+        return table[self.items].sum(axis=0), -table[self.items[self.gaps]]
+
+
+def per_person(
+    blocks: Sequence[Block],
+    persons: int,
+    prepare: Callable[[Block], Callable[[Ints | slice], Sequence[Floats | Ints]]],
+    results: int,
+    cells: int | None = None,
+) -> Floats:
+    """Results x persons, a chunk of each block at a time; NaN for those in no block."""
+    out = np.full((results, persons), np.nan)
+
+    def run(job: tuple[Block, Callable[[Ints | slice], Sequence[Floats | Ints]], slice]) -> None:
+        block, work, rows = job
+        # NumPy adds up a lone column in another order, which would change the last digit.
+        chosen = np.array([rows.start] * 2) if rows.stop - rows.start == 1 else rows
+        for result, values in zip(out, work(chosen), strict=True):
+            result[block.rows[chosen]] = values
+
+    for start in range(0, len(blocks), 16):  # a few blocks' tables in memory at a time
+        prepared = [(block, prepare(block)) for block in blocks[start : start + 16]]
+        jobs = [(b, work, rows) for b, work in prepared for rows in slices(*b.codes.shape, cells)]
+        list(threaded(run, jobs))
+    return out
+
+
+def summable(table: Floats) -> Floats:
+    """Round to multiples of 2^-36, whose sums are exact in whatever order BLAS adds them."""
+    return np.rint(table * 2.0**36) / 2.0**36

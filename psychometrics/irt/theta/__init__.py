@@ -1,0 +1,37 @@
+"""Theta by ML, WLE, EAP or MAP."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal, get_args
+
+import numpy as np
+
+from ...arrays import Floats
+from ..items import Items, Population
+from ..responses import Block, Responses, per_person
+from .extremes import adjusted_theta
+from .modes import ModeFinder, Tables
+from .posterior_mean import PosteriorMeans, posterior_nodes
+
+Method = Literal["ml", "wle", "eap", "map"]
+MODE_CELLS = 2**19  # larger chunks than usual: much of the work is per person, not per cell
+
+
+def estimate_theta(
+    responses: Responses, blocks: Sequence[Block], items: Items, method: str, prior: Population
+) -> tuple[Floats, Floats, Floats]:
+    """Theta, its SE, and the side (-1, 1) on which the likelihood has no maximum, or 0."""
+    if method not in get_args(Method):
+        raise ValueError(f"theta must be one of {get_args(Method)}, not {method!r}")
+    if method == "eap":
+        nodes = posterior_nodes(items, prior)
+        means = partial(PosteriorMeans, nodes, items.curves(nodes).log_p, prior)
+        theta, se, side = per_person(blocks, len(responses), means, 3)
+    else:
+        finder = partial(ModeFinder, Tables.of(items, method, prior), method, prior)
+        theta, se, side = per_person(blocks, len(responses), finder, 3, MODE_CELLS)
+    unbounded = np.flatnonzero(np.abs(side) == 1)
+    if len(unbounded):
+        answered = responses.codes[unbounded] >= 0
+        theta[unbounded], se[unbounded] = adjusted_theta(items, answered, side[unbounded])
+    return theta, se, np.nan_to_num(side)
