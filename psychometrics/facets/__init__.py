@@ -1,0 +1,30 @@
+"""Many-facet Rasch measurement by joint maximum likelihood (docs/methods/many-facet.md)."""
+
+from .categories import RatingScale
+from .diagnostics import Bias, UnexpectedRatings, bias, personal_errors, unexpected_ratings
+from .elements import Elements
+from .estimate import Convergence, NoFiniteSolutionError
+from .fit import FacetsFit, fit_facets
+from .options import COMMON_SCALE, FacetsOptions
+from .separation import Separation, separation
+from .subsets import DisconnectedError, Subset
+
+__all__ = [
+    "COMMON_SCALE",
+    "Bias",
+    "Convergence",
+    "DisconnectedError",
+    "Elements",
+    "FacetsFit",
+    "FacetsOptions",
+    "NoFiniteSolutionError",
+    "RatingScale",
+    "Separation",
+    "Subset",
+    "UnexpectedRatings",
+    "bias",
+    "fit_facets",
+    "personal_errors",
+    "separation",
+    "unexpected_ratings",
+]

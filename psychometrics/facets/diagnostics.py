@@ -1,0 +1,124 @@
+"""What the residuals say: personal errors, unexpected ratings and bias."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from ..arrays import Floats, Ints, ratio, within
+from ..residuals import PersonalErrors, residual_variance
+from .extremes import inward
+from .fit import FacetsFit
+from .ratings import combine, one_of_each
+from .scales import matching_shift, probabilities
+
+
+def _codes(fit: FacetsFit, facets: Sequence[str]) -> list[Ints]:
+    if unknown := [facet for facet in facets if facet not in fit.elements]:
+        raise ValueError(f"{unknown[0]!r} is not a facet; the facets are {', '.join(fit.elements)}")
+    return [fit.ratings.codes[facet] for facet in facets]
+
+
+def _expected_scores(fit: FacetsFit, rows: Ints) -> Floats:
+    """On the scale as it was given, even where the model squeezes it."""
+    fitted, scale, expected = fit.fitted, fit.ratings.scale[rows], np.empty(len(rows))
+    for part, p in probabilities(fitted.logit[rows], scale, fitted.offsets):
+        expected[part] = (p * fitted.steps.score[:, scale[part]]).sum(axis=0)
+    return expected
+
+
+def personal_errors(fit: FacetsFit, parts: str | Sequence[str] | None = None) -> PersonalErrors:
+    """Lohman & Al-Mahrazi's personal SEMs for ratings, in the order of `fit.persons.labels`.
+
+    `psem_item` takes single ratings as parts (Eq. 4). `psem_subtest` takes the levels of the
+    facet or facets in `parts` (Eq. 6), and is NaN for an examinee with fewer than two. SEMs are
+    in raw-score points; `theta`, its standard errors and the band are in user units.
+    """
+    persons, facet = fit.persons, str(fit.options.person)
+    codes, size = fit.ratings.codes[facet], len(persons.labels)
+    counted = fit.fitted.counts_for(persons.extreme, codes)
+    residual, person = fit.fitted.residual[counted], codes[counted]
+    by_item, by_part = residual_variance(residual, within(person, size)), np.full(size, np.nan)
+    if parts:
+        levels = _codes(fit, [parts] if isinstance(parts, str) else parts)
+        part = combine([person, *(level[counted] for level in levels)])
+        owner = person[one_of_each(part)]
+        variance = residual_variance(residual, within(owner, size), within(part, len(owner)))
+        by_part = np.where(np.bincount(owner, minlength=size) > 1, variance, np.nan)
+    rated = np.where(persons.n_used > 0, 1, np.nan)
+    return PersonalErrors(
+        theta=persons.measure,
+        se_theta=persons.se,
+        extreme=persons.extreme * (1 if facet in (fit.options.positive or ()) else -1),
+        sem_irt=np.sqrt(persons.information) * rated,
+        psem_item=np.sqrt(by_item) * rated,
+        psem_subtest=np.sqrt(by_part),
+    )
+
+
+@dataclass(frozen=True)
+class UnexpectedRatings:
+    """The most surprising first."""
+
+    row: Ints  # positions in the input
+    labels: dict[str, NDArray[Any]]
+    score: Ints
+    expected: Floats
+    z: Floats
+
+
+def unexpected_ratings(fit: FacetsFit, beyond: float = 3.0) -> UnexpectedRatings:
+    """The ratings whose standardised residual lies beyond +/- `beyond`."""
+    ratings, z = fit.ratings, fit.fitted.z
+    rows = np.flatnonzero(np.abs(z) > beyond)
+    rows = rows[np.argsort(-np.abs(z[rows]), kind="stable")]
+    labels = {facet: ratings.labels[facet][codes[rows]] for facet, codes in ratings.codes.items()}
+    expected = _expected_scores(fit, rows)
+    return UnexpectedRatings(ratings.row[rows], labels, ratings.score[rows], expected, z[rows])
+
+
+@dataclass(frozen=True)
+class Bias:
+    """One entry for each combination of elements that has ratings in the joint estimation."""
+
+    labels: dict[str, NDArray[Any]]
+    n: Ints
+    observed: Floats  # total score
+    expected: Floats
+    size: Floats  # user units; positive where the scores are higher than the measures predict
+    se: Floats
+    t: Floats
+    p: Floats  # two-sided, on n - 1 degrees of freedom
+    extreme: Ints  # -1 or 1 where the total was moved inward
+
+
+def bias(fit: FacetsFit, *facets: str, extreme_adjustment: float = 0.5) -> Bias:
+    """Interactions such as rater by criterion, with all measures and thresholds held fixed.
+
+    The size is the shift that makes a combination's expected total equal its observed one.
+    """
+    if not facets or not 0 < extreme_adjustment < 1:
+        raise ValueError("bias needs facets, and an extreme_adjustment between 0 and 1")
+    ratings, fitted, rows = fit.ratings, fit.fitted, np.flatnonzero(fit.fitted.used)
+    codes = [column[rows] for column in _codes(fit, facets)]
+    group, scale = combine(codes), ratings.scale[rows]
+    example = one_of_each(group)
+    total, n = within(group, len(example)), np.bincount(group)
+    observed = total(fitted.step[rows].astype(float))
+    target = inward(observed, total(fitted.steps.top[scale].astype(float)), extreme_adjustment)
+    shift, information = matching_shift(group, target, fitted.logit[rows], scale, fitted.offsets)
+    t = shift * np.sqrt(information)
+    return Bias(
+        labels={f: ratings.labels[f][c[example]] for f, c in zip(facets, codes, strict=True)},
+        n=n,
+        observed=total(ratings.score[rows].astype(float)),
+        expected=total(_expected_scores(fit, rows)),
+        size=fit.options.units * shift,
+        se=ratio(fit.options.units, np.sqrt(information)),
+        t=t,
+        p=np.where(n > 1, 2 * scipy.special.stdtr(np.maximum(n - 1, 1), -np.abs(t)), np.nan),
+        extreme=np.sign(observed - target).astype(np.int8),
+    )

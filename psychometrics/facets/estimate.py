@@ -1,0 +1,169 @@
+"""From screened ratings to effects and offsets: starting values, constraints, then Newton."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Bools, Floats, Ints
+from .extremes import Screened, measure_extremes
+from .likelihood import Design
+from .newton import Constraints, maximise
+from .options import FacetsOptions
+from .origins import Origin
+from .ratings import Ratings
+from .scales import Declared, Steps
+from .subsets import few, require_connected
+
+GROUP_ROUNDS = 200
+
+
+class NoFiniteSolutionError(ValueError):
+    """The likelihood rises for ever as some measures or thresholds move apart.
+
+    `elements` lists those that move against the bulk of their facet, and `scales` the rating
+    scales whose thresholds do. The message quotes no examinee's label.
+    """
+
+    def __init__(
+        self, elements: dict[str, tuple[Any, ...]], scales: tuple[str, ...], person: str
+    ) -> None:
+        super().__init__(elements, scales, person)
+        self.elements, self.scales, self.person = elements, scales, person
+
+    def __str__(self) -> str:
+        parts = [
+            f"{len(labels):,} of {facet}" if facet == self.person else f"{facet} {few(labels)}"
+            for facet, labels in self.elements.items()
+        ]
+        parts += [f"the thresholds of scale {few(self.scales)}"] * bool(self.scales)
+        return (
+            f"the ratings have no finite solution ({'; '.join(parts) or 'all measures'}): they are "
+            "too few or too perfectly ordered to say how far apart these lie. Add ratings, merge "
+            "rare categories, or anchor the measures and thresholds"
+        )
+
+
+@dataclass(frozen=True)
+class Convergence:
+    converged: bool
+    iterations: int  # Newton steps
+    largest_step: float  # the last one, in logits
+
+
+@dataclass(frozen=True)
+class Estimates:
+    effects: dict[str, Floats]  # NaN for an element that cannot be measured
+    offsets: Floats  # steps x scales
+    served: Bools  # the ratings that measured an extreme element
+    convergence: Convergence
+
+
+class _Joint:
+    """Translates between effects by facet and the solver's two vectors."""
+
+    def __init__(self, ratings: Ratings, design: Design, free: dict[str, Bools]) -> None:
+        self.ratings, self.design, self.free = ratings, design, free
+
+    def pack(self, by_facet: dict[str, Any], by_offset: Any) -> tuple[Any, Any]:
+        others = [by_facet[facet] for facet in self.design.others]
+        return by_facet[self.ratings.largest], np.concatenate([*others, by_offset[1:-1].T.ravel()])
+
+    def unpack(self, main: Floats, rest: Floats) -> dict[str, Floats]:
+        found = dict(zip(self.design.others, np.split(rest, self.design.bounds[1:]), strict=False))
+        return {facet: found.get(facet, main) for facet in self.free}
+
+    def constraints(self, origins: dict[str, Origin], free_offsets: Bools) -> tuple[Any, Any]:
+        groups, taken = {}, 0
+        for facet, origin in origins.items():
+            groups[facet] = np.where(origin.group > 0, origin.group + taken, 0)
+            taken += int(origin.group.max())
+        free = self.pack(self.free, free_offsets)
+        group = self.pack(groups, np.zeros(free_offsets.shape, dtype=np.intp))
+        return Constraints(free[0], group[0]), Constraints(free[1], group[1])
+
+    def escaping(self, main: Floats, rest: Floats, person: str) -> NoFiniteSolutionError:
+        noticeable = 0.05 * max(np.abs(main).max(), np.abs(rest).max(initial=0))
+        elements = {}
+        for facet, moves in self.unpack(main, rest).items():
+            if (free := self.free[facet]).any():
+                bulk = np.quantile(moves[free], 0.5, method="lower")
+                if (apart := free & (np.abs(moves - bulk) > noticeable)).any():
+                    elements[facet] = tuple(self.ratings.labels[facet][apart].tolist())
+        moves = np.abs(self.design.split(rest)[1]).reshape(self.design.counts.shape)
+        scales = np.flatnonzero((moves > noticeable).any(axis=1))
+        names = tuple(self.ratings.scale_names[scale] for scale in scales)
+        return NoFiniteSolutionError(elements, names, person)
+
+
+def _starting_effects(
+    ratings: Ratings, design: Design, top: Ints, origins: dict[str, Origin], free: dict[str, Bools]
+) -> dict[str, Floats]:
+    """Anchors and group targets as given; the largest facet from the log-odds of its scores."""
+    effects = {facet: origin.value.copy() for facet, origin in origins.items()}
+    main = ratings.largest
+    others = design.cells @ np.concatenate([[], *(effects[facet] for facet in design.others)])
+    got = design.by_main(design.step.astype(float))
+    missed = design.by_main(top[design.scale].astype(float)) - got
+    count = np.maximum(design.by_main(np.ones(len(design.step))), 1)
+    guess = np.log((got + 0.1) / (missed + 0.1)) - design.by_main(others[design.cell]) / count
+    effects[main] = np.where(free[main], guess, effects[main])
+    effects[main] += origins[main].shortfall(np.where(free[main], guess, np.nan))
+    return effects
+
+
+def estimate(
+    ratings: Ratings,
+    declared: Declared,
+    screened: Screened,
+    steps: Steps,
+    origins: dict[str, Origin],
+    options: FacetsOptions,
+) -> Estimates:
+    used, person = screened.used, str(options.person)
+    offsets, free_offsets = steps.starting_offsets(declared, declared.counts(ratings.scale, used))
+    rated = {
+        facet: np.bincount(codes, used, len(ratings.labels[facet])) > 0
+        for facet, codes in ratings.codes.items()
+    }
+
+    def completed(effects: dict[str, Floats], offsets: Floats) -> tuple[dict[str, Floats], Bools]:
+        known = {f: np.where(rated[f] | origins[f].anchored, effects[f], np.nan) for f in effects}
+        adjustment = options.extreme_adjustment
+        return measure_extremes(ratings, screened, steps, known, offsets, adjustment)
+
+    if not used.any():  # fine where anchors measure a few extreme examinees
+        effects, served = completed({f: origin.value for f, origin in origins.items()}, offsets)
+        if not served.any():
+            raise NoFiniteSolutionError({}, (), person)
+        return Estimates(effects, offsets, served, Convergence(True, 0, 0.0))
+
+    require_connected(ratings, used, origins, rated, person)
+    design = Design(ratings, used, steps.step[ratings.scale, declared.column], offsets)
+    free = {facet: rated[facet] & ~origin.anchored for facet, origin in origins.items()}
+    joint = _Joint(ratings, design, free)
+    constraints = joint.constraints(origins, free_offsets)
+    effects, iterations = _starting_effects(ratings, design, steps.top, origins, free), 0
+    # A group anchor counts its extreme members, whose measures follow from the others'.
+    for round_ in range(1, GROUP_ROUNDS + 1):
+        start = joint.pack(effects, -offsets)
+        solution = maximise(design, start, constraints, options.tolerance, options.max_iterations)
+        if solution.escape is not None:
+            raise joint.escaping(*solution.escape, person)
+        iterations += solution.iterations
+        effects, offsets = (
+            joint.unpack(solution.main, solution.rest),
+            design.offsets_at(solution.rest),
+        )
+        measured, served = completed(effects, offsets)
+        gaps = {
+            facet: origin.shortfall(measured[facet]) * free[facet]
+            for facet, origin in origins.items()
+            if not origin.centred
+        }
+        settled = all(np.abs(gap).max() < options.tolerance for gap in gaps.values())
+        if settled or not solution.converged or round_ == GROUP_ROUNDS:
+            record = Convergence(settled and solution.converged, iterations, solution.largest_step)
+            return Estimates(measured, offsets, served, record)
+        effects = {facet: effect + gaps.get(facet, 0) for facet, effect in effects.items()}
+    raise AssertionError("the last round returns")

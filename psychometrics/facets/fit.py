@@ -1,0 +1,127 @@
+"""Fit a many-facet Rasch model."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .categories import RatingScale, describe_scales
+from .elements import Elements, describe_elements
+from .estimate import Convergence, estimate
+from .extremes import screen
+from .fitted import Fitted, expect
+from .options import FacetsOptions
+from .origins import origin_of
+from .ratings import Ratings, code_ratings
+from .scales import Declared, Steps, declare
+from .subsets import few
+
+
+@dataclass(frozen=True)
+class FacetsFit:
+    """A fitted model. `loglik` covers the ratings that involve no extreme element."""
+
+    loglik: float
+    convergence: Convergence
+    elements: dict[str, Elements]  # by facet
+    options: FacetsOptions  # with the defaults filled in
+    ratings: Ratings = field(repr=False)
+    fitted: Fitted = field(repr=False)
+    declared: Declared = field(repr=False)
+
+    @property
+    def converged(self) -> bool:
+        return self.convergence.converged
+
+    @property
+    def persons(self) -> Elements:
+        return self.elements[str(self.options.person)]
+
+    @property
+    def n_used(self) -> int:
+        return int(self.fitted.used.sum())
+
+    @cached_property
+    def scales(self) -> dict[str, RatingScale]:
+        """Thresholds and category use, by scale: "all", or each partial-credit element."""
+        return describe_scales(self.ratings, self.declared, self.fitted, self.options.units)
+
+    def share_beyond(self, z: float) -> float:
+        """The share of standardised residuals beyond +/- z. Expect 5% beyond 2, 1% beyond 3."""
+        return int((np.abs(self.fitted.z) > z).sum()) / self.n_used if self.n_used else np.nan
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader must know of unused categories and unmeasured elements."""
+        notes = []
+        for name, scale in self.scales.items():
+            if unused := tuple(scale.categories[~scale.modelled].tolist()):
+                squeezed = self.options.squeezes(name)
+                notes.append(
+                    f"Scale {name}: no estimable rating is in category {few(unused)}, so it has no "
+                    f"threshold and {'is squeezed out' if squeezed else 'probability zero'}."
+                )
+        for facet, elements in self.elements.items():
+            if count := int(np.isnan(elements.measure).sum()):
+                notes.append(f"{count:,} of {facet} cannot be measured from their ratings.")
+        return tuple(notes)
+
+    def as_anchors(self, facets: Collection[str] | None = None) -> dict[str, Any]:
+        """Keyword arguments for `fit_facets` that put other ratings on this fit's scale.
+
+        They hold the thresholds and `facets` (by default all but the persons). Extreme elements
+        are left out, since their measures come from a convention; earlier anchors are kept.
+        """
+        if not self.converged:
+            raise ValueError("a fit that has not converged cannot anchor another")
+        person = self.options.person
+        anchors = {}
+        for facet in [f for f in self.elements if f != person] if facets is None else facets:
+            elements = self.elements[facet]
+            measures = np.where(elements.extreme == 0, elements.measure, np.nan).tolist()
+            own = zip(self.ratings.texts(facet), measures, strict=True)
+            finite = {label: measure for label, measure in own if measure == measure}
+            anchors[facet] = finite | dict(self.options.anchors.get(facet, {}))
+        steps = {name: s.as_anchors() for name, s in self.scales.items() if s.modelled.sum() > 1}
+        loose = [facet for facet in (person, *self.elements) if facet not in anchors]
+        floating = {*loose[:1], *anchors}  # one facet must be free to follow the anchors
+        same = {option.name: getattr(self.options, option.name) for option in fields(self.options)}
+        return same | {
+            "anchors": anchors,
+            "group_anchors": {},
+            "thresholds": steps | dict(self.options.thresholds),
+            "noncentered": tuple(facet for facet in self.elements if facet in floating),
+        }
+
+
+def fit_facets(scores: ArrayLike, facets: Mapping[str, ArrayLike], **options: Any) -> FacetsFit:
+    """Joint maximum likelihood for log(P_k / P_k-1) = person - rater - ... - threshold_k.
+
+    `scores` holds one whole number per rating (NaN if missing), and `facets` one label per rating
+    for each facet. `options` are the fields of `FacetsOptions`. There is no bias correction.
+    Raises DisconnectedError or NoFiniteSolutionError, both ValueErrors, where the ratings do not
+    determine the measures.
+    """
+    settings = FacetsOptions(**options).resolved(list(facets))
+    ratings = code_ratings(scores, facets, settings)
+    declared = declare(ratings, settings)
+    origins = {facet: origin_of(facet, ratings, settings) for facet in facets}
+    screened = screen(ratings, declared, {facet: o.anchored for facet, o in origins.items()})
+    squeezed = np.array([settings.squeezes(name) for name in ratings.scale_names])
+    steps = Steps.number(screened.present, declared.scores, squeezed)
+    found = estimate(ratings, declared, screened, steps, origins, settings)
+    fitted = expect(ratings, declared.column, screened.used, steps, found)
+    return FacetsFit(
+        loglik=float(fitted.log_p.sum(where=fitted.used)),
+        convergence=found.convergence,
+        elements=describe_elements(
+            ratings, fitted, found.effects, screened.extreme, origins, settings
+        ),
+        options=settings,
+        ratings=ratings,
+        fitted=fitted,
+        declared=declared,
+    )

@@ -1,0 +1,144 @@
+"""Whether the ratings put every element on one scale, and the subsets if they do not.
+
+The design is connected when no change of measures that respects the anchors and the centring
+leaves every rating's logit as it was. That is a rank condition, so it also catches a rater who
+is confounded with a task, and accepts panels that only anchors connect.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy
+
+from ..arrays import Bools, Floats, Ints
+from .origins import Origin
+from .ratings import Ratings, combine, one_of_each, renumber
+
+SAME = 1e-6  # shifts closer than this are equal; the trial shifts have SD 1
+SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Ratings whose elements can be compared with one another."""
+
+    ratings: int
+    elements: dict[str, tuple[Any, ...]]
+
+
+class DisconnectedError(ValueError):
+    """The measures have no unique solution. The message quotes no examinee's label.
+
+    `subsets` come largest first. `facets` are those that cannot be compared across subsets; with
+    a single subset, they are the facets that no anchor or centring holds in place.
+    """
+
+    def __init__(self, subsets: tuple[Subset, ...], facets: tuple[str, ...], person: str) -> None:
+        super().__init__(subsets, facets, person)
+        self.subsets, self.facets, self.person = subsets, facets, person
+
+    def __str__(self) -> str:
+        names = " and ".join(self.facets)
+        if len(self.subsets) == 1:
+            return (
+                f"nothing fixes the origin of {names}: centre all but one of them, or anchor "
+                "elements that occur in these ratings"
+            )
+        lines = [f"the ratings form {len(self.subsets):,} subsets, across which {names} measures"]
+        lines[0] += " cannot be compared. Add overlapping ratings, or anchor each subset"
+        for number, subset in enumerate(self.subsets[:SHOWN], 1):
+            parts = [
+                f"{len(labels):,} of {facet}" if facet == self.person else f"{facet} {few(labels)}"
+                for facet, labels in subset.elements.items()
+                if facet in self.facets
+            ]
+            lines.append(f"  subset {number} ({subset.ratings:,} ratings): {'; '.join(parts)}")
+        return "\n".join(lines)
+
+
+def few(labels: tuple[Any, ...]) -> str:
+    more = f" and {len(labels) - SHOWN:,} more" if len(labels) > SHOWN else ""
+    return ", ".join(map(str, labels[:SHOWN])) + more
+
+
+def _merge(codes: list[Ints], classes: list[Ints]) -> tuple[list[Ints], list[Ints]]:
+    """Join elements whose ratings agree in every other facet (Weeks & Williams, 1964).
+
+    This settles nearly every real design and leaves a few rows for the numerical check.
+    """
+    rows = [joined[column] for joined, column in zip(classes, codes, strict=True)]
+    merged = True
+    while merged:
+        merged = False
+        for facet in np.argsort([-len(joined) for joined in classes], kind="stable"):
+            own, size = rows[facet], int(classes[facet].max()) + 1
+            others = [row for index, row in enumerate(rows) if index != facet]
+            context = combine(others or [np.zeros_like(own)])
+            partner = own[one_of_each(context)][context]
+            if (partner == own).all():
+                continue
+            links = scipy.sparse.coo_array((np.ones(len(own), bool), (own, partner)), (size, size))
+            joined = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
+            joined = joined.astype(np.intp)
+            classes[facet], rows[facet] = joined[classes[facet]], joined[own]
+            keep = one_of_each(context)  # a context now has one class, so one row says it all
+            rows, merged = [row[keep] for row in rows], True
+    return rows, classes
+
+
+def _free_shifts(codes: list[Ints], origins: list[Origin], rated: list[Bools]) -> list[Floats]:
+    """A random change of every element that alters no rating and breaks no constraint."""
+    start = [renumber(np.where(o.anchored, 0, 1 + np.arange(len(o.anchored))))[1] for o in origins]
+    rows, classes = _merge(codes, start)
+    design, constraints, movable = [], [], []
+    for row, joined, origin, seen in zip(rows, classes, origins, rated, strict=True):
+        size, grouped = int(joined.max()) + 1, seen & (origin.group > 0)
+        free = np.bincount(joined[seen], minlength=size) > 0
+        free[joined[origin.anchored]] = False
+        movable.append(free)
+        entries = (np.ones(len(row)), (np.arange(len(row)), row))
+        design.append(scipy.sparse.coo_array(entries, (len(row), size)))
+        group = origin.group[grouped]
+        entries = (1 / np.bincount(group)[group], (group, joined[grouped]))
+        constraints.append(scipy.sparse.coo_array(entries, (int(origin.group.max()) + 1, size)))
+    blocks = [scipy.sparse.hstack(design), scipy.sparse.block_diag(constraints)]
+    free = np.concatenate(movable)
+    shift = np.zeros(len(free))
+    if free.any():
+        system = scipy.sparse.csc_array(scipy.sparse.vstack(blocks))[:, free]
+        trial = np.random.default_rng(0).normal(size=free.sum())
+        limits = {"atol": 1e-15, "btol": 1e-15, "conlim": 0, "iter_lim": 20 * len(trial) + 100}
+        shift[free] = trial - scipy.sparse.linalg.lsqr(system, system @ trial, **limits)[0]
+    by_facet = np.split(shift, np.cumsum([len(free) for free in movable])[:-1])
+    return [shifts[joined] for shifts, joined in zip(by_facet, classes, strict=True)]
+
+
+def _equal_shifts(shifts: Floats) -> Ints:
+    distinct, place = np.unique(shifts, return_inverse=True)
+    return np.cumsum(np.diff(distinct, prepend=distinct[0]) > SAME)[place]
+
+
+def require_connected(
+    ratings: Ratings, used: Bools, origins: dict[str, Origin], rated: dict[str, Bools], person: str
+) -> None:
+    """Raise DisconnectedError unless the used ratings and the constraints fix every measure."""
+    codes = {facet: column[used] for facet, column in ratings.codes.items()}
+    found = _free_shifts(list(codes.values()), list(origins.values()), list(rated.values()))
+    shifts = dict(zip(codes, found, strict=True))
+    loose = [facet for facet in codes if np.abs(shifts[facet]).max() > SAME]
+    if not loose:
+        return
+    kinds = {facet: _equal_shifts(shifts[facet])[codes[facet]] for facet in loose}
+    subset = combine(list(kinds.values()))
+    members = np.split(np.argsort(subset, kind="stable"), np.cumsum(np.bincount(subset))[:-1])
+    members.sort(key=lambda rows: (-len(rows), rows[0]))
+    subsets = tuple(
+        Subset(
+            len(rows),
+            {f: tuple(ratings.labels[f][np.unique(codes[f][rows])].tolist()) for f in codes},
+        )
+        for rows in members
+    )
+    split = [facet for facet in loose if np.ptp(kinds[facet]) > 0]
+    raise DisconnectedError(subsets, tuple(split or loose), person)
