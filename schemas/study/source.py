@@ -1,0 +1,118 @@
+"""The study-file settings that name an input and say how to read it."""
+
+import glob
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from .section import Section, StudyPath
+
+
+def _one_or_many(value: Any) -> Any:
+    return [value] if isinstance(value, str | Path) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
+"""One column name or a list of them."""
+
+
+def _expanded(entry: Any, folder: Path) -> list[Any]:
+    """The files that a pattern matches, in name order. Anything else stands for itself."""
+    if not isinstance(entry, str) or not set(entry) & set("*?[") or (folder / entry).exists():
+        return [entry]
+    matches = glob.glob(str(Path(entry).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
+    # Excel keeps a "~$" lock file beside each open workbook.
+    files = [m for m in matches if (folder / m).is_file() and not Path(m).name.startswith("~$")]
+    if not files:
+        raise ValueError(f"no file matches {entry!r}")
+    return sorted(files)
+
+
+class TableSource(Section):
+    """One input, in one file or several. All but `file` are worked out unless given."""
+
+    file: tuple[StudyPath, ...] = Field(min_length=1)
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    sheet: str | PositiveInt | None = None
+    header_line: PositiveInt | None = None
+    layout: dict[str, str | int] | StudyPath | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_file(cls, value: Any) -> Any:
+        return {"file": value} if isinstance(value, str | Path | list | tuple) else value
+
+    @field_validator("file", mode="before")
+    @classmethod
+    def _expand_patterns(cls, value: Any, info: ValidationInfo) -> Any:
+        entries = _one_or_many(value)
+        if not isinstance(entries, list | tuple):
+            raise ValueError("give a path, a pattern such as 'schools/*.csv', or a list of them")
+        folder = (info.context or {}).get("folder", Path())
+        return [file for entry in entries for file in _expanded(entry, folder)]
+
+    @field_validator("file")
+    @classmethod
+    def _each_file_once(cls, files: tuple[Path, ...]) -> tuple[Path, ...]:
+        if len({file.resolve() for file in files}) < len(files):
+            raise ValueError("the same file is named twice")
+        return files
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f"{name!r} is not an encoding such as 'utf-8' or 'cp1250'") from None
+        return name
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, mark: str | None) -> str | None:
+        if mark is None:
+            return None
+        mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(mark.lower(), mark)
+        if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n\0':
+            raise ValueError("give one punctuation mark, 'tab' or 'space'")
+        return mark
+
+
+class ResponseSource(TableSource):
+    """A response file: wide by default, long with `item` and `response`, or `packed` strings."""
+
+    id: str = "person_id"
+    keep: Names = ()
+    form: str | None = None
+    ignore: Names = ()
+    item: str | None = None
+    response: str | None = None
+    packed: Names = ()
+    pad_packed: bool = False  # a short string has lost blanks from its end, not its start
+
+    @model_validator(mode="after")
+    def _one_job_for_each_column(self) -> Self:
+        if (self.item is None) != (self.response is None):
+            raise ValueError("a long file needs both `item` and `response`")
+        if self.item and self.packed:
+            raise ValueError("give either `item` and `response`, or `packed`")
+        if self.pad_packed and len(self.packed) != 1:
+            raise ValueError("`pad_packed` needs exactly one `packed` column")
+        kept = [name for name in self.keep if name not in (self.id, self.form)]
+        names = [self.id, self.form, self.item, self.response, *self.packed, *kept, *self.ignore]
+        for name in names:
+            if name is not None and names.count(name) > 1:
+                raise ValueError(f"column {name!r} is named twice")
+        if "person_id" in kept or (self.form and "form" in kept):
+            raise ValueError("`keep` cannot hold a second column called 'person_id' or 'form'")
+        return self

@@ -1,0 +1,171 @@
+"""CSV and its relatives.
+
+Polars parses each regular block. It would pad a short line in silence and does not count lines,
+so a block with anything irregular in it goes through the standard library's parser.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+
+import numpy as np
+import polars as pl
+
+from ...schemas.errors import InputError
+from .header import Header, Record, filled, find_header, head_length, settled
+from .names import SPACES
+from .rows import Block, Grid, InputFile
+from .text import Lines
+
+DELIMITERS = ",;\t|"
+
+
+def read_delimited(file: InputFile, lines: Lines) -> Grid:
+    start = io.StringIO(lines.block())
+    head = list(islice(start, head_length(file)))
+    found = {mark: _header(file, head, mark) for mark in file.source.delimiter or DELIMITERS}
+    merits = {mark: header.merit if header else (-1, 0, 0) for mark, header in found.items()}
+    delimiter = max(merits, key=merits.__getitem__)
+    header = settled(file, found[delimiter])
+    last_line = header.line + sum(cell.count("\n") for cell in header.cells)
+    text = "".join(head[last_line:]) + start.read()
+    body = _Body(file, lines, delimiter, header.cells, last_line)
+    return Grid(body.headings, header.line, body.blocks(text), delimiter)
+
+
+def _header(file: InputFile, head: Sequence[str], delimiter: str) -> Header | None:
+    """A title may hold any quotation marks, so a line that does not parse is just split."""
+    records: list[Record] = []
+    done = 0
+    while done < len(head):
+        try:
+            for first, last, cells in _records(file, head[done:], delimiter, done):
+                records.append((first, cells))
+                done = last
+        except InputError:
+            records.append((done + 1, head[done].rstrip("\n").split(delimiter)))
+            done += 1
+    return find_header(file, records)
+
+
+def _records(
+    file: InputFile, lines: Iterable[str], delimiter: str, before: int
+) -> Iterator[tuple[int, int, list[str]]]:
+    """Each record's first line, last line and cells. Only spaces outside quotes are dropped."""
+    mark = re.escape(delimiter)
+    padded = re.compile(rf'(?<![^{mark}]) *+("(?:[^"]|"")*+") *+(?={mark}|$)')
+    if delimiter == " ":
+        lines = (line.rstrip(" \n") + "\n" for line in lines)
+    else:
+        lines = (padded.sub(r"\1", line) if '"' in line else line for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=delimiter == " ")
+    done = before
+    try:
+        for cells in reader:
+            first, done = done + 1, before + reader.line_num
+            yield first, done, cells
+    except csv.Error:
+        raise file.refusal(
+            "a quotation mark opens a cell but does not close it, or the cell is far too long",
+            'Close or remove the mark; inside quotes, write it twice (""). '
+            "If this is the last line, the file may have been cut short.",
+            file.place(done + 1),
+        ) from None
+
+
+class _Body:
+    """The lines below the header."""
+
+    def __init__(
+        self, file: InputFile, lines: Lines, delimiter: str, header: Sequence[str], done: int
+    ) -> None:
+        self.file, self.lines, self.delimiter, self.done = file, lines, delimiter, done
+        self.width = max(i + 1 for i, cell in enumerate(header) if cell.strip(SPACES))
+        self.headings = header[: self.width]
+        # Empty cells may trail every line. On a few lines only, they betray a stray delimiter.
+        self.row_width: int | None = None
+
+    def blocks(self, text: str) -> Iterator[Block]:
+        for block in chain([text], iter(self.lines.block, "")):
+            block = block if block.endswith("\n") else block + "\n"
+            yield self._regular(block) or self._irregular(block)
+
+    def _regular(self, text: str) -> Block | None:
+        width = self.row_width or text.count(self.delimiter, 0, text.index("\n")) + 1
+        if not self.width <= width <= self.width + 1000 or self.delimiter == " ":
+            return None
+        if '"' in text and not self._plainly_quoted(text):
+            return None
+        # A last cell of our own shows whether each line reached it.
+        data = text.encode().replace(b"\n", f"{self.delimiter}x\n".encode())
+        line_count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+        if line_count * width > len(data):
+            return None
+        with suppress(pl.exceptions.PolarsError, OSError):
+            frame = pl.read_csv(
+                data,
+                has_header=False,
+                separator=self.delimiter,
+                schema=_text_schema(width + 1),
+                truncate_ragged_lines=False,
+            )
+            *spare, end = frame.get_columns()[self.width :]
+            whole = frame.height == line_count and not end.has_nulls()
+            if whole and all(column.null_count() == frame.height for column in spare):
+                first, self.done, self.row_width = self.done + 1, self.done + frame.height, width
+                return frame[:, : self.width], first + np.arange(frame.height)
+        return None
+
+    def _plainly_quoted(self, text: str) -> bool:
+        mark = rf"\x{ord(self.delimiter):02x}"
+        cell = rf'(?:"(?:[^"\n]|"")*"|[^"\n{mark}]*)'
+        return bool(pl.Series([text]).str.contains(rf"\A(?:{cell}[\n{mark}])*\z").item())
+
+    def _irregular(self, text: str) -> Block:
+        end = self.done + text.count("\n")
+        rows: list[list[str]] = []
+        numbers: list[int] = []
+        # A quoted cell may run on past the end of the block.
+        lines = chain(io.StringIO(text), iter(self.lines.line, ""))
+        for first, last, cells in _records(self.file, lines, self.delimiter, self.done):
+            self.done = last
+            if any(cell.strip(SPACES) for cell in cells) and self._fits(first, cells):
+                rows.append(cells[: self.width])
+                numbers.append(first)
+            if self.done >= end:
+                break
+        frame = pl.DataFrame(rows, schema=_text_schema(self.width), orient="row")
+        return frame, np.array(numbers, dtype=np.int64)
+
+    def _fits(self, line: int, cells: list[str]) -> bool:
+        if len(cells) < self.width:
+            what = f"with fewer cells than the {self.width} in the header"
+            remedy = (
+                "Give every line a cell, even an empty one, for each column, and remove any notes. "
+                "If it is the last line, the file may have been cut short."
+            )
+        else:
+            spare = filled(cells[self.width :])
+            if self.row_width is None and not spare:
+                self.row_width = len(cells)
+            if not spare and len(cells) == self.row_width:
+                return True
+            what = (
+                f"with more cells than the {self.width} in the header"
+                if spare
+                else f"without the {self.row_width} cells that the first row has"
+            )
+            remedy = (
+                f"Put quotes round any cell that holds {self.delimiter!r}, and name every column. "
+                "If that is not what separates the cells, set `delimiter`."
+            )
+        place = self.file.place(line, value=self.delimiter.join(cells))
+        self.file.faults.count(1, "line", what, remedy, [place])
+        return False
+
+
+def _text_schema(width: int) -> dict[str, type[pl.String]]:
+    return {f"column_{position + 1}": pl.String for position in range(width)}

@@ -1,0 +1,146 @@
+"""Opening each file of an input, whatever its format, as named columns of text."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from ...schemas.errors import InputError, listed
+from ...schemas.study.source import TableSource
+from .binary import STATS_SUFFIXES, read_parquet, read_stats, read_workbook
+from .delimited import read_delimited
+from .faults import Faults
+from .fixed_width import read_fixed_width
+from .header import column_names
+from .names import SPACES, Spellings, nearest_hint, stripped
+from .rows import Grid, InputFile, Origins, Rows
+from .text import open_lines
+
+
+@dataclass(frozen=True)
+class OpenFile:
+    file: InputFile
+    grid: Grid
+    columns: list[str]
+    blocks: Iterator[Rows]  # cells as written; never an empty block or an empty row
+
+
+class Input:
+    """The files of one source, and the faults found in them so far."""
+
+    def __init__(self, source: TableSource, expected: Iterable[str]) -> None:
+        names = _short_names(source.file)
+        self.faults = Faults(listed(names, most=2))
+        spellings = Spellings(expected)
+        self.files = [
+            InputFile(path, name, number, source, spellings, self.faults)
+            for number, (path, name) in enumerate(zip(source.file, names, strict=True))
+        ]
+
+    @contextmanager
+    def open(self, file: InputFile) -> Iterator[OpenFile]:
+        with _open_grid(file) as grid:
+            names = column_names(file, grid)
+            columns = [name for name in names if name]
+            yield OpenFile(file, grid, columns, self._blocks(file, grid, names))
+
+    @contextmanager
+    def noting_refusals(self) -> Iterator[None]:
+        """A fault that stops one file still lets the others be checked."""
+        try:
+            yield
+        except InputError as error:
+            self.faults.add(*error.problems)
+
+    def _blocks(self, file: InputFile, grid: Grid, names: list[str]) -> Iterator[Rows]:
+        problems_before = self.faults.problems()
+        any_rows = False
+        for frame, lines in grid.blocks:
+            origin = {"file": np.full(len(lines), file.number), "line": lines}
+            origins = pl.DataFrame(origin, schema={"file": pl.UInt32, "line": pl.UInt32})
+            rows = _named(
+                file, _data_rows(file, grid, Rows(frame, Origins(self.files, origins))), names
+            )
+            if rows.frame.height:
+                any_rows = True
+                yield rows
+        if not any_rows and self.faults.problems() == problems_before:
+            what = "there are no rows below the header" if grid.header_line else "there are no rows"
+            raise file.refusal(what, "Check that this is the right file, and was exported in full.")
+
+
+def _short_names(paths: Sequence[Path]) -> list[str]:
+    uses = Counter(path.name for path in paths)
+    return [path.name if uses[path.name] == 1 else str(path) for path in paths]
+
+
+@contextmanager
+def _open_grid(file: InputFile) -> Iterator[Grid]:
+    """The contents decide the format where they can, since exports are often misnamed."""
+    try:
+        with file.path.open("rb") as stream:
+            magic = stream.read(4)
+    except OSError as error:
+        beside = [path.name for path in file.path.parent.glob("*")]
+        hint = "" if file.path.name in beside else nearest_hint(file.path.name, beside)
+        raise file.refusal(
+            f"{file.path} cannot be opened: {error.strerror}{hint}",
+            "Check the path, which is relative to the study file.",
+        ) from None
+    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        yield read_workbook(file)
+    elif magic == b"PAR1" and file.source.layout is None:
+        yield read_parquet(file)
+    elif file.path.suffix.lower() in STATS_SUFFIXES:
+        yield read_stats(file)
+    else:
+        with open_lines(file, gzipped=magic.startswith(b"\x1f\x8b")) as lines:
+            layout = file.source.layout
+            if layout is None:
+                yield read_delimited(file, lines)
+            else:
+                yield read_fixed_width(file, lines, layout)
+
+
+def _rows_equal_to(frame: pl.DataFrame, texts: Sequence[str]) -> pl.Series:
+    """Row numbers. The first cell or two rule out nearly every row."""
+    rows = pl.int_range(frame.height, dtype=pl.UInt32, eager=True)
+    for position, text in enumerate(texts):
+        cells = frame.to_series(position)
+        cells = cells if len(rows) == frame.height else cells.gather(rows)
+        rows = rows.filter(cells.str.strip_chars(SPACES).fill_null("") == text.strip(SPACES))
+        if rows.is_empty():
+            break
+    return rows
+
+
+def _data_rows(file: InputFile, grid: Grid, rows: Rows) -> Rows:
+    empty = _rows_equal_to(rows.frame, [""] * rows.frame.width)
+    headers = _rows_equal_to(rows.frame, grid.headings) if grid.header_line else empty.clear()
+    file.faults.count(
+        len(headers),
+        "line",
+        "with the header again",
+        "Remove the copies. Files need not be joined: list them all under `file`.",
+        rows.places(headers),
+    )
+    if len(empty) or len(headers):
+        return rows[np.delete(np.arange(rows.frame.height), pl.concat([empty, headers]).to_numpy())]
+    return rows
+
+
+def _named(file: InputFile, rows: Rows, names: list[str]) -> Rows:
+    columns = list(zip(names, rows.frame.get_columns(), strict=True))
+    for position, (name, cells) in enumerate(columns, start=1):
+        if not name:
+            used = (
+                cells.to_frame().select(stripped(pl.first())).to_series().is_not_null().arg_true()
+            )
+            places = (rows.origins.place(row, str(position), cells[row]) for row in used)
+            remedy = "Name the column in the header, or clear it."
+            file.faults.count(len(used), "value", "in a column that has no name", remedy, places)
+    return Rows(pl.DataFrame({name: cells for name, cells in columns if name}), rows.origins)

@@ -1,0 +1,97 @@
+"""Fixed-width records, cut up by a layout."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import pandera.polars as pa
+import polars as pl
+
+from ...schemas import limits
+from ...schemas.errors import Place, Problem, raise_if_any
+from ...schemas.study.source import TableSource
+from .faults import refusal
+from .names import SPACES
+from .rows import Block, Grid, InputFile, in_blocks
+from .text import Lines
+
+Field = tuple[str, int, int]
+"""A name, and the first and last character of the field, counted from 1."""
+
+_POSITION = pa.Check.in_range(1, limits.LINE_CHARACTERS)
+_COUNTING = "Count characters from 1, and give each field a start and either an end or a width."
+_LAYOUT = pa.DataFrameSchema(
+    {
+        "name": pa.Column(pl.String, unique=True, description="Give each field its own name."),
+        "start": pa.Column(pl.Int64, _POSITION, description=_COUNTING),
+        **{
+            name: pa.Column(
+                pl.Int64, _POSITION, nullable=True, required=False, description=_COUNTING
+            )
+            for name in ("end", "width", "length")
+        },
+    }
+)
+
+
+def read_fixed_width(file: InputFile, lines: Lines, layout: Mapping[str, str | int] | Path) -> Grid:
+    fields = _layout_file(layout) if isinstance(layout, Path) else _inline_layout(layout)
+    return Grid([name for name, _, _ in fields], None, _blocks(file, lines, fields))
+
+
+def _inline_layout(layout: Mapping[str, str | int]) -> list[Field]:
+    fields: list[Field] = []
+    bad: list[Place] = []
+    for name, span in layout.items():
+        ends = re.fullmatch(r"(\d{1,9})(?:\s*[-\u2013:]\s*(\d{1,9}))?", str(span).strip())
+        start, end = (int(ends[1]), int(ends[2] or ends[1])) if ends else (0, 0)
+        fields.append((name, start, end))
+        if not (name.strip(SPACES) and 1 <= start <= end <= limits.LINE_CHARACTERS):
+            bad.append(Place(column=name, value=str(span)))
+    if bad or not fields:
+        remedy = 'Give each field\'s first and last character, counted from 1: person_id = "1-8".'
+        raise refusal("layout", "it is not a list of names and positions", remedy, *bad)
+    return fields
+
+
+def _layout_file(path: Path) -> list[Field]:
+    # A layout is itself a table, read by the reader that this module is part of.
+    from .convert import typed
+    from .table import read_table
+
+    table = read_table(TableSource(file=(path,)), _LAYOUT.columns)
+    by_width = pl.col("start") + pl.coalesce("width", "length") - 1
+    frame = typed(table, _LAYOUT).select(
+        "name", "start", last=pl.coalesce("end", by_width), by_width=by_width
+    )
+    sound = (frame["last"] >= frame["start"]) & (frame["last"] == frame["by_width"]).fill_null(True)
+    bad = (~sound.fill_null(False)).arg_true()
+    what = "a field's end is missing, before its start, or at odds with its width"
+    raise_if_any([Problem(table.name, what, _COUNTING, table.places(bad, "name"))] * (len(bad) > 0))
+    return frame.drop("by_width").rows()
+
+
+def _blocks(file: InputFile, lines: Lines, fields: list[Field]) -> Iterator[Block]:
+    length = max(end for _, _, end in fields)
+    cut = [
+        pl.first().str.slice(start - 1, end - start + 1).str.pad_end(end - start + 1).alias(str(i))
+        for i, (_, start, end) in enumerate(fields)
+    ]
+    size = sum(1 + (end - start) // 16 for _, start, end in fields)
+    done, skip = 0, file.source.header_line or 0
+    for text in iter(lines.block, ""):
+        records = text.removesuffix("\n").split("\n")
+        # Editors trim trailing blanks, so a short line is whole provided that it was ended.
+        if not text.endswith("\n") and len(records[-1]) < length and records[-1].strip(SPACES):
+            file.faults.count(
+                1,
+                "line",
+                f"at the end of the file, unfinished and short of the layout's {length} characters",
+                "The file may have been cut short. If the line is whole, end it with a line break.",
+                [file.place(done + len(records), value=records[-1])],
+            )
+        frame = pl.DataFrame({"record": records})
+        for part, numbers in in_blocks(frame, done + 1, size):
+            wanted = numbers > skip
+            yield part.filter(wanted).select(cut), numbers[wanted]
+        done += len(records)

@@ -1,0 +1,49 @@
+"""Tidying text, and matching names as people type them."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+import polars as pl
+
+# With the invisible marks that pasting and joining files leave behind, and DOS's end-of-file.
+SPACES = " \t\r\n\x0b\x0c\xa0\u2007\u2009\u202f\u3000\u200b\ufeff\x1a"
+# The apostrophe that our CSV outputs put before text that a spreadsheet would run.
+FORMULA_GUARD = r"^'('*[=+@-])"
+
+
+def stripped(text: pl.Expr) -> pl.Expr:
+    text = text.str.strip_chars(SPACES)
+    return pl.when(text != "").then(text)
+
+
+def folded(name: str) -> str:
+    """A name without what people vary: case, spaces for underscores, and 1.0 for 1."""
+    name = unicodedata.normalize("NFKC", name).strip(SPACES).casefold()
+    return re.sub(r"[\s_]+", "_", re.sub(r"^(\d+)[.,]0$", r"\1", name))
+
+
+class Spellings:
+    """Finds the known name that a piece of text stands for."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._exact = dict.fromkeys(known)
+        folds = {name: folded(name) for name in self._exact}
+        shared = Counter(folds.values())
+        self._by_fold = {fold: name for name, fold in folds.items() if shared[fold] == 1}
+
+    def find(self, text: str) -> str | None:
+        return text if text in self._exact else self._by_fold.get(folded(text))
+
+    def respell(self, texts: pl.Series) -> pl.Series:
+        """Known names in their own spelling, and the rest as they were."""
+        found = {text: self.find(text) or text for text in texts.drop_nulls().unique()}
+        return texts.replace(found) if found else texts
+
+
+def nearest_hint(name: str, candidates: Iterable[str]) -> str:
+    by_fold = {folded(candidate): candidate for candidate in candidates}
+    close = difflib.get_close_matches(folded(name), by_fold, n=1, cutoff=0.5)
+    return f" (the nearest is {by_fold[close[0]]!r})" if close else ""

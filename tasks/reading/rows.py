@@ -1,0 +1,117 @@
+"""What every format is read into: blocks of text rows that know where they came from."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ...schemas.errors import PLACES_SHOWN, InputError, Place
+from ...schemas.study.source import TableSource
+from .faults import Faults, refusal
+from .names import FORMULA_GUARD, SPACES, Spellings, stripped
+
+BLOCK_CELLS = 4_000_000
+
+RowNumbers = Iterable[int] | NDArray[np.integer] | pl.Series
+
+
+def first_few(rows: RowNumbers) -> list[int]:
+    return [int(row) for row in islice(rows, PLACES_SHOWN)]
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """One file of an input, with what its reader needs to know."""
+
+    path: Path
+    name: str
+    number: int
+    source: TableSource
+    expected: Spellings
+    faults: Faults
+
+    def place(self, line: int | None, column: str | None = None, value: str | None = None) -> Place:
+        return Place(line, column, value, self.name if len(self.source.file) > 1 else None)
+
+    def refusal(self, what: str, remedy: str, *places: Place) -> InputError:
+        return refusal(self.name, what, remedy, *places)
+
+
+@dataclass(frozen=True)
+class Origins:
+    """The file and line of each row."""
+
+    files: Sequence[InputFile]
+    frame: pl.DataFrame  # file (an index into `files`) and line
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(parts[0].files, pl.concat(part.frame for part in parts))
+
+    def __getitem__(self, rows: slice | NDArray[np.integer] | pl.Series) -> Self:
+        return replace(self, frame=self.frame[rows])
+
+    def place(self, row: int, column: str | None = None, value: str | None = None) -> Place:
+        file, line = self.frame.row(row)
+        return self.files[file].place(line, column, value)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Text cells, with the origin of each row."""
+
+    frame: pl.DataFrame
+    origins: Origins
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        frame = pl.concat((part.frame for part in parts), how="diagonal")
+        return cls(frame, Origins.joined([part.origins for part in parts]))
+
+    def __getitem__(self, rows: slice | NDArray[np.integer] | pl.Series) -> Self:
+        return type(self)(self.frame[rows], self.origins[rows])
+
+    def places(self, rows: RowNumbers, column: str | None = None) -> tuple[Place, ...]:
+        """The first few of these rows (numbered from 0), with the column's value in each."""
+        cells = self.frame[column] if column is not None and column in self.frame else None
+        return tuple(
+            self.origins.place(row, column, None if cells is None else cells[row])
+            for row in first_few(rows)
+        )
+
+
+Block = tuple[pl.DataFrame, NDArray[np.integer]]
+"""Cells exactly as written, and the line of each row."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """An open file: its headings, and its cells under them by position."""
+
+    headings: Sequence[str]
+    header_line: int | None
+    blocks: Iterator[Block]
+    delimiter: str | None = None
+
+    def heading(self, position: int) -> str:
+        text = self.headings[position].strip(SPACES)
+        return re.sub(FORMULA_GUARD, r"\1", text) if self.delimiter else text
+
+    def tidy(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Cells stripped, with blanks as null."""
+        cells = stripped(pl.all())
+        return frame.select(cells.str.replace(FORMULA_GUARD, "$1") if self.delimiter else cells)
+
+
+def in_blocks(frame: pl.DataFrame, first_line: int, width: int | None = None) -> Iterator[Block]:
+    """Consecutive lines, few enough at a time for `width` cells each."""
+    step = max(1, BLOCK_CELLS // max(1, width or frame.width))
+    for start in range(0, frame.height, step):
+        part = frame.slice(start, step)
+        yield part, first_line + start + np.arange(part.height)

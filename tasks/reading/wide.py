@@ -1,0 +1,93 @@
+"""Responses with one row per examinee and one column per item."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from ...schemas import limits
+from ...schemas.errors import listed
+from .batch import ResponseBatch
+from .codes import Codebook
+from .faults import Faults, refusal
+from .files import OpenFile
+from .names import Spellings, nearest_hint
+from .people import People, report_unused
+from .rows import InputFile, Rows
+from .table import check_same_columns
+
+
+def check_item_count(file: str, count: int) -> None:
+    if count > limits.ITEMS:
+        what = f"{count:,} items is more than the limit of {limits.ITEMS:,}"
+        raise refusal(file, what, "Check that this is the right file, or split the study.")
+
+
+def report_absent_items(faults: Faults, items: list[str], where: str, remedy: str) -> None:
+    what = f"in the items file but not in {where}: {listed(map(repr, items))}"
+    faults.count(len(items), "item", what, remedy, ())
+
+
+class Wide:
+    def __init__(self, people: People) -> None:
+        self.people = people
+        self.items = people.items
+        self.codebook = Codebook()
+        self._first_file = ""
+        self._unused: list[str] = []
+        self._forms_seen: set[str | None] = set()
+
+    def prepare(self, file: InputFile) -> InputFile:
+        return replace(file, expected=Spellings([*self.people.headings, *self.items]))
+
+    def start(self, opened: OpenFile) -> None:
+        others = self.people.check_columns(opened, ())
+        self._forms_seen = set()
+        if self.people.forms:
+            items = set(self.items)
+            self._unused = [name for name in others if name not in items]
+            report_unused(opened, self._unused, " If it is an item, add it to the items file.")
+        elif self.items:
+            check_same_columns(opened, self._first_file, self.items, others)
+        elif others:
+            check_item_count(opened.file.name, len(others))
+            self.items, self._first_file = others, opened.file.name
+        else:
+            remedy = "Check that this is the right file. If it is one column, set `delimiter`."
+            raise opened.file.refusal("there are no item columns", remedy)
+
+    def batches(
+        self, opened: OpenFile, rows: Rows, people: pl.DataFrame
+    ) -> Iterator[ResponseBatch]:
+        self._check_items_present(opened, people)
+        present = set(opened.columns)
+        blank = np.zeros(people.height, np.uint8)
+        # A form's own file may hold few of the items, and its batches still hold them all.
+        step = max(1, 64_000_000 // len(self.items))
+        for start in range(0, people.height, step):
+            part = rows[start : start + step]
+            columns = [
+                self.codebook.encode(opened.file, part.frame[item])
+                if item in present
+                else blank[: part.frame.height]
+                for item in self.items
+            ]
+            yield ResponseBatch(
+                people[start : start + step],
+                self.items,
+                np.stack(columns),
+                self.codebook.values,
+                part.origins.place,
+            )
+
+    def _check_items_present(self, opened: OpenFile, people: pl.DataFrame) -> None:
+        """A file needs the items of those forms that its own examinees took."""
+        forms = [form for form in self.people.forms_of(people) if form not in self._forms_seen]
+        self._forms_seen.update(forms)
+        present = set(opened.columns)
+        needed = dict.fromkeys(item for form in forms for item in self.people.forms.get(form, ()))
+        if absent := [item for item in needed if item not in present]:
+            hint = nearest_hint(absent[0], self._unused)
+            remedy = f"Add a column for each item or correct its name{hint}."
+            report_absent_items(opened.file.faults, absent, opened.file.name, remedy)
