@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import TypeVar
 
@@ -26,9 +27,14 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def one_blas_thread() -> AbstractContextManager[object]:
+    """BLAS's own threads would spin between our small products, and take the cores from ours."""
+    return _blas().limit(limits=1)
+
+
 def threaded(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
     """Results in the order of `jobs`, so that sums of them do not depend on timing."""
-    with _blas().limit(limits=1):
+    with one_blas_thread():
         if len(jobs) < 3:
             yield from map(work, jobs)
             return

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...arrays import Floats, Ints
+from ...parallel import one_blas_thread
 from ..items import Items, Population
 from ..quadrature import REACH
 from ..responses import Block, Responses
@@ -114,7 +115,8 @@ def calibrate(
     mean, log_sd = parameters.groups.start[:, 0]
     nodes = mean + np.exp(log_sd) * np.linspace(-REACH, REACH, 41)
     start = Point(samples, parameters, parameters.start, nodes)
-    point, convergence = climb(start, tolerance, max_iterations)
+    with one_blas_thread():
+        point, convergence = climb(start, tolerance, max_iterations)
     return Calibration(
         point.items,
         D,

@@ -12,6 +12,7 @@ from .objective import Point
 
 MEMORY = 30
 LONGEST_STEP = 1.0
+NEARBY = 0.3  # after a longer step, what was learnt about the curvature no longer holds
 STEEPEST = 20.0  # logits per population SD; an item that gets there has no finite slope
 FLATTEST = 0.02  # if no item gets further, the responses share no variance
 MOST_NODES = 4000
@@ -49,12 +50,14 @@ def climb(point: Point, tolerance: float, max_iterations: int) -> tuple[Point, C
             break
         elif iterations == max_iterations:
             reason = f"parameters were still moving after {iterations} iterations"
-        elif (higher := _higher(point, step / max(1, longest / LONGEST_STEP))) is None:
+        elif (higher := _higher(point, _shortened(point, step, moves))) is None:
             reason = "" if history else "no step improves the fit, though parameters are unsettled"
             history.clear()
         else:
             moved, bent = higher.free - point.free, point.gradient - higher.gradient
-            if moved @ bent > 0:
+            if longest > NEARBY:
+                history.clear()
+            elif moved @ bent > 0:
                 history = [*history[1 - MEMORY :], (moved, bent)]
             point, iterations = higher, iterations + 1
         if reason:
@@ -83,10 +86,18 @@ def _direction(point: Point, history: list[tuple[Floats, Floats]]) -> Floats:
     return step
 
 
+def _shortened(point: Point, step: Floats, moves: Floats) -> Floats:
+    """Rein in each item by itself, so that one wild item does not hold the others back."""
+    longest = np.append(np.abs(step), 0)
+    index = point.parameters.items.index
+    np.maximum.at(longest, index, np.broadcast_to(moves, index.shape))
+    return step / np.maximum(1, longest[:-1] / LONGEST_STEP)
+
+
 def _higher(point: Point, step: Floats) -> Point | None:
     noise = 1e-10 * abs(point.value)
     for shrink in 0.4 ** np.arange(12):
         trial = replace(point, free=point.free + shrink * step)
-        if trial.value >= point.value + 1e-4 * shrink * (step @ point.gradient) - noise:
+        if trial.value >= point.value - noise:
             return trial
     return None

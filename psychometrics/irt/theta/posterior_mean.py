@@ -22,7 +22,7 @@ def posterior_nodes(items: Items, prior: Population) -> Floats:
     held = wide[(log_posterior > log_posterior.max(axis=1)[:, None] - NEGLIGIBLE).any(axis=0)]
     information = curves.information.sum(axis=0).max()
     step = node_spacing(information, np.abs(items.slope).max(), prior.sd)
-    return spaced(held[0], held[-1], step)
+    return spaced(held[0], held[-1], 0.85 * step)  # a mean needs more nodes than a total
 
 
 class PosteriorMeans:
