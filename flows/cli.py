@@ -1,5 +1,7 @@
 """The `scoreband` command."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -35,6 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name the terminal cannot spell
+    atexit.register(gc.freeze)  # or Python spends 0.3 s collecting what it is about to drop
     before = signal.signal(signal.SIGTERM, _terminate)
     try:
         return arguments.main(arguments)

@@ -10,6 +10,7 @@ from polars.exceptions import PanicException
 from prefect import State, Task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import TaskRunResult
+from prefect.results import ResultRecord  # pyright: ignore[reportPrivateImportUsage]
 from prefect.states import Completed, Failed
 from prefect.task_engine import run_task_sync
 from prefect.task_runners import TaskRunner
@@ -52,10 +53,13 @@ def sealed_state(work: Callable[[], State]) -> State:
 
 def unseal(state: State) -> Any:
     """The value that a task or flow returned. Its real error, if it had one, is raised."""
-    result: Any = state.result(raise_on_failure=False)
+    # Not `state.result()`, which turns into a coroutine under a notebook's event loop.
+    result = state.data.result if isinstance(state.data, ResultRecord) else state.data
     value = result.value if isinstance(result, Sealed) else result
     if isinstance(value, BaseException):
         raise value
+    if not isinstance(result, Sealed):
+        raise SetupError(f"Prefect ended the run in state {state}.")
     return value
 
 

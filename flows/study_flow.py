@@ -17,9 +17,9 @@ from ..tasks.cache.inputs import Inputs
 from ..tasks.cache.keys import code_hash, describe, digest, versions
 from ..tasks.cache.stages import using_engine
 from ..tasks.run_folder import publish
+from . import studies
 from .engine import PrefectEngine, Sealed, sealed_state
 from .progress import Progress
-from .studies import flow_module, read_study
 
 WORKERS = 2  # each holds a chunk in memory, and Polars and BLAS have threads of their own
 
@@ -47,7 +47,7 @@ def _score(study_path: Path, out: Path) -> dict[str, Any]:
     progress = listener.get() or Progress()
     inputs = Inputs()
     study_file = inputs[study_path]
-    study = read_study(study_path)
+    study = studies.read_study(study_path)
     study_file.require_unchanged()
     engine = PrefectEngine(context.task_runner, inputs, progress)
 
@@ -57,7 +57,7 @@ def _score(study_path: Path, out: Path) -> dict[str, Any]:
 
     with using_cache(out / "cache"):
         with using_engine(engine):
-            outcome = flow_module(study).stages(study)
+            outcome = studies.flow_module(study).stages(study)
         stages = engine.stages()
         provenance = {
             "name": study.name,

@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from scoreband.flows.server.local import LocalServer
+from scoreband.flows.server.settings import TELEMETRY_OFF
+
+os.environ.update(TELEMETRY_OFF)
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
@@ -15,3 +19,26 @@ def reference():
     if not folder:
         pytest.skip("SCOREBAND_REFERENCE does not name a folder of reference cases")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_homes(tmp_path_factory):
+    """No test sees the developer's Prefect settings, or writes to their scoreband home."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in os.environ.keys() - TELEMETRY_OFF.keys():
+            if name.startswith("PREFECT_"):
+                patch.delenv(name)
+        patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect-home")))
+        patch.setenv("SCOREBAND_HOME", str(tmp_path_factory.mktemp("scoreband-home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def prefect_server(private_homes):
+    """One server for the session. Once it is up, `run_study` and subprocesses report to it."""
+    home = Path(os.environ["SCOREBAND_HOME"])
+    with LocalServer(home) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PREFECT_API_URL", server.url)
+        patch.setenv("PREFECT_API_AUTH_STRING", server.password)
+        server.wait()
+        yield server

@@ -103,6 +103,8 @@ def _quiet_console() -> Iterator[None]:
     logger, silence = logging.getLogger("prefect"), logging.NullHandler()
     propagate, logger.propagate = logger.propagate, False
     logger.addHandler(silence)
+    for worker in ("EventsWorker", "APILogWorker"):  # they warn whenever they have a queue
+        logging.getLogger(worker).setLevel(logging.ERROR)
     try:
         yield
     finally:

@@ -32,11 +32,9 @@ def run_recorded(
     server: Server, flow: Flow[..., Any], name: str, parameters: dict[str, Any]
 ) -> State:
     """Run a flow to its final state, and return once every record of it has been sent."""
-    with _reaching(server), SyncClientContext.get_or_create() as context:
-        if server.local:
-            server.local.wait()
-        crash_dead_runs(server, context.client)
-        run = context.client.create_flow_run(flow, name, parameters, state=Pending())
+    with _client(server) as client:
+        crash_dead_runs(server, client)
+        run = client.create_flow_run(flow, name, parameters, state=Pending())
         with lease(server, run.id):
             try:
                 state: Any = run_flow_sync(flow, run, parameters, return_type="state")
@@ -100,15 +98,26 @@ def _leases(server: Server) -> Iterator[Path]:
 
 
 @contextmanager
-def _reaching(server: Server) -> Iterator[None]:
-    try:
-        yield
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        reason = str(error).partition("\n")[0] or type(error).__name__
-        remedy = (
-            f"Its log is {server.local.log}."
-            if server.local
-            else "Start it, or set PREFECT_API_URL to nothing and scoreband will run its own."
-        )
-        message = f"Cannot use the Prefect server at {server.url}: {reason}\n{remedy}"
-        raise SetupError(re.sub(r"//[^/\s]*@", "//", message)) from error  # without any password
+def _client(server: Server) -> Iterator[SyncPrefectClient]:
+    if server.local:
+        server.local.wait()
+    with ExitStack() as stack:
+        try:
+            context = stack.enter_context(SyncClientContext.get_or_create())
+        except (RuntimeError, ValueError, httpx.InvalidURL) as error:  # down, or another version
+            raise _unusable(server, error.__cause__ or error) from error
+        try:
+            yield context.client
+        except httpx.HTTPError as error:
+            raise _unusable(server, error) from error
+
+
+def _unusable(server: Server, error: BaseException) -> SetupError:
+    reason = str(error).partition("\n")[0] or type(error).__name__
+    remedy = (
+        f"Its log is {server.local.log}."
+        if server.local
+        else "Check the server, or set PREFECT_API_URL to nothing and scoreband will run its own."
+    )
+    message = f"Cannot use the Prefect server at {server.url}: {reason}\n{remedy}"
+    return SetupError(re.sub(r"//[^/\s]*@", "//", message))  # without any password

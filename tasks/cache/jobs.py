@@ -37,7 +37,7 @@ class Job:
     def of(cls, call: Call, inputs: Inputs) -> Self:
         arguments = call.arguments.arguments
         described = describe(arguments, lambda path: [path.name, inputs[path].sha256])
-        key = digest([code_hash(), _identity(call.stage.function), described])
+        key = digest([code_hash(), call.stage.name, _identity(call.stage.function), described])
         files = tuple(inputs[path] for path in find(Path, arguments))
         return cls(call, key, files, cache_folder())
 

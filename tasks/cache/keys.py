@@ -11,6 +11,7 @@ from datetime import date, time
 from enum import Enum
 from functools import cache
 from importlib import metadata
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -62,6 +63,8 @@ def describe(value: Any, describe_path: Callable[[Path], Any]) -> Any:
             return {type(value).__qualname__: value.name}
         case None | bool() | int() | float() | str():
             return value
+        case Integral():  # NumPy's
+            return int(value)
         case Path():
             return {"file": describe_path(value)}
         case date() | time():

@@ -1,0 +1,144 @@
+import importlib.util
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from scoreband.flows import runner, studies
+from scoreband.tasks.cache import using_cache
+
+HERE = Path(__file__).parent
+PEOPLE = "person_id,x\nPLANTED-ada,1\nPLANTED-bo,2\nPLANTED-cy,3\nPLANTED-di,4\n"
+
+
+class Desk:
+    """A folder with a toy study in it, and the command line to run it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.study = folder / "study.toml"
+        self.people = folder / "people.csv"
+        self.results = folder / "results"
+        self.environment = {}
+        self.processes = []
+        self.people.write_text(PEOPLE)
+        self.settings()
+
+    def settings(self, **settings):
+        self.study.write_text("".join(f"{key} = {value!r}\n" for key, value in settings.items()))
+
+    def start(self, *arguments, script=HERE / "toy_command.py", **options):
+        environment = os.environ | self.environment
+        process = subprocess.Popen(
+            [sys.executable, script, *arguments],
+            cwd=self.folder,
+            env={name: str(value) for name, value in environment.items() if value is not None},
+            **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options,
+        )
+        self.processes.append(process)
+        return process
+
+    def command(self, *arguments, **options):
+        process = self.start(*arguments, **options)
+        out, errors = process.communicate(timeout=180)
+        return subprocess.CompletedProcess(arguments, process.returncode, out, errors)
+
+
+class History:
+    """What Prefect's database under a scoreband home holds."""
+
+    def __init__(self, home):
+        self.home = home
+        self.database = home / "prefect" / "prefect.db"
+
+    def rows(self, query, *values):
+        with closing(sqlite3.connect(self.database, timeout=30)) as connection:
+            return connection.execute(query, values).fetchall()
+
+    def run(self, name):
+        return self.rows("select state_type, state_name from flow_run where name = ?", name)
+
+    def tasks(self, name):
+        query = """select task_run.name, task_run.state_name from task_run
+            join flow_run on flow_run.id = flow_run_id where flow_run.name = ?"""
+        return sorted(self.rows(query, name))
+
+    def mentions(self, text):
+        files = [path for path in self.home.rglob("*") if path.is_file()]
+        assert self.database in files
+        return [path.name for path in files if text.encode() in path.read_bytes()]
+
+
+@pytest.fixture
+def until():
+    def wait(condition):
+        deadline = time.monotonic() + 120
+        while not (answer := condition()):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        return answer
+
+    return wait
+
+
+@pytest.fixture
+def cache(tmp_path):
+    with using_cache(tmp_path / "cache") as folder:
+        yield folder
+
+
+@pytest.fixture
+def desk(tmp_path):
+    desk = Desk(tmp_path)
+    yield desk
+    for process in desk.processes:
+        if process.poll() is None:
+            process.kill()
+            process.communicate()
+
+
+@pytest.fixture(scope="session")
+def toy_module():
+    spec = importlib.util.spec_from_file_location("toy", HERE / "toy.py")
+    sys.modules["toy"] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@pytest.fixture
+def toy(toy_module, prefect_server, monkeypatch):
+    """`run_study` in this process runs the toy study, on the session's server."""
+    monkeypatch.setattr(studies, "read_study", toy_module.load_study)
+    monkeypatch.setattr(studies, "flow_module", lambda study: toy_module)
+    return runner.run_study
+
+
+@pytest.fixture
+def history(prefect_server):
+    return History(prefect_server.home)
+
+
+@pytest.fixture
+def new_home(desk):
+    """The desk's commands have no server configured, and a home that does not exist yet."""
+    desk.environment = {
+        "PREFECT_API_URL": None,
+        "PREFECT_API_AUTH_STRING": None,
+        "PREFECT_HOME": desk.folder / "users-own-prefect",
+        "SCOREBAND_HOME": desk.folder / "home",
+    }
+    return History(desk.folder / "home")
+
+
+@pytest.fixture
+def used_home(new_home, history):
+    """The same with the database already made, which saves five seconds."""
+    new_home.database.parent.mkdir(parents=True)
+    history.rows("vacuum into ?", str(new_home.database))
+    shutil.copy(history.database.with_name("database-version"), new_home.database.parent)
+    return new_home

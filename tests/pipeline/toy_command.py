@@ -1,0 +1,10 @@
+"""The `scoreband` command, with the toy study in place of the real ones."""
+
+import sys
+
+import toy
+from scoreband.flows import cli, studies
+
+studies.read_study = toy.load_study
+studies.flow_module = lambda study: toy
+sys.exit(cli.main())
