@@ -1,0 +1,15 @@
+"""Classical rater agreement: rater pairs, alpha, intraclass correlations and the general SEM."""
+
+from .intraclass import Intraclass
+from .pairs import RaterPairs, rater_pairs
+from .reliability import RELIABILITIES, RaterAgreement, general_sem, rater_agreement
+
+__all__ = [
+    "RELIABILITIES",
+    "Intraclass",
+    "RaterAgreement",
+    "RaterPairs",
+    "general_sem",
+    "rater_agreement",
+    "rater_pairs",
+]

@@ -1,0 +1,164 @@
+"""The classical account of a rated assessment: reliabilities and the general SEM."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..arrays import Floats, Ints, ratio
+from ..gtheory.design import PERSON
+from ..gtheory.long import Long, first_rows, number, read_long, sum_over
+from .intraclass import MCGRAW_WONG, SHROUT_FLEISS, Intraclass, intraclass
+from .pairs import RaterPairs, compare, paired_rows
+from .tables import table_statistics
+
+_CORRELATIONS = ("spearman", "kendall", "pearson")
+_SINGLE = (*_CORRELATIONS, *MCGRAW_WONG[:3], *SHROUT_FLEISS[:3])
+RELIABILITIES = (*_CORRELATIONS, "alpha", *MCGRAW_WONG, *SHROUT_FLEISS)
+_ENOUGH_PERSONS = 15  # for a pair's correlation to say how the two rank persons
+
+
+@dataclass(frozen=True)
+class RaterAgreement:
+    """Agreement between raters. A target is what one rater scores, such as a script.
+
+    `overall` has each statistic of `pairs` for the raters as a whole: its mean over pairs, weighted
+    by shared ratings, or, if `pooled`, its value in one table of all paired ratings.
+    """
+
+    pairs: RaterPairs
+    overall: dict[str, float]
+    pooled: bool
+    icc: Intraclass
+    crossed: bool  # every rater scored every target
+    alpha: float
+    standardized_alpha: float  # NaN unless crossed
+    kendall_w: float  # corrected for ties; NaN unless crossed
+    mean: float
+    sd_single: float  # of one rater's score for a target
+    sd_average: float  # of a target's mean over its raters
+    n_targets: int
+    n_incomplete: int  # a rater's scores for a target, left out of the ICCs for a missing rating
+
+    def reliability(self, name: str = "spearman") -> float:
+        """One of `RELIABILITIES`, in either case."""
+        name = _known(name)
+        if name in _CORRELATIONS:
+            return self.overall["kendall_tau_b" if name == "kendall" else name]
+        if name == "alpha":
+            return self.alpha
+        return float(self.icc.icc[(MCGRAW_WONG + SHROUT_FLEISS).index(name) % 6])
+
+    def sem(self, reliability: str = "spearman") -> float:
+        """The general SEM in score points, with the SD of the score that the reliability is for.
+
+        That is one rater's score for a correlation or a single-rating ICC, as in Huebner & Skar,
+        and the mean over raters for alpha and the k-rating ICCs.
+        """
+        sd = self.sd_single if _known(reliability) in _SINGLE else self.sd_average
+        return general_sem(sd, self.reliability(reliability))
+
+
+def general_sem(sd: float, reliability: float) -> float:
+    """sd * sqrt(1 - reliability). A negative reliability counts as 0: all is error."""
+    if sd < 0 or reliability > 1 + 1e-9:
+        raise ValueError(f"An SD of {sd} and a reliability of {reliability} give no SEM.")
+    return float(sd * np.sqrt(1 - np.clip(reliability, 0, 1)))
+
+
+def rater_agreement(
+    scores: ArrayLike,
+    facets: Mapping[str, ArrayLike],
+    rater: str = "rater",
+    *,
+    average_over: Sequence[str] = (),
+    adjacent: float = 1,
+    level: float = 0.95,
+) -> RaterAgreement:
+    """Rater pairs on single ratings; ICCs, alpha and SDs on their means over `average_over`."""
+    if not 0 < level < 1:
+        raise ValueError(f"The confidence level must lie between 0 and 1, not {level}.")
+    if {PERSON, rater} & set(average_over):
+        raise ValueError(f"Agreement cannot be averaged over persons or over {rater!r}.")
+    data = read_long(scores, facets)
+    rows = paired_rows(data, rater)
+    pairs = compare(data, rater, rows, adjacent)
+    overall, pooled = _overall(data, rows, pairs, adjacent)
+
+    others = sorted(facet for facet in data.codes if facet not in (PERSON, rater, *average_over))
+    sums = sum_over(data.scores, data.codes, average_over, within=others)
+    if sums.n_incomplete == len(sums.scores):
+        raise ValueError(f"No {rater} scored every {' and '.join(average_over)} of any target.")
+    means = read_long(sums.scores / sums.counts, sums.facets)
+    target, judge = means.groups([PERSON, *others]), number(means.codes[rater])[1]
+    order = first_rows(means.groups([PERSON, *others, rater]))
+    values, target, judge = means.scores[order], target[order], judge[order]
+    shape = int(target.max()) + 1, int(judge.max()) + 1
+    if min(shape) < 2:
+        raise ValueError("Reliability needs complete scores for two persons and from two raters.")
+    icc = intraclass(values, target, judge, level)
+    crossed = len(values) == shape[0] * shape[1]
+    standardized, concordance = _concordance(values.reshape(shape)) if crossed else (np.nan, np.nan)
+    return RaterAgreement(
+        pairs=pairs,
+        overall=overall,
+        pooled=pooled,
+        icc=icc,
+        crossed=crossed,
+        alpha=float(icc.icc[-1]),
+        standardized_alpha=standardized,
+        kendall_w=concordance,
+        mean=float(values.mean()),
+        sd_single=float(values.std(ddof=1)),
+        sd_average=float(np.std(np.bincount(target, values) / np.bincount(target), ddof=1)),
+        n_targets=shape[0],
+        n_incomplete=sums.n_incomplete,
+    )
+
+
+def _known(name: str) -> str:
+    for known in RELIABILITIES:
+        if known.lower() == name.lower().replace(" ", ""):
+            return known
+    raise ValueError(f"The reliability must be one of {', '.join(RELIABILITIES)}, not {name!r}.")
+
+
+def _overall(
+    data: Long, rows: tuple[Ints, Ints], pairs: RaterPairs, adjacent: float
+) -> tuple[dict[str, float], bool]:
+    """Pairs that share a script or two cannot show how they rank persons, so they are pooled."""
+    persons = np.count_nonzero(np.bincount(data.codes[PERSON]))
+    enough = pairs.n_persons >= min(_ENOUGH_PERSONS, persons * 0.8)
+    pooled = bool(pairs.n[enough].sum() < 0.9 * pairs.n.sum())
+    if pooled:
+        # Each pair is entered both ways round, as neither rater is the first.
+        first, second = data.scores[np.concatenate(rows)], data.scores[np.concatenate(rows[::-1])]
+        columns = table_statistics(np.zeros(len(first), np.int64), first, second, adjacent)
+        weights = np.ones(1)
+    else:
+        columns = {
+            name: v for name, v in vars(pairs).items() if not name.startswith(("n", "rater"))
+        }
+        weights = pairs.n.astype(float)
+    return {
+        name: float(ratio(np.nansum(values * weights), weights @ ~np.isnan(values)))
+        for name, values in columns.items()
+        if not name.startswith("se_")
+    }, pooled
+
+
+def _concordance(table: Floats) -> tuple[float, float]:
+    """Standardized alpha and Kendall's W, for targets x raters."""
+    raters = table.shape[1]
+    table = table.round(10)  # equal means of different ratings must tie
+    standard = ratio(table - table.mean(axis=0), table.std(axis=0) * (np.ptp(table, axis=0) > 0))
+    unshared = ratio(raters, standard.sum(axis=1).var())
+    ranks = np.column_stack(
+        [
+            np.searchsorted(ordered, column, "left") + np.searchsorted(ordered, column, "right")
+            for column, ordered in zip(table.T, np.sort(table.T), strict=True)
+        ]
+    )
+    concordance = ratio(np.asarray(ranks.sum(axis=1).var()), raters * ranks.var(axis=0).sum())
+    return float(raters * (1 - unshared) / (raters - 1)), float(concordance)

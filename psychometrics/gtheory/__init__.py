@@ -1,0 +1,28 @@
+"""Generalizability theory: G studies, D studies and each person's conditional SEM."""
+
+from .composite import CompositeStudy, composite_study
+from .design import Design, crossed_design, parse_design
+from .dstudy import CheapestDesign, DStudy, cheapest_design, d_study
+from .gstudy import GStudy, g_study
+from .long import Sums, sum_over
+from .persons import ConditionalSems, PersonStudy, conditional_sems, person_study
+
+__all__ = [
+    "CheapestDesign",
+    "CompositeStudy",
+    "ConditionalSems",
+    "DStudy",
+    "Design",
+    "GStudy",
+    "PersonStudy",
+    "Sums",
+    "cheapest_design",
+    "composite_study",
+    "conditional_sems",
+    "crossed_design",
+    "d_study",
+    "g_study",
+    "parse_design",
+    "person_study",
+    "sum_over",
+]
