@@ -45,7 +45,7 @@ def validated(
     """The frame with the schema's defaults and coercions applied, and every rule it breaks."""
     schema = copy.deepcopy(schema)
     for owner in (schema, *schema.columns.values()):
-        for check in owner.checks:
+        for check in owner.checks or ():
             check.n_failure_cases = PLACES_SHOWN
     # PANDERA_* environment variables could otherwise turn the value checks off.
     with config_context(validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA):
@@ -59,18 +59,19 @@ def validated(
 def _failure(error: SchemaError, frame: pl.DataFrame) -> Failure:
     owner: Any = error.schema
     reason = error.reason_code or SchemaErrorReason.SCHEMA_COMPONENT_CHECK
-    columns = (str(owner.name),) if isinstance(owner, pa.Column) else ()
+    columns: tuple[str, ...] = (str(owner.name),) if isinstance(owner, pa.Column) else ()
     bad = pl.Series(dtype=pl.Boolean)
     match reason:
         case SchemaErrorReason.COLUMN_NOT_IN_DATAFRAME | SchemaErrorReason.COLUMN_NOT_IN_SCHEMA:
             columns = (str(error.failure_cases),)
         case SchemaErrorReason.DUPLICATES:
-            groups = owner.unique if isinstance(owner.unique[0], list | tuple) else [owner.unique]
+            unique: Any = owner.unique
+            groups = unique if isinstance(unique[0], list | tuple) else [unique]
             present = ([name for name in group if name in frame.columns] for group in groups)
             columns = next(tuple(g) for g in present if frame.select(g).is_duplicated().any())
             bad = frame.select(columns).is_duplicated()
         case SchemaErrorReason.SERIES_CONTAINS_DUPLICATES:
-            bad = frame[columns[0]].is_duplicated()
+            bad = frame[str(owner.name)].is_duplicated()
         case _ if isinstance(error.check_output, pl.DataFrame | pl.LazyFrame):
             passed = error.check_output.lazy().select("check_output").collect().to_series()
             if len(passed) == frame.height:

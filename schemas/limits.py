@@ -9,4 +9,5 @@ DISTINCT_RESPONSES = 10_000  # different response codes in one input
 LINE_CHARACTERS = 1_000_000
 TABLE_CELLS = 200_000_000  # in a table that is held whole: every input but the responses
 DECOMPRESSED_BYTES = 8_000_000_000  # one gzipped file, which is streamed
-WORKBOOK_BYTES = 2_000_000_000  # one workbook once unzipped, which is held whole
+WORKBOOK_BYTES = 1_000_000_000  # one workbook once unzipped, which is held whole
+SHEET_CELLS = 50_000_000  # from A1 to a sheet's last filled row and column

@@ -44,8 +44,9 @@ class TableSource(Section):
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     sheet: str | PositiveInt | None = None
-    header_line: PositiveInt | None = None
+    header_line: int | None = Field(default=None, ge=1, le=1000)
     layout: dict[str, str | int] | StudyPath | None = None
+    positions: Literal["characters", "bytes"] | None = None  # what a layout counts
 
     @model_validator(mode="before")
     @classmethod

@@ -34,7 +34,9 @@ class Codebook:
         self._indexes: dict[str | None, int] = {None: 0}
         self._spellings: dict[str, int] = {}  # text as written, to its index
         self._known = pl.Enum([])
-        self._lookup: Cells = np.zeros(1, np.uint8)
+        self._lookup: Cells = np.zeros(0, np.uint8)  # the index of each of `_known`
+        self._by_byte = np.zeros(256, np.uint16)
+        self._bytes_seen = b"\0"
 
     @property
     def values(self) -> list[str | None]:
@@ -58,16 +60,32 @@ class Codebook:
                 )
         dtype = np.min_scalar_type(len(self._indexes) - 1)
         self._known = pl.Enum(list(self._spellings))
-        self._lookup = np.array([*self._spellings.values(), 0], dtype)
+        self._lookup = np.array(list(self._spellings.values()), dtype)
         return np.array([self._spellings[text] for text in texts], dtype)
 
-    def encode(self, file: InputFile, column: pl.Series) -> Cells:
-        known = column.cast(self._known, strict=False)
-        if known.null_count() > column.null_count():
-            new = column.filter(known.is_null()).drop_nulls().unique(maintain_order=True)
+    def encode(self, file: InputFile, frame: pl.DataFrame) -> list[Cells]:
+        """Each column's indexes. Most responses are one byte, which needs no hashing."""
+        as_bytes = frame.select(pl.all().cast(pl.Binary).bin.reinterpret(dtype=pl.UInt8))
+        return [self._column(file, *pair) for pair in zip(frame, as_bytes, strict=True)]
+
+    def _column(self, file: InputFile, text: pl.Series, single: pl.Series) -> Cells:
+        points = (single.fill_null(0) if single.has_nulls() else single).to_numpy()
+        if new := points.tobytes().translate(None, self._bytes_seen):
+            new = bytes(sorted(set(new)))
+            self._by_byte[list(new)] = self.learn(file, list(new.decode()))
+            self._bytes_seen += new
+        cells = self._by_byte.astype(self.dtype).take(points)
+        if single.null_count() > text.null_count():
+            rows = (single.is_null() & text.is_not_null()).arg_true()
+            longer = self._longer(file, text.gather(rows))
+            cells = cells.astype(self.dtype, copy=False)
+            cells[rows.to_numpy()] = longer
+        return cells
+
+    def _longer(self, file: InputFile, text: pl.Series) -> Cells:
+        known = text.cast(self._known, strict=False)
+        if known.has_nulls():
+            new = text.filter(known.is_null()).unique(maintain_order=True)
             self.learn(file, new.head(limits.DISTINCT_RESPONSES + 1).to_list())
-            known = column.cast(self._known)
-        positions = known.to_physical()
-        if positions.has_nulls():
-            positions = positions.cast(pl.UInt16).fill_null(len(self._spellings))
-        return self._lookup.take(positions.to_numpy())
+            known = text.cast(self._known)
+        return self._lookup.take(known.to_physical().to_numpy())

@@ -24,14 +24,13 @@ DELIMITERS = ",;\t|"
 
 
 def read_delimited(file: InputFile, lines: Lines) -> Grid:
-    start = io.StringIO(lines.block())
-    head = list(islice(start, head_length(file)))
+    head = list(islice(iter(lines.line, ""), head_length(file)))
     found = {mark: _header(file, head, mark) for mark in file.source.delimiter or DELIMITERS}
     merits = {mark: header.merit if header else (-1, 0, 0) for mark, header in found.items()}
     delimiter = max(merits, key=merits.__getitem__)
     header = settled(file, found[delimiter])
     last_line = header.line + sum(cell.count("\n") for cell in header.cells)
-    text = "".join(head[last_line:]) + start.read()
+    text = "".join(head[last_line:]) + lines.block()
     body = _Body(file, lines, delimiter, header.cells, last_line)
     return Grid(body.headings, header.line, body.blocks(text), delimiter)
 

@@ -36,7 +36,10 @@ class Faults:
             self._kinds[noun, what, remedy] = (total + count, shown)
 
     def problems(self) -> list[Problem]:
-        return self._single + [
+        """Whole files first, then the rest in the order of their first lines."""
+        tallied = [
             Problem(self.name, f"{counted(total, noun)} {what}", remedy, places)
             for (noun, what, remedy), (total, places) in self._kinds.items()
         ]
+        tallied.sort(key=lambda found: ([at.line or 0 for at in found.places], found.what))
+        return self._single + tallied

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ import polars as pl
 
 from ...schemas.errors import InputError, listed
 from ...schemas.study.source import TableSource
-from .binary import STATS_SUFFIXES, read_parquet, read_stats, read_workbook
+from .binary import STATS_SUFFIXES, read_parquet, read_stats
 from .delimited import read_delimited
 from .faults import Faults
 from .fixed_width import read_fixed_width
@@ -19,6 +20,7 @@ from .header import column_names
 from .names import SPACES, Spellings, nearest_hint, stripped
 from .rows import Grid, InputFile, Origins, Rows
 from .text import open_lines
+from .workbook import read_workbook
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,11 @@ class Input:
 
     @contextmanager
     def open(self, file: InputFile) -> Iterator[OpenFile]:
-        with _open_grid(file) as grid:
+        with _open_grid(file) as grid, ThreadPoolExecutor(1) as reader:
             names = column_names(file, grid)
             columns = [name for name in names if name]
-            yield OpenFile(file, grid, columns, self._blocks(file, grid, names))
+            blocks = _one_ahead(self._blocks(file, grid, names), reader)
+            yield OpenFile(file, grid, columns, blocks)
 
     @contextmanager
     def noting_refusals(self) -> Iterator[None]:
@@ -71,6 +74,14 @@ class Input:
         if not any_rows and self.faults.problems() == problems_before:
             what = "there are no rows below the header" if grid.header_line else "there are no rows"
             raise file.refusal(what, "Check that this is the right file, and was exported in full.")
+
+
+def _one_ahead(blocks: Iterator[Rows], reader: ThreadPoolExecutor) -> Iterator[Rows]:
+    """Parse the next block while the caller works on this one."""
+    coming = reader.submit(next, blocks, None)
+    while (rows := coming.result()) is not None:
+        coming = reader.submit(next, blocks, None)
+        yield rows
 
 
 def _short_names(paths: Sequence[Path]) -> list[str]:

@@ -8,7 +8,7 @@ import pandera.polars as pa
 import polars as pl
 
 from ...schemas import limits
-from ...schemas.errors import Place, Problem, raise_if_any
+from ...schemas.errors import Place
 from ...schemas.study.source import TableSource
 from .faults import refusal
 from .names import SPACES
@@ -67,31 +67,67 @@ def _layout_file(path: Path) -> list[Field]:
     sound = (frame["last"] >= frame["start"]) & (frame["last"] == frame["by_width"]).fill_null(True)
     bad = (~sound.fill_null(False)).arg_true()
     what = "a field's end is missing, before its start, or at odds with its width"
-    raise_if_any([Problem(table.name, what, _COUNTING, table.places(bad, "name"))] * (len(bad) > 0))
+    if len(bad):
+        raise refusal(table.name, what, _COUNTING, *table.places(bad, "name"))
     return frame.drop("by_width").rows()
 
 
 def _blocks(file: InputFile, lines: Lines, fields: list[Field]) -> Iterator[Block]:
     length = max(end for _, _, end in fields)
-    cut = [
-        pl.first().str.slice(start - 1, end - start + 1).str.pad_end(end - start + 1).alias(str(i))
-        for i, (_, start, end) in enumerate(fields)
-    ]
     size = sum(1 + (end - start) // 16 for _, start, end in fields)
     done, skip = 0, file.source.header_line or 0
     for text in iter(lines.block, ""):
-        records = text.removesuffix("\n").split("\n")
-        # Editors trim trailing blanks, so a short line is whole provided that it was ended.
-        if not text.endswith("\n") and len(records[-1]) < length and records[-1].strip(SPACES):
-            file.faults.count(
-                1,
-                "line",
-                f"at the end of the file, unfinished and short of the layout's {length} characters",
-                "The file may have been cut short. If the line is whole, end it with a line break.",
-                [file.place(done + len(records), value=records[-1])],
-            )
-        frame = pl.DataFrame({"record": records})
-        for part, numbers in in_blocks(frame, done + 1, size):
-            wanted = numbers > skip
-            yield part.filter(wanted).select(cut), numbers[wanted]
+        records = pl.Series(text.removesuffix("\n").split("\n"))
+        skipped = min(max(0, skip - done), len(records))
+        records, done = records[skipped:], done + skipped
+        if not text.endswith("\n") and len(records):
+            _check_last_line(file, records[-1], done + len(records), length)
+        if file.source.positions is None:
+            _check_counted_in_characters(file, records, done + 1, length)
+        for part, numbers in in_blocks(records.to_frame(), done + 1, size):
+            yield _cut(file, part, fields), numbers
         done += len(records)
+
+
+def _cut(file: InputFile, records: pl.DataFrame, fields: list[Field]) -> pl.DataFrame:
+    def field(offset: int, width: int) -> pl.Expr:
+        if file.source.positions == "bytes":
+            return pl.first().cast(pl.Binary).bin.slice(offset, width).cast(pl.String)
+        return pl.first().str.slice(offset, width)
+
+    try:
+        return records.select(
+            field(start - 1, end - start + 1).str.pad_end(end - start + 1).alias(str(i))
+            for i, (_, start, end) in enumerate(fields)
+        )
+    except pl.exceptions.PolarsError:
+        what = "counted in bytes, a field ends in the middle of a letter"
+        raise file.refusal(what, "Check the layout, or leave out `positions`.") from None
+
+
+def _check_last_line(file: InputFile, record: str, line: int, length: int) -> None:
+    """Editors trim trailing blanks, so a short line is whole provided that it was ended."""
+    size = len(record.encode() if file.source.positions == "bytes" else record)
+    file.faults.count(
+        int(size < length and bool(record.strip(SPACES))),
+        "line",
+        f"at the end of the file, unfinished and short of the layout's {length} characters",
+        "The file may have been cut short. If the line is whole, end it with a line break.",
+        [file.place(line, value=record)],
+    )
+
+
+def _check_counted_in_characters(
+    file: InputFile, records: pl.Series, line: int, length: int
+) -> None:
+    """Some programs pad names by bytes, so that one accent would shift every response."""
+    characters, sizes = records.str.len_chars(), records.str.len_bytes()
+    usual = max(sizes.filter((sizes == characters) & (sizes > 0)).mode(), default=length)
+    rows = ((characters < sizes) & (sizes == usual)).arg_true()
+    file.faults.count(
+        len(rows),
+        "line",
+        "with accents, as long as the others in bytes but shorter in characters",
+        'Say what the layout counts: `positions = "bytes"` or `positions = "characters"`.',
+        (file.place(line + row, value=records[row]) for row in rows),
+    )

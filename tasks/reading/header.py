@@ -54,7 +54,8 @@ def find_header(file: InputFile, head: Sequence[Record]) -> Header | None:
     matches = [len({file.expected.find(c) for c in set(cells)} - {None}) for _, cells in candidates]
     at = matches.index(max(matches))
     if not any(matches) and len(candidates) > 1:
-        counts = [filled(cells) for _, cells in rows]
+        # The first heading may be blank, above row names.
+        counts = [filled(cells[1:]) + 1 for _, cells in rows]
         usual = sorted(counts)[len(counts) * 3 // 4]
         at = next(i for i, count in enumerate(counts) if count >= min(usual, max(2, 0.7 * usual)))
     line, cells = rows[at]

@@ -40,11 +40,12 @@ class Long:
         self._spellings = Spellings(self.items)
         self._first_spellings: dict[str, str] = {}
         self._answers: list[_Answers] = []
-        self._details: list[Rows] = []  # the distinct people rows of each block
+        self._details: list[Rows] = []
         self._ids = pl.Categorical(pl.Categories.random())
         self._ids_in_use: list[pl.Series] = []  # Polars forgets categories that nothing holds
         self._numbers = np.zeros(0, np.int64)  # from an id's category to its person number
         self._count = 0
+        self._latest = np.zeros(0, np.uint64)  # a hash of each person's latest details
 
     def prepare(self, file: InputFile) -> InputFile:
         headings = [*self.people.headings, self.item_column, self.response_column]
@@ -92,7 +93,7 @@ class Long:
         return name
 
     def _store(self, file: InputFile, rows: Rows, people: Rows, item: pl.Series) -> None:
-        code = self.codebook.encode(file, rows.frame[self.response_column])
+        (code,) = self.codebook.encode(file, rows.frame[self.response_column].to_frame())
         ids = people.frame["person_id"].cast(self._ids)
         self._ids_in_use.append(ids.head(1))
         categories = ids.to_physical().to_numpy()
@@ -105,8 +106,15 @@ class Long:
         line = rows.origins.frame["line"].to_numpy()
         span = int(person.min()), int(person.max())
         self._answers.append(_Answers(file, person, item.to_numpy(), code, line, *span))
-        distinct = people.frame.select(pl.struct(pl.all()).is_first_distinct()).to_series()
-        details = people[distinct.arg_true()]
+        self._note_details(people, person)
+
+    def _note_details(self, people: Rows, person: NDArray[np.uint32]) -> None:
+        """Keep the rows that say something new about an examinee."""
+        hashes = people.frame.hash_rows().to_numpy()
+        self._latest = np.pad(self._latest, (0, self._count - len(self._latest)))
+        news = (self._latest[person] != hashes) & pl.Series(hashes).is_first_distinct().to_numpy()
+        self._latest[person] = hashes
+        details = people[np.flatnonzero(news)]
         # A copy, so that the block's text can be freed.
         frame = pl.DataFrame(details.frame.to_dict(as_series=False), schema=details.frame.schema)
         self._details.append(Rows(frame, details.origins))

@@ -11,7 +11,7 @@ from .batch import ResponseBatch
 from .codes import BLANKS, Cells, Codebook
 from .files import OpenFile
 from .names import SPACES, Spellings
-from .people import People, report_unused
+from .people import Forms, People, report_unused
 from .rows import BLOCK_CELLS, InputFile, Rows
 from .wide import check_item_count
 
@@ -19,7 +19,8 @@ from .wide import check_item_count
 class Packed:
     def __init__(self, people: People) -> None:
         self.people, self.source = people, people.source
-        self.forms, self.items = people.forms, people.items
+        self.forms: Forms = people.forms
+        self.items = people.items
         self.codebook = Codebook()
 
     def prepare(self, file: InputFile) -> InputFile:
@@ -62,7 +63,8 @@ class Packed:
             )
             items = self.forms[form]
             strings = self._strings(opened, rows[takers], len(items))
-            cells[np.ix_([index[item] for item in items], takers)] = self._encode(opened, strings).T
+            positions = np.array([index[item] for item in items])
+            cells[positions[:, None], takers] = self._encode(opened, strings).T
         origins, column = rows.origins, " + ".join(self.source.packed)
 
         def locate(row: int, item: str, value: str | None) -> Place:

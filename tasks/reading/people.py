@@ -24,7 +24,7 @@ class People:
 
     def __init__(self, source: ResponseSource, forms: Forms | None) -> None:
         self.source = source
-        self.forms = forms or {}
+        self.forms: Forms = forms or {}
         self.form_names = [name for name in self.forms if name is not None]
         self.items = list(dict.fromkeys(item for form in self.forms.values() for item in form))
         self.form_column = source.form or ("form" if self.form_names else None)

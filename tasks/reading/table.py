@@ -32,7 +32,7 @@ class TextTable:
 def read_table(
     source: TableSource, expected: Iterable[str] = (), *, preview: int | None = None
 ) -> TextTable:
-    """Read items, a bank, ratings or norms; or, with `preview`, that many rows of any file.
+    """Read items, a bank, ratings or norms; or, with `preview`, that many sound rows of any file.
 
     `expected` names locate the header, and columns that match them take their spelling.
     """
@@ -55,7 +55,8 @@ def read_table(
                 parts.append(Rows(opened.grid.tidy(rows.frame), rows.origins))
                 if preview is not None and cells >= preview * rows.frame.width:
                     break
-    raise_if_any(files.faults.problems())
+    if preview is None or not parts:
+        raise_if_any(files.faults.problems())
     assert first is not None
     rows = Rows.joined(parts)[:preview]
     frame = rows.frame

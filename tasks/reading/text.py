@@ -14,7 +14,8 @@ from .rows import InputFile
 BLOCK_CHARACTERS = 8_000_000
 _SAMPLE_BYTES = 1 << 20
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
-FORMATS = "Name a CSV, TSV, fixed-width, Excel, Parquet, SPSS, Stata or SAS file."
+_BINARY = "this is not a table: it holds binary data"
+_FORMATS = "Name a CSV, TSV, fixed-width, Excel, Parquet, SPSS, Stata or SAS file."
 
 
 class Lines:
@@ -28,14 +29,17 @@ class Lines:
         line = self._stream.readline(limits.LINE_CHARACTERS + 1)
         if len(line) > limits.LINE_CHARACTERS:
             what = f"a line is longer than the limit of {limits.LINE_CHARACTERS:,} characters"
-            raise self._file.refusal(what, FORMATS)
-        return line
+            raise self._file.refusal(what, _FORMATS)
+        return self._checked(line)
 
     def block(self) -> str:
-        text = self._stream.read(BLOCK_CHARACTERS) + self.line()
+        return self._checked(self._stream.read(BLOCK_CHARACTERS)) + self.line()
+
+    def _checked(self, text: str) -> str:
         if "\0" in text:
-            raise self._file.refusal("this is not a table: it holds binary data", FORMATS)
-        return text.removeprefix("\ufeff")
+            raise self._file.refusal(_BINARY, _FORMATS)
+        # Joined files have a byte-order mark at each join, which would shift a line's fields.
+        return text.replace("\ufeff", "")
 
 
 @contextmanager
@@ -73,5 +77,5 @@ def _encoding(file: InputFile, sample: bytes) -> str:
         sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, prefer_superset=True
     )
     if found["encoding"] is None:
-        raise file.refusal("this is not a table: it holds binary data", FORMATS)
+        raise file.refusal(_BINARY, _FORMATS)
     return found["encoding"]

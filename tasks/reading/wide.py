@@ -14,7 +14,7 @@ from .faults import Faults, refusal
 from .files import OpenFile
 from .names import Spellings, nearest_hint
 from .people import People, report_unused
-from .rows import InputFile, Rows
+from .rows import BLOCK_CELLS, InputFile, Rows
 from .table import check_same_columns
 
 
@@ -61,25 +61,18 @@ class Wide:
         self, opened: OpenFile, rows: Rows, people: pl.DataFrame
     ) -> Iterator[ResponseBatch]:
         self._check_items_present(opened, people)
-        present = set(opened.columns)
-        blank = np.zeros(people.height, np.uint8)
+        columns = set(opened.columns)
+        present = {i: item for i, item in enumerate(self.items) if item in columns}
         # A form's own file may hold few of the items, and its batches still hold them all.
-        step = max(1, 64_000_000 // len(self.items))
+        step = max(1, 4 * BLOCK_CELLS // len(self.items))
         for start in range(0, people.height, step):
-            part = rows[start : start + step]
-            columns = [
-                self.codebook.encode(opened.file, part.frame[item])
-                if item in present
-                else blank[: part.frame.height]
-                for item in self.items
-            ]
-            yield ResponseBatch(
-                people[start : start + step],
-                self.items,
-                np.stack(columns),
-                self.codebook.values,
-                part.origins.place,
-            )
+            part, who = rows[start : start + step], people[start : start + step]
+            texts = pl.DataFrame({str(i): part.frame[item] for i, item in present.items()})
+            codes = self.codebook.encode(opened.file, texts)
+            cells = np.zeros((len(self.items), who.height), self.codebook.dtype)
+            for i, code in zip(present, codes, strict=True):
+                cells[i] = code
+            yield ResponseBatch(who, self.items, cells, self.codebook.values, part.origins.place)
 
     def _check_items_present(self, opened: OpenFile, people: pl.DataFrame) -> None:
         """A file needs the items of those forms that its own examinees took."""

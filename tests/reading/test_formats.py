@@ -1,0 +1,123 @@
+import datetime
+import gzip
+import sys
+import zipfile
+
+import polars as pl
+import polars_readstat
+import pytest
+import xlsxwriter
+from scoreband.schemas import limits
+from scoreband.schemas.errors import Place
+
+FRAME = pl.DataFrame(
+    {"person_id": ["007", "José"], "q1": [1.0, None], "q2": [0, 2], "q3": ["b", ""]},
+    schema_overrides={"q2": pl.Int32},
+)
+ANSWERS = [("007", "1", "0", "B"), ("José", None, "2", None)]
+WRITERS = {
+    "a.csv": FRAME.write_csv,
+    "a.tsv": lambda path: FRAME.write_csv(path, separator="\t"),
+    "a.csv.gz": lambda path: path.write_bytes(gzip.compress(FRAME.write_csv().encode("cp1252"))),
+    "a [1].parquet": FRAME.write_parquet,
+    "a.xlsx": FRAME.write_excel,
+    "text-misnamed.xls": FRAME.write_csv,
+    "a.sav": lambda path: polars_readstat.write_readstat(FRAME, str(path)),
+    "a.DTA": lambda path: polars_readstat.write_readstat(FRAME, str(path), format="dta"),
+    "a.xpt": lambda path: polars_readstat.write_xpt(FRAME, str(path), version=8),
+}
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    def workbook(sheets, edit=lambda book: None):
+        path = tmp_path / "book.xlsx"
+        with xlsxwriter.Workbook(path, {"default_date_format": "yyyy-mm-dd"}) as book:
+            for name, rows in sheets.items():
+                sheet = book.add_worksheet(name)
+                for number, row in enumerate(rows):
+                    sheet.write_row(number, 0, row)
+            edit(book)
+        return path
+
+    return workbook
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_responses(responses, tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    assert responses(tmp_path / name) == ANSWERS
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a [1].parquet", "a.xlsx", "a.sav", "a.DTA"])
+def test_a_file_cut_short_is_refused(responses, refused, tmp_path, name):
+    path = tmp_path / name
+    WRITERS[name](path)
+    path.write_bytes(path.read_bytes()[: -200 if name == "a.DTA" else -20])
+    assert name in refused(responses, path)
+
+
+def test_ids_held_as_floats_are_whole_numbers(responses, tmp_path):
+    frame = pl.DataFrame({"person_id": [123456789012345.0, 2.0], "q": [float("nan"), 0.5]})
+    frame.write_parquet(tmp_path / "a.parquet")
+    assert responses(tmp_path / "a.parquet") == [("123456789012345", None), ("2", "0.5")]
+
+
+def test_spss_missing_codes_stay_distinct(responses, tmp_path):
+    frame = pl.DataFrame({"person_id": list("abcd"), "q": [1.0, 8.0, 9.0, None]})
+    labels = {"q": {1: "right", 8: "omitted"}}
+    path = tmp_path / "a.sav"
+    polars_readstat.write_readstat(
+        frame, str(path), missing_ranges={"q": [8, 9]}, value_labels=labels
+    )
+    assert responses(path) == [("a", "1"), ("b", "8"), ("c", "9"), ("d", None)]
+
+
+def test_the_missing_extra_is_named(table, refused, save, monkeypatch):
+    monkeypatch.setitem(sys.modules, "polars_readstat", None)
+    assert "scoreband[stats]" in refused(table, save("$FL2", "a.sav"))
+
+
+def test_a_sheet_keeps_its_row_numbers_and_precision(table, workbook):
+    rows = [[], [None, "Bank"], [None, "Item ID", "a", "on"], [], [None, "01", 0.123456789012345]]
+    rows += [[None, 7, "1.50", datetime.date(2027, 3, 31)]]
+    bank = table(workbook({"Notes": [["Read me"]], "Bank": rows}), ["item_id", "a"])
+    assert bank.frame.rows() == [("01", "0.123456789012345", None), ("7", "1.50", "2027-03-31")]
+    assert bank.places([1], "item_id") == (Place(6, "item_id", "7"),)
+
+
+def test_rival_sheets_need_the_setting(table, workbook, refused):
+    path = workbook({"2026": [["id"], ["a"]], "2027": [["id"], ["b"]], "Empty": []})
+    assert 'sheet = "2026"' in refused(table, path, ["id"])
+    for sheet in ("2027", 2027, 2):
+        assert table(path, sheet=sheet).frame.rows() == [("b",)]
+    assert "'2026', '2027'" in refused(table, path, sheet="2028")
+
+
+def test_failed_formulas_are_not_blanks(responses, workbook):
+    def edit(book):
+        sheet = book.worksheets()[0]
+        sheet.write_formula("C2", "=1/0", None, "#DIV/0!")
+        sheet.write_formula("C3", "=1+0", None, 1)
+        sheet.write_formula("C4", "=Z9", None, "")
+
+    rows = [[None, "person_id", "q"], [None, "a"], [None, "b"], [None, "c"]]
+    assert responses(workbook({"S": rows}, edit)) == [("a", "#DIV/0!"), ("b", "1"), ("c", "=Z9")]
+
+
+def test_a_stray_cell_far_away_does_not_exhaust_memory(table, workbook, refused):
+    path = workbook({"S": [["id"], [1]]}, lambda book: book.worksheets()[0].write("XFD999999", 1))
+    assert "999,999 rows and 16,384 columns" in refused(table, path)
+
+
+def test_unpacked_size_is_limited(table, workbook, refused, monkeypatch):
+    monkeypatch.setattr(limits, "WORKBOOK_BYTES", 1000)
+    monkeypatch.setattr(limits, "DECOMPRESSED_BYTES", 1000)
+    assert "unpacks to more" in refused(table, workbook({"S": [["id"], [1]]}))
+    assert "unpacks to more" in refused(table, gzip.compress(b"id\n" * 1000))
+
+
+def test_another_kind_of_zip_file_is_refused(table, refused, tmp_path):
+    with zipfile.ZipFile(tmp_path / "letter.docx", "w") as archive:
+        archive.writestr("word/document.xml", "<p/>")
+    assert "cannot be read as a workbook" in refused(table, tmp_path / "letter.docx")
