@@ -6,6 +6,7 @@ Its docstring is its help. Heavy imports belong inside `main`, so that `--help` 
 COMMANDS = [
     "run",
     "check",
+    "simulate",
 ]
 
 RELEASED, BUG, BAD_INPUT, HELD = 0, 1, 2, 3

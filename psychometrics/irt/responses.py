@@ -1,7 +1,7 @@
 """Scored responses, and blocks of examinees who answered the same items."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -55,21 +55,31 @@ class Responses:
     def __len__(self) -> int:
         return len(self.codes)
 
+    @property
+    def n_items(self) -> int:
+        return self.codes.shape[1]
+
+    @property
+    def highest(self) -> Ints:
+        """Each item's highest score."""
+        return self.codes.max(axis=0)
+
     def check_fit(self, categories: Ints) -> None:
         """Refuse responses that items with these numbers of categories cannot have given."""
-        if self.codes.shape[1] != len(categories):
-            raise ValueError(f"{self.codes.shape[1]} columns for {len(categories)} items")
+        if self.n_items != len(categories):
+            raise ValueError(f"{self.n_items} columns for {len(categories)} items")
         if self.codes.max(initial=0) >= categories.min():
-            over = np.flatnonzero(self.codes.max(axis=0) >= categories)
+            over = np.flatnonzero(self.highest >= categories)
             if len(over):
                 raise ValueError(f"items {over.tolist()} have scores above their highest category")
 
     def blocks(self, categories: Ints, groups: Ints | None = None) -> list["Block"]:
         """Everyone who answered something, by group and by the items that they answered."""
         self.check_fit(categories)
-        if groups is None and self.codes.min(initial=0) >= 0:
-            return [Block(np.arange(len(self)), np.arange(len(categories)), self.codes, categories)]
         groups = np.zeros(len(self), dtype=np.intp) if groups is None else groups
+        if self.codes.min() >= 0 and groups.min() == groups.max():
+            everyone, items = np.arange(len(self)), np.arange(self.n_items)
+            return [Block(everyone, items, self.codes, categories, int(groups[0]))]
         order, sizes = equal_rows(self.codes >= 0, groups)
         common = np.repeat(sizes >= OWN_BLOCK, sizes)
         parts = np.split(order[common], np.cumsum(sizes[sizes >= OWN_BLOCK])[:-1])
@@ -79,6 +89,35 @@ class Responses:
             parts += np.split(rows, range(POOLED_ROWS, len(rows), POOLED_ROWS))
         blocks = [Block.of(self.codes, rows, categories, groups) for rows in parts if len(rows)]
         return [block for block in blocks if len(block.items)]
+
+
+@dataclass(frozen=True)
+class Booklets:
+    """Responses kept form by form, each with its columns among all the items, to save memory."""
+
+    parts: Sequence[tuple[Ints, Responses]]
+    n_items: int
+
+    def __len__(self) -> int:
+        return sum(len(part) for _, part in self.parts)
+
+    @property
+    def highest(self) -> Ints:
+        highest = np.full(self.n_items, MISSING)
+        for columns, part in self.parts:
+            np.maximum.at(highest, columns, part.highest)
+        return highest
+
+    def blocks(self, categories: Ints, groups: Ints | None = None) -> list["Block"]:
+        blocks, start = [], 0
+        for columns, part in self.parts:
+            own = None if groups is None else groups[start : start + len(part)]
+            blocks += [
+                replace(block, rows=block.rows + start, items=columns[block.items])
+                for block in part.blocks(categories[columns], own)
+            ]
+            start += len(part)
+        return blocks
 
 
 def equal_rows(flags: Bools, groups: Ints) -> tuple[Ints, Ints]:

@@ -20,6 +20,8 @@ class Scores(PersonalErrors):
 
     raw_score: Floats
     true_score: Floats  # the raw score expected at theta
+    subtest_scores: Floats  # subtests x persons, in the order of the sorted labels
+    subtest_true_scores: Floats
 
 
 def score(
@@ -51,10 +53,11 @@ def subtest_numbers(labels: ArrayLike | None, items: int) -> Ints:
     return np.unique(np.asarray(labels), return_inverse=True)[1]
 
 
-def subtest_total(subtests: Ints) -> Total:
-    """Adds items x persons values into subtests x persons."""
-    members = [np.flatnonzero(subtests == subtest) for subtest in np.unique(subtests)]
-    runs = [slice(m[0], m[-1] + 1) if m[-1] - m[0] == len(m) - 1 else m for m in members]
+def subtest_total(subtests: Ints, count: int | None = None) -> Total:
+    """Adds items x persons values into subtests x persons: those present, or all `count`."""
+    numbers = np.unique(subtests) if count is None else range(count)
+    members = [np.flatnonzero(subtests == subtest) for subtest in numbers]
+    runs = [slice(m[0], m[-1] + 1) if len(m) and np.ptp(m) < len(m) else m for m in members]
     return lambda values: np.stack([over_items(values[run]) for run in runs])
 
 
@@ -62,33 +65,42 @@ def errors_at(
     blocks: list[Block], items: Items, subtests: Ints, theta: Floats, se: Floats, side: Floats
 ) -> Scores:
     """The model's and the personal SEMs at thetas that are already estimated."""
+    count = int(subtests.max()) + 1
 
     def prepare(block: Block) -> Callable[[Ints | slice], list[Floats | Ints]]:
-        own, by_subtest = items.take(block.items), subtest_total(subtests[block.items])
-        top, all_parts = own.categories - 1, len(np.unique(subtests[block.items]))
+        own, by_subtest = items.take(block.items), subtest_total(subtests[block.items], count)
+        top = own.categories - 1
+        taken_by_all = np.isin(np.arange(count), subtests[block.items])[:, None]
 
         def sums(rows: Ints | slice) -> list[Floats | Ints]:
-            scores = np.ascontiguousarray(block.codes[rows].T)
+            scores = block.codes[rows].T.astype(float, order="C")
             mean, variance = own.mean_and_variance(theta[block.rows[rows]])
-            possible, parts = np.full(1, top.sum()), np.full(1, all_parts)
+            possible, taken = top.sum(), taken_by_all
             if len(block.gaps):
-                answered = scores >= 0
+                answered = (scores >= 0) * 1.0
                 scores, mean, variance = scores * answered, mean * answered, variance * answered
-                possible, parts = top @ answered, (by_subtest(answered * 1.0) > 0).sum(axis=0)
-            raw, residuals = scores.sum(axis=0, dtype=np.int32), scores - mean
-            between = residual_variance(residuals, over_items, by_subtest)
+                possible, taken = top @ answered, by_subtest(answered) > 0
+            observed, expected = by_subtest(scores), by_subtest(mean)
+            between = residual_variance(observed - expected, over_items)
+            raw = over_items(observed)
             return [
                 raw,
                 (raw == possible) * 1 - (raw == 0),
-                over_items(mean),
+                over_items(expected),
                 over_items(variance),
-                residual_variance(residuals, over_items),
-                np.where(parts > 1, between, np.nan),
+                residual_variance(np.subtract(scores, mean, out=scores), over_items),
+                np.where(taken.sum(axis=0) > 1, between, np.nan),
+                *np.where(taken, observed, np.nan),
+                *np.where(taken, expected, np.nan),
             ]
 
         return sums
 
-    raw, at_end, true_score, *variances = per_person(blocks, len(theta), prepare, 6)
+    results = per_person(blocks, len(theta), prepare, 6 + 2 * count)
+    raw, at_end, true_score = results[:3]
     extreme = np.where(side != 0, side, np.nan_to_num(at_end)).astype(np.int8)
-    sem_irt, psem_item, psem_subtest = map(np.sqrt, variances)
-    return Scores(theta, se, extreme, sem_irt, psem_item, psem_subtest, raw, true_score)
+    sem_irt, psem_item, psem_subtest = np.sqrt(results[3:6])
+    observed, expected = np.split(results[6:], 2)
+    return Scores(
+        theta, se, extreme, sem_irt, psem_item, psem_subtest, raw, true_score, observed, expected
+    )

@@ -103,7 +103,7 @@ def test_row_order_chunk_size_and_company_change_no_digit(seed, method, missing,
         sems = classical_sems(
             x[rows], subtests, item_means=np.full(n, 0.6), max_scores=items.categories - 1
         )
-        return np.array([*vars(people).values(), *fit.values(), *vars(sems).values()])
+        return np.vstack([*vars(people).values(), *fit.values(), *vars(sems).values()])
 
     together = results(slice(None))
     for rows in (random.permutation(400), random.permutation(400)[:7], [0], [399]):

@@ -10,7 +10,7 @@ from ...arrays import Floats, Ints
 from ...parallel import one_blas_thread
 from ..items import Items, Population
 from ..quadrature import REACH
-from ..responses import Block, Responses
+from ..responses import Block, Booklets, Responses
 from .checks import CannotCalibrate, check_categories, check_enough_items, check_linked
 from .climb import Convergence, climb
 from .expectation import Sample, add_by_category
@@ -70,7 +70,7 @@ class Calibration:
 
 
 def calibrate(
-    x: ArrayLike | Responses,
+    x: ArrayLike | Responses | Booklets,
     model: str | Sequence[str] = "2pl",
     *,
     D: float = 1.0,
@@ -89,8 +89,8 @@ def calibrate(
     each group its own mean and SD. Without anchors the first group has mean 0, and SD 1 unless a
     Rasch or partial credit item (a = 1) sets the unit.
     """
-    responses = Responses.of(x)
-    models = _models(model, responses.codes.shape[1])
+    responses = x if isinstance(x, Booklets) else Responses.of(x)
+    models = _models(model, responses.n_items)
     fixed = None if anchors is None else (np.asarray(anchors[0], dtype=np.intp), anchors[1])
     anchored = np.isin(np.arange(len(models)), fixed[0] if fixed else [])
     sizes = _categories(responses, models, categories, fixed)
@@ -137,14 +137,14 @@ def _models(model: str | Sequence[str], items: int) -> np.ndarray:
 
 
 def _categories(
-    responses: Responses,
+    responses: Responses | Booklets,
     models: np.ndarray,
     declared: ArrayLike | None,
     anchors: tuple[Ints, Items] | None,
 ) -> Ints:
     right_wrong = np.isin(models, RIGHT_WRONG)
     if declared is None:
-        declared = 2 if right_wrong.all() else np.maximum(responses.codes.max(axis=0) + 1, 2)
+        declared = 2 if right_wrong.all() else np.maximum(responses.highest + 1, 2)
     sizes = np.where(right_wrong, 2, declared).astype(np.intp)
     if anchors:
         if len(np.unique(anchors[0])) != len(anchors[1]):

@@ -1,0 +1,45 @@
+"""Write a simulated study of any size, with the true values."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+
+EXAMPLES = ["verbal"]
+
+
+def _at_least(lowest: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if int(text) < lowest:
+            raise ArgumentTypeError(f"must be {lowest} or more")
+        return int(text)
+
+    return number
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("example", nargs="?", choices=EXAMPLES, default="verbal")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="a new or empty folder (default: EXAMPLE)"
+    )
+    parser.add_argument("--examinees", type=_at_least(1), metavar="N")
+    parser.add_argument("--items", type=_at_least(3), metavar="N", help="verbal only")
+    parser.add_argument("--seed", type=_at_least(0), default=1)
+
+
+def main(arguments: Namespace) -> int:
+    from ...tasks.disk import SetupError, writing_to
+
+    folder = (arguments.out or Path(arguments.example)).expanduser()
+    sizes = {name: getattr(arguments, name) for name in ("seed", "examinees", "items")}
+    options = [f"--{name} {value}" for name, value in sizes.items() if value is not None]
+    command = " ".join(["scoreband simulate", arguments.example, *options])
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise SetupError(f"{folder} is not empty. Name a new folder with --out.")
+        example = import_module(f"...tasks.examples.{arguments.example}", __package__)
+        example.write(folder, command, **sizes)
+    for study in sorted(folder.rglob("*.toml")):
+        print(f"Wrote a simulated study. Score it with: scoreband run {study}")
+    return 0

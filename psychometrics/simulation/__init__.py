@@ -1,0 +1,1 @@
+"""Seeded examinees with known abilities."""

@@ -1,0 +1,29 @@
+"""Building blocks of the schemas for the tables that scoreband makes."""
+
+import pandera.polars as pa
+import polars as pl
+
+LARGEST = 1e300
+
+
+def number(lowest: float = -LARGEST, highest: float = LARGEST) -> pa.Column:
+    """A finite number, or null where it is undefined."""
+    return pa.Column(pl.Float64, pa.Check.in_range(lowest, highest), nullable=True)
+
+
+def count() -> pa.Column:
+    return pa.Column(pl.Int64, pa.Check.ge(0), nullable=True)
+
+
+def text() -> pa.Column:
+    return pa.Column(pl.String, nullable=True)
+
+
+def rule(name: str, holds: pl.Expr) -> pa.Check:
+    """A check across columns. A row where it is null passes."""
+    return pa.Check(lambda data: data.lazyframe.select(holds.fill_null(True)), name=name)
+
+
+BAND_HOLDS_SCORE = rule(
+    "band holds theta", pl.col("theta").is_between(pl.col("theta_lower"), pl.col("theta_upper"))
+)

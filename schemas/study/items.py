@@ -1,0 +1,135 @@
+"""The study file of an item test."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+
+from .reporting import ReportSettings, ScaleSettings, Share
+from .section import Section
+from .source import Names, ResponseSource, TableSource
+
+ItemModel = Literal["rasch", "1pl", "2pl", "3pl", "pcm", "gpcm", "grm"]
+ThetaMethod = Literal["wle", "ml", "eap", "map"]
+Treatment = Literal["wrong", "ignore"]
+
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+def _as_codes(value: Any) -> Any:
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(code) if isinstance(code, int | float) else code for code in values]
+
+
+Codes = Annotated[tuple[str, ...], BeforeValidator(_as_codes)]
+
+
+class ResponseSettings(ResponseSource):
+    """The response file, and what its blanks and special codes mean."""
+
+    blank: Literal["omitted", "not_administered", "not_reached"] | None = None
+    omitted: Codes = ()
+    not_reached: Codes = ()
+    not_administered: Codes = ()
+    multiple: Codes = ()
+    trailing_omits: Literal["omitted", "not_reached", "not_reached_by_subtest"] = "omitted"
+
+
+class ItemSettings(TableSource):
+    options: Literal["any"] | Codes | None = None  # what examinees can mark on keyed items
+
+
+class KeyCheck(Section):
+    accept: Names = ()  # items whose key is right, however it looks
+
+
+class Policy(Section):
+    calibration: Treatment = "wrong"
+    scoring: Treatment = "wrong"
+
+
+class NotReachedPolicy(Policy):
+    calibration: Treatment = "ignore"
+
+
+class Missing(Section):
+    """What each kind of missing response counts as. One not administered is never wrong."""
+
+    omitted: Policy = Policy()
+    not_reached: NotReachedPolicy = NotReachedPolicy()
+    multiple: Policy = Policy()
+    min_attempted: PositiveInt = 1
+
+
+class MeanAndSd(Section):
+    mean: float
+    sd: PositiveFloat
+
+
+class AlphaAndBeta(Section):
+    alpha: float = Field(ge=1)
+    beta: float = Field(ge=1)
+
+
+class PriorSettings(Section):
+    """Each is the default of `psychometrics.Priors` unless given, and `false` turns it off."""
+
+    slope: MeanAndSd | Literal[False] | None = None
+    offset: MeanAndSd | Literal[False] | None = None
+    guessing: AlphaAndBeta | MeanAndSd | Literal[False] | None = None
+    all_items: bool = False
+
+
+class Fitting(Section):
+    """The settings that a calibration reads."""
+
+    D: float = Field(default=1.0, ge=0.5, le=2)
+    priors: PriorSettings = PriorSettings()
+    populations: Literal["auto", "one", "by_form"] = "auto"
+    tolerance: float = Field(default=1e-5, ge=1e-7, le=1e-3)
+    max_iterations: PositiveInt = 500
+
+
+class BankSource(TableSource):
+    D: PositiveFloat | None = None  # for a bank that does not state its own
+
+
+class ModelSettings(Fitting):
+    type: Annotated[ItemModel, AnyCase] = "2pl"
+    bank: BankSource | None = None
+    recalibrate: Names = ()  # items whose parameters in the bank are not to be used
+
+    @property
+    def fitting(self) -> Fitting:
+        return Fitting(**{name: getattr(self, name) for name in Fitting.model_fields})
+
+
+class Scoring(Section):
+    theta: Annotated[ThetaMethod, AnyCase] = "wle"
+    band: Literal["personal", "model"] = "personal"
+    level: Share = 0.95
+    false_alarm_rate: float = Field(default=0.01, ge=0.0005, le=0.25)
+
+
+class ItemReportSettings(ReportSettings):
+    compare_models: bool = False
+
+
+class ItemStudy(Section):
+    kind: ClassVar[str] = "items"
+
+    name: str = Field(min_length=1)
+    responses: ResponseSettings
+    items: ItemSettings | None = None
+    missing: Missing = Missing()
+    key_check: KeyCheck = KeyCheck()
+    model: ModelSettings = ModelSettings()
+    scoring: Scoring = Scoring()
+    scale: ScaleSettings | None = None
+    report: ItemReportSettings = ItemReportSettings()
+
+    @model_validator(mode="after")
+    def _groups_are_read(self) -> Self:
+        read = {*self.responses.keep, *["form"] * bool(self.responses.form)}
+        if unread := [name for name in self.report.group_by if name not in read]:
+            raise ValueError(f"list {unread} under `keep` in [responses], to group by them")
+        return self

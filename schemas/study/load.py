@@ -1,0 +1,93 @@
+"""Reading a study file, with every fault in it reported at once."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from ..errors import InputError, Place, Problem, listed
+from .items import ItemStudy
+
+Study = ItemStudy
+Key = tuple[str, ...]
+
+
+def load_study(path: Path | str) -> Study:
+    path = Path(path)
+    try:
+        text = path.read_text("utf-8-sig")
+        settings = tomllib.loads(text)
+    except OSError as error:
+        what, remedy = f"cannot be read: {error.strerror}", "Give the path of a study file."
+        raise InputError(Problem(path.name, what, remedy)) from None
+    except UnicodeDecodeError:
+        raise InputError(Problem(path.name, "is not UTF-8 text", "Save it as UTF-8.")) from None
+    except tomllib.TOMLDecodeError as error:
+        remedy = "Put text in straight quotes, and write paths with / in place of \\."
+        raise InputError(Problem(path.name, f"is not a TOML study file: {error}", remedy)) from None
+    model = ItemStudy
+    try:
+        return model.model_validate({"name": path.stem} | settings, context={"folder": path.parent})
+    except ValidationError as error:
+        known = list(_keys(model))
+        # One wrong value fails each member of a union: report the first.
+        faults = {_key(fault, settings): fault for fault in reversed(error.errors())}
+        problems = [_problem(path.name, text, *each, known) for each in reversed(faults.items())]
+        raise InputError(*problems) from None
+
+
+def _keys(kind: Any, above: Key = ()) -> Iterator[Key]:
+    """Every key that a model knows, with the tables that it is in."""
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        for name, field in kind.model_fields.items():
+            yield (*above, name)
+            yield from _keys(field.annotation, (*above, name))
+    for member in get_args(kind):
+        yield from _keys(member, above)
+
+
+def _key(fault: ErrorDetails, settings: Any) -> Key:
+    """The part of an error's location that is in the file, without pydantic's names for types."""
+    key: list[str] = []
+    for part in fault["loc"]:
+        if isinstance(settings, dict) and part in settings:
+            key.append(str(part))
+            settings = settings[part]
+    return (*key, str(fault["loc"][-1])) if fault["type"] == "missing" else tuple(key)
+
+
+def _written(key: Key) -> str:
+    return f"[{'.'.join(key[:-1])}] {key[-1]}" if len(key) > 1 else "".join(key)
+
+
+def _problem(file: str, text: str, key: Key, fault: ErrorDetails, known: list[Key]) -> Problem:
+    if fault["type"] == "missing":
+        return Problem(file, f"{_written(key)} is missing", "Add it.")
+    line = _line(text, key)
+    if fault["type"] != "extra_forbidden":
+        value = None if isinstance(fault["input"], dict) else str(fault["input"])
+        message = fault["msg"].removeprefix("Value error, ").replace("Input should", "It should")
+        remedy = f"{message[0].upper()}{message[1:]}."
+        places = (Place(line, value=value),) if line else ()
+        return Problem(file, f"{_written(key) or 'the study'} cannot be used", remedy, places)
+    siblings = {each[-1].lower(): each[-1] for each in known if each[:-1] == key[:-1]}
+    nearest = difflib.get_close_matches(key[-1].lower(), siblings, n=1, cutoff=0)
+    remedy = f"The nearest known key is {siblings[nearest[0]]!r}."
+    if elsewhere := [_written(each) for each in known if each[-1] == key[-1]]:
+        remedy += f" There is also {listed(elsewhere)}."
+    return Problem(file, f"{_written(key)} is not a known key", remedy, (Place(line),) * bool(line))
+
+
+def _line(text: str, key: Key) -> int | None:
+    """Where a key is written, found by looking for each of its parts in turn."""
+    position = None
+    for part in key:
+        pattern = re.compile(rf"""(?m)^[^#\n]*?(?<![\w-])["']?{re.escape(part)}["']?\s*[=\].]""")
+        if found := pattern.search(text, position or 0):
+            position = found.start()
+    return None if position is None else text.count("\n", 0, position) + 1

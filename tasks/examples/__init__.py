@@ -1,0 +1,1 @@
+"""Writing simulated studies, with their true values."""

@@ -1,0 +1,111 @@
+"""The item bank as a table, and the slice of it that one booklet reads."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ...psychometrics import Items, Population
+from ...schemas.checks import checked
+from ...schemas.item_inputs import BANK
+from ..cache import Stored, stage, store
+from .forms import Item
+
+POLYTOMOUS = ("pcm", "gpcm", "grm")
+KEY_SEPARATOR = " / "  # between the keys of forms that order an item's options differently
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """One item's, as the bank states them."""
+
+    id: str
+    model: str
+    D: float
+    a: float
+    b: tuple[float, ...]
+    c: float
+
+
+def step_columns(columns: Iterable[str], prefix: str = "b") -> list[str]:
+    """b1, b2... in order."""
+    steps = [name for name in columns if re.fullmatch(rf"{prefix}[1-9]\d*", name)]
+    return sorted(steps, key=lambda name: int(name[len(prefix) :]))
+
+
+def parameters_of(bank: pl.DataFrame) -> dict[str, Parameters]:
+    steps = ["b", *step_columns(bank.columns)]
+    return {
+        row["item_id"]: Parameters(
+            row["item_id"],
+            row["model"],
+            row["D"],
+            row["a"],
+            tuple(row[step] for step in steps if row[step] is not None),
+            row["c"],
+        )
+        for row in bank.iter_rows(named=True)
+    }
+
+
+def as_items(parameters: Sequence[Parameters]) -> Items:
+    steps = np.full((len(parameters), max(len(item.b) for item in parameters)), np.nan)
+    for row, item in zip(steps, parameters, strict=True):
+        row[: len(item.b)] = item.b
+    return Items.from_abc(
+        [item.a for item in parameters],
+        steps,
+        [item.c for item in parameters],
+        D=[item.D for item in parameters],
+        graded=[item.model == "grm" for item in parameters],
+    )
+
+
+def step_cells(prefix: str, model: str, values: Sequence[Any]) -> dict[str, Any]:
+    """A right/wrong item has `b`; a polytomous one has `b1`, `b2`..."""
+    if model not in POLYTOMOUS:
+        return {prefix: values[0]}
+    return {f"{prefix}{step}": value for step, value in enumerate(values, start=1)}
+
+
+def written_key(versions: Iterable[Item]) -> str | None:
+    return KEY_SEPARATOR.join(sorted({"|".join(item.key) for item in versions})) or None
+
+
+def bank_table(rows: Sequence[dict[str, Any]]) -> pl.DataFrame:
+    """The rows in the bank's own columns and order, followed by any columns of the user's."""
+    given = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
+    numbers = ["a", "b", "c", *step_columns(given)]
+    schema: dict[str, Any] = dict.fromkeys(("item_id", "battery", "model"), pl.String)
+    schema |= {"D": pl.Float64, "min_score": pl.Int64, "key": pl.String}
+    schema |= dict.fromkeys([*numbers, *(f"se_{name}" for name in numbers)], pl.Float64)
+    schema |= {"n": pl.Int64, "prior_mean": pl.Float64, "prior_sd": pl.Float64}
+    schema |= {name: pl.String for name in given if name not in schema}
+    columns = {name: [row.get(name) for row in rows] for name in schema}
+    return checked(pl.DataFrame(columns, schema).fill_nan(None), BANK)
+
+
+def prior_of(bank: pl.DataFrame, item_ids: Iterable[str]) -> Population | None:
+    """The distribution of theta that is saved with these items, if one is."""
+    own = bank.filter(pl.col("item_id").is_in(list(item_ids)))
+    stated = own.select("prior_mean", "prior_sd").drop_nulls()
+    return Population(*stated.row(0)) if stated.height else None
+
+
+@stage("bank")
+def updated_bank(old: Stored, new: list[Stored]) -> Stored:
+    """Every item of the old bank, used this year or not, and those just calibrated."""
+    rows = {row["item_id"]: row for row in old.read().iter_rows(named=True)}
+    for table in new:
+        for row in table.read().iter_rows(named=True):
+            own = rows.get(row["item_id"], {})
+            kept = {name: value for name, value in own.items() if not _is_ours(name)}
+            rows[row["item_id"]] = kept | row
+    return store(bank_table(list(rows.values())))
+
+
+def _is_ours(column: str) -> bool:
+    return any(re.fullmatch(pattern, column) for pattern in BANK.columns)

@@ -1,0 +1,45 @@
+"""Everything that a run of an item test found: what is published, and what reports draw on."""
+
+from dataclasses import dataclass, field, fields
+
+from ...psychometrics import Population
+from ..cache import Stored
+from .assemble import PersonTables
+from .calibrate import FitRecord
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Each is published under its name here; None where the study or a hold leaves it out."""
+
+    scores: Stored | None = None
+    sems: Stored | None = None
+    subtests: Stored | None = None
+    bank: Stored | None = None
+    items: Stored | None = None
+    forms: Stored | None = None
+
+    @property
+    def published(self) -> dict[str, Stored]:
+        tables = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {name: table for name, table in tables.items() if table is not None}
+
+
+@dataclass(frozen=True)
+class Battery:
+    """One scale. A study without batteries has a single one, whose name is None."""
+
+    name: str | None
+    calibration: FitRecord | None = None  # None when every item came from the bank
+    prior: Population | None = None
+    people: PersonTables | None = None  # None when the run is held
+    compared: dict[str, PersonTables] = field(default_factory=dict)  # by model
+
+
+@dataclass(frozen=True)
+class Results:
+    examinees: int  # rows read
+    tables: Tables
+    batteries: tuple[Battery, ...]
+    holds: tuple[str, ...]
+    notes: tuple[str, ...]

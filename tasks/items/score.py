@@ -1,0 +1,133 @@
+"""The stages that work on one chunk of examinees. No result depends on who else is in it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from ...psychometrics import Items, Population, classical_sems, flag_cuts, person_fit
+from ...psychometrics.irt.person_fit import FlagCuts
+from ...psychometrics.irt.responses import Responses
+from ...psychometrics.irt.scoring import errors_at, subtest_numbers
+from ...psychometrics.irt.theta import estimate_theta
+from ...schemas.study.items import ThetaMethod
+from ..cache import Stored, stage, store
+from .bank import Parameters, as_items
+from .forms import NOT_ADMINISTERED, Booklet, Marks, read_marks
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """A booklet with its slice of the bank: all that a score depends on besides the marks."""
+
+    booklet: Booklet
+    parameters: tuple[Parameters, ...]  # of its operational items
+    prior: Population
+    theta: ThetaMethod
+
+    @classmethod
+    def of(
+        cls, booklet: Booklet, bank: dict[str, Parameters], prior: Population, theta: ThetaMethod
+    ) -> Self:
+        own = tuple(bank[item.id] for item in booklet.operational)
+        return cls(booklet.counted(), own, prior, theta)
+
+    @property
+    def items(self) -> Items:
+        return as_items(self.parameters)
+
+
+def _frame(columns: dict[str, Any]) -> pl.DataFrame:
+    return pl.DataFrame(columns, nan_to_null=True)
+
+
+@stage("score")
+def score_chunk(chunk: Stored, scorer: Scorer) -> Stored:
+    marks, items = read_marks(chunk), scorer.items
+    responses = scorer.booklet.scored(marks, "scoring")
+    blocks = responses.blocks(items.categories)
+    theta, se, side = estimate_theta(responses, blocks, items, scorer.theta, scorer.prior)
+    columns = {"n_attempted": scorer.booklet.attempts(marks), "theta": theta, "se_theta": se}
+    return store(_frame(columns | {"side": side}))
+
+
+@stage("sem")
+def sem_chunk(chunk: Stored, thetas: Stored, scorer: Scorer, band: str, level: float) -> Stored:
+    """Raw and true scores, the personal SEMs and the band, and each subtest's part in them."""
+    marks, items, booklet = read_marks(chunk), scorer.items, scorer.booklet
+    responses = booklet.scored(marks, "scoring")
+    subtests = subtest_numbers(booklet.subtests, len(items))
+    estimates = thetas.read(["theta", "se_theta", "side"]).to_numpy(order="fortran").T
+    people = errors_at(responses.blocks(items.categories), items, subtests, *estimates)
+    lower, upper = people.band(level, personal=band == "personal")
+    given, possible = _points_outside_theta(booklet, marks, responses)
+    unscored = people.raw_score * 0  # NaN or 0
+    columns = {
+        "raw_score": people.raw_score + sum(given.values()),
+        "max_raw_score": unscored + possible,
+        "extreme": unscored + (people.extreme != 0),
+        "true_score": people.true_score + sum(given.values()),
+        **{
+            name: getattr(people, name)
+            for name in ("sem_irt", "psem_item", "psem_subtest", "psem_mean", "psem", "se_personal")
+        },
+        "theta_lower": lower,
+        "theta_upper": upper,
+    }
+    for name, number in dict(zip(booklet.subtests, subtests, strict=True)).items():
+        if name:
+            columns[f"observed_{name}"] = people.subtest_scores[number] + given[name]
+            columns[f"expected_{name}"] = people.subtest_true_scores[number] + given[name]
+    whole = dict.fromkeys(("raw_score", "max_raw_score"), pl.Int32)
+    return store(_frame(columns).cast({**whole, "extreme": pl.Boolean}))
+
+
+def _points_outside_theta(
+    booklet: Booklet, marks: Marks, responses: Responses
+) -> tuple[dict[str, Any], Any]:
+    """By subtest, the points from lowest scores above 0 and from credit to all; and the maximum."""
+    counted = dict(zip(booklet.operational, (responses.codes >= 0).T, strict=True))
+    given: dict[str, Any] = {item.subtest or "": 0 for item in booklet.items}
+    possible = np.zeros(marks.shape[1], dtype=np.int32)
+    for item in booklet.items:
+        took = counted[item] if item.measures else marks[item.column] != NOT_ADMINISTERED
+        possible += took * np.int32(item.max_score)
+        if points := item.min_score if item.measures else item.max_score:
+            given[item.subtest or ""] += took * points
+    return given, possible
+
+
+@stage("flag cuts")
+def cuts_for_flags(scorer: Scorer, false_alarm_rate: float) -> FlagCuts:
+    subtests = scorer.booklet.subtests
+    return flag_cuts(scorer.items, subtests, scorer.prior, false_alarm_rate, scorer.theta)
+
+
+@dataclass(frozen=True)
+class ChunkFit:
+    people: Stored
+    item_sums: list[list[float]]
+
+
+@stage("person fit")
+def fit_chunk(chunk: Stored, thetas: Stored, scorer: Scorer, cuts: FlagCuts) -> ChunkFit:
+    responses = scorer.booklet.scored(read_marks(chunk), "scoring")
+    theta = thetas.read(["theta"]).to_series().to_numpy()
+    fit = person_fit(responses, scorer.items, theta, scorer.booklet.subtests)
+    names = ("infit", "outfit", "lz_star", "psem_z", "subtest_p")
+    flags = {
+        "variable_subtests": fit.subtest_p < cuts.subtest_p,
+        "misfit": fit.lz_star < cuts.lz_star,
+    }
+    people = _frame({name: getattr(fit, name) for name in names} | flags)
+    return ChunkFit(store(people), fit.item_sums.tolist())
+
+
+@stage("classical sems")
+def classical_chunk(chunk: Stored, booklet: Booklet, item_means: list[float]) -> Stored:
+    """Those that use item means depend on everyone who took the form, by definition."""
+    responses = booklet.scored(read_marks(chunk), "scoring")
+    points = [item.points for item in booklet.operational]
+    sems = classical_sems(responses, booklet.subtests, item_means=item_means, max_scores=points)
+    return store(_frame(vars(sems)))

@@ -1,0 +1,214 @@
+"""From the response file to checked chunks of marks, form by form."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from ...schemas.checks import checked
+from ...schemas.errors import InputError, Problem, listed, raise_if_any
+from ...schemas.item_outputs import SCORES, marks_schema
+from ...schemas.study.items import Missing, ResponseSettings
+from ..cache import Stored, stage, store
+from ..reading import ResponseBatch, read_responses, response_code
+from ..reading.faults import Faults
+from .forms import (
+    MULTIPLE,
+    NOT_ADMINISTERED,
+    NOT_REACHED,
+    OMITTED,
+    OTHER,
+    STATES,
+    Booklet,
+    Form,
+    Marks,
+    Sitting,
+)
+from .plan import STUDY, Plan
+
+CHUNK_ROWS = 100_000
+UNKNOWN, UNEXPLAINED_BLANK = -5, -6
+REPORTED = ("battery", "level", "scale_score", "scale_lower", "scale_upper", "profile")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """What reading needs of a form. It has no keys, so that a new key reads nothing again."""
+
+    form: str | None
+    ids: tuple[str, ...]
+    options: tuple[tuple[str, ...], ...]
+    keyed: tuple[bool, ...]
+    sections: tuple[tuple[str | None, str | None], ...]  # battery and subtest
+
+    @classmethod
+    def of(cls, form: Form) -> Self:
+        fields = ((i.id, i.options, bool(i.key), (i.battery, i.subtest)) for i in form.items)
+        return cls(form.name, *zip(*fields, strict=True))
+
+
+@dataclass(frozen=True)
+class Cohort:
+    people: Stored  # person_id, form where the items file has forms, and the kept columns
+    chunks: tuple[tuple[Stored, ...], ...]  # for each form of the plan
+
+    def sittings(self, plan: Plan, battery: str | None, missing: Missing) -> list[Sitting]:
+        """The forms that have this battery, and that someone took."""
+        sittings = [
+            Sitting(
+                Booklet(form.name, tuple(i for i in form.items if i.battery == battery), missing),
+                chunks,
+            )
+            for form, chunks in zip(plan.forms, self.chunks, strict=True)
+        ]
+        return [sitting for sitting in sittings if sitting.chunks and sitting.booklet.operational]
+
+
+@stage("validate")
+def validate(source: ResponseSettings, sheets: list[Sheet]) -> Cohort:
+    """A form's chunks are filled in order, so late records touch only its last."""
+    states = _states(source)
+    raise_if_any(_setting_problems(source, sheets, states))
+    faults = Faults(source.file[0].name if len(source.file) == 1 else "the response files")
+    writers = [_ChunkWriter(sheet) for sheet in sheets]
+    people: list[pl.DataFrame] = []
+    try:
+        for batch in read_responses(source, {sheet.form: sheet.ids for sheet in sheets}):
+            people.append(batch.people)
+            for sheet, writer in zip(sheets, writers, strict=True):
+                rows = np.arange(batch.people.height)
+                if len(sheets) > 1:
+                    rows = (batch.people["form"] == sheet.form).arg_true().to_numpy()
+                if len(rows):
+                    marks = _marks(batch, rows, sheet, states, faults)
+                    _mark_not_reached(marks, sheet, source.trailing_omits)
+                    if not faults.problems():
+                        writer.add(marks)
+    except InputError as error:
+        faults.add(*error.problems)
+    raise_if_any(faults.problems())
+    return Cohort(store(pl.concat(people)), tuple(writer.close() for writer in writers))
+
+
+def _states(source: ResponseSettings) -> dict[str | None, int]:
+    """The missing state of each special code. None is a blank."""
+    states: dict[str | None, int] = {None: STATES.get(source.blank or "", UNEXPLAINED_BLANK)}
+    for name, state in STATES.items():
+        states |= dict.fromkeys(map(response_code, getattr(source, name)), state)
+    return states
+
+
+def _setting_problems(
+    source: ResponseSettings, sheets: list[Sheet], states: dict[str | None, int]
+) -> Iterator[Problem]:
+    codes = [code for name in STATES for code in set(map(response_code, getattr(source, name)))]
+    if twice := {code or "a blank" for code in codes if codes.count(code) > 1}:
+        yield Problem(STUDY, f"{listed(twice)} has two meanings in [responses]", "Keep one.")
+    if source.blank and states[None] != STATES[source.blank]:
+        what = "NA and a full stop are read as blanks, which `blank` gives another meaning"
+        yield Problem(STUDY, what, "Take them out of the lists of codes in [responses].")
+    scores = {
+        code
+        for sheet in sheets
+        for options, keyed in zip(sheet.options, sheet.keyed, strict=True)
+        for code in options
+        if not keyed and code in states
+    }
+    if scores:
+        what = f"the missing code {listed(sorted(scores))} is also a score that an item can have"
+        yield Problem(STUDY, what, "Recode the missing responses, or correct max_score.")
+    ours = {*SCORES.columns, *REPORTED} - {"person_id"}
+    if clashes := [name for name in source.keep if name in ours]:
+        what = f"`keep` names {listed(clashes)}, which the scores table has as well"
+        yield Problem(STUDY, what, "Rename the column in the file, or list it under `ignore`.")
+
+
+def _marks(
+    batch: ResponseBatch,
+    rows: np.ndarray,
+    sheet: Sheet,
+    states: dict[str | None, int],
+    faults: Faults,
+) -> Marks:
+    cells = batch.cells if len(rows) == batch.people.height else batch.cells.take(rows, axis=1)
+    place = {item: row for row, item in enumerate(batch.items)}
+    lookups = {}
+    for options in set(sheet.options):
+        known = {option: index for index, option in enumerate(options)} | states
+        marks_of = [known.get(value, known.get(OTHER, UNKNOWN)) for value in batch.values]
+        lookups[options] = np.array(marks_of, dtype=np.int8)
+    marks = np.empty((len(sheet.ids), len(rows)), dtype=np.int8)
+    for row, item, options in zip(marks, sheet.ids, sheet.options, strict=True):
+        lookups[options].take(cells[place[item]], out=row, mode="clip")
+
+    def report(bad: np.ndarray, item: str, what: str, remedy: str) -> None:
+        if bad.any():
+            faults.count(int(bad.sum()), "response", what, remedy, batch.places(rows[bad], item))
+
+    if marks.min() <= UNKNOWN:
+        # A wholly blank test is not scored, whatever its blanks mean.
+        marks[:, (marks == UNEXPLAINED_BLANK).all(axis=0)] = OMITTED
+        for row, item, options, keyed in zip(
+            marks, sheet.ids, sheet.options, sheet.keyed, strict=True
+        ):
+            allowed = [option for option in options if option not in states]
+            report(row == UNKNOWN, item, f"other than {listed(allowed, 12)}", _REMEDIES[keyed])
+            report(row == UNEXPLAINED_BLANK, item, "left blank", _BLANK_REMEDY)
+    answers = np.array([value not in states for value in batch.values])
+    for item in [item for item in batch.items if item not in set(sheet.ids)]:
+        if cells[place[item]].any():
+            remedy = "Correct the examinee's form, or add the item to that form in the items file."
+            report(
+                answers[cells[place[item]]], item, "to an item not on the examinee's form", remedy
+            )
+    return marks
+
+
+_CODES = "list it under `omitted`, `not_reached`, `not_administered` or `multiple` in [responses]."
+_REMEDIES = {
+    True: f"If it is an option, list all options under `options` in [items]. If not, {_CODES}",
+    False: "Give the item a `key`, or its `min_score` and `max_score`, in the items file; scores are "
+    f"whole numbers. If it stands for a missing response, {_CODES}",
+}
+_BLANK_REMEDY = (
+    'Say what a blank means in [responses]: `blank = "omitted"` counts it as wrong, and '
+    '`blank = "not_administered"` leaves it out.'
+)
+
+
+def _mark_not_reached(marks: Marks, sheet: Sheet, rule: str) -> None:
+    """Omits after the last response of a timed section become not reached."""
+    if rule == "omitted":
+        return
+    timed = [section if rule.endswith("subtest") else section[:1] for section in sheet.sections]
+    unreached = {section: np.ones(marks.shape[1], dtype=bool) for section in timed}
+    for row, section in zip(marks[::-1], timed[::-1], strict=True):
+        unreached[section] &= (row <= NOT_ADMINISTERED) & (row != MULTIPLE)
+        row[unreached[section] & (row == OMITTED)] = NOT_REACHED
+
+
+class _ChunkWriter:
+    def __init__(self, sheet: Sheet) -> None:
+        self.schema = marks_schema(MULTIPLE, [len(options) for options in sheet.options])
+        self.waiting: list[Marks] = []
+        self.chunks: list[Stored] = []
+
+    def add(self, marks: Marks) -> None:
+        self.waiting.append(marks)
+        if sum(part.shape[1] for part in self.waiting) >= CHUNK_ROWS:
+            rest = np.hstack(self.waiting)
+            while rest.shape[1] >= CHUNK_ROWS:
+                self._store(rest[:, :CHUNK_ROWS])
+                rest = rest[:, CHUNK_ROWS:]
+            self.waiting = [rest] if rest.size else []
+
+    def close(self) -> tuple[Stored, ...]:
+        if self.waiting:
+            self._store(np.hstack(self.waiting))
+        return tuple(self.chunks)
+
+    def _store(self, marks: Marks) -> None:
+        frame = pl.DataFrame({str(column): row for column, row in enumerate(marks)})
+        self.chunks.append(store(checked(frame, self.schema)))
