@@ -22,7 +22,7 @@ def run_study(
     server that cannot be used raises SetupError.
     """
     study_path = Path(study_path).expanduser().absolute()
-    study = studies.read_study(study_path)
+    study = studies.load_study(study_path)
     out = study_path.parent / "results" if out is None else Path(out).expanduser().absolute()
     with writing_to(out):
         TemporaryFile(dir=private_folder(out)).close()

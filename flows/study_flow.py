@@ -47,7 +47,7 @@ def _score(study_path: Path, out: Path) -> dict[str, Any]:
     progress = listener.get() or Progress()
     inputs = Inputs()
     study_file = inputs[study_path]
-    study = studies.read_study(study_path)
+    study = studies.load_study(study_path)
     study_file.require_unchanged()
     engine = PrefectEngine(context.task_runner, inputs, progress)
 

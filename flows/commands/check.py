@@ -12,9 +12,9 @@ def main(arguments: Namespace) -> int:
     from tempfile import TemporaryDirectory
 
     from ...tasks.cache import using_cache
-    from ..studies import flow_module, read_study
+    from ..studies import flow_module, load_study
 
-    study = read_study(arguments.study.expanduser().absolute())
+    study = load_study(arguments.study.expanduser().absolute())
     with TemporaryDirectory(prefix="scoreband-") as folder, using_cache(folder):
         lines = flow_module(study).check(study)
     print(f"{study.name}: the input is valid", *(f"  {line}" for line in lines), sep="\n")

@@ -113,7 +113,7 @@ def toy_module():
 @pytest.fixture
 def toy(toy_module, prefect_server, monkeypatch):
     """`run_study` in this process runs the toy study, on the session's server."""
-    monkeypatch.setattr(studies, "read_study", toy_module.load_study)
+    monkeypatch.setattr(studies, "load_study", toy_module.load_study)
     monkeypatch.setattr(studies, "flow_module", lambda study: toy_module)
     return runner.run_study
 

@@ -49,7 +49,7 @@ import sys
 sys.path.insert(0, {str(Path(__file__).parent)!r})
 import toy
 from scoreband.flows import run_study, studies
-studies.read_study, studies.flow_module = toy.load_study, lambda study: toy
+studies.load_study, studies.flow_module = toy.load_study, lambda study: toy
 for _ in range(2):
     run_study("study.toml")
 from prefect.settings import get_current_settings

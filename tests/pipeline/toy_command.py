@@ -5,6 +5,6 @@ import sys
 import toy
 from scoreband.flows import cli, studies
 
-studies.read_study = toy.load_study
+studies.load_study = toy.load_study
 studies.flow_module = lambda study: toy
 sys.exit(cli.main())
