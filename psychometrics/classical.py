@@ -1,4 +1,4 @@
-"""Classical item statistics, and the classical SEMs that Lohman & Al-Mahrazi compare with theirs."""
+"""Classical item statistics, and the classical SEMs of Lohman & Al-Mahrazi's comparison."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -32,7 +32,7 @@ def classical_sems(
     item_means: ArrayLike | None = None,
     max_scores: ArrayLike = 1,
 ) -> ClassicalSems:
-    """`item_means` default to those of `x`. A polytomous item counts once for each of its points."""
+    """`item_means` default to those of `x`. A polytomous item weighs as much as its points."""
     responses = Responses.of(x)
     points = np.broadcast_to(max_scores, responses.codes.shape[1]).astype(np.intp)
     parts = subtest_numbers(subtests, len(points))
@@ -44,7 +44,7 @@ def classical_sems(
 
         def variances(rows: Ints | slice) -> list[Floats]:
             scores = np.ascontiguousarray(block.codes[rows].T)
-            answered = scores >= 0 if len(block.gaps) else np.ones((len(scores), 2), dtype=bool)
+            answered = np.where(scores >= 0 if len(block.gaps) else [[True, True]], 1.0, 0.0)
             worth = answered * points[block.items, None].astype(float)
             mean = answered * means[block.items, None]
             possible = over_items(worth)

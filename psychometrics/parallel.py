@@ -16,7 +16,7 @@ CHUNK_CELLS = 2**17  # a megabyte of floats, so that a chunk's arrays stay in th
 MOST_THREADS = 8
 
 
-def slices(rows: int, width: int, cells: int | None = None) -> list[slice]:
+def slices(rows: int, width: int, *, cells: int | None = None) -> list[slice]:
     """Cut rows x width values into runs of whole rows."""
     step = max(64, (cells or CHUNK_CELLS) // max(width, 1))
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]

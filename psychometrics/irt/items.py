@@ -41,11 +41,10 @@ class Items:
         Step k's log-odds are `D a (theta - b_k)`: of k against k - 1, or of k or more if graded.
         """
         steps = np.atleast_2d(np.asarray(b, dtype=float).T)
-        slope, floor, is_graded = (
-            np.broadcast_to(values, steps.shape[1]).copy()
-            for values in (np.multiply(D, a, dtype=float), np.asarray(c, float), np.bool_(graded))
-        )
-        offsets = slope * np.where(is_graded, steps, steps.cumsum(axis=0))
+        slope: Floats = np.full(steps.shape[1], np.multiply(D, a), dtype=float)
+        floor: Floats = np.full(steps.shape[1], c, dtype=float)
+        is_graded: Bools = np.full(steps.shape[1], graded, dtype=bool)
+        offsets: Floats = slope * np.where(is_graded, steps, steps.cumsum(axis=0))
         items = cls(slope, offsets, floor, is_graded)
         present = ~np.isnan(steps)
         faults = {

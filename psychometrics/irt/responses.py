@@ -202,7 +202,9 @@ def per_person(
 
     for start in range(0, len(blocks), 16):  # a few blocks' tables in memory at a time
         prepared = [(block, prepare(block)) for block in blocks[start : start + 16]]
-        jobs = [(b, work, rows) for b, work in prepared for rows in slices(*b.codes.shape, cells)]
+        jobs = [
+            (b, work, rows) for b, work in prepared for rows in slices(*b.codes.shape, cells=cells)
+        ]
         list(threaded(run, jobs))
     return out
 

@@ -54,7 +54,7 @@ def read_bank(source: BankSource, models: dict[str, str], default_model: str) ->
 def _ours(row: Row, default_d: float | None, polytomous_model: str) -> Row:
     if row.get("a1") is not None:
         row = row | _from_intercepts(row)
-    steps = _steps(row, "b")
+    steps: list[Any] = _steps(row, "b")
     if row["b"] is not None and steps:
         raise _Fault("b", "with both b and steps", "Keep b for a right/wrong item, or else steps.")
     steps = steps or [row["b"]]
@@ -87,7 +87,7 @@ def _ours(row: Row, default_d: float | None, polytomous_model: str) -> Row:
     )
 
 
-def _steps(row: Row, prefix: str) -> list[float]:
+def _steps(row: Row, prefix: str) -> list[Any]:
     values = {int(name[len(prefix) :]): row[name] for name in step_columns(row, prefix)}
     given = {step: value for step, value in values.items() if value is not None}
     if list(given) != list(range(1, len(given) + 1)):
@@ -104,7 +104,7 @@ def _from_intercepts(row: Row) -> Row:
         raise _Fault(
             "ak1", "of the nominal model", "Only categories scored 0, 1, 2... can be used."
         )
-    intercepts = _steps(row, "d") or [row.get("d")]
+    intercepts: list[Any] = _steps(row, "d") or [row.get("d")]
     if row["D"] not in (None, 1.0) or not row["a1"] or intercepts[0] is None:
         remedy = "Give a1 (not 0) and d. In that form D is 1."
         raise _Fault("a1", "that are not in slope/intercept form", remedy)

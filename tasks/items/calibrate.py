@@ -86,16 +86,17 @@ def calibrate_field_test(
     """Onto the scale of the operational items. One that cannot be calibrated holds nothing."""
     left_out: dict[str, str] = {}
     rows: list[dict[str, Any]] = []
+
+    def chosen(booklet: Booklet) -> list[Item]:
+        return [*booklet.operational, *(i for i in booklet.field_test if i.id not in left_out)]
+
     while not rows:
-        data = CalibrationData(
-            sittings,
-            lambda b: [*b.operational, *(item for item in b.field_test if item.id not in left_out)],
-        )
+        data = CalibrationData(sittings, chosen)
         new = set(data.ids) - {anchor.id for anchor in anchors}
         if not new:
             break
         if faults := data.uncalibratable(anchors):
-            left_out |= dict.fromkeys(faults, "nobody has one of its scores")
+            left_out.update(dict.fromkeys(faults, "nobody has one of its scores"))
             continue
         fit = data.fit(anchors, settings)[0]
         if fit.converged:
@@ -201,7 +202,7 @@ class CalibrationData:
                 "key": written_key(self.versions[item.id]),
                 "a": fit.a[place],
                 "c": fit.c[place],
-                **step_cells("b", item.model, steps[place, : item.points]),
+                **step_cells("b", item.model, steps[place, : item.points].tolist()),
                 "n": int(self.counts[:, place].sum()),
                 "prior_mean": prior.mean,
                 "prior_sd": prior.sd,

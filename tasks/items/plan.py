@@ -138,7 +138,7 @@ def _item(row: dict[str, Any], column: int, options: tuple[str, ...]) -> Item:
         options = (*key, OTHER)
     if OTHER not in options and (key == CREDIT_TO_ALL or row["role"] == "dropped"):
         options = (*options, OTHER)
-    model = row["used_model"]
+    model: str = row["used_model"]
     return Item(
         id=row["item_id"],
         column=column,

@@ -169,8 +169,8 @@ def _marks(
 _CODES = "list it under `omitted`, `not_reached`, `not_administered` or `multiple` in [responses]."
 _REMEDIES = {
     True: f"If it is an option, list all options under `options` in [items]. If not, {_CODES}",
-    False: "Give the item a `key`, or its `min_score` and `max_score`, in the items file; scores are "
-    f"whole numbers. If it stands for a missing response, {_CODES}",
+    False: "Give the item a `key`, or its `min_score` and `max_score`, in the items file; "
+    f"scores are whole numbers. If it stands for a missing response, {_CODES}",
 }
 _BLANK_REMEDY = (
     'Say what a blank means in [responses]: `blank = "omitted"` counts it as wrong, and '

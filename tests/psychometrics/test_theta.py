@@ -111,7 +111,9 @@ def test_row_order_chunk_size_and_company_change_no_digit(seed, method, missing,
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             "scoreband.psychometrics.irt.responses.slices",
-            lambda rows, *_: [slice(start, min(start + 57, rows)) for start in range(0, rows, 57)],
+            lambda rows, *_, **__: [
+                slice(start, min(start + 57, rows)) for start in range(0, rows, 57)
+            ],
         )
         assert_array_equal(results(slice(None)), together)
 

@@ -1,4 +1,4 @@
-"""The E-step (Bock & Aitkin, 1981): the marginal log-likelihood and expected counts at each node."""
+"""The E-step (Bock & Aitkin, 1981): the marginal log-likelihood, and the expected counts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,7 +40,9 @@ class Sample:
             key = (design @ (category * worth[place])).astype(np.int32)[:, None]
             return _spread(design, key, np.ones(key.shape), size)
 
-        sums = np.sum(list(threaded(add_up, slices(*block.design.shape, SPREAD_CELLS))), axis=0)
+        sums = np.sum(
+            list(threaded(add_up, slices(*block.design.shape, cells=SPREAD_CELLS))), axis=0
+        )
         sums = sums[sums[:, -1] > 0]
         return cls(block, sums[:, :-1] / sums[:, -1:], sums[:, -1])
 
@@ -165,7 +167,7 @@ class _Binned:
             bins[0],
             items.offsets[category - 1, item],
             np.outer(bins * width, nodes) + base,
-            slices(*block.design.shape, SPREAD_CELLS),
+            slices(*block.design.shape, cells=SPREAD_CELLS),
         )
 
     def add_up(self, rows: slice) -> Floats:

@@ -110,7 +110,7 @@ class Point:
         EM crawls along these two directions; adding them is PX-EM (Liu, Rubin & Wu, 1998).
         """
         items, (mean, _) = self.items, self.group_table
-        shift, stretch = np.zeros((2, *self.item_table.shape))
+        shift, stretch = np.zeros_like(self.item_table), np.zeros_like(self.item_table)
         shift[1:-1] = items.slope * np.where(items.graded, 1, np.arange(1, len(shift) - 1)[:, None])
         stretch[0] = -items.slope
         moves = [(shift, np.outer([1, 0], np.ones_like(mean))), (stretch, [mean, mean * 0 + 1])]

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from ...arrays import Bools, Floats, Ints
+from ...arrays import Bools, Floats, Ints, within
 from ..items import Items
 from .priors import Priors
 
@@ -32,7 +32,7 @@ class Table:
     def gathered(self, values: Floats, size: int) -> Floats:
         """Add up a table of derivatives by free parameter."""
         used = self.index != FIXED
-        return np.bincount(self.index[used], values[used], size)
+        return within(self.index[used], size)(values[used])
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Standard errors from the observed information of the log posterior, by Louis's (1982) identity."""
+"""Standard errors from the log posterior's observed information, by Louis's (1982) identity."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
