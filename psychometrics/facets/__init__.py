@@ -3,7 +3,8 @@
 from .categories import RatingScale
 from .diagnostics import Bias, UnexpectedRatings, bias, personal_errors, unexpected_ratings
 from .elements import Elements
-from .estimate import Convergence, NoFiniteSolutionError
+from .escapes import NoFiniteSolutionError
+from .estimate import Convergence
 from .fit import FacetsFit, fit_facets
 from .options import COMMON_SCALE, FacetsOptions
 from .separation import Separation, separation

@@ -69,8 +69,8 @@ def _expected_sums(ratings: Ratings, fitted: Fitted) -> Floats:
         for step in range(steps - 2, -1, -1):
             at_least[step] += at_least[step + 1]
         squares = p * np.square(np.arange(steps)[:, None] - mean[part]) * precision[part]
-        for total, values in zip(sums, (at_least * (1 - at_least), squares), strict=True):
-            total[:, scale[part][starts]] += np.add.reduceat(values, starts, axis=1)
+        for kind, values in enumerate((at_least * (1 - at_least), squares)):
+            sums[kind][:, scale[part][starts]] += np.add.reduceat(values, starts, axis=1)
     return sums
 
 

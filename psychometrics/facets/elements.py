@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..arrays import Bools, Floats, Ints, ratio, within
 from ..residuals import mean_square_sums, mean_squares
+from .estimate import Estimates
 from .fitted import Fitted
 from .options import FacetsOptions
 from .origins import Origin
@@ -34,6 +35,7 @@ class Elements:
     infit_z: Floats
     outfit_z: Floats
     extreme: Ints  # -1 for the lowest possible score, 1 for the highest, else 0
+    detached: Bools  # in a small cluster that only extreme scores link to the rest
     anchored: Bools
     group_anchored: Bools
     displacement: Floats  # about how far an anchored measure would move if freed; else NaN
@@ -59,7 +61,7 @@ def _fair_average(logit: Floats, codes: Ints, ratings: Ratings, fitted: Fitted) 
     pair = combine([ratings.scale, codes])
     example = one_of_each(pair)
     element, scale = codes[example], ratings.scale[example]
-    weight = np.bincount(pair) * (fitted.steps.top[scale] > 0).astype(float)
+    weight = (np.bincount(pair) * (fitted.steps.top[scale] > 0)).astype(float)
     expected = np.empty(len(example))
     for part, p in probabilities(np.nan_to_num(logit[element]), scale, fitted.offsets):
         expected[part] = (p * fitted.steps.score[:, scale[part]]).sum(axis=0)
@@ -73,12 +75,12 @@ def _fit_sums(ratings: Ratings, fitted: Fitted) -> dict[str, Floats]:
     sizes = {facet: len(labels) for facet, labels in ratings.labels.items()}
 
     def total(values: Floats) -> Floats:
-        by_cell = np.bincount(ratings.cell, values)
+        by_cell = within(ratings.cell, len(example))(values)
         return np.concatenate(
             [
-                np.bincount(codes, values, sizes[facet])
+                within(codes, sizes[facet])(values)
                 if facet == main
-                else np.bincount(codes[example], by_cell, sizes[facet])
+                else within(codes[example], sizes[facet])(by_cell)
                 for facet, codes in ratings.codes.items()
             ]
         )
@@ -91,11 +93,11 @@ def _fit_sums(ratings: Ratings, fitted: Fitted) -> dict[str, Floats]:
 def describe_elements(
     ratings: Ratings,
     fitted: Fitted,
-    effects: dict[str, Floats],
-    extreme: dict[str, Ints],
+    estimates: Estimates,
     origins: dict[str, Origin],
     options: FacetsOptions,
 ) -> dict[str, Elements]:
+    effects, extreme = estimates.effects, estimates.screened.extreme
     typical = {f: _typical_effect(effects[f], extreme[f], origins[f], options) for f in effects}
     sums, score, found = _fit_sums(ratings, fitted), ratings.score.astype(float), {}
     aside = np.flatnonzero(~fitted.used)
@@ -111,7 +113,7 @@ def describe_elements(
         if (held := origin.anchored | grouped).any():
             moved = ratio(total(fitted.residual * fitted.used), sums[facet][2])
             displacement[held] = origin.sign * options.units * moved[held]
-        fit = mean_squares(sums[facet])
+        fit, detached = mean_squares(sums[facet]), estimates.screened.detached[facet] != 0
         found[facet] = Elements(
             labels=ratings.labels[facet],
             n=n,
@@ -126,7 +128,8 @@ def describe_elements(
             outfit=fit.outfit,
             infit_z=fit.infit_z,
             outfit_z=fit.outfit_z,
-            extreme=extreme[facet],
+            extreme=extreme[facet] * ~(detached & np.isnan(effects[facet])),
+            detached=detached,
             anchored=origin.anchored,
             group_anchored=grouped,
             displacement=displacement,

@@ -6,42 +6,17 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
-from .extremes import Screened, measure_extremes
+from .escapes import Escape, NoFiniteSolutionError
+from .extremes import Screened, measure_extremes, screen
 from .likelihood import Design
 from .newton import Constraints, maximise
 from .options import FacetsOptions
 from .origins import Origin
 from .ratings import Ratings
 from .scales import Declared, Steps
-from .subsets import few, require_connected
+from .subsets import require_connected
 
 GROUP_ROUNDS = 200
-
-
-class NoFiniteSolutionError(ValueError):
-    """The likelihood rises for ever as some measures or thresholds move apart.
-
-    `elements` lists those that move against the bulk of their facet, and `scales` the rating
-    scales whose thresholds do. The message quotes no examinee's label.
-    """
-
-    def __init__(
-        self, elements: dict[str, tuple[Any, ...]], scales: tuple[str, ...], person: str
-    ) -> None:
-        super().__init__(elements, scales, person)
-        self.elements, self.scales, self.person = elements, scales, person
-
-    def __str__(self) -> str:
-        parts = [
-            f"{len(labels):,} of {facet}" if facet == self.person else f"{facet} {few(labels)}"
-            for facet, labels in self.elements.items()
-        ]
-        parts += [f"the thresholds of scale {few(self.scales)}"] * bool(self.scales)
-        return (
-            f"the ratings have no finite solution ({'; '.join(parts) or 'all measures'}): they are "
-            "too few or too perfectly ordered to say how far apart these lie. Add ratings, merge "
-            "rare categories, or anchor the measures and thresholds"
-        )
 
 
 @dataclass(frozen=True)
@@ -57,6 +32,8 @@ class Estimates:
     offsets: Floats  # steps x scales
     served: Bools  # the ratings that measured an extreme element
     convergence: Convergence
+    screened: Screened
+    steps: Steps
 
 
 class _Joint:
@@ -82,18 +59,9 @@ class _Joint:
         group = self.pack(groups, np.zeros(free_offsets.shape, dtype=np.intp))
         return Constraints(free[0], group[0]), Constraints(free[1], group[1])
 
-    def escaping(self, main: Floats, rest: Floats, person: str) -> NoFiniteSolutionError:
-        noticeable = 0.05 * max(np.abs(main).max(), np.abs(rest).max(initial=0))
-        elements = {}
-        for facet, moves in self.unpack(main, rest).items():
-            if (free := self.free[facet]).any():
-                bulk = np.quantile(moves[free], 0.5, method="lower")
-                if (apart := free & (np.abs(moves - bulk) > noticeable)).any():
-                    elements[facet] = tuple(self.ratings.labels[facet][apart].tolist())
-        moves = np.abs(self.design.split(rest)[1]).reshape(self.design.counts.shape)
-        scales = np.flatnonzero((moves > noticeable).any(axis=1))
-        names = tuple(self.ratings.scale_names[scale] for scale in scales)
-        return NoFiniteSolutionError(elements, names, person)
+    def escape(self, main: Floats, rest: Floats) -> Escape:
+        offsets = self.design.split(rest)[1].reshape(self.design.counts.shape)
+        return Escape.along(self.unpack(main, rest), self.free, offsets)
 
 
 def _starting_effects(
@@ -112,14 +80,14 @@ def _starting_effects(
     return effects
 
 
-def estimate(
+def _solve(
     ratings: Ratings,
     declared: Declared,
     screened: Screened,
     steps: Steps,
     origins: dict[str, Origin],
     options: FacetsOptions,
-) -> Estimates:
+) -> Estimates | Escape:
     used, person = screened.used, str(options.person)
     offsets, free_offsets = steps.starting_offsets(declared, declared.counts(ratings.scale, used))
     rated = {
@@ -136,7 +104,7 @@ def estimate(
         effects, served = completed({f: origin.value for f, origin in origins.items()}, offsets)
         if not served.any():
             raise NoFiniteSolutionError({}, (), person)
-        return Estimates(effects, offsets, served, Convergence(True, 0, 0.0))
+        return Estimates(effects, offsets, served, Convergence(True, 0, 0.0), screened, steps)
 
     require_connected(ratings, used, origins, rated, person)
     design = Design(ratings, used, steps.step[ratings.scale, declared.column], offsets)
@@ -149,7 +117,7 @@ def estimate(
         start = joint.pack(effects, -offsets)
         solution = maximise(design, start, constraints, options.tolerance, options.max_iterations)
         if solution.escape is not None:
-            raise joint.escaping(*solution.escape, person)
+            return joint.escape(*solution.escape)
         iterations += solution.iterations
         effects, offsets = (
             joint.unpack(solution.main, solution.rest),
@@ -159,11 +127,31 @@ def estimate(
         gaps = {
             facet: origin.shortfall(measured[facet]) * free[facet]
             for facet, origin in origins.items()
-            if not origin.centred
+            if options.group_extremes and not origin.centred
         }
         settled = all(np.abs(gap).max() < options.tolerance for gap in gaps.values())
         if settled or not solution.converged or round_ == GROUP_ROUNDS:
             record = Convergence(settled and solution.converged, iterations, solution.largest_step)
-            return Estimates(measured, offsets, served, record)
+            return Estimates(measured, offsets, served, record, screened, steps)
         effects = {facet: effect + gaps.get(facet, 0) for facet, effect in effects.items()}
     raise AssertionError("the last round returns")
+
+
+def estimate(
+    ratings: Ratings, declared: Declared, origins: dict[str, Origin], options: FacetsOptions
+) -> Estimates:
+    """Set aside what has no finite estimate, and solve for the rest."""
+    anchored = {facet: origin.anchored for facet, origin in origins.items()}
+    detached: dict[str, Ints] = {f: np.zeros(len(held), np.int8) for f, held in anchored.items()}
+    squeezed = np.array([options.squeezes(name) for name in ratings.scale_names])
+    while True:
+        screened = screen(ratings, declared, anchored, detached)
+        steps = Steps.number(screened.present, declared.scores, squeezed)
+        found = _solve(ratings, declared, screened, steps, origins, options)
+        if isinstance(found, Estimates):
+            return found
+        step, top = steps.step[ratings.scale, declared.column], steps.top[ratings.scale]
+        both: dict[str, Ints] = {f: side + found.sides[f] for f, side in detached.items()}
+        if not found.is_local(ratings, screened.used, step, top, both):
+            raise found.error(ratings, str(options.person))
+        detached = both

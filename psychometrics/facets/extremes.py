@@ -15,13 +15,19 @@ class Screened:
 
     used: Bools  # for each rating
     extreme: dict[str, Ints]  # for each element: -1 minimum, 1 maximum, else 0
+    detached: dict[str, Ints]  # those of them that escapes.py found
     present: Bools  # scales x scores: anchored, or seen among the used ratings
 
 
-def screen(ratings: Ratings, declared: Declared, anchored: dict[str, Bools]) -> Screened:
+def screen(
+    ratings: Ratings, declared: Declared, anchored: dict[str, Bools], detached: dict[str, Ints]
+) -> Screened:
     """Set extreme elements aside until none is left: losing one's ratings can expose another."""
+    extreme: dict[str, Ints] = {facet: side.copy() for facet, side in detached.items()}
     used = np.ones(len(ratings.score), dtype=bool)
-    extreme = {facet: np.zeros(len(held), dtype=np.int8) for facet, held in anchored.items()}
+    for facet, side in detached.items():
+        if side.any():
+            used &= (side == 0)[ratings.codes[facet]]
     while True:
         seen = declared.counts(ratings.scale, used) > 0
         present = np.where(declared.anchored[:, None], np.isfinite(declared.thresholds), seen)
@@ -42,7 +48,7 @@ def screen(ratings: Ratings, declared: Declared, anchored: dict[str, Bools]) -> 
                 used &= (side == 0)[codes]
                 found = True
         if not found:
-            return Screened(used, extreme, present)
+            return Screened(used, extreme, detached, present)
 
 
 def inward(observed: Floats, highest: Floats, adjustment: float) -> Floats:

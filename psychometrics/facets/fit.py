@@ -11,12 +11,11 @@ from numpy.typing import ArrayLike
 from .categories import RatingScale, describe_scales
 from .elements import Elements, describe_elements
 from .estimate import Convergence, estimate
-from .extremes import screen
 from .fitted import Fitted, expect
 from .options import FacetsOptions
 from .origins import origin_of
 from .ratings import Ratings, code_ratings
-from .scales import Declared, Steps, declare
+from .scales import Declared, declare
 from .subsets import few
 
 
@@ -65,6 +64,8 @@ class FacetsFit:
                     f"threshold and {'is squeezed out' if squeezed else 'probability zero'}."
                 )
         for facet, elements in self.elements.items():
+            if count := int(elements.detached.sum()):
+                notes.append(f"{count:,} of {facet} are linked to the rest by extreme scores only.")
             if count := int(np.isnan(elements.measure).sum()):
                 notes.append(f"{count:,} of {facet} cannot be measured from their ratings.")
         return tuple(notes)
@@ -109,17 +110,12 @@ def fit_facets(scores: ArrayLike, facets: Mapping[str, ArrayLike], **options: An
     ratings = code_ratings(scores, facets, settings)
     declared = declare(ratings, settings)
     origins = {facet: origin_of(facet, ratings, settings) for facet in facets}
-    screened = screen(ratings, declared, {facet: o.anchored for facet, o in origins.items()})
-    squeezed = np.array([settings.squeezes(name) for name in ratings.scale_names])
-    steps = Steps.number(screened.present, declared.scores, squeezed)
-    found = estimate(ratings, declared, screened, steps, origins, settings)
-    fitted = expect(ratings, declared.column, screened.used, steps, found)
+    found = estimate(ratings, declared, origins, settings)
+    fitted = expect(ratings, declared.column, found)
     return FacetsFit(
         loglik=float(fitted.log_p.sum(where=fitted.used)),
         convergence=found.convergence,
-        elements=describe_elements(
-            ratings, fitted, found.effects, screened.extreme, origins, settings
-        ),
+        elements=describe_elements(ratings, fitted, found, origins, settings),
         options=settings,
         ratings=ratings,
         fitted=fitted,

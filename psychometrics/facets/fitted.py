@@ -39,7 +39,8 @@ class Fitted:
         return self.used | (self.served & (extreme != 0)[codes]) if extreme.any() else self.used
 
 
-def expect(ratings: Ratings, column: Ints, used: Bools, steps: Steps, found: Estimates) -> Fitted:
+def expect(ratings: Ratings, column: Ints, found: Estimates) -> Fitted:
+    used, steps = found.screened.used, found.steps
     step, known = steps.step[ratings.scale, column], used | found.served
     logit = np.zeros(len(step))
     for facet, codes in ratings.codes.items():

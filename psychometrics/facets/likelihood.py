@@ -6,6 +6,7 @@ categories. Ratings meet `rest` through cells, the distinct combinations of the 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -44,8 +45,8 @@ class Design:
         changes = (np.diff(self.main) != 0) | (np.diff(self.scale) != 0)
         self.runs = np.concatenate([[0], np.flatnonzero(changes) + 1])
         self.run_main = self.main[self.runs]
-        self.sparse_index = self.cell.astype(np.int32), np.append(self.runs, len(self.cell))
-        self.sparse_index = self.sparse_index[0], self.sparse_index[1].astype(np.int32)
+        bounds = np.append(self.runs, len(self.cell))
+        self.sparse_index = self.cell.astype(np.int32), bounds.astype(np.int32)
         scales = offsets.shape[1]
         self.scale_bounds = np.searchsorted(self.scale, np.arange(scales + 1))
         slots = np.arange(scales * self.middle).reshape(scales, self.middle)
@@ -54,7 +55,7 @@ class Design:
             slots[ratings.scale[example]],
         )
         counts = np.bincount(self.scale * len(offsets) + self.step, minlength=offsets.size)
-        self.counts = counts.reshape(scales, -1)[:, 1:-1]
+        self.counts = counts.reshape(scales, -1)[:, 1:-1].astype(float)
 
     def by_main(self, values: Floats) -> Floats:
         return self.runs_by_main(np.add.reduceat(values, self.runs))
@@ -90,6 +91,10 @@ class Likelihood:
     cell_offset: Any
     offset_offset: Floats  # scales x middle x middle
 
+    @cached_property
+    def _transposed(self) -> tuple[Any, ...]:
+        return self.run_cell.T, self.run_offset.T, self.cell_offset.T, self.design.cells.T
+
     def to_main(self, rest: Floats) -> Floats:
         """The main x rest block of the information, times a vector."""
         effects, offsets = self.design.split(rest)
@@ -99,11 +104,12 @@ class Likelihood:
     def to_rest(self, main: Floats, rest: Floats) -> Floats:
         """The information's rows for `rest`, times the vector (main, rest)."""
         effects, offsets = self.design.split(rest)
+        cell_run, offset_run, offset_cell, effect_cell = self._transposed
         by_run, by_cell = main[self.design.run_main], self.design.cells @ effects
-        cells = self.run_cell.T @ by_run + self.cell_cell * by_cell + self.cell_offset @ offsets
+        cells = cell_run @ by_run + self.cell_cell * by_cell + self.cell_offset @ offsets
         own = np.einsum("sij,sj->si", self.offset_offset, offsets.reshape(self.design.counts.shape))
-        middle = self.run_offset.T @ by_run + self.cell_offset.T @ by_cell + own.ravel()
-        return np.concatenate([self.design.cells.T @ cells, middle])
+        middle = offset_run @ by_run + offset_cell @ by_cell + own.ravel()
+        return np.concatenate([effect_cell @ cells, middle])
 
 
 def evaluate(design: Design, main: Floats, rest: Floats) -> Likelihood:

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints, ratio
+from .chains import Operator, chain_inverse
 from .likelihood import Design, Likelihood, evaluate
 
 LONGEST_OWN_STEP = 2.0  # logits; damps a parameter that starts on a flat part of its curve
 LONGEST_STEP = 8.0
+PLAIN_PASSES = 40  # of conjugate gradients, before looking for a chain
 NO_CURVATURE = 1e-9  # information along a step below which the maximum lies at infinity
 
 
@@ -55,8 +57,40 @@ class _Diagonal:
         multiplier = np.bincount(self.group, gradient * self.weight, 1) * self.share
         return (gradient - multiplier[self.group]) * self.free
 
+    def norm(self, gradient: Floats) -> float:
+        return float((np.square(gradient) * self.weight).sum())
+
+    def project(self, step: Floats) -> Floats:
+        """The nearest step that keeps every group's sum."""
+        return step - (np.bincount(self.group, step, 1) * self.share)[self.group] * self.weight
+
     def solve(self, gradient: Floats) -> Floats:
         return self.feasible(gradient) * self.weight
+
+
+def _conjugate_gradients(
+    times: Operator,
+    precondition: Operator,
+    rest: _Diagonal,
+    residual: Floats,
+    goal: float,
+    most: int,
+) -> tuple[Floats, Floats]:
+    """A step towards solving `times(step) = residual`, and the residual that it leaves."""
+    step, search, size = np.zeros(len(residual)), np.zeros(len(residual)), 1.0
+    for _ in range(most):
+        if rest.norm(residual) <= goal:
+            break
+        scaled = precondition(residual)
+        size, before = (residual * scaled).sum(), size
+        search = scaled + size / before * search
+        image = times(search)
+        curvature = (search * image).sum()
+        if curvature <= 0 or size <= 0:
+            break
+        step += size / curvature * search
+        residual = rest.feasible(residual - size / curvature * image)
+    return step, residual
 
 
 def _direction(
@@ -65,24 +99,25 @@ def _direction(
     """The Newton step, and whether conjugate gradients reached the relative `accuracy`."""
     main = _Diagonal(at.main_information, at.main_gradient, on_main)
     rest = _Diagonal(at.rest_information, at.rest_gradient, on_rest)
-    step = np.zeros(len(at.rest_gradient))
-    residual = rest.feasible(at.rest_gradient - at.to_rest(main.solve(at.main_gradient), step))
-    search = residual * rest.weight
-    size = (residual * search).sum()
-    goal = max(size * accuracy**2, 1e-26)
-    for _ in range(2 * len(step) + 50):
-        if size <= goal:
-            break
-        image = at.to_rest(-main.solve(at.to_main(search)), search) + rest.damping * search
-        curvature = (search * image).sum()
-        if curvature <= 0:
-            break
-        step += size / curvature * search
-        residual = rest.feasible(residual - size / curvature * image)
-        scaled = residual * rest.weight
-        size, before = (residual * scaled).sum(), size
-        search = scaled + size / before * search
-    return main.solve(at.main_gradient - at.to_main(step)), step, bool(size <= goal)
+
+    def times(step: Floats) -> Floats:
+        return at.to_rest(-main.solve(at.to_main(step)), step) + rest.damping * step
+
+    def scaled(residual: Floats) -> Floats:
+        return residual * rest.weight
+
+    absorbed = at.to_rest(main.solve(at.main_gradient), np.zeros(len(rest.weight)))
+    residual = rest.feasible(at.rest_gradient - absorbed)
+    goal = max(rest.norm(residual) * accuracy**2, 1e-26)
+    step, residual = _conjugate_gradients(times, scaled, rest, residual, goal, PLAIN_PASSES)
+    if rest.norm(residual) > goal:
+        chain = chain_inverse(at, main.weight, rest.weight)
+        better = (lambda residual: rest.project(chain(residual))) if chain else scaled
+        more, residual = _conjugate_gradients(
+            times, better, rest, residual, goal, 2 * len(step) + 50
+        )
+        step += more
+    return main.solve(at.main_gradient - at.to_main(step)), step, rest.norm(residual) <= goal
 
 
 def maximise(
@@ -96,7 +131,7 @@ def maximise(
     main, rest = start
     at, longest = evaluate(design, main, rest), np.inf
     for iteration in range(1, max_iterations + 1):
-        accuracy = 1e-2 if 0.3 < longest and iteration < 5 else 1e-4
+        accuracy = 1e-2 if longest > 0.3 and iteration < 5 else 1e-4
         by_main, by_rest, exact = _direction(at, *constraints, accuracy)
         longest = float(max(np.abs(by_main).max(), np.abs(by_rest).max(initial=0)))
         if longest < tolerance and exact and accuracy < 1e-2:

@@ -22,6 +22,7 @@ class FacetsOptions:
     anchors: Mapping[str, Mapping[Any, float]] = field(default_factory=dict)  # facet, element
     # facet -> group -> element -> value; the group's mean measure is held at the mean value
     group_anchors: Mapping[str, Mapping[Any, Mapping[Any, float]]] = field(default_factory=dict)
+    group_extremes: bool = True  # whether that mean counts extreme elements
     # category -> threshold, the lowest category with 0; or one such mapping for each scale
     thresholds: Mapping[Any, Any] = field(default_factory=dict)
     extreme_adjustment: float = 0.3  # score points

@@ -24,7 +24,7 @@ class Declared:
 
     @property
     def anchored(self) -> Bools:
-        return np.isfinite(self.thresholds).any(axis=1)
+        return np.count_nonzero(np.isfinite(self.thresholds), axis=1) > 0
 
     def counts(self, scale: Ints, among: Bools | slice = slice(None)) -> Ints:
         cells = (scale * len(self.scores) + self.column)[among]

@@ -116,7 +116,7 @@ def _free_shifts(codes: list[Ints], origins: list[Origin], rated: list[Bools]) -
 
 def _equal_shifts(shifts: Floats) -> Ints:
     distinct, place = np.unique(shifts, return_inverse=True)
-    return np.cumsum(np.diff(distinct, prepend=distinct[0]) > SAME)[place]
+    return np.cumsum(np.diff(distinct, prepend=distinct[0]) > SAME, dtype=np.intp)[place]
 
 
 def require_connected(

@@ -5,7 +5,6 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-
 from scoreband.psychometrics.facets import fit_facets, separation
 
 FIT = ["infit", "outfit", "infit_z", "outfit_z"]
