@@ -1,6 +1,6 @@
 """A whole item test: validate, calibrate, score, SEMs, report."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from ...schemas.errors import counted
 from ...schemas.study import ItemStudy
@@ -82,4 +82,10 @@ def stages(study: ItemStudy) -> Outcome:
         battery = Battery(None, fit.record, fit.prior, scored.people, compared)
     tables = replace(tables, items=item_table(booklets), forms=form_table(booklets))
     results = Results(cohort.people.rows or 0, tables, (battery,), tuple(holds), tuple(notes))
-    return Outcome(tables=tables.published, files=reports(study, results), holds=holds, notes=notes)
+    return Outcome(
+        tables=tables.published,
+        files=reports(study, results),
+        holds=holds,
+        notes=notes,
+        manifest={"calibration": asdict(fit.record) if fit.record else None},
+    )

@@ -26,7 +26,8 @@ from .forms import (
     Marks,
     Sitting,
 )
-from .plan import STUDY, Plan
+from .plan import Plan
+from .plan_checks import STUDY
 
 CHUNK_ROWS = 100_000
 UNKNOWN, UNEXPLAINED_BLANK = -5, -6

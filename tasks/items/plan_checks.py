@@ -1,0 +1,116 @@
+"""What can be wrong between an item's columns, or between the items file and the bank."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from ...psychometrics.irt.calibration import RIGHT_WRONG
+from ...schemas.errors import Problem, listed
+from ...schemas.item_inputs import MOST_POINTS
+from .bank import KEY_SEPARATOR, POLYTOMOUS
+from .forms import CREDIT_TO_ALL, OTHER
+from .item_map import ItemMap, key_options
+
+STUDY = "the study file"
+MOST_OPTIONS = 120
+
+_points, _role = pl.col("points"), pl.col("role")
+_to_all = pl.col("accepted") == list(CREDIT_TO_ALL)
+_keyed = (pl.col("accepted").list.len() > 0) & ~_to_all
+_measures = (_role != "dropped") & ~_to_all
+_operational = _measures & (_role != "field_test")
+_RECALIBRATE = "list the items under `recalibrate` in [model]"
+
+
+def item_problems(item_map: ItemMap, options: tuple[str, ...]) -> Iterator[Problem]:
+    yield from item_map.problems(
+        ~_points.is_between(1, MOST_POINTS),
+        "max_score",
+        f"not 1 to {MOST_POINTS} points above min_score",
+        "Correct max_score or min_score.",
+    )
+    yield from item_map.problems(
+        _keyed & (_points > 1),
+        "key",
+        "with a key and more than one point",
+        "A keyed item is right or wrong. Leave the key blank where the responses are scores.",
+    )
+    if options != (OTHER,):
+        unlisted = pl.col("accepted").list.eval(~pl.element().is_in(list(options))).list.any()
+        yield from item_map.problems(
+            _keyed & (unlisted | (len(options) > MOST_OPTIONS)),
+            "key",
+            "whose key is not among the options",
+            'Correct it, list it under `options` in [items], or set `options = "any"`.',
+        )
+    yield from item_map.problems(
+        (_points > 1) & pl.col("model").is_in(RIGHT_WRONG),
+        "model",
+        "with a right/wrong model and more than one point",
+        f"Use one of {listed(POLYTOMOUS)}.",
+    )
+    yield from item_map.problems(
+        ~_operational.any().over("form", "battery") & (_role != "dropped")
+        | ~_operational.any().over("form"),
+        "role",
+        "of a form or battery that has nothing to score",
+        "Make some of its items operational.",
+    )
+
+
+def unknown_items(item_map: ItemMap, setting: str, names: Sequence[str]) -> Iterator[Problem]:
+    if unknown := [name for name in names if name not in item_map.frame["item_id"]]:
+        what = f"{setting} names items that are not in the test: {listed(unknown)}"
+        yield Problem(STUDY, what, "Spell them as the items file does.")
+
+
+def bank_problems(item_map: ItemMap, bank: pl.DataFrame, name: str) -> Iterator[Problem]:
+    if twice := bank.filter(pl.col("item_id").is_duplicated())["item_id"].unique().to_list():
+        yield Problem(name, f"these items have two rows: {listed(twice)}", "Give each one row.")
+    yield from item_map.problems(
+        _operational & ~(pl.col("banked") & _operational).any().over("battery"),
+        "item_id",
+        f"of a test or battery with no counted item in {name}",
+        "Check that this is the right bank, and that it spells the ids in the same way.",
+    )
+    yield from item_map.problems(
+        (_role == "anchor") & ~pl.col("item_id").is_in(bank["item_id"].implode()),
+        "role",
+        f"marked as anchors but not in {name}",
+        "Add them to the bank, or make them operational.",
+    )
+    other_range = (_points != pl.col("bank_points")) | (pl.col("min_score") != pl.col("bank_min"))
+    yield from item_map.problems(
+        _measures & other_range,
+        "max_score",
+        f"whose range of scores is not the one in {name}",
+        f"Correct it, or {_RECALIBRATE}.",
+    )
+    yield from item_map.problems(
+        _measures & (_points > 1) & (pl.col("model") != pl.col("bank_model")),
+        "model",
+        f"whose model is not the one in {name}",
+        f"Correct it, or {_RECALIBRATE}.",
+    )
+    yield from _changed_keys(item_map, name)
+    stated = bank.select("item_id", "prior_mean", "prior_sd").drop_nulls()
+    priors = item_map.frame.select("item_id", "battery").join(stated, on="item_id")
+    if priors.drop("item_id").unique()["battery"].is_duplicated().any():
+        what = "prior_mean and prior_sd differ between the items of one battery"
+        yield Problem(name, what, "Give them one prior, or leave it blank for some.")
+
+
+def _changed_keys(item_map: ItemMap, name: str) -> Iterator[Problem]:
+    compared = item_map.frame.select(_keyed & _measures, "bank_key", now="accepted").iter_rows()
+    changed = pl.Series(
+        bool(used and then) and tuple(now) not in map(key_options, then.split(KEY_SEPARATOR))
+        for used, then, now in compared
+    )
+    items = listed(item_map.frame.filter(changed)["item_id"].unique(maintain_order=True))
+    yield from item_map.problems(
+        pl.lit(changed),
+        "key",
+        f"whose key has changed since {name} was calibrated ({items})",
+        f"To estimate them again, {_RECALIBRATE}. If the bank's parameters do hold under the new "
+        "key, put that key in the bank.",
+    )
