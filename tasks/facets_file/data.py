@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 from ...schemas.errors import PLACES_SHOWN, Place
 from .labels import Facet
@@ -14,6 +15,7 @@ from .syntax import NUMBER, SPAN, Line, LineError, LineFaults, fields, span, who
 
 UNLISTED = "\0"  # stands for an element that no Labels= can list
 _SEPARATOR = re.compile(" *[,=\t] *| +")
+_NOT_COMMA = re.compile("[ =\t]")
 _REPLICATION = re.compile("[rR][0-9.]+")
 
 # From the elements so far (by position), the line and the lines of earlier files.
@@ -22,7 +24,7 @@ Dvalue = Callable[[dict[int, range], Line, int], str]
 
 @dataclass
 class Observations:
-    elements: list[tuple[int, ...]] = field(default_factory=list)  # by data position
+    elements: list[tuple[Any, ...]] = field(default_factory=list)  # by data position
     scores: list[int] = field(default_factory=list)
     models: list[int] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
@@ -91,7 +93,8 @@ class DataReader:
     ) -> None:
         self.settings, self.facets, self.models, self.dvalues = settings, facets, models, dvalues
         self.found, self.lines_before = Observations(), 0
-        self.in_data = [position for position in range(len(facets)) if position not in dvalues]
+        self.positions = range(len(facets))
+        self.in_data = [position for position in self.positions if position not in dvalues]
         self.selective = sorted({position for model in models for position in model.matches})
         self.missing = {self._code(text) for text in settings.missing}
         # Tokens repeat endlessly, so each is worked out once.
@@ -127,7 +130,7 @@ class DataReader:
                 raise LineError("with an element merged into an unlisted or merged one", "Fix it.")
         return own if element else None
 
-    def _model(self, chosen: tuple[int, ...]) -> int | None:
+    def _model(self, chosen: tuple[Any, ...]) -> int | None:
         at = dict(zip(self.selective, chosen, strict=True))
         for index, model in enumerate(self.models):
             if all(at[position] in numbers for position, numbers in model.matches.items()):
@@ -144,9 +147,10 @@ class DataReader:
         return scale.score(text.lower())
 
     def _observe(self, given: list[int], text: str, line: Line) -> None:
-        merged = [self.listed(position, own) for position, own in enumerate(given)]
-        elements = tuple(given[at] if own is None else own for at, own in enumerate(merged))
-        model = self.model(tuple(elements[position] for position in self.selective))
+        elements = merged = tuple(map(self.listed, self.positions, given))
+        if None in merged:
+            elements = tuple(given[at] if own is None else own for at, own in enumerate(merged))
+        model = self.model(tuple(map(elements.__getitem__, self.selective)))
         score = self.score(model, text)
         if model is not None and isinstance(score, int) and not all(merged):
             for position, facet in enumerate(self.facets):
@@ -168,7 +172,7 @@ class DataReader:
     def _read_line(self, line: Line) -> None:
         text = line.text.strip() if "," in line.text else line.text
         if self.settings.elements_by == "N" and '"' not in text:
-            given = _SEPARATOR.split(text)
+            given = _SEPARATOR.split(text) if _NOT_COMMA.search(text) else text.split(",")
         else:
             given = [""] * text.startswith("\t") + fields(text)
         if not any(given) or given[0] == "*":
@@ -180,7 +184,7 @@ class DataReader:
             raise LineError(
                 "with too few fields", "Give an element of each facet, then the scores."
             )
-        known = {at: self.elements(at, text) for at, text in zip(self.in_data, given, strict=False)}
+        known = dict(zip(self.in_data, map(self.elements, self.in_data, given), strict=True))
         for position, fill in self.dvalues.items():
             known[position] = self.elements(position, fill(known, line, self.lines_before))
         wide = [position for position, numbers in known.items() if len(numbers) > 1]

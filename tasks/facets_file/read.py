@@ -168,6 +168,12 @@ def read_specification(
     persons, at = columns[0], {column.position: column.name for column in columns}
     notes = [*settings.notes, f"The examinees are facet {persons.number}, {persons.facet.name}."]
     notes += [f"{counted(n, 'observation')} dropped: {why}." for why, n in found.dropped.items()]
+    if (
+        {*options["noncentered"]}
+        <= {*options["anchors"], *options["group_anchors"]}
+        < {*at.values()}
+    ):
+        notes.append("No facet floats, so centring may distort the measures: see Noncentered=.")
     unrated = {own for position, own in found.listed_in_dropped if position == persons.position}
     unrated -= {row[persons.position] for row in found.elements}
     bias = (tuple(at[position] for position in model.bias if position in at) for model in models)

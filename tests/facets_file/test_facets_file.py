@@ -193,12 +193,18 @@ def test_labels_in_the_data_recodes_merges_and_ignored_facets(read):
     spec = read(
         "Facets=3\nDelements=LN\nModel=?,?,X,Grade\n"
         "Rating scale=Grade,R2,Keep\n0=low,,,C+D\n"
-        "2=high,,,A+7-9\n-1=,,,1\n*\nLabels=\n1,Pupil\n1=Ann Lee\n2=old,,,,1\n*\n2,score\n1-4=Q\n*\n"
+        "2=high,,,A+7-9\n-1=,,,1\n*\nLabels=\n1,Pupil\n"
+        "1=Ann Lee\n2=old,,,,1\n*\n2,score\n1-4=Q\n*\n"
         "3,Day\n*\nData=\nann lee,1-3,Mon,d,8,1\nold,4,Tue,A\n"
     )
     assert spec.facets == ("person_id", "score 2")
     assert rows(spec) == [("Ann Lee", "1 Q", 0), ("Ann Lee", "2 Q", 2), ("Ann Lee", "4 Q", 2)]
     assert spec.options["squeeze"] == []
+
+
+def test_a_specification_in_which_nothing_floats_is_noted(read):
+    assert "No facet floats" in read(SMALL.replace("Pupil\n1-3", "Pupil,A\n1-3=,1")).notes[-1]
+    assert "No facet floats" not in read(SMALL).notes[-1]
 
 
 def test_the_examinees_can_be_named(read):
