@@ -142,7 +142,7 @@ def _overall(
         }
         weights = pairs.n.astype(float)
     return {
-        name: float(ratio(np.nansum(values * weights), weights @ ~np.isnan(values)))
+        name: float(ratio(float(np.nansum(values * weights)), weights @ ~np.isnan(values)))
         for name, values in columns.items()
         if not name.startswith("se_")
     }, pooled

@@ -1,13 +1,15 @@
 """A mixed model split into small independent blocks and the levels that blocks share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import scipy
 
 from ..arrays import Floats, Ints
+from .anova import Partitions
+from .design import Design, Effect
 from .long import first_rows, number
-from .observations import Observations
 from .patterns import patterns
 
 
@@ -34,29 +36,29 @@ class Pattern:
 class Model:
     """`own` and `common` number the effects inside and across blocks.
 
-    `shared` is the scores x shared levels indicator. Its first column is the grand mean, and
-    `term` gives each column's term: 0 for the mean, then the common effects in turn. `kinds`
-    sorts each common effect's levels by all but its largest facet: rater x task by task.
+    `shared` is the scores x shared levels indicator, and `term` gives each column's term: 0 for
+    the grand mean, then the common effects in turn. An empty effect makes the mean random instead.
+    `kinds` sorts each common effect's levels by all but its largest facet: rater x task by task.
     """
 
-    def __init__(self, data: Observations) -> None:
-        parts, design = data.partitions, data.design
+    def __init__(self, parts: Partitions, design: Design, effects: Sequence[Effect]) -> None:
         facets = [design.effect(facet) for facet in design.facets]
         # Usually persons, but a few persons who meet thousands of items are blocked by item.
-        block = min(facets, key=lambda f: sum(parts.levels(e) for e in parts.kept if not e >= f))
-        self.groups = [parts.groups(effect) for effect in parts.kept]
-        self.own = [k for k, effect in enumerate(parts.kept) if effect >= block]
-        self.common = [k for k, effect in enumerate(parts.kept) if not effect >= block]
-        sizes = np.array([1, *(parts.levels(parts.kept[k]) for k in self.common)])
-        self.term = np.repeat(np.arange(len(sizes)), sizes)
-        levels = [np.zeros(parts.size, np.int64), *(self.groups[k] for k in self.common)]
-        columns = np.column_stack(levels) + (sizes.cumsum() - sizes)
+        block = min(facets, key=lambda f: sum(parts.levels(e) for e in effects if not e >= f))
+        self.groups = [parts.groups(effect) for effect in effects]
+        self.own = [k for k, effect in enumerate(effects) if effect >= block]
+        self.common = [k for k, effect in enumerate(effects) if not effect >= block]
+        fixed_mean = frozenset() not in effects
+        terms = [frozenset[str]()] * fixed_mean + [effects[k] for k in self.common]
+        sizes = np.array([parts.levels(term) for term in terms])
+        self.term = np.repeat(np.arange(len(sizes)) + (not fixed_mean), sizes)
+        columns = np.column_stack([parts.groups(term) for term in terms]) + (sizes.cumsum() - sizes)
         starts = np.arange(parts.size + 1) * len(sizes)
         self.shared = scipy.sparse.csr_array((np.ones(columns.size), columns.ravel(), starts))
         self.kinds = []
-        for effect in (parts.kept[k] for k in self.common):
-            largest = [facet for facet in parts.codes if facet in effect][-1]
-            self.kinds.append(parts.groups(effect - {largest})[first_rows(parts.groups(effect))])
+        for effect in (effects[k] for k in self.common):
+            largest = [facet for facet in parts.codes if facet in effect][-1:]
+            self.kinds.append(parts.groups(effect - {*largest})[first_rows(parts.groups(effect))])
         self.patterns = []
         for rows in patterns(parts, block, facets):
             local = number(columns[rows[0]].ravel())[1]

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Floats, Ints, within
-from .blocks import Model
 from .newton import Surface, minimise
 from .observations import Observations
-from .systems import DirectSystem, IterativeSystem
+from .strata import strata
+from .systems import DirectSystem, IterativeSystem, System
 
 DIRECT_LIMIT = 5000  # shared levels; a dense matrix of this order takes 200 MB
 
@@ -33,28 +33,25 @@ def fit_reml(data: Observations, direct_limit: int = DIRECT_LIMIT) -> RemlFit:
     """Average-information REML (Gilmour, Thompson & Cullis) from Henderson's estimates."""
     spread = data.scores.std()
     scores = (data.scores - data.scores.mean()) / spread
-    model = Model(data)
-    exact = model.shared.shape[1] <= direct_limit
-    system = DirectSystem(model) if exact else IterativeSystem(model)
+    layers = strata(scores, data.partitions, data.design)
+    exact = layers[0].model.shared.shape[1] <= direct_limit
+    systems = [(DirectSystem if exact else IterativeSystem)(layer.model) for layer in layers]
     constant = (len(scores) - 1) * np.log(2 * np.pi * spread**2)
-    information = np.eye(len(model.groups))
+    size = len(data.partitions.kept)
+    information = np.eye(size)
 
     def surface(points: Floats, _: Ints) -> Surface:
         nonlocal information
-        log_determinant, traces = system.update(points[0])
-        projected = system.project(scores[:, None])[:, 0]
-        spread_out = np.column_stack([within(g, 0)(projected)[g] for g in model.groups])
-        squares = projected @ spread_out
-        information = spread_out.T @ system.project(spread_out)
-        # Average information is far from the expected one for a facet with few levels, until the
-        # optimum. This factor, which is 1 there, makes the step exact for such a facet.
-        factor = np.sqrt(np.maximum(traces, 1e-12) / np.maximum(squares, 1e-12))
-        information = information * np.outer(factor, factor) + 1e-12 * np.eye(len(factor))
-        criterion = log_determinant + scores @ projected + constant
-        return Surface(np.array([criterion]), (traces - squares)[None], information[None])
+        criterion, gradient, information = constant, np.zeros(size), 1e-12 * np.eye(size)
+        for layer, system in zip(layers, systems, strict=True):
+            value, slope, curvature = _evaluate(system, layer.scores, layer.mixing @ points[0])
+            criterion += value + layer.constant
+            gradient += slope @ layer.mixing
+            information += layer.mixing.T @ curvature @ layer.mixing
+        return Surface(np.array([criterion]), gradient[None], information[None])
 
     start = np.maximum(data.partitions.components(scores[None]), 1e-3)
-    floor = np.append(np.full(len(model.groups) - 1, 1e-10), 1e-6)
+    floor = np.append(np.full(size - 1, 1e-10), 1e-6)
     tolerance, steps = (1e-8, 300) if exact else (1e-3, 30)
     found = minimise(surface, start, floor, tolerance, steps)
     variances = found.variances[0] * spread**2
@@ -63,3 +60,20 @@ def fit_reml(data: Observations, direct_limit: int = DIRECT_LIMIT) -> RemlFit:
     return RemlFit(
         variances, se * spread**2, float(found.criterion[0]), bool(found.converged[0]), exact
     )
+
+
+def _evaluate(system: System, scores: Floats, variances: Floats) -> tuple[float, Floats, Floats]:
+    """-2 log-likelihood of independent columns of scores, its gradient and its information."""
+    columns = scores.shape[1]
+    log_determinant, traces = system.update(variances)
+    projected = system.project(scores)
+    squares, information = np.zeros(len(variances)), np.zeros((len(variances),) * 2)
+    for column in projected.T:
+        totals = np.column_stack([within(g, 0)(column)[g] for g in system.model.groups])
+        squares += column @ totals
+        information += totals.T @ system.project(totals, digits=5)
+    # Average information is far from the expected one for a facet with few levels, until the
+    # optimum. This factor, which is 1 there, makes the step exact for such a facet.
+    factor = np.sqrt(np.maximum(columns * traces, 1e-12) / np.maximum(squares, 1e-12))
+    criterion = columns * log_determinant + float(np.vdot(scores, projected))
+    return criterion, columns * traces - squares, information * np.outer(factor, factor)

@@ -1,6 +1,6 @@
 """The equations for the shared levels, C = L W' R^-1 W L + I, solved directly or iteratively.
 
-W is the shared indicator and L holds each level's standard deviation. The grand mean has no
+W is the shared indicator and L holds each level's standard deviation. A fixed mean has no
 prior, so its entry of I is 0. REML's projection is P = R^-1 - R^-1 W L C^-1 L W' R^-1.
 """
 
@@ -36,10 +36,10 @@ class System(ABC):
         traces[model.own], traces[model.common] = self.blocks.traces - absorbed, common
         return self.blocks.log_determinant + log_determinant, traces
 
-    def project(self, columns: Floats) -> Floats:
-        """P times each column."""
+    def project(self, columns: Floats, digits: int = 7) -> Floats:
+        """P times each column, to at least about this many digits."""
         weighted = self.blocks.solve(columns)
-        return weighted - self._to_scores(self._solve(self._to_levels(weighted)))
+        return weighted - self._to_scores(self._solve(self._to_levels(weighted), digits))
 
     def _to_levels(self, weighted: Floats) -> Floats:
         return self.scale * (self.model.shared.T @ weighted)
@@ -52,7 +52,7 @@ class System(ABC):
         """log|C|, tr((R^-1 - P) K) for the own effects, and tr(P K) for the common ones."""
 
     @abstractmethod
-    def _solve(self, right: Floats) -> Floats:
+    def _solve(self, right: Floats, digits: int) -> Floats:
         """C^-1 times each column."""
 
 
@@ -78,7 +78,7 @@ class DirectSystem(System):
         cross *= self.scale
         cross *= self.scale.T
         matrix = cross.copy()
-        matrix.ravel()[size + 1 :: size + 1] += 1
+        matrix.ravel()[:: size + 1] += model.term > 0
         factor = scipy.linalg.cholesky(matrix.T, overwrite_a=True, check_finite=False)
         log_determinant = 2 * np.log(factor.diagonal()).sum()
         self._inverse = scipy.linalg.lapack.dpotri(factor, overwrite_c=True)[0].T
@@ -93,7 +93,7 @@ class DirectSystem(System):
             absorbed += np.tensordot(pattern.kernels(), weighted @ met @ weighted.T, 2)
         return log_determinant, absorbed, explained[1:] / common
 
-    def _solve(self, right: Floats) -> Floats:
+    def _solve(self, right: Floats, digits: int) -> Floats:
         return self._inverse @ right
 
 
@@ -132,12 +132,12 @@ class IterativeSystem(System):
         self._diagonal = diagonal[:, None] * self.scale**2 + self._prior
 
         # R^-1 - P = R^-1 1 g' + the sum of variance * R^-1 Z Z' P, where g gives the GLS mean.
-        mean_weights = self._to_scores(self._solve(1 - self._prior))
+        mean_weights = self._to_scores(self._solve(1 - self._prior, 7))
         absorbed = self._own_products(np.ones_like(mean_weights), mean_weights)
         traces = np.empty(len(common))
         for k, probes in enumerate(self._probes):
             columns = probes[model.groups[model.common[k]]]
-            projected = self.project(columns)
+            projected = self.project(columns, 5 if len(probes) > _PROBES else 7)
             traces[k] = np.vdot(columns, projected)
             absorbed += common[k] * self._own_products(columns, projected)
         return np.nan, absorbed, traces
@@ -151,7 +151,7 @@ class IterativeSystem(System):
             products += np.einsum("kij,ij->k", pattern.kernels(), moments)
         return products
 
-    def _solve(self, right: Floats) -> Floats:
+    def _solve(self, right: Floats, digits: int) -> Floats:
         def times(levels: Floats) -> Floats:
             return self._to_levels(self._to_scores(levels)) + self._prior * levels
 
@@ -164,7 +164,7 @@ class IterativeSystem(System):
         residual = right - times(solution)
         direction = residual / self._diagonal
         size = dots(residual, direction)
-        goal = 1e-15 * dots(right, right / self._diagonal) + 1e-299
+        goal = 100.0**-digits * dots(right, right / self._diagonal) + 1e-299
         for _ in range(5000):
             if (size <= goal).all():
                 return solution
