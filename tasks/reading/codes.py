@@ -1,6 +1,7 @@
 """Responses as small integers that stand for normalised text."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,19 +12,21 @@ from ...schemas import limits
 from .names import SPACES
 from .rows import InputFile
 
-BLANKS = ("NA", ".")
-"""How R and SPSS write a missing number."""
+BLANKS = ("NA", ".", "NAN")
+"""How R, SPSS and NumPy write a missing number."""
 
 Cells = NDArray[np.unsignedinteger]
 
 
 def response_code(text: str | None) -> str | None:
     """The one spelling of a response, key or missing code; None for a blank."""
-    code = (text or "").strip(SPACES).upper()
+    code = unicodedata.normalize("NFKC", text or "").strip(SPACES).upper()
     if not code or code in BLANKS:
         return None
     if whole := re.fullmatch(r"(-?\d+)(?:\.0*|,00?)", code):
         return whole[1]
+    if re.fullmatch(r"-?\d(\.\d+)?E[-+]\d\d?", code) and float(code).is_integer():
+        return str(int(float(code)))
     return {"TRUE": "1", "FALSE": "0"}.get(code, code)
 
 

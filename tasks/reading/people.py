@@ -18,6 +18,12 @@ from .rows import Rows
 Forms = Mapping[str | None, Sequence[str]]
 """Each form's item ids in position order. The form is None when there is only one."""
 
+_NOT_EXAMINEES = [
+    spelling(label)
+    for label in ("total", "totals", "grand total", "sum", "mean", "average", "key", "answer key")
+    for spelling in (str.lower, str.upper, str.title, str.capitalize)
+]
+
 
 class People:
     """Picks out and checks the id, form and kept columns."""
@@ -81,20 +87,24 @@ class People:
 
     def usable(self, people: Rows, faults: Faults) -> pl.Series | None:
         """Report rows with no id or no known form; return the others, or None if that is all."""
-        columns = {"person_id": pa.Column(pl.String)}
+        columns = {"person_id": pa.Column(pl.String, pa.Check.notin(_NOT_EXAMINEES))}
         if self.form_names:
             columns["form"] = pa.Column(pl.String, pa.Check.isin(self.form_names))
         _, failures = validated(people.frame.select(list(columns)), pa.DataFrameSchema(columns))
+        forms = f"The forms are {listed(self.form_names)}."
+        wording = {  # by column, and whether the cell is blank
+            ("person_id", True): ("with no id", "Give every examinee an id; remove other rows."),
+            ("person_id", False): (
+                "with a total or a key in place of an examinee",
+                "Remove such rows. If this really is an examinee, change the id.",
+            ),
+            ("form", True): ("with no form", forms),
+            ("form", False): ("with a form that is not in the items file", forms),
+        }
         good = np.ones(people.frame.height, dtype=bool)
         for failure in failures:
             (name,) = failure.columns
-            if name == "person_id":
-                what, remedy = "with no id", "Give every examinee an id, and remove any other rows."
-            else:
-                what = (
-                    "with a form that is not in the items file" if failure.check else "with no form"
-                )
-                remedy = f"The forms are {listed(self.form_names)}."
+            what, remedy = wording[name, failure.check is None]
             cells, heading = people.frame[name], self.columns[name]
             places = (people.origins.place(row, heading, cells[row]) for row in failure.rows)
             faults.count(len(failure.rows), "row", what, remedy, places)

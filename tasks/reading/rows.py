@@ -104,8 +104,8 @@ class Grid:
         return re.sub(FORMULA_GUARD, r"\1", text) if self.delimiter else text
 
     def tidy(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Cells stripped, with blanks as null."""
-        cells = stripped(pl.all())
+        """Cells stripped, with blanks as null and no-break spaces as plain ones."""
+        cells = stripped(pl.all().str.replace_all("\xa0", " ", literal=True))
         return frame.select(cells.str.replace(FORMULA_GUARD, "$1") if self.delimiter else cells)
 
 

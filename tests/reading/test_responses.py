@@ -14,8 +14,8 @@ LONG = {"item": "item", "response": "answer"}
 @pytest.mark.parametrize(
     ("text", "code"),
     [
-        *[(blank, None) for blank in (None, "", " ", "NA", "na", ".")],
-        *[(one, "1") for one in ("1", " 1 ", "1.0", "1,00", "TRUE")],
+        *[(blank, None) for blank in (None, "", " ", "NA", "na", ".", "NaN")],
+        *[(one, "1") for one in ("1", " 1 ", "1.0", "1,00", "TRUE", "1.00e+00", "\uff11")],
         ("b", "B"),
         ("10", "10"),
         ("-9.0", "-9"),
@@ -142,6 +142,7 @@ def test_ids_repeated_across_files_are_found(responses, refused, save):
         ("person_id,item,answer\n1,q1,1\n1,q2,1\n", LONG, "not in the responses: 'q3'"),
         ("person_id,item,answer,t\n1,q1,1,5\n", LONG, "does not use: 't'"),
         ("person_id,item,answer,t\n1,q1,1,5\n1,q2,1,6\n", LONG | {"keep": "t"}, "more than one t"),
+        ("person_id,q1,q2,q3\nKEY,1,1,1\n1,1,1,1\nTotal,1,1,1\n", {}, "2 rows with a total"),
         ("person_id,s\n1,1010\n", {"packed": "s"}, "longer than the form's 3 items"),
         ("person_id,s\n1,11\n", {"packed": "s"}, "pad_packed"),
     ],

@@ -73,6 +73,10 @@ def test_names_that_polars_would_take_for_patterns(table, responses):
     assert responses(text) == [("1", "2", "3", "4")]
 
 
+def test_a_no_break_space_makes_no_second_subtest(table):
+    assert table("a,b\n1,Word use\n2,Word\xa0use\n").frame["b"].to_list() == ["Word use"] * 2
+
+
 def test_row_names_are_kept(table):
     assert table('"","a"\n"Item.1",1.2\n').frame.to_dicts() == [{ROW_NAMES: "Item.1", "a": "1.2"}]
 
