@@ -1,0 +1,122 @@
+"""Which anchors no longer behave as the bank says."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+from ..arrays import Bools, Floats
+from .items import Items, Population
+from .linking import Link, Weights, link, shifted
+from .sum_scores import Characteristic
+
+SIZE = 0.3  # theta units
+ALPHA = 0.05  # for all anchors together
+OUTLIER = 1.96  # robust z
+FARTHEST = 6.0  # cohort SDs; no shift reproduces a mean score below the bank's guessing floor
+
+
+@dataclass(frozen=True)
+class Drift:
+    """One value per anchor, in the bank's theta units."""
+
+    link: Link  # from the free calibration to the bank, without the drifting anchors
+    displacement: Floats  # positive where the item has become harder
+    se: Floats  # from this cohort's responses and the link; the bank is taken as exact
+    p: Floats
+    robust_z: Floats  # NaN with fewer than three anchors
+    drifting: Bools
+
+
+def anchor_drift(
+    bank: Items,
+    free: Items,
+    population: Population,
+    n: ArrayLike,
+    *,
+    size: float = SIZE,
+    shift_only: bool = False,
+) -> Drift:
+    """Compare the bank's anchors with the same items in a free calibration of `population`.
+
+    `n` is how many answered each. Most anchors are taken to be sound, so with one or two none is
+    marked. `shift_only` is for a Rasch or partial credit bank.
+    """
+    counts = np.broadcast_to(np.asarray(n, dtype=float), len(bank))
+    if not ((counts > 0).all() and size > 0):
+        raise ValueError("size and each anchor's n must be above 0")
+    cohort, alpha = Weights.normal(population, 61), ALPHA / max(len(bank), 1)
+
+    def without(out: Bools) -> Drift:
+        return _displacements(bank, free, cohort, population.sd, counts, ~out, shift_only)
+
+    # Suspects leave one at a time, and on less evidence than a mark needs: while one is in the
+    # link it hides part of its own displacement and of the others'.
+    out = np.zeros(len(bank), dtype=bool)
+    found = without(out)
+    while out.sum() < (len(bank) - 1) // 2:
+        apart = np.abs(found.displacement - np.median(found.displacement[~out]))
+        evidence = np.where(~out & (apart > size / 2), apart / found.se, 0)
+        if evidence.max() < 2:
+            break
+        out[evidence.argmax()] = True
+        found = without(out)
+    while True:
+        large = np.abs(found.displacement) >= size
+        cleared = out & ~(large & (found.p < alpha) & (np.abs(found.robust_z) > OUTLIER))
+        if not cleared.any():
+            return replace(found, drifting=out)
+        out = out & ~cleared
+        found = without(out)
+
+
+def _displacements(
+    bank: Items, free: Items, cohort: Weights, sd: float, n: Floats, kept: Bools, shift_only: bool
+) -> Drift:
+    """Under the Stocking-Lord link of the kept anchors, made where the cohort is."""
+    to_free = link(bank.take(kept), free.take(kept), weights=cohort, shift_only=shift_only)
+    banked, nodes, weights = to_free.items(bank), cohort.nodes, cohort.weights
+    mean, variance = free.mean_and_variance(nodes)
+    target = mean @ weights
+
+    def surplus(shift: Floats) -> Floats:
+        return shifted(banked, shift).mean_and_variance(nodes)[0] @ weights - target
+
+    shift = np.zeros(len(bank))
+    gap, slopes = surplus(shift), Characteristic.by_item(banked, nodes).slope
+    for halving in range(1, 36):
+        shift = shift + np.sign(surplus(shift) * bank.slope) * FARTHEST * sd / 2**halving
+    se_gap = np.sqrt(_gap_variance(slopes, variance / n[:, None], cohort, kept, shift_only))
+    # The chord, not the tangent, so that displacement / SE is the test of the mean score.
+    moved = np.abs(shift) > 1e-6
+    rate = np.abs(np.where(moved, gap / np.where(moved, shift, 1), slopes @ weights))
+    displacement = shift / to_free.slope
+    se = se_gap / np.maximum(rate, 1e-12) / to_free.slope
+    if len(bank) == 1:  # the link absorbs whatever a lone anchor does
+        displacement, se = np.zeros(1), np.full(1, np.nan)
+    p = 2 * scipy.special.ndtr(-np.abs(displacement) / se)
+    return Drift(to_free.inverse, displacement, se, p, _robust_z(displacement), ~kept)
+
+
+def _gap_variance(
+    slopes: Floats, noise: Floats, cohort: Weights, kept: Bools, shift_only: bool
+) -> Floats:
+    """The delta method for each anchor's mean score less what the link makes of the bank's.
+
+    `slopes` and `noise` are items x nodes: the expected score's derivative, and its variance / n.
+    """
+    basis = cohort.nodes ** np.arange(2 - shift_only)[:, None]
+    design = basis * slopes[kept].sum(axis=0)
+    influence = np.linalg.pinv((design * cohort.weights) @ design.T) @ design
+    absorbed = (slopes * cohort.weights) @ basis.T @ influence
+    variance = noise * (1 - 2 * kept[:, None] * absorbed) + absorbed**2 * noise[kept].sum(axis=0)
+    return np.maximum(variance @ cohort.weights, 1e-24)
+
+
+def _robust_z(displacement: Floats) -> Floats:
+    """Huynh & Meyer's (2010) (d - median) / (0.74 IQR)."""
+    if len(displacement) < 3:
+        return np.full(len(displacement), np.nan)
+    low, median, high = np.percentile(displacement, [25, 50, 75])
+    return (displacement - median) / max(0.74 * (high - low), 1e-3)
