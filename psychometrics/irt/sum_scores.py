@@ -19,6 +19,7 @@ from .theta.posterior_mean import posterior_nodes
 
 NEGLIGIBLE = 1e-150  # products of anything smaller underflow, which is many times slower
 FLAT = 1e-9  # score points per unit of theta
+Z_95 = 1.959964
 SMALLEST_STEP = 1e-6  # in theta, between neighbouring raw scores
 
 
@@ -103,6 +104,12 @@ def raw_score_table(
         else:
             theta = _weighted(items)
         se = number_correct_csem(items, theta)
+        if items.floor.any():
+            # T is so flat at chance that the CSEM would stretch a band over the whole scale.
+            guessed = np.flatnonzero(np.arange(len(theta) - 1) < items.floor.sum() + ADJUSTMENT)
+            upper = (theta + Z_95 * se)[len(guessed) :].min()
+            se[guessed] = np.minimum(se[guessed], (upper - theta[guessed]) / Z_95)
+            extreme[guessed] = -1
     if not np.isfinite(theta + se).all():
         raise NoTable("some raw scores on these items have no finite theta")
     extreme[[0, -1]] = -1, 1

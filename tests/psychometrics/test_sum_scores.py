@@ -68,6 +68,14 @@ def test_ml_at_and_below_the_chance_score():
     assert table.extreme.tolist() == [-1, -1, -1, 0, 0, 0, 0, 0, 1]
 
 
+@pytest.mark.parametrize("method", ["ml", "wle"])
+def test_a_chance_score_does_not_reach_the_middle_of_the_scale(method):
+    table = raw_score_table(Items.from_abc(1.3, np.linspace(-2, 2, 60), 0.2), method)
+    assert np.flatnonzero(table.extreme < 0).tolist() == list(range(13))
+    assert (table.se > 0).all()
+    assert (table.theta + 1.96 * table.se)[:13].max() < 0
+
+
 def test_expected_shares_match_leaving_one_item_out():
     items, nodes = mixed(np.random.default_rng(3), 60), np.linspace(-6, 6, 301)
     density, shares = np.exp(-(nodes**2) / 2), expected_shares(items, Population())
