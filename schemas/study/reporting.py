@@ -3,9 +3,9 @@
 from itertools import pairwise
 from typing import Annotated, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from .section import Section
+from .section import Section, StudyPath
 from .source import Names
 
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -41,3 +41,6 @@ class ScaleSettings(Section):
 
 class ReportSettings(Section):
     group_by: Names = ()
+    min_group_size: PositiveInt = 10
+    title: str | None = Field(default=None, min_length=1, max_length=150)
+    logo: StudyPath | None = None

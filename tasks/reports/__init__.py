@@ -1,0 +1,1 @@
+"""Reports. What is not about items lives here, for any kind of study to use."""

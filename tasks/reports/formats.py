@@ -1,0 +1,39 @@
+"""Numbers and lists as a reader sees them."""
+
+import math
+from collections.abc import Iterable
+
+ABSENT = "\N{EN DASH}"
+HIDDEN = "*"
+MINUS = "\N{MINUS SIGN}"
+
+
+def number(value: float | None, places: int = 2) -> str:
+    if value is None or math.isnan(value):
+        return ABSENT
+    text = "\N{INFINITY}" if math.isinf(value) else f"{abs(value):,.{places}f}"
+    return MINUS * (value < 0 and round(value, places) != 0) + text
+
+
+def whole(value: float | None) -> str:
+    return number(value, 0)
+
+
+def percent(share: float | None, places: int = 1) -> str:
+    return ABSENT if share is None or math.isnan(share) else f"{number(100 * share, places)}%"
+
+
+def p_value(value: float | None) -> str:
+    return "<0.001" if value is not None and value < 0.001 else number(value, 3)
+
+
+def span(values: Iterable[float | None], places: int = 2) -> str:
+    """Lowest to highest, or one number where they print alike."""
+    known = [value for value in values if value is not None]
+    ends = (number(end(known, default=None), places) for end in (min, max))
+    return " to ".join(dict.fromkeys(ends))
+
+
+def words(name: str) -> str:
+    """A column name or code as a label."""
+    return name[:1].upper() + name[1:].replace("_", " ")

@@ -1,0 +1,141 @@
+"""The sections that every technical report has. None names an examinee."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from ...schemas.errors import counted
+from ..cache import Stored
+from ..cache.keys import code_hash, versions
+from .document import Block, Cell, Fact, Facts, Notice, Section, Table, Terms, Text
+from .formats import HIDDEN, number, percent, whole, words
+from .summaries import collected, tally
+from .suppression import hidden_in_line, hidden_in_table
+
+LINES_IN_SUMMARY = 8
+GROUPS_SHOWN = 100
+NO_GROUP = "(blank)"
+
+
+def summary(
+    facts: Sequence[Fact], holds: Sequence[str], notes: Sequence[str], rest: Sequence[Section]
+) -> list[Section]:
+    """The whole report: one screen of holds, facts and what needs attention, then the rest."""
+    blocks: list[Block] = []
+    if holds:
+        blocks.append(Notice("This run is held: no scores are released", holds, "stop"))
+    blocks.append(Facts(facts))
+    lines = [*(line for section in rest for line in section.attention), *notes]
+    first, later = lines[:LINES_IN_SUMMARY], lines[LINES_IN_SUMMARY:]
+    if lines:
+        more = [f"{len(later):,} more, under Further notes."] * bool(later)
+        blocks.append(Notice("Needs attention", [*first, *more]))
+    elif not holds:
+        blocks.append(Notice("Needs attention", ["No check raised anything."], "calm"))
+    further = Section("Further notes", [Notice("Also noted", later)] * bool(later))
+    return [Section("Summary", blocks), *rest, further]
+
+
+def too_few(examinees: int, minimum: int) -> Text:
+    return Text(
+        f"With {counted(examinees, 'examinee')}, fewer than the minimum group size of {minimum}, "
+        "a summary would give away individual results. They are in the roster and the tables."
+    )
+
+
+def accounting(scores: pl.LazyFrame, meanings: Mapping[str, str]) -> Table:
+    """Rows read, by their `status`. `meanings` says what each status stands for."""
+    counts = dict(tally(scores, "status").rows())
+    total = sum(counts.values())
+    rows = [
+        [words(status), meanings.get(status, ""), whole(n), percent(n / total)]
+        for status, n in sorted(counts.items(), key=lambda entry: entry[0] != "scored")
+    ]
+    rows.append(["All", "Every examinee read", whole(total), percent(1)])
+    headings = ["Status", "Meaning", "Examinees", "Share"]
+    return Table("What became of each examinee", headings, rows, text_columns=(0, 1))
+
+
+def flag_counts(scores: pl.LazyFrame) -> dict[str, int]:
+    """From the `flags` column, whose codes are joined by semicolons."""
+    counts: dict[str, int] = {}
+    for flags, n in tally(scores, "flags").rows():
+        for flag in filter(None, (flags or "").split(";")):
+            counts[flag] = counts.get(flag, 0) + n
+    return counts
+
+
+def group_name(by: Sequence[str]) -> pl.Expr:
+    return pl.concat_str([pl.col(name).fill_null(NO_GROUP) for name in by], separator=" / ")
+
+
+@dataclass(frozen=True)
+class Grouping:
+    by: tuple[str, ...]
+    minimum: int
+
+
+def group_table(
+    scores: pl.LazyFrame, grouping: Grouping, score: str, label: str, levels: Sequence[str] = ()
+) -> Table:
+    """Mean and SD of the column `score`, and the count at each `level`, overall and by group."""
+    value, minimum = pl.col(score).cast(pl.Float64), grouping.minimum
+    sums = [pl.len().cast(pl.Float64).alias("n"), value.sum().alias("sum")]
+    sums += [(value**2).sum().alias("squares")]
+    sums += [(pl.col("level") == name).sum().alias(str(n)) for n, name in enumerate(levels)]
+    group = group_name(grouping.by) if grouping.by else pl.lit("")
+    scored = scores.filter(value.is_not_null())
+    groups = collected(scored.group_by(group.alias("group")).agg(sums)).sort("group")
+    names, table = groups["group"].to_numpy(), groups.drop("group").to_numpy()
+
+    pooled = hidden_in_line(table[:, 0], minimum)
+    if len(table) > GROUPS_SHOWN:
+        pooled[np.argsort(-table[:, 0], kind="stable")[GROUPS_SHOWN - 1 :]] = True
+    names, rows = [*names[~pooled]], table[~pooled]
+    if pooled.any():
+        names.append(f"{counted(int(pooled.sum()), 'smaller group')}, pooled")
+        rows = np.vstack([rows, table[pooled].sum(axis=0)])
+    total = table.sum(axis=0)
+    total_hidden = hidden_in_line(total[3:], minimum)
+    cells = [_group_row("All examinees", total, total_hidden, minimum)]
+    if len(rows) > 1:
+        # A hidden total could be added up from its column.
+        hidden = hidden_in_table(rows[:, 3:].astype(int), minimum) | total_hidden
+        cells += [_group_row(*each, minimum) for each in zip(names, rows, hidden, strict=True)]
+    note = (
+        f"{HIDDEN} Hidden: fewer than {minimum} examinees, or a cell from which such a count could "
+        f"be worked out. Groups under {minimum} are pooled, with another if need be."
+    )
+    headings = [" / ".join(map(words, grouping.by)) or "Group", "Scored", "Mean", "SD", *levels]
+    title = f"{label} by {' and '.join(grouping.by)}" if grouping.by else label
+    return Table(title, headings, cells, note * (minimum > 1))
+
+
+def _group_row(name: str, sums: np.ndarray, hidden: np.ndarray, minimum: int) -> list[Cell]:
+    n, total, squares, *counts = sums
+    if n < minimum:
+        return [name, *[HIDDEN] * len(sums)]
+    sd = np.sqrt(max(squares - total**2 / n, 0) / (n - 1)) if n > 1 else None
+    at_levels = [
+        HIDDEN if hide else f"{whole(count)} ({percent(count / n, 0)})"
+        for count, hide in zip(counts, hidden, strict=True)
+    ]
+    return [name, whole(n), number(total / n), number(sd), *at_levels]
+
+
+def provenance(tables: Mapping[str, Stored]) -> Section:
+    """Hashes stand in for the run's id, which a cached page cannot hold."""
+    rows = [[f"{name}.parquet", whole(t.rows), t.sha256[:16]] for name, t in tables.items()]
+    used = versions()
+    libraries = ", ".join(
+        f"{name} {used[name]}" for name in ("python", "numpy", "scipy", "polars") if name in used
+    )
+    software = {"scoreband": used["scoreband"], "Code hash": code_hash()[:16], "On": libraries}
+    about = (
+        "This report belongs to any run whose manifest.json lists these hashes under outputs. "
+        "The manifest also has the run's id and time, its settings and the hashes of its inputs."
+    )
+    files = Table("Tables behind this report", ["File", "Rows", "SHA-256 begins"], rows)
+    return Section("Provenance", [Text(about), files, Terms(software)])

@@ -1,0 +1,1 @@
+"""One PDF page for each examinee."""
