@@ -9,10 +9,11 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from ...schemas.errors import InputError
 from .header import Header, Record, filled, find_header, head_length, settled
@@ -56,12 +57,21 @@ def _records(
     """Each record's first line, last line and cells. Only spaces outside quotes are dropped."""
     mark = re.escape(delimiter)
     padded = re.compile(rf'(?<![^{mark}]) *+("(?:[^"]|"")*+") *+(?={mark}|$)')
-    if delimiter == " ":
-        lines = (line.rstrip(" \n") + "\n" for line in lines)
-    else:
-        lines = (padded.sub(r"\1", line) if '"' in line else line for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=delimiter == " ")
     done = before
+
+    def unpadded(number: int, line: str) -> str:
+        if number > done + 1 or line.count('"') % 2:
+            return line  # part of a cell with a line break in it
+        if delimiter == " ":
+            return line.rstrip(" \n")
+        return padded.sub(r"\1", line) if '"' in line else line
+
+    reader = csv.reader(
+        starmap(unpadded, enumerate(lines, before + 1)),
+        delimiter=delimiter,
+        strict=True,
+        skipinitialspace=delimiter == " ",
+    )
     try:
         for cells in reader:
             first, done = done + 1, before + reader.line_num
@@ -96,12 +106,11 @@ class _Body:
         width = self.row_width or text.count(self.delimiter, 0, text.index("\n")) + 1
         if not self.width <= width <= self.width + 1000 or self.delimiter == " ":
             return None
-        if '"' in text and not self._plainly_quoted(text):
-            return None
         # A last cell of our own shows whether each line reached it.
         data = text.encode().replace(b"\n", f"{self.delimiter}x\n".encode())
-        line_count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
-        if line_count * width > len(data):
+        characters = np.frombuffer(data, np.uint8)
+        line_count = int(np.count_nonzero(characters == ord("\n")))
+        if line_count * width > len(data) or ('"' in text and not self._plainly_quoted(characters)):
             return None
         with suppress(pl.exceptions.PolarsError, OSError):
             frame = pl.read_csv(
@@ -118,10 +127,13 @@ class _Body:
                 return frame[:, : self.width], first + np.arange(frame.height)
         return None
 
-    def _plainly_quoted(self, text: str) -> bool:
-        mark = rf"\x{ord(self.delimiter):02x}"
-        cell = rf'(?:"(?:[^"\n]|"")*"|[^"\n{mark}]*)'
-        return bool(pl.Series([text]).str.contains(rf"\A(?:{cell}[\n{mark}])*\z").item())
+    def _plainly_quoted(self, characters: NDArray[np.uint8]) -> bool:
+        """Whether each quotation mark is at the edge of a cell, or doubled inside one."""
+        quotes = np.flatnonzero(characters == ord('"'))
+        edge = np.isin(np.arange(256), list(f'{self.delimiter}\n"'.encode()))
+        # The block ends with a line feed, which so comes "before" its first character too.
+        before, after = characters[quotes[0::2] - 1], characters[quotes[1::2] + 1]
+        return len(before) == len(after) and bool(edge[before].all() and edge[after].all())
 
     def _irregular(self, text: str) -> Block:
         end = self.done + text.count("\n")

@@ -3,7 +3,7 @@ import gzip
 import io
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 from scoreband.schemas import limits
@@ -152,6 +152,7 @@ def test_what_a_csv_writer_wrote_reads_back_with_its_lines(table, monkeypatch):
     monkeypatch.setattr("scoreband.tasks.reading.text.BLOCK_CHARACTERS", 30)
     cell = st.text('a1é ,;"\n', max_size=5) | st.text("01", max_size=1)
 
+    @example([("", '; "\n')], ";")
     @given(st.lists(st.tuples(cell, cell), min_size=1, max_size=30), st.sampled_from(",;\t"))
     def check(cells, delimiter):
         stream, lines = io.StringIO(), []
