@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ from .faults import Faults
 from .fixed_width import read_fixed_width
 from .header import column_names
 from .names import SPACES, Spellings, nearest_hint, stripped
-from .rows import Grid, InputFile, Origins, Rows
+from .rows import Block, Grid, InputFile, Origins, Rows
 from .text import open_lines
 from .workbook import read_workbook
 
@@ -48,8 +48,8 @@ class Input:
         with _open_grid(file) as grid, ThreadPoolExecutor(1) as reader:
             names = column_names(file, grid)
             columns = [name for name in names if name]
-            blocks = _one_ahead(self._blocks(file, grid, names), reader)
-            yield OpenFile(file, grid, columns, blocks)
+            grid = replace(grid, blocks=_one_ahead(grid.blocks, reader))
+            yield OpenFile(file, grid, columns, self._blocks(file, grid, names))
 
     @contextmanager
     def noting_refusals(self) -> Iterator[None]:
@@ -76,12 +76,12 @@ class Input:
             raise file.refusal(what, "Check that this is the right file, and was exported in full.")
 
 
-def _one_ahead(blocks: Iterator[Rows], reader: ThreadPoolExecutor) -> Iterator[Rows]:
+def _one_ahead(blocks: Iterator[Block], reader: ThreadPoolExecutor) -> Iterator[Block]:
     """Parse the next block while the caller works on this one."""
     coming = reader.submit(next, blocks, None)
-    while (rows := coming.result()) is not None:
+    while (block := coming.result()) is not None:
         coming = reader.submit(next, blocks, None)
-        yield rows
+        yield block
 
 
 def _short_names(paths: Sequence[Path]) -> list[str]:

@@ -105,8 +105,11 @@ class Grid:
 
     def tidy(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Cells stripped, with blanks as null and no-break spaces as plain ones."""
-        cells = stripped(pl.all().str.replace_all("\xa0", " ", literal=True))
-        return frame.select(cells.str.replace(FORMULA_GUARD, "$1") if self.delimiter else cells)
+        frame = frame.select(pl.all().str.replace_all("\xa0", " ", literal=True))
+        frame = frame.select(stripped(pl.all()))
+        if self.delimiter and any(column.str.starts_with("'").any() for column in frame):
+            return frame.select(pl.all().str.replace(FORMULA_GUARD, "$1"))
+        return frame
 
 
 def in_blocks(frame: pl.DataFrame, first_line: int, width: int | None = None) -> Iterator[Block]:

@@ -74,7 +74,7 @@ def _telling_sample(file: InputFile, raw: io.BufferedIOBase, gzipped: bool) -> b
 
 def _encoding(file: InputFile, sample: bytes) -> str:
     found = chardet.detect(
-        sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, prefer_superset=True
+        sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, prefer_superset=False
     )
     if found["encoding"] is None:
         raise file.refusal(_BINARY, _FORMATS)
