@@ -1,6 +1,7 @@
 """The mathematics: arrays in, frozen records out. NumPy and SciPy only."""
 
 from .classical import classical_sems
+from .facets import fit_facets
 from .irt.calibration import Beta, Calibration, LogNormal, Normal, Priors, calibrate
 from .irt.items import Items, Population
 from .irt.person_fit import flag_cuts, person_fit
@@ -18,6 +19,7 @@ __all__ = [
     "Scores",
     "calibrate",
     "classical_sems",
+    "fit_facets",
     "flag_cuts",
     "marginal_reliability",
     "person_fit",

@@ -17,6 +17,7 @@ def optional(dtype: Any, remedy: str, *checks: pa.Check, regex: bool = False) ->
     )
 
 
+_battery = optional(pl.String, "Name the battery.")
 _model = optional(pl.String, "Name a model, or leave it blank.", pa.Check.isin(get_args(ItemModel)))
 _score = optional(pl.Int64, "Give a whole number of points.", pa.Check.in_range(-1000, 1000))
 
@@ -26,7 +27,7 @@ ITEM_MAP = pa.DataFrameSchema(
         "form": optional(pl.String, "Name the form that the item is on."),
         "position": optional(pl.Int64, "Number each form's items from 1.", pa.Check.ge(0)),
         "subtest": optional(pl.String, "Name the subtest."),
-        "battery": optional(pl.String, "Name the battery."),
+        "battery": _battery,
         "key": optional(pl.String, "Give the right option, several as A|C, or ALL."),
         "min_score": _score,
         "max_score": _score,
@@ -46,7 +47,7 @@ _guessing = optional(
 BANK = pa.DataFrameSchema(
     {
         "item_id": pa.Column(pl.String, unique=True, description="Give each item one row."),
-        "battery": optional(pl.String, "Name the battery."),
+        "battery": _battery,
         "model": _model,
         "D": optional(pl.Float64, "D is usually 1, 1.7 or 1.702.", pa.Check.in_range(0.5, 2)),
         "min_score": _score,
@@ -71,3 +72,27 @@ MIRT_BANK = BANK.add_columns(
     }
 )
 """A bank that may also have the columns of R mirt's `coef(simplify = TRUE)`."""
+
+_scale_score = pa.Column(pl.Float64, _FINITE, description="Give a scale score.")
+
+RAW_TO_SCALE = pa.DataFrameSchema(
+    {
+        "form": optional(pl.String, "Name the form."),
+        "battery": _battery,
+        "raw_score": pa.Column(pl.Int64, description="Give a whole raw score."),
+        "scale_score": _scale_score,
+    },
+    name="raw-to-scale table",
+)
+
+NORMS = pa.DataFrameSchema(
+    {
+        "battery": _battery,
+        "scale_score": _scale_score,
+        "percentile_rank": pa.Column(
+            pl.Float64, pa.Check.in_range(0, 100), description="Give a rank from 0 to 100."
+        ),
+        "stanine": optional(pl.Int64, "Give 1 to 9, or leave it blank.", pa.Check.in_range(1, 9)),
+    },
+    name="norms",
+)

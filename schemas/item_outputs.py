@@ -16,6 +16,7 @@ CLASSICAL_SEMS = (
     "sem_mod_thorndike",
     "sem_rel_mod_thorndike",
 )
+PERSON_FIT = ("infit", "outfit", "lz_star", "psem_z", "subtest_p")
 _scored = pl.col("status") == "scored"
 
 SCORES = pa.DataFrameSchema(
@@ -87,6 +88,10 @@ ITEMS = pa.DataFrameSchema(
         "outfit": number(0),
         "infit_z": number(),
         "outfit_z": number(),
+        "s_x2": number(0),
+        "s_x2_df": number(0),
+        "s_x2_p": number(0, 1),
+        "s_x2_rmsd": number(0),
     },
     name="items",
 )
@@ -99,6 +104,111 @@ FORMS = pa.DataFrameSchema(
         "marginal_reliability": number(0, 1),
     },
     name="forms",
+)
+
+
+OPTIONS = pa.DataFrameSchema(
+    {
+        **_booklet,
+        "item_id": pa.Column(pl.String),
+        "option": pa.Column(pl.String),
+        "score": count(),
+        "n": count(),
+        "share": number(0, 1),
+        "r_option_rest": _correlation,
+        "likely_key": pa.Column(pl.Boolean),
+    },
+    name="options",
+)
+
+RAW_TO_SCALE = pa.DataFrameSchema(
+    {
+        **_booklet,
+        "raw_score": pa.Column(pl.Int64),
+        "n": count(),
+        "theta": number(),
+        "se_theta": number(0),
+        "unrounded": number(),
+        "scale_score": number(),
+        "csem": number(0),
+        "level": text(),
+    },
+    name="raw_to_scale",
+)
+
+CUTS = pa.DataFrameSchema(
+    {**_booklet, "level": text(), "cut": number(), "theta": number(), "csem": number(0)},
+    name="cuts",
+)
+
+CLASSIFICATION = pa.DataFrameSchema(
+    {
+        "battery": text(),
+        "error": pa.Column(pl.String, pa.Check.isin(["model", "personal"])),
+        "level": text(),  # whose cut it is; null for all levels together
+        "n": count(),
+        **{
+            name: number(-1e-9, 1 + 1e-9)
+            for name in ("accuracy", "false_positive", "false_negative", "consistency")
+        },
+        "kappa": _correlation,
+    },
+    name="classification",
+)
+
+_linked_forms = {"battery": text(), "forms": text()}
+
+LINKING = pa.DataFrameSchema(
+    {
+        **_linked_forms,
+        "method": text(),
+        "with_drifting": pa.Column(pl.Boolean),
+        "anchors": count(),
+        "slope": number(0),
+        "intercept": number(),
+    },
+    name="linking",
+)
+
+DRIFT = pa.DataFrameSchema(
+    {
+        **_linked_forms,
+        "item_id": pa.Column(pl.String),
+        "n": count(),
+        "displacement": number(),
+        "se": number(0),
+        "p": number(0, 1),
+        "robust_z": number(),
+        "drifting": pa.Column(pl.Boolean),
+    },
+    name="drift",
+)
+
+DRIFT_IMPACT = pa.DataFrameSchema(
+    {
+        "battery": text(),
+        "level": text(),
+        "share_with_drifting": number(0, 1),
+        "share_without_drifting": number(0, 1),
+    },
+    name="drift_impact",
+)
+
+DIF = pa.DataFrameSchema(
+    {
+        **{name: text() for name in ("battery", "by", "reference", "focal", "item_id")},
+        "n_reference": count(),
+        "n_focal": count(),
+        "odds_ratio": number(0),
+        "delta": number(),
+        "se_delta": number(0),
+        "chi2": number(0),
+        "p": number(0, 1),
+        "smd": number(),
+        "effect_size": number(),
+        "ets_class": text(),
+    },
+    name="dif",
 )
 
 

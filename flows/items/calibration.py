@@ -3,45 +3,84 @@
 from dataclasses import dataclass
 
 from ...psychometrics import Population
-from ...schemas.study.items import Fitting
+from ...schemas.study.items import Fitting, ModelSettings
 from ...tasks.items.bank import Parameters, parameters_of, prior_of
-from ...tasks.items.calibrate import Fit, FitRecord, calibrate_field_test, calibrate_items
+from ...tasks.items.calibrate import Fit, calibrate_field_test, calibrate_items
 from ...tasks.items.forms import Sitting
+from ...tasks.items.linking import (
+    FEWEST_EXAMINEES,
+    Comparison,
+    calibrate_freely,
+    compare_with_bank,
+    link_new_items,
+    linked_sets,
+)
 from ...tasks.items.plan import Plan
 
 
 @dataclass(frozen=True)
 class Calibrated:
-    parameters: dict[str, Parameters]  # of the operational items
+    anchors: dict[str, Parameters]  # the operational items that came from the bank
+    estimated: dict[str, Parameters]  # the other operational items
     prior: Population
-    record: FitRecord | None
-    fits: list[Fit]  # whatever had to be estimated
+    fits: list[Fit]  # of the operational items, then of the field test
+    comparisons: list[Comparison]  # of the bank with this year's data
+
+    @property
+    def parameters(self) -> dict[str, Parameters]:
+        return self.anchors | self.estimated
 
 
-def calibrated(plan: Plan, sittings: list[Sitting], settings: Fitting) -> Calibrated:
-    battery = sittings[0].booklet.items[0].battery
-    bank = plan.bank.read()
+def operational_ids(sittings: list[Sitting]) -> list[str]:
+    return list(dict.fromkeys(item.id for s in sittings for item in s.booklet.operational))
+
+
+def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Calibrated:
+    battery, bank, fitting = sittings[0].booklet.battery, plan.bank.read(), model.fitting
     banked = {item: known for item, known in parameters_of(bank).items() if item in plan.fixed}
-    operational = dict.fromkeys(item.id for s in sittings for item in s.booklet.operational)
-    parameters = {item: banked[item] for item in operational if item in banked}
+    anchors = {item: banked[item] for item in operational_ids(sittings) if item in banked}
     on_any_form = (item.id for form in plan.forms for item in form.items if item.battery == battery)
-    prior, record, fits = prior_of(bank, on_any_form), None, []
+    prior, counted = prior_of(bank, on_any_form), [sitting.counted() for sitting in sittings]
 
-    if len(parameters) < len(operational):
-        counted = [sitting.counted() for sitting in sittings]
-        fit = calibrate_items.labelled(battery=battery)(
-            counted, [*parameters.values()], prior, settings
-        )
-        if fit.holds:
-            return Calibrated({}, Population(), fit.record, [fit])
-        assert fit.record is not None
-        parameters |= parameters_of(fit.rows.read())
-        prior, record, fits = prior or fit.record.population, fit.record, [fit]
+    fits, comparisons = [], []
+    for forms in linked_sets(counted) if anchors else []:
+        own = [anchors[item] for item in operational_ids(forms) if item in anchors]
+        links = model.link != "fixed" and len(own) < len(operational_ids(forms))
+        checks = own and model.drift and sum(s.examinees for s in forms) >= FEWEST_EXAMINEES
+        if links or checks:
+            labels = {
+                "battery": battery,
+                "form": forms[0].booklet.form if len(forms) == 1 else None,
+            }
+            free = calibrate_freely.labelled(**labels)(forms, fitting)
+            if links:
+                fits.append(link_new_items.labelled(**labels)(forms, free, own, model.link, prior))
+                prior = prior or prior_of(fits[-1].rows.read(), operational_ids(forms))
+            if checks:
+                comparisons.append(
+                    compare_with_bank.labelled(**labels)(forms, free, own, model.drift)
+                )
+    if not fits and len(anchors) < len(operational_ids(sittings)):
+        fits = [
+            calibrate_items.labelled(battery=battery)(counted, [*anchors.values()], prior, fitting)
+        ]
+        prior = prior or prior_of(fits[0].rows.read(), operational_ids(sittings))
     prior = prior or Population()
+    if any(fit.holds for fit in fits):
+        return Calibrated(anchors, {}, prior, fits, comparisons)
 
-    on_trial = {item.id for sitting in sittings for item in sitting.booklet.field_test}
-    anchors = parameters | {item: banked[item] for item in sorted(on_trial & banked.keys())}
-    if on_trial - anchors.keys():
-        stage = calibrate_field_test.labelled(battery=battery)
-        fits.append(stage(sittings, [*anchors.values()], prior, settings))
-    return Calibrated(parameters, prior, record, fits)
+    estimated = {item: own for fit in fits for item, own in parameters_of(fit.rows.read()).items()}
+    fits += _field_test(sittings, banked | estimated, prior, fitting)
+    return Calibrated(anchors, estimated, prior, fits, comparisons)
+
+
+def _field_test(
+    sittings: list[Sitting], known: dict[str, Parameters], prior: Population, fitting: Fitting
+) -> list[Fit]:
+    on_trial = [item.id for sitting in sittings for item in sitting.booklet.field_test]
+    if set(on_trial) <= known.keys():
+        return []
+    used = dict.fromkeys([*operational_ids(sittings), *on_trial])
+    anchors = [known[item] for item in used if item in known]
+    stage = calibrate_field_test.labelled(battery=sittings[0].booklet.battery)
+    return [stage(sittings, anchors, prior, fitting)]

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...schemas.study.items import Scoring
+from ...psychometrics.classical import item_statistics
+from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored, gather
 from ...tasks.cache.stages import Labelled, P, R, Stage
 from ...tasks.items.assemble import FormResults, PersonTables, assemble
@@ -17,66 +18,66 @@ from ...tasks.items.score import (
     score_chunk,
     sem_chunk,
 )
-from ...tasks.items.tally import Table, Tally, tally_chunk
+from ...tasks.items.tally import Tally, tally_chunk
 
 
 def on(stage: Stage[P, R], sitting: Sitting, part: int | None = None) -> Labelled[P, R]:
     """The stage, named in Prefect for the form and chunk that it works on."""
-    booklet, several = sitting.booklet, part is not None and len(sitting.chunks) > 1
-    number = (part or 0) + 1 if several else None
-    return stage.labelled(form=booklet.form, battery=booklet.items[0].battery, part=number)
+    number = part + 1 if part is not None and len(sitting.chunks) > 1 else None
+    return stage.labelled(**sitting.booklet.place, part=number)
 
 
-def tallies(sittings: list[Sitting]) -> list[Tally]:
+def tallies(sittings: list[Sitting]) -> list[list[Stored]]:
     started = [
         [on(tally_chunk, s, part).submit(chunk, s.booklet) for part, chunk in enumerate(s.chunks)]
         for s in sittings
     ]
-    return [Tally.total(gather(parts)) for parts in started]
+    return [gather(parts) for parts in started]
 
 
 @dataclass(frozen=True)
 class Scored:
     people: PersonTables
-    fit_sums: list[Table]  # for each sitting
+    fit_sums: list[list[list[float]]]  # for each sitting
 
 
 def score_sittings(
+    study: ItemStudy,
     people: Stored,
     sittings: list[Sitting],
     scorers: list[Scorer],
-    sums: list[Tally],
-    settings: Scoring,
+    tallied: list[list[Stored]],
 ) -> Scored:
-    chunks = [
-        (number, part, chunk)
-        for number, sitting in enumerate(sittings)
-        for part, chunk in enumerate(sitting.chunks)
-    ]
+    band, level = study.scoring.band, study.scoring.level
     thetas = [
-        on(score_chunk, sittings[n], part).submit(chunk, scorers[n]) for n, part, chunk in chunks
+        [on(score_chunk, s, part).submit(chunk, scorer) for part, chunk in enumerate(s.chunks)]
+        for s, scorer in zip(sittings, scorers, strict=True)
     ]
-    cuts = [
-        on(cuts_for_flags, sitting).submit(scorer, settings.false_alarm_rate)
+    cuts = gather(
+        on(cuts_for_flags, sitting).submit(scorer, study.scoring.false_alarm_rate)
         for sitting, scorer in zip(sittings, scorers, strict=True)
-    ]
+    )
     started = []
-    for (n, part, chunk), theta in zip(chunks, gather(thetas), strict=True):
-        sitting, scorer, means = sittings[n], scorers[n], sums[n].statistics.mean.tolist()
-        sem = on(sem_chunk, sitting, part).submit(
-            chunk, theta, scorer, settings.band, settings.level
+    for s, scorer, own, cut, tally in zip(sittings, scorers, thetas, cuts, tallied, strict=True):
+        item_means = item_statistics(Tally.of(tally).operational).mean.tolist()
+        started.append(
+            [
+                (
+                    theta,
+                    on(sem_chunk, s, part).submit(chunk, theta, scorer, band, level),
+                    on(fit_chunk, s, part).submit(chunk, theta, scorer, cut),
+                    on(classical_chunk, s, part).submit(chunk, scorer.booklet, item_means),
+                )
+                for part, (chunk, theta) in enumerate(zip(s.chunks, gather(own), strict=True))
+            ]
         )
-        fit = on(fit_chunk, sitting, part).submit(chunk, theta, scorer, cuts[n].result())
-        classical = on(classical_chunk, sitting, part).submit(chunk, scorer.booklet, means)
-        started.append((n, theta, sem, fit, classical))
-
-    tables: list[list[tuple[Stored, ...]]] = [[] for _ in sittings]
-    fit_sums: list[list[Table]] = [[] for _ in sittings]
-    for n, theta, sem, fit, classical in started:
-        tables[n].append((theta, sem.result(), fit.result().people, classical.result()))
-        fit_sums[n].append(fit.result().item_sums)
-    results = [
-        FormResults(s.booklet.form, tuple(own)) for s, own in zip(sittings, tables, strict=True)
-    ]
-    together = assemble.labelled(battery=sittings[0].booklet.items[0].battery)(people, results)
-    return Scored(together, [np.sum(parts, axis=0).tolist() for parts in fit_sums])
+    results, fit_sums = [], []
+    for sitting, chunks in zip(sittings, started, strict=True):
+        tables = tuple(
+            (theta, sem.result(), fit.result().people, classical.result())
+            for theta, sem, fit, classical in chunks
+        )
+        results.append(FormResults(sitting.booklet.form, tables))
+        fit_sums.append(np.sum([fit.result().item_sums for _, _, fit, _ in chunks], 0).tolist())
+    together = assemble.labelled(battery=sittings[0].booklet.battery)
+    return Scored(together(people, results, study.scale, band), fit_sums)

@@ -1,35 +1,41 @@
-"""A whole item test: validate, calibrate, score, SEMs, report."""
+"""A whole item test: validate, check the keys, calibrate, score, SEMs, report."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from ...schemas.errors import counted
 from ...schemas.study import ItemStudy
+from ...tasks.cache import Stored
 from ...tasks.items.bank import updated_bank
+from ...tasks.items.composite import battery_weights, by_battery, combine
 from ...tasks.items.plan import Plan, plan_test
-from ...tasks.items.results import Battery, Results, Tables
-from ...tasks.items.score import Scorer
-from ...tasks.items.statistics import BookletSums, form_table, item_table
+from ...tasks.items.results import Results, Tables
+from ...tasks.items.summary import outcome_of
+from ...tasks.items.supplied_table import supplied_thetas
 from ...tasks.items.validate import Cohort, Sheet, validate
+from ...tasks.norms import read_norms
 from ...tasks.outcome import Outcome
+from ...tasks.tables import joined_if_any
+from . import battery
 from .calibration import calibrated
 from .reports import reports
-from .scoring import score_sittings, tallies
 
 
 def _validated(study: ItemStudy) -> tuple[Plan, Cohort]:
-    model = study.model
+    model, accepted = study.model, study.key_check.accept
     plan = plan_test(
-        study.items or study.responses,
-        model.bank,
-        model.type,
-        model.recalibrate,
-        study.key_check.accept,
+        study.items or study.responses, model.bank, model.type, model.recalibrate, accepted
     )
+    battery_weights(study.composite, plan.batteries)
     return plan, validate(study.responses, [Sheet.of(form) for form in plan.forms])
 
 
 def check(study: ItemStudy) -> list[str]:
     plan, cohort = _validated(study)
+    if study.norms.table:
+        read_norms(study.norms.table, study.norms.by)
+    if study.scoring.table and study.scale:
+        taken = [s for name in plan.batteries for s in cohort.sittings(plan, name, study.missing)]
+        supplied_thetas(study.scoring.table, [sitting.booklet for sitting in taken], study.scale)
     items = {item.id for form in plan.forms for item in form.items}
     return [
         f"{counted(cohort.people.rows or 0, 'examinee')}, {counted(len(plan.forms), 'form')}",
@@ -39,53 +45,63 @@ def check(study: ItemStudy) -> list[str]:
 
 def stages(study: ItemStudy) -> Outcome:
     plan, cohort = _validated(study)
-    sittings = cohort.sittings(plan, None, study.missing)
-    sums = tallies(sittings)
-    fit = calibrated(plan, sittings, study.model.fitting)
-    holds = [hold for each in fit.fits for hold in each.holds]
-    notes = [note for each in fit.fits for note in each.notes]
-    booklets = [
-        BookletSums(s.booklet, s.examinees, own) for s, own in zip(sittings, sums, strict=True)
+    batteries = [
+        battery.checked(study, name, sittings)
+        for name in plan.batteries
+        if (sittings := cohort.sittings(plan, name, study.missing))
     ]
-    tables, battery = Tables(), Battery(None, fit.record)
+    keys = [findings for each in batteries for findings in each.keys]
+    miskeyed = any(findings.holds for findings in keys)
+    calibrations = [
+        None if miskeyed else calibrated(plan, b.sittings, study.model) for b in batteries
+    ]
+    fits = [fit for each in calibrations if each for fit in each.fits]
+    comparisons = [found for each in calibrations if each for found in each.comparisons]
+    holds = tuple(hold for step in (*keys, *fits) for hold in step.holds)
+    finished = [
+        battery.held(each, fit)
+        if holds or fit is None
+        else battery.scored(study, cohort.people, each, fit)
+        for each, fit in zip(batteries, calibrations, strict=True)
+    ]
+    tables = Tables(
+        **{
+            name: joined_if_any(getattr(f.tables, name) for f in finished)
+            for name in vars(Tables())
+        }
+    )
     if not holds:
-        scorers = [
-            Scorer.of(s.booklet, fit.parameters, fit.prior, study.scoring.theta) for s in sittings
-        ]
-        scored = score_sittings(cohort.people, sittings, scorers, sums, study.scoring)
-        booklets = [
-            replace(each, scorer=scorer, fit_sums=own)
-            for each, scorer, own in zip(booklets, scorers, scored.fit_sums, strict=True)
-        ]
-        tables = Tables(
-            **vars(scored.people), bank=updated_bank(plan.bank, [f.rows for f in fit.fits])
-        )
-        compared = {}
-        for model in ("1pl", "2pl", "3pl") * study.report.compare_models:
-            own = [
-                replace(
-                    s,
-                    booklet=replace(
-                        s.booklet, items=tuple(replace(i, model=model) for i in s.booklet.items)
-                    ),
-                )
-                for s in sittings
-            ]
-            other = calibrated(replace(plan, fixed=()), own, study.model.fitting)
-            scorers = [
-                Scorer.of(s.booklet, other.parameters, other.prior, study.scoring.theta)
-                for s in own
-            ]
-            compared[model] = score_sittings(
-                cohort.people, own, scorers, sums, study.scoring
-            ).people
-        battery = Battery(None, fit.record, fit.prior, scored.people, compared)
-    tables = replace(tables, items=item_table(booklets), forms=form_table(booklets))
-    results = Results(cohort.people.rows or 0, tables, (battery,), tuple(holds), tuple(notes))
-    return Outcome(
-        tables=tables.published,
-        files=reports(study, results),
-        holds=holds,
-        notes=notes,
-        manifest={"calibration": asdict(fit.record) if fit.record else None},
+        bank = updated_bank(plan.bank, [fit.rows for fit in fits])
+        tables = _with_examinees(study, plan, cohort.people, finished, replace(tables, bank=bank))
+    notes = dict.fromkeys(n for step in (*keys, *fits, *comparisons, *finished) for n in step.notes)
+    results = Results(
+        cohort.people.rows or 0, tables, tuple(f.battery for f in finished), holds, tuple(notes)
+    )
+    return outcome_of(results, reports(study, results))
+
+
+def _with_examinees(
+    study: ItemStudy, plan: Plan, people: Stored, finished: list[battery.Finished], tables: Tables
+) -> Tables:
+    own = {each.battery.name or "": each.battery.people for each in finished if each.battery.people}
+    if len(own) == 1:
+        return replace(tables, **vars(*own.values()))
+    weights = battery_weights(study.composite, plan.batteries)
+    combined = combine(
+        people,
+        {name: each.scores for name, each in own.items()},
+        [weights[name] for name in own],
+        study.scoring.band,
+        study.scoring.level,
+        study.scale,
+    )
+    scores, classification = battery.reported(study, combined.scores, None)
+    subtests = {name: each.subtests for name, each in own.items() if each.subtests}
+    return replace(
+        tables,
+        scores=scores,
+        battery_scores=combined.battery_scores,
+        sems=by_battery({name: each.sems for name, each in own.items()}),
+        subtests=by_battery(subtests) if subtests else None,
+        classification=joined_if_any([tables.classification, classification]),
     )

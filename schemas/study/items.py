@@ -2,7 +2,14 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from .reporting import ReportSettings, ScaleSettings, Share
 from .section import Section
@@ -15,9 +22,12 @@ Treatment = Literal["wrong", "ignore"]
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def _as_codes(value: Any) -> Any:
-    values = value if isinstance(value, list | tuple) else [value]
-    return [str(code) if isinstance(code, int | float) else code for code in values]
+    return [str(code) if isinstance(code, int | float) else code for code in _as_list(value)]
 
 
 Codes = Annotated[tuple[str, ...], BeforeValidator(_as_codes)]
@@ -94,9 +104,11 @@ class BankSource(TableSource):
 
 
 class ModelSettings(Fitting):
-    type: Annotated[ItemModel, AnyCase] = "2pl"
+    type: Annotated[ItemModel, AnyCase] | None = None  # by default the bank's, or else 2pl
     bank: BankSource | None = None
     recalibrate: Names = ()  # items whose parameters in the bank are not to be used
+    link: Literal["fixed", "mean_mean", "mean_sigma", "haebara", "stocking_lord"] = "fixed"
+    drift: PositiveFloat | Literal[False] = 0.3  # the displacement that marks an anchor
 
     @property
     def fitting(self) -> Fitting:
@@ -108,6 +120,35 @@ class Scoring(Section):
     band: Literal["personal", "model"] = "personal"
     level: Share = 0.95
     false_alarm_rate: float = Field(default=0.01, ge=0.0005, le=0.25)
+    method: Literal["pattern", "number_correct"] = "pattern"
+    table: TableSource | None = None  # raw to scale scores, in place of the one produced
+
+    @property
+    def by_raw_score(self) -> bool:
+        return self.method == "number_correct" or self.table is not None
+
+    @model_validator(mode="after")
+    def _table_is_used(self) -> Self:
+        if self.table and self.method == "pattern" and "method" in self.model_fields_set:
+            raise ValueError('a `table` scores by raw score, so `method` cannot be "pattern"')
+        return self
+
+
+class Norms(Section):
+    table: TableSource | None = None
+    local: bool = False
+    by: Names = ()  # kept columns, such as grade, each of whose groups has its own norms
+
+
+class Dif(Section):
+    by: str  # a kept column
+    reference: Annotated[str, BeforeValidator(lambda value: _as_codes(value)[0])]
+    purify: bool = True
+    min_group: PositiveInt = 100
+
+
+class Composite(Section):
+    weights: dict[str, NonNegativeFloat] = {}  # by battery; 1 unless given
 
 
 class ItemReportSettings(ReportSettings):
@@ -125,11 +166,21 @@ class ItemStudy(Section):
     model: ModelSettings = ModelSettings()
     scoring: Scoring = Scoring()
     scale: ScaleSettings | None = None
+    norms: Norms = Norms()
+    composite: Composite = Composite()
+    dif: Annotated[tuple[Dif, ...], BeforeValidator(_as_list)] = ()
     report: ItemReportSettings = ItemReportSettings()
 
     @model_validator(mode="after")
     def _groups_are_read(self) -> Self:
         read = {*self.responses.keep, *["form"] * bool(self.responses.form)}
-        if unread := [name for name in self.report.group_by if name not in read]:
+        wanted = [*self.report.group_by, *self.norms.by, *(dif.by for dif in self.dif)]
+        if unread := [name for name in wanted if name not in read]:
             raise ValueError(f"list {unread} under `keep` in [responses], to group by them")
+        return self
+
+    @model_validator(mode="after")
+    def _tables_have_a_scale(self) -> Self:
+        if self.scale is None and (self.scoring.table or self.norms.table):
+            raise ValueError("a supplied `table` is in scale scores, so the study needs a [scale]")
         return self

@@ -1,6 +1,6 @@
 """Putting the chunks of every form back in the input's order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,10 @@ import polars as pl
 
 from ...schemas.checks import checked
 from ...schemas.item_outputs import SCORES, SEMS
+from ...schemas.study.reporting import ScaleSettings
 from ..cache import Stored, stage, store
+from ..scale import with_scale_scores
+from ..tables import joined
 
 WINDOW_ROWS = 1_000_000  # held in memory at once
 FLAGS = ("variable_subtests", "misfit")
@@ -28,12 +31,14 @@ class PersonTables:
 
 
 @stage("assemble")
-def assemble(people: Stored, results: list[FormResults]) -> PersonTables:
+def assemble(
+    people: Stored, results: list[FormResults], scale: ScaleSettings | None, band: str
+) -> PersonTables:
     parts: dict[str, list[Stored]] = {"scores": [], "sems": [], "subtests": []}
     for who, found in _windows(people, results):
         found = found.with_columns(who["person_id"], *_status_and_flags())
-        scores = checked(found.select(list(SCORES.columns)), SCORES)
-        parts["scores"].append(store(who.hstack(scores.drop("person_id"))))
+        scores = scores_table(who, found, scale, band)
+        parts["scores"].append(store(scores))
         sems = found.select(list(SEMS.columns))
         parts["sems"].append(store(checked(sems, SEMS)))
         by_subtest = found.select(pl.selectors.starts_with("observed_", "expected_"))
@@ -43,15 +48,20 @@ def assemble(people: Stored, results: list[FormResults]) -> PersonTables:
     return PersonTables(joined(parts["scores"]), joined(parts["sems"]), subtests)
 
 
-def joined(parts: Sequence[Stored]) -> Stored:
-    return parts[0] if len(parts) == 1 else store(pl.concat([part.scan() for part in parts]))
+def scores_table(
+    who: pl.DataFrame, found: pl.DataFrame, scale: ScaleSettings | None, band: str
+) -> pl.DataFrame:
+    scores = checked(found.select(list(SCORES.columns)), SCORES).drop("person_id")
+    return who.hstack(with_scale_scores(scores, scale, band) if scale else scores)
 
 
 def _status_and_flags() -> list[pl.Expr]:
     status = (
         pl.when(pl.col("theta").is_not_null())
         .then(pl.lit("scored"))
-        .when(pl.col("n_attempted").is_not_null())
+        .when("attempted")
+        .then(pl.lit("incomplete"))
+        .when(pl.col("attempted").not_())
         .then(pl.lit("not_attempted"))
         .otherwise(pl.lit("not_administered"))
     )

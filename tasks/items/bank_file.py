@@ -23,7 +23,9 @@ class _Fault(Exception):
     """Its arguments are the column, what is wrong with the row, and the remedy."""
 
 
-def read_bank(source: BankSource, models: dict[str, str], default_model: str) -> pl.DataFrame:
+def read_bank(
+    source: BankSource, models: dict[str, str], default_model: str | None
+) -> pl.DataFrame:
     """`models` (the items file's) and `default_model` serve where the bank names no model."""
     names = [name for name, column in MIRT_BANK.columns.items() if not column.regex]
     steps = [f"{prefix}{step}" for prefix in ("b", "d", "a") for step in range(1, 20)]
@@ -35,8 +37,8 @@ def read_bank(source: BankSource, models: dict[str, str], default_model: str) ->
     rows, faults = [], defaultdict[tuple[str, ...], list[int]](list)
     for number, row in enumerate(frame.iter_rows(named=True)):
         try:
-            polytomous = models.get(row["item_id"], default_model)
-            rows.append(_ours(row, source.D or (1.0 if from_mirt else None), polytomous))
+            model = models.get(row["item_id"], default_model)
+            rows.append(_ours(row, source.D or (1.0 if from_mirt else None), model))
         except _Fault as fault:
             faults[fault.args].append(number)
     raise_if_any(
@@ -51,7 +53,7 @@ def read_bank(source: BankSource, models: dict[str, str], default_model: str) ->
     return bank_table(rows)
 
 
-def _ours(row: Row, default_d: float | None, polytomous_model: str) -> Row:
+def _ours(row: Row, default_d: float | None, study_model: str | None) -> Row:
     if row.get("a1") is not None:
         row = row | _from_intercepts(row)
     steps: list[Any] = _steps(row, "b")
@@ -59,7 +61,7 @@ def _ours(row: Row, default_d: float | None, polytomous_model: str) -> Row:
         raise _Fault("b", "with both b and steps", "Keep b for a right/wrong item, or else steps.")
     steps = steps or [row["b"]]
     guessing = row["c"] or row["g"] or 0.0
-    model = row["model"] or (polytomous_model if len(steps) > 1 else "3pl" if guessing else "2pl")
+    model = row["model"] or _unstated_model(row, steps, guessing, study_model)
     a = 1.0 if row["a"] is None and model in ("rasch", "pcm") else row["a"]
     if a is None or steps[0] is None:
         raise _Fault("a" if a is None else "b", "without this parameter", "Fill it in.")
@@ -85,6 +87,14 @@ def _ours(row: Row, default_d: float | None, polytomous_model: str) -> Row:
     return (
         own | step_cells("b", model, steps) | {"model": model, "D": metric, "a": a, "c": guessing}
     )
+
+
+def _unstated_model(row: Row, steps: list[Any], guessing: float, study_model: str | None) -> str:
+    if len(steps) > 1:
+        return study_model or ""
+    if guessing:
+        return "3pl"
+    return "rasch" if study_model in ("rasch", "pcm") and row["a"] in (None, 1) else "2pl"
 
 
 def _steps(row: Row, prefix: str) -> list[Any]:

@@ -1,26 +1,20 @@
 """Calibrating a battery's items: those that count, and then those on trial."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy
 
-from ...psychometrics import Beta, Calibration, LogNormal, Normal, Population, Priors, calibrate
-from ...psychometrics.irt.calibration import CannotCalibrate, StandardErrors
-from ...psychometrics.irt.responses import Booklets, Responses
+from ...psychometrics import Calibration, Population
 from ...schemas.errors import InputError, Problem, counted, listed
-from ...schemas.study.items import AlphaAndBeta, Fitting, PriorSettings
+from ...schemas.study.items import Fitting
 from ..cache import Stored, stage, store
-from .bank import Parameters, as_items, bank_table, step_cells, written_key
-from .forms import Booklet, Item, Sitting, read_marks
+from .bank import Parameters, bank_table
+from .calibration_data import RESPONSES, CalibrationData
+from .forms import Booklet, Item, Sitting
 
-OWN_POPULATION = 50  # examinees that a form needs for a mean and SD of its own
-FORMS_DIFFER = 0.01  # the p-value below which forms get their own populations
 FEW_EXAMINEES = 100
-RESPONSES = "the responses"
 
 
 @dataclass(frozen=True)
@@ -66,7 +60,11 @@ def calibrate_items(
         raise InputError(*_empty_category_problems(faults, banked=bool(anchors)))
     fit, groups = data.fit(anchors, settings)
     errors = fit.standard_errors() if fit.converged else None
-    record = _record(fit, groups, errors)
+    record = fit_record(fit, groups)
+    if errors and np.isnan(errors.offsets).all():
+        record = replace(
+            record, converged=False, reason="the data leave some parameter undetermined"
+        )
     rows = data.bank_rows(fit, errors, anchors, prior or fit.population)
     holds = ()
     if not record.converged:
@@ -110,131 +108,11 @@ def calibrate_field_test(
     return Fit(store(bank_table(rows)), None, notes=(*notes, *_warnings(rows)))
 
 
-class CalibrationData:
-    """Some items of each booklet, scored for calibration and joined by id."""
-
-    def __init__(
-        self, sittings: Sequence[Sitting], choose: Callable[[Booklet], Sequence[Item]]
-    ) -> None:
-        self.sittings = sittings
-        self.versions: dict[str, list[Item]] = defaultdict(list)
-        for sitting in sittings:
-            for item in choose(sitting.booklet):
-                self.versions[item.id].append(item)
-        self.ids = list(self.versions)
-        self.items = [versions[0] for versions in self.versions.values()]
-        self.counts = np.zeros((max(item.points for item in self.items) + 1, len(self.ids)), int)
-        column, parts = {item: place for place, item in enumerate(self.ids)}, []
-        for sitting in sittings:
-            booklet, own = sitting.booklet, choose(sitting.booklet)
-            columns, chunks = np.array([column[item.id] for item in own]), []
-            for chunk in sitting.chunks:
-                chunks.append(booklet.scored(read_marks(chunk), "calibration", own).codes)
-                for score, row in enumerate(self.counts):
-                    row[columns] += (chunks[-1] == score).sum(axis=0, dtype=np.int32)
-            parts.append((columns, Responses(np.vstack(chunks))))
-        self.booklets = Booklets(parts, len(self.ids))
-
-    def uncalibratable(self, anchors: Collection[Parameters]) -> dict[str, list[int]]:
-        """The scores that nobody has, for each item to be estimated that has any."""
-        fixed = {anchor.id for anchor in anchors}
-        empty = {
-            item.id: (item.min_score + np.flatnonzero(counts[: item.points + 1] == 0)).tolist()
-            for item, counts in zip(self.items, self.counts.T, strict=True)
-        }
-        return {item: scores for item, scores in empty.items() if scores and item not in fixed}
-
-    def fit(
-        self, anchors: Sequence[Parameters], settings: Fitting
-    ) -> tuple[Calibration, dict[str | None, int]]:
-        """The fit, and each form's group in it. With one population there are no groups."""
-        used = [anchor for anchor in anchors if anchor.id in self.versions]
-        fixed = ([self.ids.index(anchor.id) for anchor in used], as_items(used)) if used else None
-        sizes = np.array([sitting.examinees for sitting in self.sittings])
-        large = np.flatnonzero(sizes >= min(OWN_POPULATION, sizes.max()))
-        group = np.searchsorted(
-            large, np.where(np.isin(range(len(sizes)), large), range(len(sizes)), sizes.argmax())
-        )
-
-        def fitted(groups: np.ndarray | None) -> Calibration:
-            try:
-                return calibrate(
-                    self.booklets,
-                    [item.model for item in self.items],
-                    D=settings.D,
-                    categories=[item.points + 1 for item in self.items],
-                    anchors=fixed,
-                    groups=groups,
-                    priors=_priors(settings.priors),
-                    tolerance=settings.tolerance,
-                    max_iterations=settings.max_iterations,
-                )
-            except CannotCalibrate as error:
-                forms = [self.sittings[large[which]].booklet.form for which in error.which]
-                raise InputError(_cannot_calibrate(error, forms)) from None
-
-        if settings.populations == "one" or len(large) == 1:
-            return fitted(None), {}
-        apart = fitted(np.repeat(group, sizes))
-        if settings.populations == "auto":
-            together = fitted(None)
-            gain, extra = apart.loglik - together.loglik, apart.n_parameters - together.n_parameters
-            if together.converged and scipy.special.chdtrc(extra, max(2 * gain, 0)) > FORMS_DIFFER:
-                return together, {}
-        return apart, {s.booklet.form: int(g) for s, g in zip(self.sittings, group, strict=True)}
-
-    def bank_rows(
-        self,
-        fit: Calibration,
-        errors: StandardErrors | None,
-        anchors: Collection[Parameters],
-        prior: Population,
-    ) -> list[dict[str, Any]]:
-        fixed, rows = {anchor.id for anchor in anchors}, []
-        steps = fit.items.difficulties.T
-        for place, item in enumerate(self.items):
-            row = {
-                "item_id": item.id,
-                "battery": item.battery,
-                "model": item.model,
-                "D": fit.D,
-                "min_score": item.min_score,
-                "key": written_key(self.versions[item.id]),
-                "a": fit.a[place],
-                "c": fit.c[place],
-                **step_cells("b", item.model, steps[place, : item.points].tolist()),
-                "n": int(self.counts[:, place].sum()),
-                "prior_mean": prior.mean,
-                "prior_sd": prior.sd,
-            }
-            if errors:
-                se_steps = np.atleast_1d(errors.b[place])[: item.points].tolist()
-                row |= {"se_a": errors.a[place], "se_c": errors.c[place]}
-                row |= step_cells("se_b", item.model, se_steps)
-            rows += [row] * (item.id not in fixed)
-        return rows
-
-
-def _priors(settings: PriorSettings) -> Priors:
-    chosen: dict[str, Any] = {}
-    for name, normal in (("slope", LogNormal), ("offset", Normal), ("guessing", Normal)):
-        if (given := getattr(settings, name)) is not None:
-            kind = Beta if isinstance(given, AlphaAndBeta) else normal
-            chosen[name] = kind(**dict(given)) if given else None
-    return Priors(**chosen, all_items=settings.all_items)
-
-
-def _record(
-    fit: Calibration, groups: dict[str | None, int], errors: StandardErrors | None
-) -> FitRecord:
-    identified = errors is not None and bool(np.isfinite(errors.offsets).any())
-    undetermined = fit.converged and not identified
+def fit_record(fit: Calibration, groups: dict[str | None, int]) -> FitRecord:
     return FitRecord(
         loglik=fit.loglik,
-        converged=identified,
-        reason="the data do not determine every parameter"
-        if undetermined
-        else fit.convergence.reason,
+        converged=fit.converged,
+        reason=fit.convergence.reason,
         iterations=fit.convergence.iterations,
         max_gradient=fit.convergence.max_gradient,
         nodes=fit.convergence.nodes,
@@ -269,13 +147,3 @@ def _empty_category_problems(faults: dict[str, list[int]], *, banked: bool) -> l
         "key ALL, merge the unused score with its neighbour, or supply parameters in a bank."
     )
     return [Problem(RESPONSES, what, remedy)]
-
-
-def _cannot_calibrate(error: CannotCalibrate, forms: list[str | None]) -> Problem:
-    if error.fault == "unlinked groups":
-        return Problem(
-            RESPONSES,
-            f"no shared item links these forms to the bank or the first form: {listed(forms)}",
-            'Add common items. If forms were handed out at random, set `populations = "one"`.',
-        )
-    return Problem(RESPONSES, str(error), "Use more items, a simpler model or a bank.")

@@ -79,6 +79,20 @@ class Booklet:
     missing: Missing
 
     @property
+    def battery(self) -> str | None:
+        return self.items[0].battery
+
+    @property
+    def place(self) -> dict[str, str | None]:
+        """How tables and task names refer to it."""
+        return {"form": self.form, "battery": self.battery}
+
+    @property
+    def lowest_raw_score(self) -> int:
+        """That of one who takes every item and gets none right."""
+        return sum(i.min_score if i.measures else i.max_score for i in self.items if i.counts)
+
+    @property
     def operational(self) -> tuple[Item, ...]:
         """The items that theta rests on."""
         return tuple(item for item in self.items if item.counts and item.measures)
@@ -131,6 +145,10 @@ class Sitting:
 
     def counted(self) -> Self:
         return replace(self, booklet=self.booklet.counted())
+
+    def under(self, model: str) -> Self:
+        items = tuple(replace(item, model=model) for item in self.booklet.items)
+        return replace(self, booklet=replace(self.booklet, items=items))
 
 
 def read_marks(chunk: Stored) -> Marks:

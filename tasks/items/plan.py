@@ -38,7 +38,7 @@ class Plan:
 def plan_test(
     items: ItemSettings | ResponseSettings,
     bank_source: BankSource | None,
-    model: str,
+    model: str | None,
     recalibrate: tuple[str, ...],
     accepted: tuple[str, ...],
 ) -> Plan:
@@ -46,7 +46,7 @@ def plan_test(
     item_map, bank = _read_both(items, bank_source, model)
     bank = bank.with_columns(Spellings(item_map.frame["item_id"]).respell(bank["item_id"]))
     usable = bank.filter(~pl.col("item_id").is_in(list(recalibrate)))
-    frame = _completed(item_map.frame, usable, model)
+    frame = _completed(item_map.frame, usable, model or _commonest_model(bank))
     item_map = ItemMap(frame, item_map.table)
     setting = items.options if isinstance(items, ItemSettings) else None
     options = _options(frame["accepted"].to_list(), setting)
@@ -72,7 +72,7 @@ def plan_test(
 
 
 def _read_both(
-    items: ItemSettings | ResponseSettings, bank_source: BankSource | None, model: str
+    items: ItemSettings | ResponseSettings, bank_source: BankSource | None, model: str | None
 ) -> tuple[ItemMap, pl.DataFrame]:
     problems, models, item_map, bank = [], {}, None, bank_table([])
     try:
@@ -87,6 +87,10 @@ def _read_both(
     if problems or item_map is None:
         raise InputError(*problems)
     return item_map, bank
+
+
+def _commonest_model(bank: pl.DataFrame) -> str:
+    return min(bank["model"].mode(), default="2pl")
 
 
 def _completed(frame: pl.DataFrame, bank: pl.DataFrame, model: str) -> pl.DataFrame:

@@ -12,12 +12,21 @@ from .calibrate import FitRecord
 class Tables:
     """Each is published under its name here; None where the study or a hold leaves it out."""
 
-    scores: Stored | None = None
+    scores: Stored | None = None  # the composite, where there are several batteries
+    battery_scores: Stored | None = None
     sems: Stored | None = None
     subtests: Stored | None = None
     bank: Stored | None = None
     items: Stored | None = None
     forms: Stored | None = None
+    options: Stored | None = None
+    raw_to_scale: Stored | None = None
+    cuts: Stored | None = None
+    classification: Stored | None = None
+    linking: Stored | None = None
+    drift: Stored | None = None
+    drift_impact: Stored | None = None
+    dif: Stored | None = None
 
     @property
     def published(self) -> dict[str, Stored]:

@@ -7,11 +7,14 @@ import numpy as np
 import polars as pl
 
 from ...psychometrics import Items, Population, classical_sems, flag_cuts, person_fit
+from ...psychometrics.arrays import Floats
 from ...psychometrics.irt.person_fit import FlagCuts
-from ...psychometrics.irt.responses import Responses
+from ...psychometrics.irt.responses import MISSING, Responses
 from ...psychometrics.irt.scoring import errors_at, subtest_numbers
+from ...psychometrics.irt.sum_scores import number_correct_csem, score_by_raw
 from ...psychometrics.irt.theta import estimate_theta
-from ...schemas.study.items import ThetaMethod
+from ...schemas.item_outputs import PERSON_FIT
+from ...schemas.study.items import Scoring, ThetaMethod
 from ..cache import Stored, stage, store
 from .bank import Parameters, as_items
 from .forms import NOT_ADMINISTERED, Booklet, Marks, read_marks
@@ -25,13 +28,15 @@ class Scorer:
     parameters: tuple[Parameters, ...]  # of its operational items
     prior: Population
     theta: ThetaMethod
+    by_raw_score: bool
+    supplied: tuple[float, ...] | None = None  # a theta for each raw score, from the user's table
 
     @classmethod
     def of(
-        cls, booklet: Booklet, bank: dict[str, Parameters], prior: Population, theta: ThetaMethod
+        cls, booklet: Booklet, bank: dict[str, Parameters], prior: Population, settings: Scoring
     ) -> Self:
         own = tuple(bank[item.id] for item in booklet.operational)
-        return cls(booklet.counted(), own, prior, theta)
+        return cls(booklet.counted(), own, prior, settings.theta, settings.by_raw_score)
 
     @property
     def items(self) -> Items:
@@ -44,21 +49,42 @@ def _frame(columns: dict[str, Any]) -> pl.DataFrame:
 
 @stage("score")
 def score_chunk(chunk: Stored, scorer: Scorer) -> Stored:
-    marks, items = read_marks(chunk), scorer.items
-    responses = scorer.booklet.scored(marks, "scoring")
+    marks, booklet = read_marks(chunk), scorer.booklet
+    theta, se, side = thetas_of(marks, scorer)
+    attempts = booklet.attempts(marks)
+    columns = {"n_attempted": attempts, "attempted": attempts >= booklet.missing.min_attempted}
+    return store(_frame(columns | {"theta": theta, "se_theta": se, "side": side}))
+
+
+def thetas_of(marks: Marks, scorer: Scorer) -> tuple[Floats, Floats, Floats]:
+    """Theta, its SE, and the side on which it is unbounded."""
+    items, responses = scorer.items, scorer.booklet.scored(marks, "scoring")
+    if scorer.supplied:
+        table, raw = np.array([*scorer.supplied, np.nan]), responses.codes.sum(axis=1)
+        # The table is for the whole form, so it gives no score to one who was spared an item.
+        spared = marks[[item.column for item in scorer.booklet.items]] == NOT_ADMINISTERED
+        raw[spared.any(axis=0) | (responses.codes < 0).any(axis=1)] = -1
+        se = np.append(number_correct_csem(items, table[:-1]), np.nan)
+        return table[raw], se[raw], np.zeros(len(raw))
+    if scorer.by_raw_score:
+        return score_by_raw(responses, items, scorer.theta, scorer.prior)
     blocks = responses.blocks(items.categories)
-    theta, se, side = estimate_theta(responses, blocks, items, scorer.theta, scorer.prior)
-    columns = {"n_attempted": scorer.booklet.attempts(marks), "theta": theta, "se_theta": se}
-    return store(_frame(columns | {"side": side}))
+    return estimate_theta(responses, blocks, items, scorer.theta, scorer.prior)
+
+
+def _of_those_scored(marks: Marks, scorer: Scorer, theta: Floats) -> Responses:
+    responses = scorer.booklet.scored(marks, "scoring")
+    responses.codes[np.isnan(theta)] = MISSING
+    return responses
 
 
 @stage("sem")
 def sem_chunk(chunk: Stored, thetas: Stored, scorer: Scorer, band: str, level: float) -> Stored:
     """Raw and true scores, the personal SEMs and the band, and each subtest's part in them."""
     marks, items, booklet = read_marks(chunk), scorer.items, scorer.booklet
-    responses = booklet.scored(marks, "scoring")
     subtests = subtest_numbers(booklet.subtests, len(items))
     estimates = thetas.read(["theta", "se_theta", "side"]).to_numpy(order="fortran").T
+    responses = _of_those_scored(marks, scorer, estimates[0])
     people = errors_at(responses.blocks(items.categories), items, subtests, *estimates)
     lower, upper = people.band(level, personal=band == "personal")
     given, possible = _points_outside_theta(booklet, marks, responses)
@@ -112,15 +138,14 @@ class ChunkFit:
 
 @stage("person fit")
 def fit_chunk(chunk: Stored, thetas: Stored, scorer: Scorer, cuts: FlagCuts) -> ChunkFit:
-    responses = scorer.booklet.scored(read_marks(chunk), "scoring")
     theta = thetas.read(["theta"]).to_series().to_numpy()
+    responses = _of_those_scored(read_marks(chunk), scorer, theta)
     fit = person_fit(responses, scorer.items, theta, scorer.booklet.subtests)
-    names = ("infit", "outfit", "lz_star", "psem_z", "subtest_p")
     flags = {
         "variable_subtests": fit.subtest_p < cuts.subtest_p,
         "misfit": fit.lz_star < cuts.lz_star,
     }
-    people = _frame({name: getattr(fit, name) for name in names} | flags)
+    people = _frame({name: getattr(fit, name) for name in PERSON_FIT} | flags)
     return ChunkFit(store(people), fit.item_sums.tolist())
 
 

@@ -1,52 +1,81 @@
-"""The tables about items and forms."""
+"""The tables about one booklet: its items, its reliability and its conversion to the scale."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from ...psychometrics import marginal_reliability
+from ...psychometrics import Population, marginal_reliability
+from ...psychometrics.classical import item_statistics
+from ...psychometrics.irt.cohort import population_from_raw_scores
+from ...psychometrics.irt.item_fit import item_fit
+from ...psychometrics.irt.sum_scores import NoTable, number_correct_csem, raw_score_table
 from ...psychometrics.residuals import mean_squares
-from ...schemas.checks import checked
-from ...schemas.item_outputs import FORMS, ITEMS
-from ..cache import Stored, stage, store
-from .forms import STATES, Booklet
+from ...schemas.item_outputs import CUTS, FORMS, ITEMS, RAW_TO_SCALE
+from ...schemas.study.reporting import ScaleSettings
+from ..cache import Stored, stage
+from ..scale import levels_of, real_cuts, scale_of
+from ..tables import rows_of, table_of
+from .forms import STATES, Booklet, Item
 from .score import Scorer
-from .tally import Table, Tally
+from .tally import Tally
+
+Row = dict[str, Any]
+OWN_POPULATION = 100  # complete tests from which the cohort's mean and SD are estimated
 
 
 @dataclass(frozen=True)
-class BookletSums:
-    booklet: Booklet
-    examinees: int
-    tally: Tally
-    scorer: Scorer | None = None  # these two are None when the run is held
-    fit_sums: Table | None = None
+class Fitted:
+    """What scoring adds. A held run has none of it."""
+
+    scorer: Scorer
+    fit_sums: list[list[float]]
+    estimated: tuple[str, ...]  # the items whose parameters came from these data
+    scale: ScaleSettings | None
 
 
-def table_of(rows: list[dict[str, Any]], schema: Any) -> Stored:
-    """Rows as a checked table in the schema's columns, with null for what a row lacks."""
-    columns = {
-        name: pl.Series([row.get(name) for row in rows], dtype=column.dtype.type, strict=False)
-        for name, column in schema.columns.items()
+@dataclass(frozen=True)
+class BookletTables:
+    items: Stored
+    forms: Stored
+    raw_to_scale: Stored | None = None
+    cuts: Stored | None = None
+
+
+@stage("statistics")
+def booklet_tables(
+    booklet: Booklet, examinees: int, tallies: list[Stored], fitted: Fitted | None
+) -> BookletTables:
+    tally = Tally.of(tallies)
+    items = _classical_rows(booklet, tally)
+    form = booklet.place | {
+        "examinees": examinees,
+        "attempted": tally.attempted,
+        "items": len(booklet.operational),
+        "alpha": item_statistics(tally.operational).alpha,
     }
-    return store(checked(pl.DataFrame(columns).fill_nan(None), schema))
+    if fitted is None:
+        return BookletTables(table_of(items.values(), ITEMS), table_of([form], FORMS))
+    scorer, frequencies = fitted.scorer, tally.by_raw_score[:, 0].sum(axis=0)
+    cohort = scorer.prior
+    if frequencies.sum() >= OWN_POPULATION:
+        cohort = population_from_raw_scores(scorer.items, frequencies * 1.0, cohort)
+    for item, row in zip(booklet.operational, _fit_rows(tally, fitted, cohort), strict=True):
+        items[item.id] |= row
+    form["marginal_reliability"] = marginal_reliability(scorer.items, cohort)
+    return BookletTables(
+        table_of(items.values(), ITEMS),
+        table_of([form], FORMS),
+        table_of(_raw_score_rows(scorer, frequencies, fitted.scale), RAW_TO_SCALE),
+        table_of(_cut_rows(scorer, fitted.scale), CUTS) if fitted.scale else None,
+    )
 
 
-@stage("item statistics")
-def item_table(booklets: list[BookletSums]) -> Stored:
-    """One row for each form and item."""
-    return table_of([row for sums in booklets for row in _item_rows(sums)], ITEMS)
-
-
-def _item_rows(sums: BookletSums) -> list[dict[str, Any]]:
-    booklet, classical = sums.booklet, sums.tally.statistics
-    shares = np.array(sums.tally.states) / max(sums.tally.attempted, 1)
+def _classical_rows(booklet: Booklet, tally: Tally) -> dict[str, Row]:
+    shares = tally.states / np.maximum(tally.attempted, 1)
     rows = {
-        item.id: {
-            "form": booklet.form,
-            "battery": item.battery,
+        item.id: booklet.place
+        | {
             "item_id": item.id,
             "subtest": item.subtest,
             "role": item.role,
@@ -57,31 +86,73 @@ def _item_rows(sums: BookletSums) -> list[dict[str, Any]]:
         }
         for place, item in enumerate(booklet.items)
     }
-    fit = {} if sums.fit_sums is None else vars(mean_squares(np.array(sums.fit_sums)))
-    for place, item in enumerate(booklet.operational):
-        rows[item.id] |= {
-            "n": int(classical.n[place]),
-            "p_value": classical.mean[place] / item.points,
-            "r_item_rest": classical.r_item_rest[place],
-            **{name: values[place] for name, values in fit.items()},
-        }
-    return list(rows.values())
+    for items, sums in (
+        (booklet.operational, tally.operational),
+        (booklet.field_test, tally.field_test),
+    ):
+        if items:
+            found = item_statistics(sums)
+            for item, n, mean, r in zip(items, found.n, found.mean, found.r_item_rest, strict=True):
+                rows[item.id] |= {"n": int(n), "p_value": mean / item.points, "r_item_rest": r}
+    return rows
 
 
-@stage("form statistics")
-def form_table(booklets: list[BookletSums]) -> Stored:
-    """One row for each form and battery."""
-    rows = [
-        {
-            "form": sums.booklet.form,
-            "battery": sums.booklet.items[0].battery,
-            "examinees": sums.examinees,
-            "attempted": sums.tally.attempted,
-            "items": len(sums.booklet.operational),
-            "alpha": sums.tally.statistics.alpha,
-            "marginal_reliability": sums.scorer
-            and marginal_reliability(sums.scorer.items, sums.scorer.prior),
+def _fit_rows(tally: Tally, fitted: Fitted, cohort: Population) -> list[Row]:
+    def free_parameters(item: Item) -> int:
+        own = item.points + {"rasch": 0, "pcm": 0, "1pl": 0, "3pl": 2}.get(item.model, 1)
+        return own * (item.id in fitted.estimated)
+
+    estimated = [free_parameters(item) for item in fitted.scorer.booklet.operational]
+    fit = item_fit(tally.by_raw_score, fitted.scorer.items, cohort, estimated)
+    s_x2 = {"s_x2": fit.s_x2, "s_x2_df": fit.df, "s_x2_p": fit.p, "s_x2_rmsd": fit.rmsd}
+    return rows_of(vars(mean_squares(np.array(fitted.fit_sums))) | s_x2)
+
+
+def _raw_score_rows(
+    scorer: Scorer, frequencies: np.ndarray, settings: ScaleSettings | None
+) -> list[Row]:
+    """Only where the raw score decides the reported one, so that nobody misreads it."""
+    items = scorer.items
+    equal_slopes = items.has_sufficient_score.all() and np.ptp(items.slope) == 0
+    if scorer.supplied:
+        theta = np.array(scorer.supplied)
+        se = number_correct_csem(items, theta)
+    elif scorer.by_raw_score or equal_slopes:
+        try:
+            table = raw_score_table(items, scorer.theta, scorer.prior)
+        except NoTable:
+            return []
+        theta, se = table.theta, table.se
+    else:
+        return []
+    raw = scorer.booklet.lowest_raw_score + np.arange(len(theta))
+    columns: Row = {"raw_score": raw, "n": frequencies, "theta": theta, "se_theta": se}
+    if settings:
+        scale = scale_of(settings)
+        columns |= {
+            "unrounded": scale.unrounded(theta),
+            "scale_score": scale.report(theta),
+            "csem": scale.slope * se,
+            "level": levels_of(scale.report(theta), settings),
         }
-        for sums in booklets
+    return rows_of(columns, **scorer.booklet.place)
+
+
+def _cut_rows(scorer: Scorer, settings: ScaleSettings) -> list[Row]:
+    """The model's conditional SEM at each cut, in scale points."""
+    items = scorer.items
+    return [
+        scorer.booklet.place
+        | {
+            "level": level,
+            "cut": settings.levels[level],
+            "theta": theta,
+            "csem": settings.slope
+            * (
+                number_correct_csem(items, theta)
+                if scorer.by_raw_score
+                else np.maximum(items.information(theta), 1e-12) ** -0.5
+            ),
+        }
+        for level, theta in real_cuts(settings).items()
     ]
-    return table_of(rows, FORMS)

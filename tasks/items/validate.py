@@ -12,8 +12,10 @@ from ...schemas.errors import InputError, Problem, listed, raise_if_any
 from ...schemas.item_outputs import SCORES, marks_schema
 from ...schemas.study.items import Missing, ResponseSettings
 from ..cache import Stored, stage, store
+from ..norms import NORM_COLUMNS
 from ..reading import ResponseBatch, read_responses, response_code
 from ..reading.faults import Faults
+from ..scale import SCALE_COLUMNS
 from .forms import (
     MULTIPLE,
     NOT_ADMINISTERED,
@@ -31,7 +33,7 @@ from .plan_checks import STUDY
 
 CHUNK_ROWS = 100_000
 UNKNOWN, UNEXPLAINED_BLANK = -5, -6
-REPORTED = ("battery", "level", "scale_score", "scale_lower", "scale_upper", "profile")
+REPORTED = ("battery", "profile", "standing", "difference", *SCALE_COLUMNS, *NORM_COLUMNS)
 
 
 @dataclass(frozen=True)

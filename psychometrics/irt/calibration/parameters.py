@@ -55,8 +55,9 @@ class Parameters:
     ) -> Self:
         """`counts` is categories x items. Anchors, or else the first group, set the scale."""
         anchored = np.isin(np.arange(len(models)), anchors[0] if anchors else [])
-        unit_slope, shared = np.isin(models, ("rasch", "pcm")) & ~anchored, models == "1pl"
-        template, mean, sd = _start(models, counts, anchors, D)
+        given_slope, shared = _given_slopes(models, anchors, D), models == "1pl"
+        unit_slope = ~np.isnan(given_slope)
+        template, mean, sd = _start(models, counts, anchors, given_slope)
         free = np.vstack([~unit_slope, ~np.isnan(template.offsets), template.floor > 0]) & ~anchored
         labels = np.arange(free.size).reshape(free.shape)
         labels[0, shared] = np.argmax(shared)
@@ -107,8 +108,20 @@ class Parameters:
         return terms
 
 
+def _given_slopes(models: np.ndarray, anchors: tuple[Ints, Items] | None, D: float) -> Floats:
+    """NaN where it is to be estimated. Rasch and 1PL items take the slope of anchors like them."""
+    slopes = np.where(np.isin(models, ("rasch", "pcm")), D, np.nan)
+    if anchors is None:
+        return slopes
+    for kind in (("rasch", "pcm"), ("1pl",)):
+        theirs = np.unique(anchors[1].slope[np.isin(models[anchors[0]], kind)])
+        if len(theirs) == 1:
+            slopes[np.isin(models, kind)] = theirs
+    return slopes
+
+
 def _start(
-    models: np.ndarray, counts: Floats, anchors: tuple[Ints, Items] | None, D: float
+    models: np.ndarray, counts: Floats, anchors: tuple[Ints, Items] | None, given_slope: Floats
 ) -> tuple[Items, float, float]:
     """Items, mean and SD that roughly reproduce each item's share of each score."""
     graded, floor = models == "grm", np.where(models == "3pl", FIRST_GUESS, 0.0)
@@ -131,9 +144,9 @@ def _start(
         seen = np.isfinite(gaps)
         mean = float((gaps * weights)[seen].sum() / max((weights**2)[seen].sum(), 1e-9))
         slope /= sd
-    unit_slope = np.isin(models, ("rasch", "pcm"))
-    if unit_slope.any():
-        slope[:], sd = D, 1 / D
+    if not np.isnan(given_slope).all():
+        sd = 1 / abs(float(np.nanmedian(given_slope)))
+        slope = np.where(np.isnan(given_slope), 1 / sd, given_slope)
     offsets = offsets + times * slope * mean
     if anchors:
         which, fixed = anchors

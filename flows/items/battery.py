@@ -1,0 +1,152 @@
+"""One battery, from its checked responses to its scores and tables."""
+
+from dataclasses import dataclass, replace
+
+from ...schemas.study import ItemStudy
+from ...tasks.cache import Stored, gather
+from ...tasks.items.assemble import PersonTables
+from ...tasks.items.bank import parameters_of
+from ...tasks.items.calibrate import calibrate_items
+from ...tasks.items.dif import dif_table
+from ...tasks.items.drift_impact import drift_impact
+from ...tasks.items.forms import Sitting
+from ...tasks.items.key_check import KeyFindings, check_keys
+from ...tasks.items.results import Battery, Tables
+from ...tasks.items.score import Scorer
+from ...tasks.items.statistics import Fitted, booklet_tables
+from ...tasks.items.supplied_table import supplied_thetas
+from ...tasks.norms import read_norms, with_norms
+from ...tasks.scale import classification_table, real_cuts
+from ...tasks.tables import joined_if_any
+from .calibration import Calibrated
+from .scoring import on, score_sittings, tallies
+
+COMPARED_MODELS = ("1pl", "2pl", "3pl")
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A battery whose responses have been counted and whose keys have been checked."""
+
+    name: str | None
+    sittings: list[Sitting]
+    tallies: list[list[Stored]]
+    keys: list[KeyFindings]
+
+
+@dataclass(frozen=True)
+class Finished:
+    battery: Battery
+    tables: Tables
+    notes: list[str]
+
+
+def checked(study: ItemStudy, name: str | None, sittings: list[Sitting]) -> Checked:
+    tallied = tallies(sittings)
+    keys = gather(
+        on(check_keys, sitting).submit(sitting.booklet, own, study.key_check.accept)
+        for sitting, own in zip(sittings, tallied, strict=True)
+    )
+    return Checked(name, sittings, tallied, keys)
+
+
+def held(battery: Checked, fit: Calibrated | None) -> Finished:
+    """The diagnostics alone."""
+    record = fit.fits[0].record if fit and fit.fits else None
+    tables = _diagnostics(battery, fit, [None] * len(battery.sittings))
+    return Finished(Battery(battery.name, record), tables, [])
+
+
+def scored(study: ItemStudy, people: Stored, battery: Checked, fit: Calibrated) -> Finished:
+    sittings, scale = battery.sittings, study.scale
+    scorers = [Scorer.of(s.booklet, fit.parameters, fit.prior, study.scoring) for s in sittings]
+    if study.scoring.table and scale:
+        supplied = supplied_thetas(study.scoring.table, [s.booklet for s in scorers], scale)
+        scorers = [replace(s, supplied=own) for s, own in zip(scorers, supplied, strict=True)]
+    found = score_sittings(study, people, sittings, scorers, battery.tallies)
+    difs = [dif_table.labelled(battery=battery.name).submit(people, sittings, d) for d in study.dif]
+    fitted: list[Fitted | None] = [
+        Fitted(s, sums, tuple(p.id for p in s.parameters if p.id in fit.estimated), scale)
+        for s, sums in zip(scorers, found.fit_sums, strict=True)
+    ]
+    scores, classification = reported(study, found.people.scores, battery.name)
+    tables = replace(
+        _diagnostics(battery, fit, fitted),
+        classification=classification,
+        drift_impact=_impact(study, found.people.scores, sittings, scorers, fit),
+        dif=joined_if_any(dif.table for dif in gather(difs)),
+    )
+    compared, notes = _compared(study, people, battery) if study.report.compare_models else ({}, [])
+    record = fit.fits[0].record if fit.fits else None
+    summary = Battery(
+        battery.name, record, fit.prior, replace(found.people, scores=scores), compared
+    )
+    return Finished(summary, tables, [*notes, *(n for dif in gather(difs) for n in dif.notes)])
+
+
+def reported(study: ItemStudy, scores: Stored, battery: str | None) -> tuple[Stored, Stored | None]:
+    """The scores with their norms, and the accuracy of their levels."""
+    norms, classification = study.norms, None
+    if study.scale and real_cuts(study.scale):
+        classification = classification_table.labelled(battery=battery)(
+            scores, battery, study.scale
+        )
+    if norms.table or norms.local:
+        table = read_norms(norms.table, norms.by) if norms.table else None
+        scores = with_norms.labelled(battery=battery)(scores, battery, table, norms.local, norms.by)
+    return scores, classification
+
+
+def _diagnostics(battery: Checked, fit: Calibrated | None, fitted: list[Fitted | None]) -> Tables:
+    booklets = gather(
+        on(booklet_tables, sitting).submit(sitting.booklet, sitting.examinees, tally, own)
+        for sitting, tally, own in zip(battery.sittings, battery.tallies, fitted, strict=True)
+    )
+    comparisons = fit.comparisons if fit else []
+    return Tables(
+        **{name: joined_if_any(getattr(b, name) for b in booklets) for name in vars(booklets[0])},
+        options=joined_if_any(keys.options for keys in battery.keys),
+        linking=joined_if_any(comparison.linking for comparison in comparisons),
+        drift=joined_if_any(comparison.drift for comparison in comparisons),
+    )
+
+
+def _impact(
+    study: ItemStudy,
+    scores: Stored,
+    sittings: list[Sitting],
+    scorers: list[Scorer],
+    fit: Calibrated,
+) -> Stored | None:
+    drifting = {item for comparison in fit.comparisons for item in comparison.drifting}
+    if not (drifting and study.scale and study.scale.levels) or study.scoring.table:
+        return None
+    moving = drifting | fit.estimated.keys()
+    affected = [
+        (sitting.counted(), scorer)
+        for sitting, scorer in zip(sittings, scorers, strict=True)
+        if moving & {item.id for item in scorer.parameters}
+    ]
+    sound = [anchor for anchor in fit.anchors.values() if anchor.id not in drifting]
+    stage = drift_impact.labelled(battery=sittings[0].booklet.battery)
+    return stage(scores, affected, sound, study.model.fitting, study.scale)
+
+
+def _compared(
+    study: ItemStudy, people: Stored, battery: Checked
+) -> tuple[dict[str, PersonTables], list[str]]:
+    """The paper's three models, each calibrated on these data alone."""
+    if any(item.points > 1 for s in battery.sittings for item in s.booklet.operational):
+        return {}, ["The models were not compared: that needs right/wrong items only."]
+    compared, notes = {}, []
+    for model in COMPARED_MODELS:
+        sittings = [sitting.counted().under(model) for sitting in battery.sittings]
+        stage = calibrate_items.labelled(battery=battery.name, model=model)
+        fit = stage(sittings, [], None, study.model.fitting)
+        if fit.holds or fit.record is None:
+            notes.append(f"The {model.upper()} did not converge, so it is not in the comparison.")
+            continue
+        parameters, prior = parameters_of(fit.rows.read()), fit.record.population
+        scorers = [Scorer.of(s.booklet, parameters, prior, study.scoring) for s in sittings]
+        compared[model] = score_sittings(study, people, sittings, scorers, battery.tallies).people
+    return compared, notes

@@ -1,0 +1,54 @@
+"""Making and joining the tables that stages hand on."""
+
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandera.polars as pa
+import polars as pl
+
+from ..schemas.checks import checked
+from .cache import Stored, store, store_bytes
+
+
+def table_of(rows: Iterable[Mapping[str, Any]], schema: pa.DataFrameSchema) -> Stored:
+    """Rows as a checked table in the schema's columns, with null for what a row lacks."""
+    rows = list(rows)
+    columns = {
+        name: pl.Series([_plain(row.get(name)) for row in rows], dtype=dtype.type)
+        for name, dtype in schema.dtypes.items()
+    }
+    return store(checked(pl.DataFrame(columns).fill_nan(None), schema))
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic | np.ndarray) else value
+
+
+def rows_of(columns: Mapping[str, Iterable[Any]], **constants: Any) -> list[dict[str, Any]]:
+    """Columns of equal length as rows, each with the constants too."""
+    values = zip(*columns.values(), strict=True)
+    return [constants | dict(zip(columns, row, strict=True)) for row in values]
+
+
+def joined(parts: Sequence[Stored]) -> Stored:
+    """One below another. It is streamed, so they need not fit in memory."""
+    if len(parts) == 1:
+        return parts[0]
+    return store(pl.concat([part.scan() for part in parts], how="diagonal"))
+
+
+def joined_if_any(parts: Iterable[Stored | None]) -> Stored | None:
+    present = [part for part in parts if part is not None and part.rows]
+    return joined(present) if present else None
+
+
+def store_arrays(arrays: Mapping[str, Any]) -> Stored:
+    np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+    return store_bytes(buffer.getvalue(), ".npz")
+
+
+def read_arrays(stored: Stored) -> dict[str, Any]:
+    with np.load(stored.path, allow_pickle=False) as arrays:
+        return dict(arrays)
