@@ -79,7 +79,10 @@ Cell = str | Marked | Spark
 
 @dataclass(frozen=True)
 class Column:
-    """`show` formats a number, such as `formats.percent`. Without it the column is text."""
+    """`show` formats a number, such as `formats.percent`. Without it the column is text.
+
+    `marked` picks out numbers that need attention. A value that is already a cell stays as it is.
+    """
 
     key: str
     heading: str
@@ -90,13 +93,10 @@ class Column:
         if value is None:
             return ABSENT
         if isinstance(value, Cell):
-            cell = value
-        else:
-            cell = self.show(value) if self.show else str(value)
-        is_known = not isinstance(value, str) or not self.show
-        if isinstance(cell, str) and is_known and self.marked and self.marked(value):
-            return Marked(cell)
-        return cell
+            return value
+        cell = self.show(value) if self.show else str(value)
+        is_marked = isinstance(cell, str) and self.marked and self.marked(value)
+        return Marked(str(cell)) if is_marked else cell
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import io
 import re
 import threading
 import warnings
-from textwrap import shorten
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -89,10 +89,10 @@ def _figure(panel: Panel) -> Figure:
 
 def _short(text: str, width: int) -> str:
     cut = "\N{HORIZONTAL ELLIPSIS}"
-    return text if len(text) <= width else shorten(text[: width - 1], width) + cut
+    return text if len(text) <= width else text[: width - 1].rstrip() + cut
 
 
-def _draw(axes: Axes, mark: Mark, number: int) -> object:
+def _draw(axes: Axes, mark: Mark, number: int) -> Any:
     colour = COLOURS[number % len(COLOURS)]
     match mark:
         case Line(x, y):

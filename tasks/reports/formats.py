@@ -12,7 +12,7 @@ def number(value: float | None, places: int = 2) -> str:
     if value is None or math.isnan(value):
         return ABSENT
     text = "\N{INFINITY}" if math.isinf(value) else f"{abs(value):,.{places}f}"
-    return MINUS * (value < 0 and round(value, places) != 0) + text
+    return MINUS * bool(value < 0 and round(value, places) != 0) + text
 
 
 def whole(value: float | None) -> str:

@@ -1,0 +1,122 @@
+"""The examinees as a whole: who was scored, their scores, and how precise those are."""
+
+import polars as pl
+
+from ....schemas.errors import counted
+from ..charts import Panel, Rule
+from ..document import Block, Column, Figure, Section, Table, Text
+from ..formats import HIDDEN, number, percent, whole, words
+from ..sections import accounting, flag_counts, group_table, too_few
+from ..summaries import collected, histogram
+from .item_sections import information
+from .subject import BOOKLET, THETA, Subject, titled
+
+STATUSES = {
+    "scored": "Has a score and a band",
+    "not_attempted": "Answered too few items to be scored",
+    "not_administered": "Was given none of the items that count",
+    "incomplete": "Lacks a score on a battery, so has no composite",
+}
+FLAGS = {
+    "variable_subtests": "Subtest scores vary more than chance explains",
+    "misfit": "The pattern of answers is unlikely under the model (lz*)",
+}
+LOW_RELIABILITY = 0.8
+MANY_FLAGS = 2  # times the false-alarm rate
+
+
+def data(subject: Subject) -> Section:
+    scores, examinees = subject.results.tables.scores, subject.results.examinees
+    blocks: list[Block] = [Text(f"{counted(examinees, 'examinee')} read. None is scored.")]
+    attention = []
+    if scores:
+        blocks = [accounting(scores.scan(), STATUSES)]
+        if unscored := examinees - subject.scored:
+            attention.append(f"No score for {counted(unscored, 'examinee')}: see Data.")
+    counts = {"examinees": "Examinees", "attempted": "Attempted", "items": "Items that count"}
+    columns = [*BOOKLET, *(Column(key, name, whole) for key, name in counts.items())]
+    blocks.append(Table.of("Who took what", subject.forms.to_dicts(), columns))
+    return Section("Data", blocks, attention)
+
+
+def scores(subject: Subject) -> Section:
+    table, scale = subject.results.tables.scores, subject.setup.scale
+    if table is None:
+        return Section("Scores", [])
+    if subject.scored < subject.minimum:
+        return Section("Scores", [too_few(subject.scored, subject.minimum)])
+    names = table.scan().collect_schema()
+    score, label = ("scale_score", "Scale score") if "scale_score" in names else ("theta", "Theta")
+    if scale and score == "scale_score":
+        marks = [histogram(table.scan(), score, 10**-scale.decimals)]
+        marks = [*marks, *(Rule(x=cut, label=name) for name, cut in subject.cuts.items())]
+        panels = [Panel("Scale score (points)", "Examinees (%)", marks)]
+    else:
+        panels = [Panel(THETA, "Examinees (%)", [histogram(table.scan(), score)])]
+    for battery, people in subject.summarised:
+        bars = histogram(people.scores.scan(), "raw_score", 1)
+        panels.append(Panel("Raw score (points)", "Examinees (%)", [bars], battery.name))
+    reading = "A pile at either end would mean that the test is too easy or too hard for some."
+    levels = [*subject.levels] * ("level" in names)
+    groups = group_table(table.scan(), subject.setup.grouping, score, label, levels)
+    return Section("Scores", [Figure("Distribution of scores", reading, panels), groups])
+
+
+def precision(subject: Subject) -> Section:
+    columns = [
+        *BOOKLET,
+        Column("attempted", "Examinees", whole),
+        *(
+            Column(key, words(key), lambda value: number(value, 3), lambda r: r < LOW_RELIABILITY)
+            for key in ("alpha", "marginal_reliability")
+        ),
+    ]
+    rows = subject.hiding(subject.forms.to_dicts(), "attempted", "alpha")
+    note = (
+        "Alpha is for the raw score. Marginal reliability is for theta, from the model. "
+        f"Marked: below {LOW_RELIABILITY}. {HIDDEN} Fewer than {subject.minimum} examinees."
+    )
+    blocks: list[Block] = [Table.of("Reliability", rows, columns, note)]
+    blocks += [information(subject, battery) for battery in subject.results.batteries]
+    attention = []
+    if low := subject.forms.filter(pl.col("marginal_reliability") < LOW_RELIABILITY).height:
+        where = f" on {low} of {subject.forms.height} tests" * (subject.forms.height > 1)
+        attention.append(f"Marginal reliability is below {LOW_RELIABILITY}{where}.")
+    return Section("Reliability and precision", blocks, attention)
+
+
+def flags(subject: Subject) -> Section:
+    rate, blocks, attention = subject.setup.scoring.false_alarm_rate, [], []
+    for battery, people in subject.summarised:
+        table, ratio = people.scores.scan(), pl.col("se_personal") / pl.col("se_theta")
+        sums = table.select(
+            pl.count("theta"), pl.sum("extreme"), pl.count("psem_subtest"), (ratio >= 1.5).sum()
+        )
+        scored, extreme, with_subtests, wide = collected(sums).row(0)
+        raised = {"variable_subtests": 0} if with_subtests else {}
+        raised |= {"misfit": 0} | flag_counts(table)
+        rows = [
+            {"what": words(flag), "means": FLAGS.get(flag), "n": n}
+            | {"chance": rate if flag in FLAGS else None}
+            for flag, n in raised.items()
+        ]
+        wider = "The personal standard error is 1.5 times the model's or more"
+        rows.append({"what": "Large personal error", "means": wider, "n": wide})
+        rows.append({"what": "Extreme", "means": "Lowest or highest possible score", "n": extreme})
+        columns = [
+            Column("what", "Flag"),
+            Column("means", "Meaning"),
+            Column("n", "Examinees", whole),
+            Column("share", "Share", percent),
+            Column("chance", "Expected by chance", percent),
+        ]
+        rows = [row | {"share": row["n"] / scored} for row in rows]
+        note = "The roster names these examinees. A flag describes the answers, not their cause."
+        blocks.append(Table.of(titled("Counts of the flags", battery), rows, columns, note))
+        attention += [
+            f"{titled(words(flag), battery)} is flagged for {percent(n / scored)} of examinees, "
+            f"against {percent(rate)} by chance."
+            for flag, n in raised.items()
+            if flag in FLAGS and n > MANY_FLAGS * rate * scored + 3 * (rate * scored) ** 0.5
+        ]
+    return Section("Flags", blocks, attention)

@@ -1,0 +1,111 @@
+"""What the sections of an item test's technical report draw on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import polars as pl
+
+from ....schemas.study import ItemStudy
+from ....schemas.study.items import Missing, Scoring
+from ....schemas.study.reporting import ScaleSettings
+from ...cache import Stored
+from ...items.assemble import PersonTables
+from ...items.bank import Parameters, parameters_of
+from ...items.results import Battery, Results
+from ..document import Column
+from ..formats import HIDDEN
+from ..sections import Grouping
+from ..summaries import tally
+
+BOOKLET = (Column("battery", "Battery"), Column("form", "Form"))
+THETA = "Ability (theta units)"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The settings that the technical report reads."""
+
+    scoring: Scoring
+    missing: Missing
+    scale: ScaleSettings | None
+    grouping: Grouping
+
+    @classmethod
+    def of(cls, study: ItemStudy) -> Self:
+        grouping = Grouping(study.report.group_by, study.report.min_group_size)
+        return cls(study.scoring, study.missing, study.scale, grouping)
+
+
+@dataclass(frozen=True)
+class Subject:
+    results: Results
+    setup: Setup
+
+    def table(self, name: str) -> pl.DataFrame | None:
+        """A table that is not about examinees, if this run has it and it has rows."""
+        stored = self.results.tables.published.get(name)
+        return stored.read() if stored and stored.rows else None
+
+    @cached_property
+    def forms(self) -> pl.DataFrame:
+        return _read(self.results.tables.forms)
+
+    @cached_property
+    def items(self) -> pl.DataFrame:
+        return _read(self.results.tables.items)
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameters]:
+        bank = self.table("bank")
+        return {} if bank is None else parameters_of(bank)
+
+    @cached_property
+    def scored(self) -> int:
+        scores = self.results.tables.scores
+        return dict(tally(scores.scan(), "status").rows()).get("scored", 0) if scores else 0
+
+    @property
+    def minimum(self) -> int:
+        return self.setup.grouping.minimum
+
+    @property
+    def levels(self) -> dict[str, float]:
+        levels = self.setup.scale.levels if self.setup.scale else {}
+        return dict(sorted(levels.items(), key=lambda level: level[1]))
+
+    @property
+    def cuts(self) -> dict[str, float]:
+        """The levels that some examinees could fall short of."""
+        lowest = self.setup.scale and self.setup.scale.lowest
+        return {name: cut for name, cut in self.levels.items() if lowest is None or cut > lowest}
+
+    @cached_property
+    def summarised(self) -> list[tuple[Battery, PersonTables]]:
+        """The batteries with enough scores that a summary gives nobody's away."""
+        attempted = dict(self.forms.group_by("battery").agg(pl.sum("attempted")).rows())
+        return [
+            (battery, battery.people)
+            for battery in self.results.batteries
+            if battery.people and attempted.get(battery.name, 0) >= self.minimum
+        ]
+
+    def hiding(self, rows: list[dict], count: str, *keys: str) -> list[dict]:
+        """The rows, with `keys` hidden where they rest on too few examinees."""
+        return [
+            row | dict.fromkeys(keys, HIDDEN) if 0 < (row[count] or 0) < self.minimum else row
+            for row in rows
+        ]
+
+
+def within(table: pl.DataFrame, battery: Battery) -> pl.DataFrame:
+    return table.filter(pl.col("battery").eq_missing(battery.name))
+
+
+def titled(title: str, battery: Battery) -> str:
+    return title if battery.name is None else f"{title}: {battery.name}"
+
+
+def _read(table: Stored | None) -> pl.DataFrame:
+    assert table is not None, "even a held run has its items and forms"
+    return table.read()

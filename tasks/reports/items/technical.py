@@ -1,0 +1,82 @@
+"""The technical report of an item test."""
+
+from collections.abc import Callable
+
+import polars as pl
+
+from ....schemas.errors import counted
+from ...cache import Stored, stage, store_bytes
+from ...items.results import Results
+from ..document import Fact, Section, page
+from ..formats import number, percent, span, whole
+from ..heading import Heading
+from ..sections import provenance, summary
+from ..summaries import collected
+from . import item_sections, methods, score_sections, sems
+from .subject import Setup, Subject
+
+# To add a section, add its function here. One that has nothing to show returns no blocks.
+SECTIONS: list[Callable[[Subject], Section]] = [
+    score_sections.data,
+    score_sections.scores,
+    score_sections.precision,
+    score_sections.flags,
+    item_sections.statistics,
+    item_sections.fit,
+    sems.section,
+    methods.section,
+    lambda subject: provenance(subject.results.tables.published),
+]
+
+
+@stage("report")
+def technical_report(heading: Heading, results: Results, setup: Setup) -> Stored:
+    subject = Subject(results, setup)
+    sections = [section(subject) for section in SECTIONS]
+    whole_report = summary(_facts(subject), results.holds, results.notes, sections)
+    return store_bytes(page(heading, "Technical report", whole_report), ".html")
+
+
+def _facts(subject: Subject) -> list[Fact]:
+    results, forms = subject.results, subject.forms
+    items = subject.items.filter(item_sections.COUNTED)
+    layout = [counted(forms["form"].n_unique(), "form")]
+    if subtests := items.select("battery", "subtest").drop_nulls("subtest").unique().height:
+        layout.append(counted(subtests, "subtest"))
+    if len(results.batteries) > 1:
+        layout.append(f"{len(results.batteries)} batteries")
+    facts = [
+        Fact("Examinees scored", whole(subject.scored), f"of {whole(results.examinees)} read"),
+        Fact("Items that count", whole(items["item_id"].n_unique()), ", ".join(layout)),
+    ]
+    alphas = forms.filter(pl.col("attempted") >= subject.minimum)["alpha"].drop_nulls()
+    if len(marginal := forms["marginal_reliability"].drop_nulls()):
+        detail = f"marginal; alpha {span(alphas)}" if len(alphas) else "marginal"
+        facts.append(Fact("Reliability", span(marginal), detail))
+    elif len(alphas):
+        facts.append(Fact("Reliability", span(alphas), "alpha"))
+    if results.tables.scores and subject.scored >= subject.minimum:
+        facts += _score_facts(subject, results.tables.scores.scan())
+    return facts
+
+
+def _score_facts(subject: Subject, scores: pl.LazyFrame) -> list[Fact]:
+    is_scaled = "scale_score" in scores.collect_schema()
+    score, band, places = ("scale_score", "scale", 1) if is_scaled else ("theta", "theta", 2)
+    width = pl.col(f"{band}_upper") - pl.col(f"{band}_lower")
+    figures = scores.select(
+        mean=pl.mean(score),
+        sd=pl.std(score),
+        half=pl.when(width.is_finite()).then(width / 2).mean(),
+        flagged=(pl.col("flags") != "").sum(),
+    )
+    mean, sd, half, flagged = collected(figures).row(0)
+    return [
+        Fact(f"Mean {score.replace('_', ' ')}", number(mean, places), f"SD {number(sd, places)}"),
+        Fact(
+            f"Average {percent(subject.setup.scoring.level, 0)} band",
+            f"\N{PLUS-MINUS SIGN}{number(half, places)}",
+            "scale points" if is_scaled else "theta units",
+        ),
+        Fact("Flagged", percent(flagged / subject.scored), counted(flagged, "examinee")),
+    ]
