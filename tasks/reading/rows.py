@@ -107,7 +107,7 @@ class Grid:
         """Cells stripped, with blanks as null and no-break spaces as plain ones."""
         frame = frame.select(pl.all().str.replace_all("\xa0", " ", literal=True))
         frame = frame.select(stripped(pl.all()))
-        if self.delimiter and any(column.str.starts_with("'").any() for column in frame):
+        if self.delimiter and any(frame.select(pl.all().str.starts_with("'").any()).row(0)):
             return frame.select(pl.all().str.replace(FORMULA_GUARD, "$1"))
         return frame
 
