@@ -67,6 +67,19 @@ def test_zero_and_perfect_scores_are_finite_outermost_and_open_ended(method):
     assert np.isinf(upper).nonzero()[0].tolist() == [31]
 
 
+@pytest.mark.parametrize("method", ["ml", "wle"])
+def test_scores_at_chance_do_not_get_a_band_that_covers_the_whole_scale(method):
+    random = np.random.default_rng(0)
+    items = Items.from_abc(random.lognormal(0.3, 0.3, 40), random.normal(0, 1, 40), 0.2)
+    theta = random.normal(-2.5, 0.7, 3000)
+    x = items.draw(theta, random)
+    x[0] = 0
+    people = score(x, items, method)
+    low, upper = people.extreme < 0, people.band(personal=False)[1]
+    assert upper[low].max() < 0
+    assert (theta[low] < upper[low]).mean() > 0.95
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_blank_test_has_no_score(method):
     items = Items.from_abc([1, 1, 1], [0, 1, 2])

@@ -9,7 +9,7 @@ import numpy as np
 from ...arrays import Floats
 from ..items import Items, Population
 from ..responses import Block, Responses, per_person
-from .extremes import adjusted_theta
+from .extremes import adjusted_theta, se_at_chance
 from .modes import ModeFinder, Tables
 from .posterior_mean import PosteriorMeans, posterior_nodes
 
@@ -34,4 +34,9 @@ def estimate_theta(
     if len(unbounded):
         answered = responses.codes[unbounded] >= 0
         theta[unbounded], se[unbounded] = adjusted_theta(items, answered, side[unbounded])
+    if method in ("ml", "wle") and items.floor.any():
+        low = np.flatnonzero((side == -1) | (responses.codes.max(axis=1) == 0))
+        if len(low):
+            at_chance = se_at_chance(items, Responses(responses.codes[low]), theta[low])
+            se[low] = np.fmin(se[low], at_chance)
     return theta, se, np.nan_to_num(side)

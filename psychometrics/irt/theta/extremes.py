@@ -1,15 +1,17 @@
 """A finite theta for responses whose likelihood has no maximum."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from ...arrays import Bools, Floats, over_items, ratio
+from ...arrays import Bools, Floats, Ints, over_items, ratio
 from ..items import Items, Population
-from ..responses import equal_rows
+from ..responses import Block, Responses, equal_rows, per_person, summable
 from .polynomials import knots
 
 ADJUSTMENT = 0.3  # score points, as in Winsteps and FACETS
+Z_95 = 1.959964
 
 
 def adjusted_theta(items: Items, answered: Bools, side: Floats) -> tuple[Floats, Floats]:
@@ -35,3 +37,30 @@ def adjusted_theta(items: Items, answered: Bools, side: Floats) -> tuple[Floats,
     result = np.empty((2, len(order)))
     result[:, order] = np.repeat([np.where(counts.any(axis=0), low, np.nan)[1:], se[1:]], sizes, 1)
     return result[0], result[1]
+
+
+def se_at_chance(items: Items, responses: Responses, theta: Floats) -> Floats:
+    """An SE for a score at or below chance, where guessing leaves almost no Fisher information.
+
+    By that information an examinee who got nothing right could be of any ability. This SE puts the
+    95% limit where the likelihood has fallen by 1.92, and is no less than without guessing.
+    """
+    grid = knots(items, Population())
+    log_p = summable(items.curves(grid).log_p)
+
+    def prepare(block: Block) -> Callable[[Ints | slice], list[Floats]]:
+        base, weights = block.linear(log_p)
+        plain = replace(items.take(block.items), floor=np.zeros(len(block.items)))
+
+        def se(rows: Ints | slice) -> list[Floats]:
+            own, loglik = theta[block.rows[rows]], block.design[rows] @ weights + base
+            above = loglik - loglik.max(axis=1, keepdims=True) + Z_95**2 / 2
+            last = np.minimum(len(grid) - 1 - (above[:, ::-1] > 0).argmax(axis=1), len(grid) - 2)
+            inside, outside = np.take_along_axis(above, last[:, None] + np.arange(2), axis=1).T
+            limit = grid[last] + np.diff(grid)[last] * ratio(inside, inside - outside)
+            information = over_items(plain.curves(own).information * (block.codes[rows].T >= 0))
+            return [np.fmax((limit - own) / Z_95, np.sqrt(ratio(1.0, information)))]
+
+        return se
+
+    return per_person(responses.blocks(items.categories), len(responses), prepare, 1)[0]
