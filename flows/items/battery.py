@@ -65,10 +65,12 @@ def scored(study: ItemStudy, people: Stored, battery: Checked, fit: Calibrated) 
         scorers = [replace(s, supplied=own) for s, own in zip(scorers, supplied, strict=True)]
     found = score_sittings(study, people, sittings, scorers, battery.tallies)
     difs = [dif_table.labelled(battery=battery.name).submit(people, sittings, d) for d in study.dif]
-    fitted: list[Fitted | None] = [
-        Fitted(s, sums, tuple(p.id for p in s.parameters if p.id in fit.estimated), scale)
-        for s, sums in zip(scorers, found.fit_sums, strict=True)
-    ]
+    record = fit.fits[0].record if fit.fits else None
+    fitted: list[Fitted | None] = []
+    for scorer, sums in zip(scorers, found.fit_sums, strict=True):
+        estimated = tuple(item.id for item in scorer.parameters if item.id in fit.estimated)
+        own = record.population_of(scorer.booklet.form) if record and estimated else None
+        fitted.append(Fitted(scorer, sums, estimated, own, scale))
     scores, classification = reported(study, found.people.scores, battery.name)
     tables = replace(
         _diagnostics(battery, fit, fitted),
@@ -77,7 +79,6 @@ def scored(study: ItemStudy, people: Stored, battery: Checked, fit: Calibrated) 
         dif=joined_if_any(dif.table for dif in gather(difs)),
     )
     compared, notes = _compared(study, people, battery) if study.report.compare_models else ({}, [])
-    record = fit.fits[0].record if fit.fits else None
     summary = Battery(
         battery.name, record, fit.prior, replace(found.people, scores=scores), compared
     )

@@ -41,6 +41,10 @@ class FitRecord:
     population: Population
     by_form: tuple[FormPopulation, ...]  # empty when the forms share one population
 
+    def population_of(self, form: str | None) -> Population:
+        own = [Population(each.mean, each.sd) for each in self.by_form if each.form == form]
+        return own[0] if own else self.population
+
 
 @dataclass(frozen=True)
 class Fit:

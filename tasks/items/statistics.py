@@ -31,6 +31,7 @@ class Fitted:
     scorer: Scorer
     fit_sums: list[list[float]]
     estimated: tuple[str, ...]  # the items whose parameters came from these data
+    population: Population | None  # of the form's examinees, if a calibration estimated it
     scale: ScaleSettings | None
 
 
@@ -57,8 +58,8 @@ def booklet_tables(
     if fitted is None:
         return BookletTables(table_of(items.values(), ITEMS), table_of([form], FORMS))
     scorer, frequencies = fitted.scorer, tally.by_raw_score[:, 0].sum(axis=0)
-    cohort = scorer.prior
-    if frequencies.sum() >= OWN_POPULATION:
+    cohort = fitted.population or scorer.prior
+    if fitted.population is None and frequencies.sum() >= OWN_POPULATION:
         cohort = population_from_raw_scores(scorer.items, frequencies * 1.0, cohort)
     for item, row in zip(booklet.operational, _fit_rows(tally, fitted, cohort), strict=True):
         items[item.id] |= row

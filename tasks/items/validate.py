@@ -33,6 +33,7 @@ from .plan_checks import STUDY
 
 CHUNK_ROWS = 100_000
 UNKNOWN, UNEXPLAINED_BLANK = -5, -6
+SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!")
 REPORTED = ("battery", "profile", "standing", "difference", *SCALE_COLUMNS, *NORM_COLUMNS)
 
 
@@ -140,7 +141,11 @@ def _marks(
     lookups = {}
     for options in set(sheet.options):
         known = {option: index for index, option in enumerate(options)} | states
-        marks_of = [known.get(value, known.get(OTHER, UNKNOWN)) for value in batch.values]
+        other = known.get(OTHER, UNKNOWN)
+        marks_of = [
+            known.get(value, UNKNOWN if value in SPREADSHEET_ERRORS else other)
+            for value in batch.values
+        ]
         lookups[options] = np.array(marks_of, dtype=np.int8)
     marks = np.empty((len(sheet.ids), len(rows)), dtype=np.int8)
     for row, item, options in zip(marks, sheet.ids, sheet.options, strict=True):

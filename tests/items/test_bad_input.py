@@ -31,6 +31,14 @@ def test_a_code_that_is_no_option_is_not_scored_as_wrong(study):
     assert scores["raw_score"].to_list() == study.x.sum(axis=1).tolist()
 
 
+def test_free_responses_take_anything_but_a_spreadsheets_error(study):
+    study.item_column("key", "1")
+    study.set(0, "q1", "3/4")
+    assert study.run(items='options = "any"').scores["raw_score"][0] == study.x[0, 1:].sum()
+    study.set(0, "q1", "#REF!")
+    assert "line 2, column q1" in study.refusal(items='options = "any"')
+
+
 def test_a_constant_item_and_an_empty_category_are_named(study):
     study.responses = study.responses.with_columns(
         q3=pl.lit("1"), q5=pl.col("q5").replace("1", "2")

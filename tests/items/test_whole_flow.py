@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import httpx
@@ -22,6 +23,21 @@ def table(manifest, name):
     return pl.read_parquet(Path(manifest["run_dir"]) / f"{name}.parquet")
 
 
+def task_states(server, manifest):
+    """A running server records tasks a moment after they end."""
+    for _ in range(100):
+        tasks = httpx.post(
+            f"{server.url}/task_runs/filter",
+            json={"flow_runs": {"id": {"any_": [manifest["flow_run_id"]]}}},
+            auth=tuple(server.password.split(":", 1)),
+        ).json()
+        states = [task["state_name"] for task in tasks if task["state_type"] == "COMPLETED"]
+        if len(states) == len(manifest["stages"]):
+            break
+        time.sleep(0.1)
+    return states
+
+
 def command(*arguments):
     script = Path(sys.executable).with_name("scoreband")
     return subprocess.run([script, *arguments], capture_output=True, text=True, check=False)
@@ -32,12 +48,7 @@ def test_only_what_changed_is_recomputed(study, prefect_server):
     assert computed(first) >= {"validate", "calibrate", "score", "sem", "report"}
     again = run_study(study.write())
     assert computed(again) == set()
-    tasks = httpx.post(
-        f"{prefect_server.url}/task_runs/filter",
-        json={"flow_runs": {"id": {"any_": [again["flow_run_id"]]}}},
-        auth=tuple(prefect_server.password.split(":", 1)),
-    ).json()
-    assert [task["state_name"] for task in tasks] == ["Cached"] * len(again["stages"])
+    assert task_states(prefect_server, again) == ["Cached"] * len(again["stages"])
 
     wider = run_study(study.write("[scoring]\nlevel = 0.99"))
     assert "sem" in computed(wider)
