@@ -4,11 +4,23 @@ from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored
 from ...tasks.items.results import Results
 from ...tasks.reports.heading import Heading
+from ...tasks.reports.items.listing import Sources, item_listing
 from ...tasks.reports.items.subject import Setup
 from ...tasks.reports.items.technical import technical_report
+from ...tasks.reports.listing import Naming, Ruler
+from ..examinee_reports import examinee_reports
 
 
 def reports(study: ItemStudy, results: Results) -> dict[str, Stored]:
-    """Each report's file, by its path in the run's folder."""
-    heading = Heading.of(study.name, study.report)
-    return {"report.html": technical_report(heading, results, Setup.of(study))}
+    """Each report's file, by its path in the run's folder. A held run names no examinee."""
+    settings, files = study.report, {}
+    report = technical_report.submit(Heading.of(study.name, settings), results, Setup.of(study))
+    if results.tables.scores and (settings.roster or settings.students):
+        naming = Naming.of(
+            settings, [*study.responses.keep, *["form"] * bool(study.responses.form)]
+        )
+        ruler = Ruler.of(study.scale, study.scoring.level)
+        sources = Sources.of(results, study.composite.weights, with_subtests=settings.students)
+        listing = item_listing(sources, naming, ruler, study.scoring.band != "model")
+        files = examinee_reports(listing, ruler, study.name, settings)
+    return {"report.html": report.result(), **files}

@@ -1,12 +1,15 @@
 """The study-file tables that item tests and rated assessments share."""
 
+from importlib.util import find_spec
 from itertools import pairwise
-from typing import Annotated, Self
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from .section import Section, StudyPath
 from .source import Names
+from .wording import Wording
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -44,3 +47,36 @@ class ReportSettings(Section):
     min_group_size: PositiveInt = 10
     title: str | None = Field(default=None, min_length=1, max_length=150)
     logo: StudyPath | None = None
+    name: Names | None = None  # kept columns; by default those called name, first_name and the like
+    show: Names = ()  # further kept columns for the roster and the student pages
+    roster: bool | Literal["by_group"] = True
+    students: bool = False
+    paper: Literal["a4", "letter"] = "a4"
+    font: str | None = None
+    fonts: tuple[StudyPath, ...] = ()
+    wording: Wording = Wording()
+
+    @field_validator("students")
+    @classmethod
+    def _can_print(cls, students: bool) -> bool:
+        if students and not (find_spec("typst") and find_spec("pikepdf")):
+            raise ValueError("student reports need the pdf extra: pip install 'scoreband[pdf]'")
+        return students
+
+    @field_validator("logo")
+    @classmethod
+    def _is_picture(cls, logo: Path | None) -> Path | None:
+        return logo and _file_of_kind(logo, (".png", ".jpg", ".jpeg", ".svg"))
+
+    @field_validator("fonts")
+    @classmethod
+    def _are_fonts(cls, fonts: tuple[Path, ...]) -> tuple[Path, ...]:
+        return tuple(_file_of_kind(font, (".ttf", ".otf", ".ttc", ".otc")) for font in fonts)
+
+
+def _file_of_kind(path: Path, suffixes: tuple[str, ...]) -> Path:
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"give a file that ends in {', '.join(suffixes)}")
+    if not path.is_file():
+        raise ValueError(f"there is no file {path}")
+    return path

@@ -1,0 +1,35 @@
+"""The reports that name examinees, for any kind of study."""
+
+from ..schemas.study.reporting import ReportSettings
+from ..tasks.cache import Stored, gather
+from ..tasks.reports.groups import split
+from ..tasks.reports.heading import Heading
+from ..tasks.reports.listing import Ruler
+from ..tasks.reports.roster import roster
+from ..tasks.reports.students.pdf import check_fonts, student_pages
+from ..tasks.reports.students.typesetting import Style
+
+
+def examinee_reports(
+    listing: Stored, ruler: Ruler, study_name: str, settings: ReportSettings
+) -> dict[str, Stored]:
+    """Rosters and student pages, by path. `listing` is described in tasks/reports/listing.py."""
+    by, heading = settings.group_by, Heading.of(study_name, settings)
+    style = Style.of(study_name, settings)
+    if settings.students:
+        check_fonts(listing, style)
+    groups = split(listing, by) if settings.students or settings.roster == "by_group" else []
+    rosters = {"roster": roster.submit(listing, by, heading, ruler)} if settings.roster else {}
+    pages = {}
+    # Prefect sees the labels, and a group's name could be an examinee's.
+    for number, group in enumerate(groups, start=1):
+        if settings.roster == "by_group":
+            own = roster.labelled(group=number).submit(group.rows, by, heading, ruler)
+            rosters[f"rosters/{group.stem}"] = own
+        if settings.students:
+            stage = student_pages.labelled(group=number)
+            pages[f"students/{group.stem}.pdf"] = stage.submit(group.rows, ruler, style)
+    files = dict(zip(pages, gather(pages.values()), strict=True))
+    for stem, made in zip(rosters, gather(rosters.values()), strict=True):
+        files |= {f"{stem}.html": made.html, f"{stem}.xlsx": made.xlsx}
+    return files

@@ -1,0 +1,201 @@
+"""An item test's results as the listing that rosters and student pages are made from."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from ...cache import Stored, stage, store
+from ...items.results import Results
+from ..listing import NORMS, WIDER, Naming, Ruler, prefixed, widening
+from .item_sections import COUNTED
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The tables that a listing reads, so that a change to any other leaves it cached."""
+
+    scores: Stored
+    battery_scores: Stored | None
+    weights: dict[str, float]  # in the composite; 1 unless given
+    batteries: dict[str, tuple[Stored, Stored | None]]  # scores and subtests, for student pages
+    items: Stored | None
+    bank: Stored | None
+
+    @classmethod
+    def of(cls, results: Results, weights: dict[str, float], with_subtests: bool) -> "Sources":
+        tables = results.tables
+        assert tables.scores is not None
+        if not with_subtests:
+            return cls(tables.scores, tables.battery_scores, {}, {}, None, None)
+        batteries = {
+            battery.name or "": (battery.people.scores, battery.people.subtests)
+            for battery in results.batteries
+            if battery.people
+        }
+        return cls(
+            tables.scores, tables.battery_scores, weights, batteries, tables.items, tables.bank
+        )
+
+
+@stage("listing")
+def item_listing(sources: Sources, naming: Naming, ruler: Ruler, is_personal: bool) -> Stored:
+    """`is_personal` says whether the band is the personal one, which the answers can widen."""
+    scores = sources.scores.scan()
+    names = scores.collect_schema()
+    ratio = pl.col("se_personal") / pl.col("se_theta") if is_personal else pl.lit(1.0)
+    above, below = (pl.col(f"theta_{end}").is_infinite() for end in ("upper", "lower"))
+    if sources.battery_scores:  # one extreme battery opens the band of a composite that is not
+        above &= pl.col("raw_score") == pl.col("max_raw_score")
+        below &= pl.col("raw_score") == 0
+    side = pl.when(above).then(1).when(below).then(-1).otherwise(0)
+    chances = [
+        (100 * pl.col(f"p_{level}")).round().cast(pl.Int8).alias(f"chance:{level}")
+        for level in ruler.cuts
+        if sources.batteries
+    ]
+    tables = [
+        scores.select(
+            "person_id",
+            "status",
+            "flags",
+            *naming.columns(scores),
+            *_reported(names, ruler),
+            *(name for name in ("level", "raw_score", "max_raw_score", *NORMS) if name in names),
+            *chances,
+            widening(ratio),
+            extreme=pl.when("extreme").then(side).otherwise(0),
+        )
+    ]
+    if sources.battery_scores:
+        tables += _areas(sources.battery_scores, sources.scores.rows or 0, ruler)
+    parts = [
+        part
+        for number, (name, (own, subtests)) in enumerate(sources.batteries.items())
+        if subtests
+        for part in _parts(sources, name, own.scan(), subtests.scan(), number)
+    ]
+    if len(sources.batteries) > 1:
+        parts.append(_battery_contrast(sources))
+    listing = pl.concat([*tables, *parts], how="horizontal")
+    return store(_with_contrast(listing) if parts else listing)
+
+
+def _reported(names: pl.Schema, ruler: Ruler) -> list[pl.Expr]:
+    is_scaled = "scale_score" in names
+    prefix = "scale" if is_scaled else "theta"
+    columns = {"score": "scale_score" if is_scaled else "theta"}
+    columns |= {end: f"{prefix}_{end}" for end in ("lower", "upper")}
+    return [
+        pl.col(source).cast(pl.Float64).round(ruler.decimals, "half_away_from_zero").alias(name)
+        for name, source in columns.items()
+    ]
+
+
+def _areas(battery_scores: Stored, examinees: int, ruler: Ruler) -> list[pl.LazyFrame]:
+    """The batteries lie one below another, each with every examinee."""
+    table, areas = battery_scores.scan(), []
+    for start in range(0, battery_scores.rows or 0, examinees):
+        own = table.slice(start, examinees)
+        name = own.head(1).select("battery").collect().item()
+        area = pl.struct(*_reported(table.collect_schema(), ruler), "standing")
+        areas.append(own.select(area.alias(f"area:{name}")))
+    return areas
+
+
+def _maxima(sources: Sources, battery: str) -> dict[str | None, dict[str, int]]:
+    """By form, the most points on each subtest."""
+    assert sources.items is not None
+    assert sources.bank is not None
+    items = sources.items.read().filter(COUNTED, pl.col("battery").fill_null("") == battery)
+    items = items.join(sources.bank.read(["item_id", "min_score"]), on="item_id", how="left")
+    most = (pl.col("points") + pl.col("min_score").fill_null(0)).sum()
+    maxima: dict[str | None, dict[str, int]] = {}
+    for form, subtest, points in items.group_by("form", "subtest").agg(most).rows():
+        maxima.setdefault(form, {})[subtest] = points
+    return maxima
+
+
+def _parts(
+    sources: Sources, battery: str, scores: pl.LazyFrame, subtests: pl.LazyFrame, number: int
+) -> list[pl.LazyFrame]:
+    """Each subtest's points, and as `contrast:` the two that lie furthest from expectation."""
+    names = list(prefixed(subtests.collect_schema(), "observed_"))
+    if len(names) < 2:
+        return []
+    maxima = _maxima(sources, battery)
+
+    def on_own_form(points: dict[str | None, int | None]) -> pl.Expr:
+        if None in points:
+            return pl.lit(points[None], pl.Int64)
+        return pl.col("form").replace_strict(points, default=None, return_dtype=pl.Int64)
+
+    # An examinee who was not given some items has a maximum of their own, which is not known here.
+    took_all = pl.col("max_raw_score") == on_own_form(
+        {f: sum(m.values()) for f, m in maxima.items()}
+    )
+    parts, gaps = [], []
+    for name in names:
+        observed, expected = pl.col(f"observed_{name}"), pl.col(f"expected_{name}")
+        most = on_own_form({form: own.get(name) for form, own in maxima.items()})
+        took = (most > 0) & ((expected > 0) | (observed > 0))
+        values = {"observed": observed, "expected": expected.round(1)}
+        part = pl.struct(**values, maximum=pl.when(took_all).then(most))
+        label = f"{battery}: {name}" if len(sources.batteries) > 1 else name
+        parts.append(pl.when(took).then(part).alias(f"part:{label}"))
+        gaps.append(pl.when(took).then((observed - expected) / most.sqrt()))
+
+    excess = pl.col("psem_subtest") / pl.max_horizontal("psem_item", "sem_irt")
+    contrast = pl.when(excess > 1).then(_contrast(dict(zip(names, gaps, strict=True)), excess))
+    read = [
+        "max_raw_score",
+        "psem_subtest",
+        "psem_item",
+        "sem_irt",
+        *["form"] * (None not in maxima),
+    ]
+    both = pl.concat([scores.select(read), subtests], how="horizontal")
+    return [both.select(*parts, contrast.alias(f"contrast:{number}"))]
+
+
+def _contrast(gaps: dict[str, pl.Expr], excess: pl.Expr) -> pl.Expr:
+    """The names with the highest and lowest gaps. Of several contrasts, the most `excess` wins."""
+
+    def named(gap: pl.Expr) -> pl.Expr:
+        return pl.coalesce(pl.when(own == gap).then(pl.lit(name)) for name, own in gaps.items())
+
+    best, worst = pl.max_horizontal(*gaps.values()), pl.min_horizontal(*gaps.values())
+    return pl.when(best > worst).then(
+        pl.struct(excess=excess, best=named(best), worst=named(worst))
+    )
+
+
+def _battery_contrast(sources: Sources) -> pl.LazyFrame:
+    """Where the gaps between batteries, and not their own errors, set the composite's error."""
+    weights = {name: sources.weights.get(name, 1.0) for name in sources.batteries}
+    used = [name for name, weight in weights.items() if weight]
+    tables = [
+        sources.batteries[name][0]
+        .scan()
+        .select(
+            pl.col("theta").alias(f"theta:{name}"),
+            (pl.col("se_personal") * weights[name] / sum(weights.values())).alias(f"se:{name}"),
+        )
+        for name in used
+    ]
+    within = pl.sum_horizontal(pl.col(f"se:{name}") ** 2 for name in used).sqrt()
+    contrast = _contrast({name: pl.col(f"theta:{name}") for name in used}, pl.lit(float("inf")))
+    between = pl.when(pl.col("se_personal") > 1.001 * within).then(contrast)
+    both = pl.concat([sources.scores.scan().select("se_personal"), *tables], how="horizontal")
+    return both.select(between.alias("contrast:batteries"))
+
+
+def _with_contrast(listing: pl.LazyFrame) -> pl.LazyFrame:
+    """The contrast that widens the band most, where a page would mention it."""
+    columns = [f"contrast:{name}" for name in prefixed(listing.collect_schema(), "contrast:")]
+    excesses = [pl.col(name).struct["excess"] for name in columns]
+    most = pl.max_horizontal(excesses)
+    chosen = pl.coalesce(
+        pl.when(excess == most, pl.col("widening") >= WIDER).then(name)
+        for name, excess in zip(columns, excesses, strict=True)
+    )
+    return listing.with_columns(chosen.struct["best"], chosen.struct["worst"]).drop(columns)

@@ -1,0 +1,135 @@
+"""Rosters: scores, bands and flags by group, with those who deserve a second look first."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from ..cache import Stored, stage, store_bytes
+from .document import templates
+from .formats import number, percent, whole, words
+from .groups import keyed
+from .heading import Heading
+from .listing import MUCH_WIDER, NORMS, Ruler, group_name, prefixed
+from .summaries import collected
+from .workbook import Sheet, workbook
+
+LISTED_IN_FULL = 20_000  # examinees; nobody reads more in one file, and browsers slow down
+LISTED_OTHERWISE = 5_000
+SECTIONS = 100  # with more groups than this, one table has them all
+FLAGS = {"variable_subtests": "Uneven subtests", "misfit": "Unusual pattern"}
+LOOK = "Second look"
+
+
+@dataclass(frozen=True)
+class Roster:
+    html: Stored
+    xlsx: Stored
+
+
+@stage("roster")
+def roster(listing: Stored, by: tuple[str, ...], heading: Heading, ruler: Ruler) -> Roster:
+    """`listing` is described in `listing.py`. Each group of `by` gets a section and a sheet."""
+    table = _with_reasons(listing.scan().with_row_index("row"), ruler)
+    order, total = ["priority", "row"], listing.rows or 0
+    notes = [
+        f"The band is meant to include the true score {percent(ruler.coverage, 0)} of the time. "
+        "A second look is suggested where there is no score, where the answers are flagged as "
+        "unusual, or where a band much wider than usual crosses a cut. None of these says why."
+    ]
+    if total > LISTED_IN_FULL:
+        table = table.filter(pl.col("reasons") != "").bottom_k(LISTED_OTHERWISE, by=order)
+        notes.append(
+            f"Of {whole(total)} examinees, this lists only those who most deserve a second look, "
+            f'{whole(LISTED_OTHERWISE)} at most. Set roster = "by_group" under [report] for a '
+            "full roster of each group."
+        )
+    rows = collected(keyed(table, by)).sort(order)
+    groups = rows.sort("group", maintain_order=True).partition_by("group")
+    if by and 0 < len(groups) <= SECTIONS:
+        sheets = [Sheet(group_name(own["group"][0]), _shown(own, by)) for own in groups]
+    else:
+        sheets = [Sheet("Examinees", _shown(rows, ()))]
+    places = dict.fromkeys(NORMS, 0) | {"raw_score": 0}
+    decimals = {words(name): value for name, value in places.items()}
+    page = templates().get_template("roster.html")
+    text = page.render(
+        heading=heading,
+        kind="Roster",
+        notes=notes,
+        sheets=[_for_page(sheet, decimals, ruler.decimals) for sheet in sheets],
+    )
+    book = workbook(sheets, heading.title, decimals, ruler.decimals)
+    return Roster(store_bytes(text.encode(), ".html"), store_bytes(book, ".xlsx"))
+
+
+def _with_reasons(table: pl.LazyFrame, ruler: Ruler) -> pl.LazyFrame:
+    """Flags come first, the widest band leading; then wide bands at a cut; then no score."""
+    absent = {"flags": "", "widening": 1.0, "extreme": 0}
+    names = table.collect_schema()
+    table = table.with_columns(
+        (pl.col(name).fill_null(value) if name in names else pl.lit(value)).alias(name)
+        for name, value in absent.items()
+    )
+    crossed = [(pl.col("lower") < cut) & (pl.col("upper") >= cut) for cut in ruler.cuts.values()]
+    crosses = pl.any_horizontal(pl.lit(False), *crossed).fill_null(False)
+    doubtful = crosses & (pl.col("widening") >= MUCH_WIDER)
+    flagged, unscored = pl.col("flags") != "", pl.col("status") != "scored"
+    flags = pl.col("flags").str.replace_many({**FLAGS, "_": " ", ";": "; "}, leftmost=True)
+    reasons = [
+        pl.when(flagged).then(flags),
+        pl.when(doubtful).then(pl.lit("Wide band at a cut")),
+        pl.when(unscored).then("No score: " + pl.col("status").str.replace_all("_", " ")),
+    ]
+    note = [
+        pl.when(pl.col("extreme") > 0).then(pl.lit("Highest possible score")),
+        pl.when(pl.col("extreme") < 0).then(pl.lit("Lowest possible score")),
+        pl.when(crosses & ~doubtful).then(pl.lit("Band crosses a cut")),
+    ]
+    rank = pl.when(flagged).then(0).when(doubtful).then(1).when(unscored).then(2)
+    return table.with_columns(
+        reasons=pl.concat_str(reasons, separator="; ", ignore_nulls=True),
+        note=pl.concat_str(note, separator="; ", ignore_nulls=True),
+        priority=(rank + 0.5 / pl.col("widening").clip(1)).fill_null(3),
+    )
+
+
+def _shown(rows: pl.DataFrame, by: tuple[str, ...]) -> pl.DataFrame:
+    """Under the reader's headings. A user's own heading is set apart if it is one of ours."""
+    ours = {"person_id": "ID", "name": "Name", "score": "Score", "lower": "Band from"}
+    ours |= {"upper": "Band to", "level": "Level", "reasons": LOOK, "note": "Note"}
+    ours |= {name: words(name) for name in ("raw_score", *NORMS)}
+    columns = [rows[name].alias(label) for name, label in ours.items() if name in rows]
+
+    def add(values: pl.Series, label: str) -> None:
+        while label in ours.values() or label in [each.name for each in columns]:
+            label += " "
+        columns.append(values.alias(label))
+
+    for name in prefixed(rows.schema, "area:"):
+        area = rows[f"area:{name}"].struct.unnest()
+        for part, label in (("score", ""), ("lower", " from"), ("upper", " to")):
+            add(area[part], name + label)
+        add(area["standing"], f"{name} standing")
+    for name in prefixed(rows.schema, "who:"):
+        if name not in by:
+            add(rows[f"who:{name}"], name)
+    return pl.DataFrame(columns)
+
+
+def _for_page(sheet: Sheet, decimals: dict[str, int], default: int) -> dict[str, object]:
+    def texts(values: pl.Series) -> list[str]:
+        if not values.dtype.is_numeric():
+            return values.fill_null("").to_list()
+        places = decimals.get(values.name, default)
+        shown = {value: number(value, places) for value in values.unique()}
+        return [shown[value] for value in values]
+
+    table = sheet.table
+    looks = table[LOOK] != ""
+    return {
+        "name": sheet.name,
+        "examinees": table.height,
+        "looks": looks.sum(),
+        "headings": [(values.name, values.dtype.is_numeric()) for values in table],
+        "rows": zip(looks, zip(*map(texts, table), strict=True), strict=True),
+    }

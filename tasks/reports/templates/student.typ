@@ -1,0 +1,135 @@
+// One page for each examinee. Places along a scale are shares of its length.
+#let data = json(bytes(sys.inputs.data))
+#let (ink, soft, blue, wash) = ("#1c2630", "#56616c", "#0a5c8f", "#eef3f7").map(rgb)
+#let bar-colour = rgb("#56a8d8")
+#let shades = ("#f1f4f7", "#dde4ea").map(rgb)
+
+#set document(title: data.title)
+#set text(font: data.fonts, size: data.size * 1pt, fill: ink)
+#set par(leading: 0.6em, spacing: 0.9em)
+// pdf.py stamps the run's id to the right of this label.
+#set page(paper: data.paper, margin: (x: 50pt, top: 46pt, bottom: 54pt), background: place(
+  bottom + right,
+  dx: -186pt,
+  dy: -30pt,
+  text(8pt, soft, data.run),
+))
+
+#let small(body) = text(0.82em, soft, body)
+#let heading(body) = block(above: 1.9em, below: 0.9em, text(1.15em, blue, weight: "bold", body))
+#let logo = if data.logo != none { image(data.logo, height: 3.4em, width: 11em, fit: "contain") }
+
+#let banner(subtitle) = block(width: 100%, stroke: (bottom: 2pt + blue), inset: (bottom: 0.8em), grid(
+  columns: (1fr, auto),
+  align: horizon,
+  column-gutter: 1em,
+  [#text(1.45em, weight: "bold", data.title) \ #text(blue, subtitle)], logo,
+))
+
+#let facts(facts) = block(width: 100%, fill: wash, radius: 4pt, inset: 1em, above: 1.4em, {
+  let (main, more) = (facts.slice(0, calc.min(3, facts.len())), facts.slice(calc.min(3, facts.len())))
+  grid(
+    columns: (auto,) * main.len(),
+    column-gutter: 3.5em,
+    row-gutter: 0.7em,
+    ..if main.any(fact => fact.first() != "") { main.map(fact => small(fact.first())) },
+    ..main.map(fact => text(1.7em, weight: "bold", fact.last())),
+  )
+  if more.len() > 0 { small(more.map(fact => fact.join(": ")).join("   ·   ")) }
+})
+
+#let band((lower, score, upper), y, size) = {
+  let (width, half) = (100% * (upper - lower), 0.85 * size)
+  place(dx: 100% * lower, dy: y - size / 2, rect(width: width, height: size, fill: bar-colour))
+  let corners = ((0pt, -half), (half, 0pt), (0pt, half), (-half, 0pt))
+  place(dx: 100% * score, dy: y, polygon(fill: ink, stroke: 0.8pt + white, ..corners))
+}
+
+#let shading(levels, y, height) = for (number, (_, from, to)) in levels.enumerate() {
+  let fill = shades.at(calc.rem(number, 2))
+  place(dx: 100% * from, dy: y, rect(width: 100% * (to - from), height: height, fill: fill))
+  if number > 0 { place(dx: 100% * from, dy: y, rect(width: 0.6pt, height: height, fill: soft)) }
+}
+
+// A level's name shrinks to fit its stretch of the scale.
+#let level-name(name) = layout(space => {
+  let widest = calc.max(1pt, ..name.split().map(word => measure(text(0.9em, word)).width))
+  let room = calc.min((space.width - 4pt) / widest, 1.7 * space.width / measure(name + " ").width)
+  align(center + horizon, text(0.9em * calc.clamp(room, 0.4, 1), name))
+})
+
+#let ruler(ruler) = {
+  shading(ruler.levels, 0em, 5.2em)
+  for (name, from, to) in ruler.levels.filter(level => level.first() != "") {
+    place(dx: 100% * from, block(width: 100% * (to - from), height: 2.6em, level-name(name)))
+  }
+  for (label, at) in ruler.ticks {
+    place(dx: 100% * at - 3em, dy: 5.6em, box(width: 6em, align(center, small(label))))
+  }
+}
+
+#let area(area, levels) = (
+  area.name,
+  box(width: 100%, height: 1.7em, {
+    shading(levels, 0em, 1.7em)
+    if area.band != none { band(area.band, 0.85em, 0.7em) }
+  }),
+  area.result,
+  area.standing,
+)
+
+#let part((name, earned, expected, observed-at, expected-at)) = (
+  name,
+  box(width: 100%, height: 0.9em, fill: wash, {
+    place(rect(width: 100% * observed-at, height: 0.9em, fill: bar-colour))
+    place(dx: 100% * expected-at - 1pt, dy: -0.2em, rect(width: 2pt, height: 1.3em, fill: ink))
+  }),
+  earned,
+  expected,
+)
+
+#for person in data.pages {
+  pagebreak(weak: true)
+  banner(person.subtitle)
+  // A long name is set smaller, and one without spaces may break anywhere.
+  let letters = person.name.clusters()
+  let unbroken = person.name.split().any(word => word.clusters().len() > 45)
+  let name = if unbroken { letters.join(sym.zws) } else { person.name }
+  block(above: 1.4em, text(if letters.len() > 36 { 1.25em } else { 1.8em }, weight: "bold", name))
+  if person.who != "" { block(text(soft, person.who)) }
+  if person.introduction != "" { par(person.introduction) }
+  facts(person.facts)
+  if person.band != none {
+    block(width: 100%, height: 6.5em, above: 1.4em, {
+      ruler(person.ruler)
+      band(person.band, if person.ruler.levels.first().first() == "" { 2.6em } else { 3.7em }, 1.1em)
+    })
+    block(small(person.key))
+  }
+  heading(person.meaning_heading)
+  for sentence in person.sentences { par(sentence) }
+  if person.areas.len() > 0 {
+    heading(person.profile_heading)
+    grid(
+      columns: (26%, 1fr, auto, auto),
+      align: horizon,
+      column-gutter: 1em,
+      row-gutter: 0.4em,
+      ..for each in person.areas { area(each, person.ruler.levels) },
+    )
+    block(small(person.profile_key))
+  }
+  if person.parts.len() > 0 {
+    heading(person.parts_heading)
+    grid(
+      columns: (38%, 1fr, auto, auto),
+      align: (horizon, horizon, horizon + right, horizon + right),
+      column-gutter: 1em,
+      row-gutter: 0.75em,
+      none, none, small(person.observed), small(person.expected),
+      ..for each in person.parts { part(each) },
+    )
+    block(above: 1.1em, small(person.parts_key))
+  }
+  if person.closing != "" { block(above: 1.9em, person.closing) }
+}
