@@ -1,0 +1,162 @@
+"""The calibrated band of an item test."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..arrays import Floats, Ints, over_items
+from ..irt.items import Items
+from ..irt.responses import Block, Responses, per_person
+from ..irt.scoring import subtest_numbers
+from ..residuals import PersonalErrors
+from .grid import FLOOR, PEAK, Distribution, Grid
+from .items_evidence import CHUNK, Evidence, Reader, Tables
+from .records import (
+    CARELESS,
+    CHANCE,
+    CONSISTENT,
+    NONE,
+    RAPID_GUESSING,
+    UNEVEN,
+    CalibratedBand,
+    ItemMixture,
+)
+
+BLANK_SHARE, BLANK_GUESS = 0.15, 0.02  # some who give up earn next to nothing
+TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class States:
+    """One subtest's likelihood (nodes x persons), split by what happened and weighted."""
+
+    usual: Floats
+    chance: Floats  # the same at every node
+    rapid_guessing: Floats
+    uneven: Floats
+    total: Floats
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Of all of an examinee's responses: exp(log_scale) * (attentive + careless)."""
+
+    subtests: list[States]
+    attentive: Floats
+    careless: Floats
+    log_scale: Floats
+
+
+class Mixer:
+    """Weighs the evidence by one mixture."""
+
+    def __init__(self, grid: Grid, mixture: ItemMixture) -> None:
+        self.mixture = mixture
+        self.narrow = grid.kernel(mixture.subtest_sd) / PEAK
+        self.wide = grid.kernel(mixture.uneven_sd) / PEAK
+
+    def _states(self, evidence: Evidence) -> tuple[States, Floats]:
+        mixture, (curves, peaks) = self.mixture, (evidence.curves, evidence.peaks)
+        guessed = np.logaddexp(
+            evidence.guessed(mixture.guess) + np.log(1 - BLANK_SHARE),
+            evidence.guessed(BLANK_GUESS) + np.log(BLANK_SHARE),
+        )
+        guessed[1:] += peaks[2:] - np.log(len(guessed) - 1)
+        shares = [1 - mixture.disturbed, mixture.uneven, mixture.chance]
+        shares += [mixture.rapid_guessing] * (len(guessed) - 1)
+        logs = np.vstack([peaks[0], peaks[0], guessed]) + np.log(np.maximum(shares, TINY))[:, None]
+        # Nothing can have happened on a subtest that was not taken.
+        logs[:, evidence.tails[0, 0] + evidence.tails[1, 0] == 0] = [[0]] + [[-700]] * (
+            len(logs) - 1
+        )
+        log_scale = logs.max(axis=0)
+        weights = np.exp(np.maximum(logs - log_scale, -60))
+        any_stop = over_items(weights[3:])
+        by_stop = (weights[3:] / any_stop).astype(np.float32)
+        cut_short = np.rint(over_items(curves[2:] * by_stop[:, None]))
+        answers = curves[0].astype(float)
+        usual, uneven = self.narrow @ answers, self.wide @ answers
+        rapid = self.narrow @ cut_short.astype(float)
+        usual *= weights[0]
+        uneven *= weights[1]
+        rapid *= any_stop
+        total = usual + uneven
+        total += rapid
+        total += weights[2] + FLOOR
+        return States(usual, weights[2], rapid, uneven, total), log_scale
+
+    def __call__(self, evidence: Sequence[Evidence]) -> Likelihood:
+        subtests, share = [], self.mixture.careless
+        attentive, careless = np.ones((2, *evidence[0].curves.shape[1:]))
+        scales = np.log([[1 - share], [max(share, TINY)]]) + np.zeros(attentive.shape[1])
+        for own in evidence:
+            states, log_scale = self._states(own)
+            subtests.append(states)
+            attentive *= states.total
+            careless *= self.narrow @ own.curves[1].astype(float)
+            scales += [log_scale, own.peaks[1]]
+        log_scale = scales.max(axis=0)
+        attentive *= np.exp(np.maximum(scales[0] - log_scale, -200))
+        careless *= np.exp(np.maximum(scales[1] - log_scale, -200))
+        attentive += TINY
+        return Likelihood(subtests, attentive, careless, log_scale)
+
+
+def _likeliest_pattern(subtests: list[States], attentive: Floats, careless: Floats) -> list[Floats]:
+    """Pattern, subtest and probability, from the two parts of the posterior."""
+    undisturbed, masses = attentive.copy(), []
+    for states in subtests:
+        others = attentive / states.total
+        undisturbed *= states.usual
+        undisturbed /= states.total
+        masses += [
+            over_items(others) * states.chance,
+            over_items(others * states.rapid_guessing),
+            over_items(others * states.uneven),
+        ]
+    masses = np.array([over_items(undisturbed), over_items(careless), *masses])
+    best = masses.argmax(axis=0)
+    patterns = np.array([CONSISTENT, CARELESS, *[CHANCE, RAPID_GUESSING, UNEVEN] * len(subtests)])
+    parts = np.append([NONE, NONE], np.repeat(np.arange(len(subtests)), 3))
+    return [patterns[best], parts[best], masses.max(axis=0) / (over_items(attentive) + masses[1])]
+
+
+def calibrated_band(
+    x: ArrayLike | Responses,
+    items: Items,
+    people: PersonalErrors,
+    mixture: ItemMixture,
+    subtests: ArrayLike | None = None,
+    *,
+    level: float = 0.95,
+    cuts: Sequence[float] = (),
+) -> CalibratedBand:
+    """The equal-tailed posterior interval of theta under `mixture` and Jeffreys' prior.
+
+    Columns are in the order of presentation, and missing responses say nothing. `people` are the
+    reported scores, which the band is widened to hold. No examinee's result depends on who else
+    is scored, down to the last digit.
+    """
+    responses, tables = Responses.of(x), Tables.of(items, subtest_numbers(subtests, len(items)))
+    mixer = Mixer(tables.grid, mixture)
+
+    def prepare(block: Block) -> Callable[[Ints | slice], list[Floats]]:
+        read = Reader(tables, block)
+
+        def summarise(rows: Ints | slice) -> list[Floats]:
+            found = mixer(read(rows))
+            attentive, careless = found.attentive * tables.prior, found.careless * tables.prior
+            posterior = Distribution(tables.grid, attentive + careless)
+            return [
+                *posterior.interval(level),
+                *_likeliest_pattern(found.subtests, attentive, careless),
+                *map(posterior.above, cuts),
+            ]
+
+        return summarise
+
+    blocks = responses.blocks(items.categories)
+    found = per_person(blocks, len(responses), prepare, 5 + len(cuts), CHUNK * len(items))
+    return CalibratedBand.around(people, found)

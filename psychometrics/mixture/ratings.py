@@ -1,0 +1,197 @@
+"""The calibrated band of a rated assessment, and its mixture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..parallel import threaded
+from ..residuals import PersonalErrors
+from .fitting import SAMPLE, Values, evenly, likeliest, scrambled
+from .grid import FLOOR, PEAK, Distribution, Grid, whole
+from .ratings_evidence import Judgements, Rated, Runs, batches
+from .records import (
+    CONSISTENT,
+    ERRATIC_RATER,
+    NONE,
+    UNEVEN,
+    CalibratedBand,
+    Estimate,
+    RatingMixture,
+)
+
+FEWEST = 30  # examinees that an estimate needs
+MOST_RATINGS = 60_000
+TINY = 1e-300
+
+
+def _over_nodes(values: Floats) -> Floats:
+    """In order, even for a lone column."""
+    return np.cumsum(values, axis=0)[-1]
+
+
+@dataclass(frozen=True)
+class Level:
+    """Likelihoods (nodes x columns) with and without the level's disturbance, suitably weighted."""
+
+    usual: Floats
+    disturbed: Floats
+    log_scale: Floats
+
+    @property
+    def total(self) -> Floats:
+        return self.usual + self.disturbed + FLOOR
+
+    def joined(self, runs: Runs) -> tuple[Floats, Floats]:
+        """The product within each run, from `whole`."""
+        curves, peaks = whole(runs.total(np.log(self.total)))
+        return curves.astype(float), peaks + runs.total(self.log_scale)
+
+
+class Likelihood:
+    """Judgements vary about a performance, and performances about the examinee's measure."""
+
+    def __init__(self, data: Judgements, mixture: RatingMixture) -> None:
+        self.data, self.mixture, grid = data, mixture, data.grid
+        self.narrow, self.wide = grid.kernel(mixture.task_sd), grid.kernel(mixture.uneven_sd)
+        self.shares = 1 - mixture.uneven, mixture.uneven
+        erratic = data.random + np.log(max(mixture.erratic_rater, TINY))
+        usual = data.peaks + np.log1p(-mixture.erratic_rater)
+        scale = np.maximum(usual, erratic)
+        seen = grid.kernel(mixture.rater_sd) @ data.curves * (np.exp(usual - scale) / PEAK)
+        self.judgements = Level(seen, np.exp(erratic - scale)[None], scale)
+        self.performed, scale = self.judgements.joined(data.by_task)
+        self.performances = Level(
+            self.narrow @ self.performed * (self.shares[0] / PEAK),
+            self.wide @ self.performed * (self.shares[1] / PEAK),
+            scale,
+        )
+        self.curves, self.log_scale = self.performances.joined(data.by_person)
+
+    def likeliest_pattern(self, posterior: Floats) -> list[Floats | Ints]:
+        """Pattern, task or rater, and probability."""
+        data, tasks, judgements = self.data, self.performances, self.judgements
+        others = posterior[:, data.by_person.owner] / tasks.total
+        uneven = _over_nodes(others * tasks.disturbed)
+        others = np.rint(others * (PEAK / _over_nodes(others)))
+        back = self.shares[0] * (self.narrow.T @ others) + self.shares[1] * (self.wide.T @ others)
+        ability = back * self.performed + TINY  # the posterior of ability on each task
+        ability /= _over_nodes(ability)
+        erratic = _over_nodes(
+            ability[:, data.by_task.owner] * judgements.disturbed / judgements.total
+        )
+        sound = np.exp(data.by_task.total(np.log(judgements.usual / judgements.total + TINY)))
+        usual = self.narrow @ np.rint(self.performed * sound) * (self.shares[0] / PEAK)
+        undisturbed = np.exp(data.by_person.total(np.log(usual / tasks.total + TINY)))
+        consistent = _over_nodes(posterior * undisturbed)
+
+        sizes, owner = [len(consistent), len(uneven), len(erratic)], data.by_person.owner
+        chances = np.concatenate([consistent, uneven, erratic])
+        whose = np.concatenate([np.arange(sizes[0]), owner, owner[data.by_task.owner]])
+        order = np.lexsort((-chances, whose))
+        best = order[Runs.of(whose[order]).starts]
+        parts = np.concatenate([np.full(sizes[0], NONE), data.task, data.rater])
+        patterns = np.repeat([CONSISTENT, UNEVEN, ERRATIC_RATER], sizes)
+        return [patterns[best], parts[best], chances[best]]
+
+
+def calibrated_rating_band(
+    rated: Rated,
+    people: PersonalErrors,
+    mixture: RatingMixture,
+    *,
+    level: float = 0.95,
+    cuts: Sequence[float] = (),
+) -> CalibratedBand:
+    """As `calibrated_band`. The band and `cuts` are in the units of `people.theta`."""
+    found = np.full((5 + len(cuts), len(people.theta)), np.nan)
+
+    def summarise(batch: tuple[Rated, Grid]) -> None:
+        data = Judgements.of(*batch)
+        likelihood, theta = Likelihood(data, mixture), people.theta[data.persons]
+        weights = likelihood.curves * data.prior
+        posterior = Distribution(data.grid, weights)
+        limits = np.sort(theta + rated.units * np.array(posterior.interval(level)), axis=0)
+        above = [posterior.above((cut - theta) / rated.units) for cut in cuts]
+        found[:, data.persons] = [
+            *limits,
+            *likelihood.likeliest_pattern(weights / _over_nodes(weights)),
+            *(chance if rated.units > 0 else 1 - chance for chance in above),
+        ]
+
+    list(threaded(summarise, list(batches(rated))))
+    return CalibratedBand.around(people, found)
+
+
+def _sample(rated: Rated, size: int) -> Rated:
+    """Chosen by a hash of the ratings, so that neither the order of rows nor the ids matter."""
+    words = np.rint(rated.logit * 1e4).astype(np.int64) * 128 + rated.step
+    keys = np.zeros(len(rated.location), dtype=np.uint64)
+    np.add.at(keys, rated.person, scrambled(words.view(np.uint64)))
+    measured = np.intersect1d(rated.person, np.flatnonzero(np.isfinite(rated.location + rated.se)))
+    size = min(size, max(MOST_RATINGS * len(measured) // max(len(words), 1), 10 * FEWEST))
+    return rated.take(np.flatnonzero(np.isin(rated.person, measured[evenly(keys[measured], size)])))
+
+
+def _mixture(values: Values, default: RatingMixture) -> RatingMixture:
+    sds = {name: float(np.sqrt(values[name])) for name in ("task_sd", "rater_sd")}
+    shares = {name: values[name] / (1 + values[name]) for name in ("uneven", "erratic_rater")}
+    return replace(default, **sds, **shares)
+
+
+def _fitted(rated: Rated, default: RatingMixture, fixed: Sequence[str]) -> RatingMixture:
+    parts = [Judgements.of(*batch) for batch in batches(rated)]
+    locations = np.sort(rated.location[np.unique(rated.person)])
+
+    @lru_cache(maxsize=8)
+    def likelihoods(mixture: RatingMixture) -> list[tuple[Floats, Floats]]:
+        found = threaded(lambda data: Likelihood(data, mixture), parts)
+        return [(each.curves, each.log_scale) for each in found]
+
+    def log_likelihoods(values: Values) -> Floats:
+        mean, each = locations.mean() + np.log(values["mean"]), []
+        for data, (curves, scale) in zip(
+            parts, likelihoods(_mixture(values, default)), strict=True
+        ):
+            prior = data.grid.normal(mean - rated.location[data.persons], values["sd"])
+            each.append(np.log((curves * prior).sum(axis=0) + TINY) + scale)
+        return np.concatenate(each)
+
+    start = {"mean": 1.0, "sd": max(float(locations.std()), 0.3)}
+    start |= {name: getattr(default, name) ** 2 for name in ("task_sd", "rater_sd")}
+    for name in ("uneven", "erratic_rater"):
+        start[name] = getattr(default, name) / (1 - getattr(default, name))
+    firmness = dict.fromkeys(start, 0.5) | {"mean": 0.0}
+    return _mixture(likeliest(log_likelihoods, start, firmness, fixed), default)
+
+
+def estimate_rating_mixture(
+    rated: Rated, *, has_tasks: bool = True, sample: int = SAMPLE
+) -> Estimate[RatingMixture]:
+    """By marginal maximum likelihood, with the other facets and the thresholds held fixed."""
+    rated, default, left, notes = _sample(rated, sample), RatingMixture(), [], []
+    examinees = len(np.unique(rated.person))
+    if not has_tasks:
+        default, left = replace(default, task_sd=0.0, uneven=0.0), ["task_sd", "uneven"]
+        notes.append("With no tasks to compare, it allows for no variation between tasks.")
+    cells, sizes = np.unique([rated.person, rated.task, rated.rater], axis=1, return_counts=True)
+    if sizes.max(initial=0) < 2:  # a rater's view of a performance is then the rating's own error
+        default, left = replace(default, rater_sd=0.0), [*left, "rater_sd"]
+    if examinees < FEWEST:
+        notes.insert(0, f"It uses the defaults, since an estimate needs {FEWEST} examinees.")
+        return Estimate(default, 0, tuple(vars(default)), tuple(notes))
+
+    for names, owners, what in (
+        (["task_sd", "uneven"], np.unique(cells[:2], axis=1)[0], "two tasks"),
+        (["rater_sd", "erratic_rater"], cells[0], "two judgements"),
+    ):
+        names = [name for name in names if name not in left]
+        if names and (np.bincount(owners) > 1).sum() < FEWEST:
+            left += names
+            notes.append(
+                f"Fewer than {FEWEST} examinees have {what}, so these have their defaults: "
+                f"{', '.join(names)}."
+            )
+    return Estimate(_fitted(rated, default, left), examinees, (*left, "uneven_sd"), tuple(notes))
