@@ -11,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 
+from .operations import Operated
 from .reporting import ReportSettings, ScaleSettings, Share
 from .section import Section
 from .source import Names, ResponseSource, TableSource
@@ -155,7 +156,7 @@ class ItemReportSettings(ReportSettings):
     compare_models: bool = False
 
 
-class ItemStudy(Section):
+class ItemStudy(Operated):
     kind: ClassVar[str] = "items"
 
     name: str = Field(min_length=1)

@@ -4,6 +4,7 @@ import difflib
 import re
 import tomllib
 from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,16 +13,51 @@ from pydantic_core import ErrorDetails
 
 from ..errors import InputError, Place, Problem, listed
 from .items import ItemStudy
+from .operations import YEAR, MissingFiles
+from .source import NoMatch
 
 Study = ItemStudy
 Key = tuple[str, ...]
 
 
-def load_study(path: Path | str) -> Study:
+def load_study(path: Path | str, year: int | None = None) -> Study:
+    """`year` takes the place of each {year} in the file. By default it is this year."""
     path = Path(path)
+    text, settings = read_settings(path)
+    if "year" in settings:
+        remedy = f"Write {YEAR} in the paths, and choose the year with --year."
+        raise InputError(Problem(path.name, "year is not a known key", remedy))
+    if YEAR not in repr(settings):
+        if year is not None:
+            remedy = f"Write {YEAR} in the paths that differ by year, or leave out --year."
+            raise InputError(Problem(path.name, f"has no {YEAR} to stand for {year}", remedy))
+        return _validated(path, text, settings)
+    year = year or date.today().year
+    study = _validated(path, text, tomllib.loads(text.replace(YEAR, str(year))) | {"year": year})
+    if absent := [file for file in files_of(study) if not file.exists()]:
+        raise _missing(path, year, absent)
+    return study
+
+
+def files_of(settings: Any) -> list[Path]:
+    """Every file that a study, or one of its tables, names."""
+    if isinstance(settings, BaseModel):
+        settings = [value for _, value in settings]
+    if isinstance(settings, list | tuple):
+        return list(dict.fromkeys(file for member in settings for file in files_of(member)))
+    return [settings] if isinstance(settings, Path) else []
+
+
+def _missing(path: Path, year: int, absent: list[Any]) -> MissingFiles:
+    what = f"the files for {year} are not there: {listed(absent)}"
+    return MissingFiles(Problem(path.name, what, "Put them in place, or run another year."))
+
+
+def read_settings(path: Path) -> tuple[str, dict[str, Any]]:
+    """A study file's text, and its settings as written."""
     try:
         text = path.read_text("utf-8-sig")
-        settings = tomllib.loads(text)
+        return text, tomllib.loads(text)
     except OSError as error:
         what, remedy = f"cannot be read: {error.strerror}", "Give the path of a study file."
         raise InputError(Problem(path.name, what, remedy)) from None
@@ -30,11 +66,17 @@ def load_study(path: Path | str) -> Study:
     except tomllib.TOMLDecodeError as error:
         remedy = "Put text in straight quotes, and write paths with / in place of \\."
         raise InputError(Problem(path.name, f"is not a TOML study file: {error}", remedy)) from None
+
+
+def _validated(path: Path, text: str, settings: dict[str, Any]) -> Study:
     model = ItemStudy
     try:
         return model.model_validate({"name": path.stem} | settings, context={"folder": path.parent})
     except ValidationError as error:
-        known = list(_keys(model))
+        causes = [fault.get("ctx", {}).get("error") for fault in error.errors()]
+        if "year" in settings and all(isinstance(cause, NoMatch) for cause in causes):
+            raise _missing(path, settings["year"], causes) from None
+        known = [key for key in _keys(model) if key != ("year",)]
         # One wrong value fails each member of a union: report the first.
         faults = {_key(fault, settings): fault for fault in reversed(error.errors())}
         problems = [_problem(path.name, text, *each, known) for each in reversed(faults.items())]

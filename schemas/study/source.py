@@ -24,6 +24,10 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 """One column name or a list of them."""
 
 
+class NoMatch(ValueError):
+    """A pattern that matches no file."""
+
+
 def _expanded(entry: Any, folder: Path) -> list[Any]:
     """The files that a pattern matches, in name order. Anything else stands for itself."""
     if not isinstance(entry, str) or not set(entry) & set("*?[") or (folder / entry).exists():
@@ -32,7 +36,7 @@ def _expanded(entry: Any, folder: Path) -> list[Any]:
     # Excel keeps a "~$" lock file beside each open workbook.
     files = [m for m in matches if (folder / m).is_file() and not Path(m).name.startswith("~$")]
     if not files:
-        raise ValueError(f"no file matches {entry!r}")
+        raise NoMatch(f"no file matches {entry!r}")
     return sorted(files)
 
 
