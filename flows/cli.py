@@ -6,7 +6,7 @@ import io
 import signal
 import sys
 from argparse import ArgumentParser
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module, metadata
 
 from ..schemas.errors import InputError
@@ -33,14 +33,18 @@ def build_parser() -> ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit status. A bug is left to Python: a traceback, and status 1."""
     arguments = build_parser().parse_args(argv)
+    return exit_status(lambda: arguments.main(arguments))
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """Runs a command. A bug is left to Python: a traceback, and status 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name the terminal cannot spell
     atexit.register(gc.freeze)  # or Python spends 0.3 s collecting what it is about to drop
     before = signal.signal(signal.SIGTERM, _terminate)
     try:
-        return arguments.main(arguments)
+        return command()
     except (InputError, SetupError) as error:
         print(error, file=sys.stderr)
         return BAD_INPUT

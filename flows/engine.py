@@ -16,6 +16,7 @@ from prefect.task_engine import run_task_sync
 from prefect.task_runners import TaskRunner
 
 from ..schemas.errors import InputError
+from ..schemas.study.operations import MissingFiles
 from ..tasks.cache.inputs import Inputs
 from ..tasks.cache.jobs import Finished, Job
 from ..tasks.cache.keys import find
@@ -39,11 +40,15 @@ def sealed_state(work: Callable[[], State]) -> State:
     """
     try:
         return work()
+    except MissingFiles as error:
+        message = "; ".join(f"{problem.file}: {problem.what}" for problem in error.problems)
+        return Failed(name="MissingFiles", message=message, data=Sealed(error))
     except InputError as error:
         message = "The input cannot be used. `scoreband check` lists the problems."
         return Failed(name="BadInput", message=message, data=Sealed(error))
     except SetupError as error:
-        return Failed(message="A file could not be written.", data=Sealed(error))
+        message = "A folder or the cluster could not be used. The command's output says why."
+        return Failed(message=message, data=Sealed(error))
     except (Exception, PanicException) as error:
         message = f"{type(error).__name__}. Its text is withheld, as it may quote examinee data."
         return Failed(message=message, data=Sealed(error))
@@ -65,7 +70,8 @@ def unseal(state: State) -> Any:
 
 def run_job(job: Sealed) -> State:
     def work() -> State:
-        finished: Finished = job.value.run()
+        ready, run = job.value
+        finished: Finished = run(ready)
         name = "Cached" if finished.state == "cached" else "Completed"
         return Completed(name=name, data=Sealed(finished))
 
@@ -73,7 +79,7 @@ def run_job(job: Sealed) -> State:
 
 
 def _title(parameters: dict[str, Sealed]) -> str:
-    return parameters["job"].value.call.title
+    return parameters["job"].value[0].call.title
 
 
 @cache
@@ -110,9 +116,16 @@ class _Started:
 
 
 class PrefectEngine:
-    """Plain calls run in the flow's thread; submitted ones go to its task runner."""
+    """Plain calls run in the flow's thread. The task runner's threads `send` submitted ones."""
 
-    def __init__(self, runner: TaskRunner[Any], inputs: Inputs, progress: Progress) -> None:
+    def __init__(
+        self,
+        runner: TaskRunner[Any],
+        inputs: Inputs,
+        progress: Progress,
+        send: Callable[[Job], Finished] = Job.run,
+    ) -> None:
+        self.send = send
         self.runner = runner
         self.inputs = inputs
         self.progress = progress
@@ -121,12 +134,12 @@ class PrefectEngine:
 
     def run(self, call: Call) -> Any:
         self.progress.waiting(call.title)
-        options = self._options(call)
+        options = self._options(call, Job.run)
         wait: Callable[[], Any] = lambda: run_task_sync(**options, return_type="state")  # noqa: E731
         return self._start(call, wait).result()
 
     def submit(self, call: Call) -> _Started:
-        future = self.runner.submit(**self._options(call))
+        future = self.runner.submit(**self._options(call, self.send))
 
         def wait() -> State:
             future.wait()
@@ -145,6 +158,7 @@ class PrefectEngine:
                 "state": started.finished.state,
                 "seconds": round(started.finished.seconds, 4),
             }
+            | ({"on_cluster": True} if started.finished.on_cluster else {})
             for started in self.started
             if started.finished
         ]
@@ -153,11 +167,11 @@ class PrefectEngine:
         self.started.append(started := _Started(self, call, wait))
         return started
 
-    def _options(self, call: Call) -> dict[str, Any]:
+    def _options(self, call: Call, run: Callable[[Job], Finished]) -> dict[str, Any]:
         makers = {self.makers.get(stored) for stored in find(Stored, call.arguments.arguments)}
         upstream = [TaskRunResult(id=maker) for maker in makers if maker]
         return {
             "task": _task(call.stage.name),
-            "parameters": {"job": Sealed(Job.of(call, self.inputs))},
+            "parameters": {"job": Sealed((Job.of(call, self.inputs), run))},
             "dependencies": {"job": set(upstream)},  # the arrows of the graph in Prefect's UI
         }

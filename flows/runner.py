@@ -4,28 +4,32 @@ import gc
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any
 
-from ..tasks.disk import private_folder, writing_to
+from ..tasks.disk import require_writable
 from . import studies
 from .progress import Progress
 from .server import prefect_server
 
 
 def run_study(
-    study_path: Path | str, out: Path | str | None = None, *, progress: Progress | None = None
+    study_path: Path | str,
+    out: Path | str | None = None,
+    *,
+    year: int | None = None,
+    dask: str | None = None,
+    progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Score a study and return the manifest, whose `status` is "released" or "held".
 
-    `out` defaults to `results/` beside the study file. Bad input raises InputError; a folder or
-    server that cannot be used raises SetupError.
+    `out` defaults to `results/` beside the study file. `year` takes the place of {year} in the
+    study, and `dask` is the address of a Dask scheduler. Bad input raises InputError; a folder,
+    server or cluster that cannot be used raises SetupError.
     """
     study_path = Path(study_path).expanduser().absolute()
-    study = studies.load_study(study_path)
-    out = study_path.parent / "results" if out is None else Path(out).expanduser().absolute()
-    with writing_to(out):
-        TemporaryFile(dir=private_folder(out)).close()
+    study = studies.load_study(study_path, year)
+    out = results_folder(study_path, out)
+    require_writable(out)
     progress = progress or Progress()
     progress.waiting("starting Prefect")
 
@@ -41,9 +45,22 @@ def run_study(
             studies.flow_module(study)
             code_hash()
         stack.callback(listener.reset, listener.set(progress))
-        parameters = {"study": str(study_path), "out": str(out)}
-        state = run_recorded(server, study_flow, study.name, parameters)
+        parameters = flow_parameters(study_path, out, study.year, dask)
+        state = run_recorded(server, study_flow, run_name(study.name, study.year), parameters)
     return unseal(state)
+
+
+def results_folder(study_path: Path, out: Path | str | None) -> Path:
+    return study_path.parent / "results" if out is None else Path(out).expanduser().absolute()
+
+
+def flow_parameters(study: Path, out: Path, year: int | None, dask: str | None) -> dict[str, Any]:
+    parameters = {"study": str(study), "out": str(out), "year": year, "dask": dask}
+    return {name: value for name, value in parameters.items() if value is not None}
+
+
+def run_name(study_name: str, year: int | None) -> str:
+    return study_name if year is None or str(year) in study_name else f"{study_name} {year}"
 
 
 @contextmanager

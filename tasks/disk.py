@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import mkstemp
+from tempfile import TemporaryFile, mkstemp
 
 PRIVATE_FILE = 0o600
 PRIVATE_FOLDER = 0o700
@@ -31,6 +31,11 @@ def private_folder(folder: Path) -> Path:
     return folder
 
 
+def require_writable(folder: Path) -> None:
+    with writing_to(folder):
+        TemporaryFile(dir=private_folder(folder)).close()
+
+
 @contextmanager
 def draft_in(folder: Path) -> Iterator[Path]:
     """An empty private file, to be filled and then renamed. Otherwise it is removed."""
@@ -41,6 +46,17 @@ def draft_in(folder: Path) -> Iterator[Path]:
             yield Path(name)
         finally:
             Path(name).unlink(missing_ok=True)
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a live process holds this lock file."""
+    from filelock import FileLock, Timeout
+
+    try:
+        with FileLock(path, mode=PRIVATE_FILE, blocking=False):
+            return False
+    except Timeout:
+        return True
 
 
 def file_sha256(path: Path) -> str:

@@ -3,24 +3,26 @@
 import json
 import os
 import shutil
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from pydantic_core import to_json
 
 from .cache import Stored
-from .disk import PRIVATE_FILE, SetupError, private_folder, writing_to
+from .disk import PRIVATE_FILE, private_folder, writing_to
 from .outcome import Outcome
 from .spreadsheet import write_csv
 
 FORMAT_VERSION = 1
+DRAFT = ".publishing"
 
 
 def publish(outcome: Outcome, out: Path, provenance: dict[str, Any]) -> dict[str, Any]:
     """Write a new run folder from the cache in force, and return its manifest."""
-    draft = out / ".publishing"
+    draft = out / DRAFT
     # One run publishes at a time, so ids sort in order and any draft found is a dead run's.
     with writing_to(out), FileLock(private_folder(out / "cache") / "lock", mode=PRIVATE_FILE):
         shutil.rmtree(draft, ignore_errors=True)
@@ -50,6 +52,12 @@ def publish(outcome: Outcome, out: Path, provenance: dict[str, Any]) -> dict[str
     return json.loads(text)
 
 
+def remove_dead_draft(out: Path) -> None:
+    """What a run that was killed while publishing left behind."""
+    with suppress(Timeout), FileLock(out / "cache" / "lock", mode=PRIVATE_FILE, blocking=False):
+        shutil.rmtree(out / DRAFT, ignore_errors=True)
+
+
 def _write_outputs(outcome: Outcome, folder: Path) -> dict[str, str]:
     """Returns the hash of each file, but for the CSV twins of the Parquet tables."""
     parquet = {f"{name}.parquet": table for name, table in outcome.tables.items()}
@@ -65,8 +73,7 @@ def _write_outputs(outcome: Outcome, folder: Path) -> dict[str, str]:
 
 
 def _copy(stored: Stored, path: Path) -> str:
-    if not stored.is_intact():
-        raise SetupError(f"{stored.path} was changed or removed during the run. Run again.")
+    stored.require_intact()
     shutil.copyfile(stored.path, path)
     return stored.sha256
 

@@ -6,6 +6,8 @@ Its docstring is its help. Heavy imports belong inside `main`, so that `--help` 
 COMMANDS = [
     "run",
     "check",
+    "serve",
+    "cache",
     "simulate",
 ]
 

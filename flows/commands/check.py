@@ -3,9 +3,12 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from . import options
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("study", type=Path, metavar="STUDY", help="the study file")
+    options.add_year(parser)
 
 
 def main(arguments: Namespace) -> int:
@@ -14,7 +17,7 @@ def main(arguments: Namespace) -> int:
     from ...tasks.cache import using_cache
     from ..studies import flow_module, load_study
 
-    study = load_study(arguments.study.expanduser().absolute())
+    study = load_study(arguments.study.expanduser().absolute(), arguments.year)
     with TemporaryDirectory(prefix="scoreband-") as folder, using_cache(folder):
         lines = flow_module(study).check(study)
     print(f"{study.name}: the input is valid", *(f"  {line}" for line in lines), sep="\n")

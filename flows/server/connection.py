@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .local import LocalServer
-from .settings import TELEMETRY_OFF, configured_api_url, isolated_environment, scoreband_home
+from .local import LocalServer, Ui
+from .settings import TELEMETRY_OFF, configured_api_url, scoreband_home
 
 _environment_lock = threading.Lock()
 
@@ -25,7 +25,7 @@ class Server:
 
 
 @contextmanager
-def prefect_server() -> Iterator[Server]:
+def prefect_server(ui: Ui | None = None) -> Iterator[Server]:
     """Import Prefect only inside this context: it has turned telemetry off by then.
 
     Our own server may still be starting, so that the caller's imports overlap with it.
@@ -33,34 +33,26 @@ def prefect_server() -> Iterator[Server]:
     with ExitStack() as stack:
         with _environment_lock:
             os.environ.update(TELEMETRY_OFF)
-            _bypass_proxy_for_loopback()
+            _bypass_proxy("127.0.0.1", "localhost")
             home = scoreband_home()
             if url := configured_api_url():
                 server, environment = Server(url, home, None), dict(os.environ)
             else:
-                local = stack.enter_context(LocalServer(home))
-                server, environment = Server(local.url, home, local), _client_environment(local)
+                local = stack.enter_context(LocalServer(home, ui))
+                _bypass_proxy(local.host)
+                server, environment = Server(local.url, home, local), local.client_environment()
             stack.enter_context(_prefect_settings(environment))
         stack.enter_context(_quiet_console())
         yield server
 
 
-def _client_environment(server: LocalServer) -> dict[str, str]:
-    return isolated_environment(server.home) | {
-        "PREFECT_API_URL": server.url,
-        "PREFECT_API_AUTH_STRING": server.password,
-        "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": "false",
-        "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
-    }
-
-
-def _bypass_proxy_for_loopback() -> None:
+def _bypass_proxy(*ours: str) -> None:
     from urllib.request import getproxies
 
     proxies = getproxies()
     hosts = [host for host in proxies.pop("no", "").split(",") if host]
     if proxies and hosts != ["*"]:
-        bypass = ",".join(dict.fromkeys([*hosts, "127.0.0.1", "localhost"]))
+        bypass = ",".join(dict.fromkeys([*hosts, *ours]))
         os.environ.update(no_proxy=bypass, NO_PROXY=bypass)
 
 

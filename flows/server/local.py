@@ -3,13 +3,18 @@
 import secrets
 import subprocess
 import sys
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from ...tasks.disk import SetupError, private_folder, writing_to
+from .guard import is_loopback
 from .settings import isolated_environment
 
 STOP_SECONDS = 20
+PORT = 4270  # not Prefect's 4200, where the user's own flows may report
+HORIZON_DAYS = 750  # this year's run and next year's
+SHORTEST_PASSWORD = 12
 
 SERVER_SETTINGS = {
     # The process migrates under a lock, and only when Prefect's version has changed.
@@ -24,17 +29,45 @@ SERVER_SETTINGS = {
     "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
 }
 
+UI_SETTINGS = {
+    "PREFECT_SERVER_UI_API_URL": "/api",
+    "PREFECT_SERVER_SERVICES_SCHEDULER_MAX_SCHEDULED_TIME": f"P{HORIZON_DAYS}D",
+    "PREFECT_SERVER_SERVICES_SCHEDULER_MIN_SCHEDULED_TIME": "PT5M",
+}
+
+
+@dataclass(frozen=True)
+class Ui:
+    """Where a server with the UI listens."""
+
+    host: str
+    port: int
+    password: str = field(repr=False)
+
+    @classmethod
+    def checked(cls, host: str | None, port: int | None, password: str | None) -> Self:
+        host, password = "127.0.0.1" if host is None else host, password or ""
+        if not is_loopback(host) and len(password) < SHORTEST_PASSWORD:
+            raise SetupError(
+                f"Listening on {host!r}, beyond loopback, requires a password.\n"
+                f"Set SCOREBAND_PASSWORD to one of {SHORTEST_PASSWORD} characters or more."
+            )
+        if not (password.isascii() and password.isprintable()):
+            raise SetupError("Prefect takes only ASCII characters in SCOREBAND_PASSWORD.")
+        return cls(host, PORT if port is None else port, password)
+
 
 class LocalServer:
-    """A server on a free loopback port, which cannot outlive this process.
+    """A server that cannot outlive this process.
 
-    Entering the context only spawns it: `wait` returns once it answers. Its password is new each
-    time, which keeps out other users of the machine.
+    Entering the context only spawns it: `wait` returns once it answers. Without a UI, its port is a
+    free one and its password is new each time, which keeps out other users of the machine.
     """
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, ui: Ui | None = None) -> None:
         self.home = home
-        self.password = f"scoreband:{secrets.token_urlsafe()}"
+        self.ui = ui
+        self.password = ui.password if ui else f"scoreband:{secrets.token_urlsafe()}"
         self.log = home / "server.log"
         self._ready = False
 
@@ -42,11 +75,17 @@ class LocalServer:
         with writing_to(self.home):
             folder = private_folder(private_folder(self.home) / "prefect")
             log = self.log.open("ab")
-        password = {"PREFECT_SERVER_API_AUTH_STRING": self.password}
+        settings, address = dict(SERVER_SETTINGS), []
+        if self.password:
+            settings["PREFECT_SERVER_API_AUTH_STRING"] = self.password
+        if self.ui:
+            # Prefect unpacks its pages, by default among its own files, which may be read-only.
+            settings |= UI_SETTINGS | {"PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui")}
+            address = [self.ui.host, str(self.ui.port)]
         with log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", str(Path(__file__).with_name("process.py"))],
-                env=isolated_environment(self.home) | SERVER_SETTINGS | password,
+                [sys.executable, "-P", "-m", f"{__package__}.process", *address],
+                env=isolated_environment(self.home) | settings,
                 cwd=folder,  # Prefect reads .env and prefect.toml in the working folder
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -54,8 +93,27 @@ class LocalServer:
                 text=True,
                 start_new_session=True,  # so that it is there to record a Ctrl-C
             )
-        self.url = f"http://127.0.0.1:{self._next_line()}/api"
+        if not (port := self._next_line()).isdecimal():
+            self.__exit__()
+            remedy = "Choose another --port or --host."
+            raise SetupError(f"Cannot listen on {':'.join(address)}: {port}.\n{remedy}")
+        host = self.ui.host if self.ui else ""
+        self.host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self.url = f"http://{f'[{self.host}]' if ':' in self.host else self.host}:{port}/api"
         return self
+
+    def client_environment(self) -> dict[str, str]:
+        password = {"PREFECT_API_AUTH_STRING": self.password} if self.password else {}
+        return isolated_environment(self.home) | {
+            **password,
+            "PREFECT_API_URL": self.url,
+            "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": "false",
+            "PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED": "false",
+        }
+
+    def require_alive(self) -> None:
+        if self.process.poll() is not None:
+            raise SetupError(f"The Prefect server has stopped. Its log is {self.log}.")
 
     def wait(self) -> None:
         self._ready = self._ready or bool(self._next_line())

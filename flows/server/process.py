@@ -1,6 +1,7 @@
 """The server's own process. It prints its port, then "ready", and stops when its stdin closes.
 
-The system closes that pipe however the parent ends, so not even kill -9 leaves a server behind.
+Given a host and a port, it also has the UI and the scheduler. The system closes the pipe
+however the parent ends, so not even kill -9 leaves a server behind.
 """
 
 import asyncio
@@ -11,7 +12,8 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any
+
+from .guard import guarded
 
 STOP_SECONDS = 15
 UNFINISHED = "unfinished"
@@ -19,7 +21,13 @@ UNFINISHED = "unfinished"
 
 def main() -> None:
     os.umask(0o077)
-    listener = socket.create_server(("127.0.0.1", 0))
+    host, port = sys.argv[1:] or ("127.0.0.1", 0)
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, int(port)), family=family)
+    except OSError as error:
+        print(error.strerror, flush=True)
+        return
     print(listener.getsockname()[1], flush=True)
     busy, stop = threading.Event(), threading.Event()
     threading.Thread(target=_watch_parent, args=(busy, stop), daemon=True).start()
@@ -40,8 +48,14 @@ async def _serve(listener: socket.socket, busy: threading.Event, stop: threading
     from prefect.server.api.server import create_app
 
     await _migrate(busy)
-    app = _refusing_browsers(create_app(ephemeral=True))
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="on"))
+    app = guarded(
+        create_app(ephemeral=not sys.argv[1:]), "PREFECT_SERVER_API_AUTH_STRING" in os.environ
+    )
+    # An open page keeps its connection, which must not delay the stop.
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, lifespan="on", timeout_graceful_shutdown=3
+    )
+    server = uvicorn.Server(config)
     busy.set()
     serving = asyncio.create_task(server.serve([listener]))
     while not (server.started or serving.done()):
@@ -51,7 +65,7 @@ async def _serve(listener: socket.socket, busy: threading.Event, stop: threading
     if server.started and not stop.is_set():
         print("ready", flush=True)
     while not (stop.is_set() or serving.done()):
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(0.05)
     server.should_exit = True  # its services save the records that they still hold
     await serving
     os._exit(0)  # all is saved, and Python would take a second to unload Prefect
@@ -77,18 +91,6 @@ async def _migrate(busy: threading.Event) -> None:
             busy.set()  # an upgrade cut short would spoil the history
         await provide_database_interface().create_db()
         marker.write_text(prefect.__version__)
-
-
-def _refusing_browsers(app: Any) -> Any:
-    """No page is served from here, so a request that has an origin comes from another site."""
-    from starlette.responses import PlainTextResponse
-
-    async def guarded(scope: Any, receive: Any, send: Any) -> None:
-        foreign = b"origin" in dict(scope.get("headers", ()))
-        answer = PlainTextResponse("Other web origins are refused.", 403) if foreign else app
-        await answer(scope, receive, send)
-
-    return guarded
 
 
 if __name__ == "__main__":

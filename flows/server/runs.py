@@ -5,23 +5,25 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
 import httpx
-from filelock import FileLock, Timeout
+from filelock import FileLock
 from prefect import Flow, State
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import TaskRunFilter
+from prefect.client.schemas.objects import FlowRun
 from prefect.context import SyncClientContext
 from prefect.events.worker import EventsWorker
 from prefect.exceptions import ObjectNotFound
 from prefect.flow_engine import run_flow_sync
 from prefect.logging.handlers import APILogWorker
-from prefect.states import Crashed, Pending
+from prefect.states import Cancelled, Crashed, Pending
 
-from ...tasks.disk import SetupError, private_folder, writing_to
+from ...tasks.disk import PRIVATE_FILE, SetupError, is_locked, private_folder, writing_to
 from .connection import Server
 
 DRAIN_SECONDS = 60
@@ -32,18 +34,22 @@ def run_recorded(
     server: Server, flow: Flow[..., Any], name: str, parameters: dict[str, Any]
 ) -> State:
     """Run a flow to its final state, and return once every record of it has been sent."""
-    with _client(server) as client:
+    with connected(server) as client:
         crash_dead_runs(server, client)
         run = client.create_flow_run(flow, name, parameters, state=Pending())
         with lease(server, run.id):
-            try:
-                state: Any = run_flow_sync(flow, run, parameters, return_type="state")
-            finally:
-                # In a thread, as under a notebook's event loop these calls would not block.
-                with ThreadPoolExecutor() as threads:
-                    for worker in (EventsWorker, APILogWorker):
-                        threads.submit(worker.drain_all, DRAIN_SECONDS)
+            return run_to_its_end(flow, run, parameters)
+
+
+def run_to_its_end(flow: Flow[..., Any], run: FlowRun, parameters: dict[str, Any]) -> State:
+    try:
+        state: Any = run_flow_sync(flow, run, parameters, return_type="state")
         return state
+    finally:
+        # In a thread, as under a notebook's event loop these calls would not block.
+        with ThreadPoolExecutor() as threads:
+            for worker in (EventsWorker, APILogWorker):
+                threads.submit(worker.drain_all, DRAIN_SECONDS)
 
 
 @contextmanager
@@ -52,7 +58,7 @@ def lease(server: Server, flow_run_id: UUID) -> Iterator[None]:
     with ExitStack() as stack:
         with _leases(server) as folder:
             path = folder / f"{flow_run_id}.run"
-            stack.enter_context(FileLock(path.with_suffix(".lock")))
+            stack.enter_context(FileLock(path.with_suffix(".lock"), mode=PRIVATE_FILE))
             path.touch()
         yield
         path.unlink()
@@ -63,15 +69,15 @@ def crash_dead_runs(server: Server, client: SyncPrefectClient) -> None:
     with _leases(server) as folder:
         for path in folder.glob("*.run"):
             lock = path.with_suffix(".lock")
-            with suppress(Timeout):
-                FileLock(lock, blocking=False).acquire().lock.release()
+            if not is_locked(lock):
                 with suppress(ObjectNotFound):
-                    _crash(client, UUID(path.stem))
+                    close_record(client, UUID(path.stem))
                 path.unlink(missing_ok=True)
                 lock.unlink(missing_ok=True)
 
 
-def _crash(client: SyncPrefectClient, flow_run_id: UUID) -> None:
+def close_record(client: SyncPrefectClient, flow_run_id: UUID) -> str | None:
+    """For a run whose process has ended. Returns the name of its final state."""
     state = client.read_flow_run(flow_run_id).state
     unfinished = TaskRunFilter.model_validate(
         {
@@ -79,10 +85,15 @@ def _crash(client: SyncPrefectClient, flow_run_id: UUID) -> None:
             "state": {"type": {"any_": ["PENDING", "RUNNING"]}},
         }
     )
+    if state and (state.is_completed() or state.is_failed() or state.is_scheduled()):
+        return state.name  # it reported back, and its last task records may still be queued
+    cancelled = state and (state.is_cancelling() or state.is_cancelled())
+    end = Cancelled if cancelled else partial(Crashed, message=DIED)
     for task_run in client.read_task_runs(task_run_filter=unfinished):
-        client.set_task_run_state(task_run.id, Crashed(message=DIED), force=True)
+        client.set_task_run_state(task_run.id, end(), force=True)
     if not (state and state.is_final()):
-        client.set_flow_run_state(flow_run_id, Crashed(message=DIED), force=True)
+        client.set_flow_run_state(flow_run_id, end(), force=True)
+    return end().name
 
 
 @contextmanager
@@ -98,7 +109,7 @@ def _leases(server: Server) -> Iterator[Path]:
 
 
 @contextmanager
-def _client(server: Server) -> Iterator[SyncPrefectClient]:
+def connected(server: Server) -> Iterator[SyncPrefectClient]:
     if server.local:
         server.local.wait()
     with ExitStack() as stack:

@@ -15,6 +15,7 @@ from ..disk import draft_in
 from .folder import cache_folder, using_cache
 from .inputs import InputFile, Inputs
 from .keys import code_hash, describe, digest, find
+from .leases import no_pruning
 from .stages import Call, using_engine
 from .stored import Stored, exact_json
 
@@ -24,6 +25,7 @@ class Finished:
     value: Any
     state: Literal["computed", "cached"]
     seconds: float
+    on_cluster: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +43,7 @@ class Job:
         files = tuple(inputs[path] for path in find(Path, arguments))
         return cls(call, key, files, cache_folder())
 
-    def run(self) -> Finished:
+    def run(self, may_record: Callable[[], bool] = lambda: True) -> Finished:
         start = perf_counter()
         # A stage that calls another is one task: the inner call is a plain one.
         with using_cache(self.cache), using_engine(None):
@@ -50,7 +52,7 @@ class Job:
             except (OSError, ValueError):
                 value, state = None, "computed"
             if state == "computed":
-                value = self._compute()
+                value = self._compute(may_record)
         return Finished(value, state, perf_counter() - start)
 
     @property
@@ -59,16 +61,17 @@ class Job:
 
     def _recall(self) -> Any:
         """A record is a checksum line, then the result as JSON. Any damage is a miss."""
+        with no_pruning(self.cache):
+            os.utime(self._record)  # the date of last use
         checksum, text = self._record.read_text("ascii").split("\n")
         if checksum != digest([self.key, text]):
             raise ValueError("damaged record")
         value = _adapter(self.call.stage.function).validate_json(text)
         if not all(stored.is_intact() for stored in set(find(Stored, value))):
             raise ValueError("damaged file")
-        os.utime(self._record)  # the date of last use, for pruning
         return value
 
-    def _compute(self) -> Any:
+    def _compute(self, may_record: Callable[[], bool]) -> Any:
         function, arguments = self.call.stage.function, self.call.arguments
         try:
             result = function(*arguments.args, **arguments.kwargs)
@@ -76,11 +79,14 @@ class Job:
             # Also after an error, which a half-saved file would explain.
             for file in self.files:
                 file.require_unchanged()
+            for stored in set(find(Stored, arguments.arguments)):
+                stored.require_intact()
         text, value = _as_recorded(function, result)
-        if all(file.is_known for file in self.files):
+        if all(file.is_known for file in self.files) and may_record():
             with draft_in(self._record.parent) as draft:
                 draft.write_text(f"{digest([self.key, text])}\n{text}", "ascii")
-                draft.replace(self._record)
+                with no_pruning(self.cache):
+                    draft.replace(self._record)
         return value
 
 

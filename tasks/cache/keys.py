@@ -35,6 +35,8 @@ def versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
     for requirement in ["scoreband", *(metadata.requires("scoreband") or [])]:
         name = re.split(r"[^\w.-]", requirement, maxsplit=1)[0]
+        if re.search(r"extra == .(test|dask)", requirement):  # no result depends on these
+            continue
         with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
     return found

@@ -9,8 +9,9 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_jsonable_python
 
-from ..disk import draft_in, file_sha256
+from ..disk import SetupError, draft_in, file_sha256
 from .folder import cache_folder
+from .leases import no_pruning
 
 ROW_GROUP = 65_536
 
@@ -50,6 +51,10 @@ class Stored(BaseModel):
             return file_sha256(self.path) == self.sha256
         except OSError:
             return False
+
+    def require_intact(self) -> None:
+        if not self.is_intact():
+            raise SetupError(f"{self.path} was changed or removed during the run. Run again.")
 
 
 def store(frame: pl.DataFrame | pl.LazyFrame) -> Stored:
@@ -95,5 +100,6 @@ def _keep(write: Callable[[Path], int | None], suffix: str) -> Stored:
     with draft_in(cache_folder() / "data") as draft:
         rows = write(draft)
         stored = Stored(sha256=file_sha256(draft), suffix=suffix, rows=rows)
-        draft.replace(stored.path)
+        with no_pruning(cache_folder()):
+            draft.replace(stored.path)
     return stored

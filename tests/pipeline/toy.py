@@ -5,13 +5,13 @@ import tomllib
 from pathlib import Path
 
 import polars as pl
-from pydantic import BaseModel
 from scoreband.schemas.errors import InputError, Place, Problem
+from scoreband.schemas.study.operations import Operated
 from scoreband.tasks.cache import Stored, gather, stage, store, store_bytes
 from scoreband.tasks.outcome import Outcome
 
 
-class Study(BaseModel):
+class Study(Operated):
     name: str = "toy"
     kind: str = "items"
     file: Path
@@ -20,7 +20,7 @@ class Study(BaseModel):
     fault: str = ""
 
 
-def load_study(path):
+def load_study(path, year=None):
     settings = tomllib.loads(path.read_text("utf-8"))
     return Study(**settings, file=path.parent / "people.csv")
 

@@ -1,0 +1,73 @@
+"""What Prefect's UI shows of a run's results: numbers, and no text that came from the data."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import httpx
+import polars as pl
+from prefect import get_run_logger
+from prefect.artifacts import TableArtifact
+
+Rows = list[dict[str, Any]]
+
+FORM_COLUMNS = ["battery", "form", "examinees", "alpha", "marginal_reliability"]
+
+
+def publish_artifacts(manifest: dict[str, Any]) -> None:
+    """The results are already safe, so a server that refuses these does not fail the run."""
+    study = "-".join(re.findall("[a-z0-9]+", manifest["name"].lower()))[:200] or "study"
+    try:
+        for key, (description, rows) in tables(manifest).items():
+            TableArtifact(key=f"{study}-{key}", description=description, table=rows).create()
+    except httpx.HTTPError as error:
+        get_run_logger().warning("The artifacts were not saved: %s", type(error).__name__)
+
+
+def tables(manifest: dict[str, Any]) -> dict[str, tuple[str, Rows]]:
+    # Holds and notes name items and raters, and can give away a key: only their number is shown.
+    holds = {
+        "scores_released": not manifest["holds"],
+        "holds": len(manifest["holds"]),
+        "notes": len(manifest["notes"]),
+    }
+    found = {
+        "counts": ("Examinees", _numbers(manifest.get("examinees"), depth=2)),
+        "convergence": ("Calibration", _numbers(manifest.get("calibration"), depth=3)),
+        "reliability": ("Reliability", _reliability(manifest)),
+        "holds": ("The reasons are in the run's report and manifest", _numbers(holds, depth=1)),
+        # One level only: below it, keys can be schools or examinees.
+        "what-changed": ("Since the run before", _numbers(manifest.get("changes"), depth=1)),
+    }
+    return {key: (description, rows) for key, (description, rows) in found.items() if rows}
+
+
+def _numbers(entries: Any, depth: int, above: str = "") -> Rows:
+    rows = []
+    for key, value in entries.items() if depth and isinstance(entries, dict) else ():
+        name = above + key.replace("_", " ")
+        if isinstance(value, int | float):
+            rows.append({"measure": name, "value": _shown(value)})
+        rows += _numbers(value, depth - 1, f"{name}: ")
+    return rows
+
+
+def _reliability(manifest: dict[str, Any]) -> Rows:
+    if "forms.parquet" not in manifest["outputs"]:
+        return _numbers(manifest.get("reliability"), depth=2)
+    forms = pl.read_parquet(Path(manifest["run_dir"], "forms.parquet"), glob=False)
+    shown = [name for name in FORM_COLUMNS if name in forms and forms[name].count()]
+    rows = forms.select(shown).to_dicts()
+    return [{name.replace("_", " "): _shown(value) for name, value in r.items()} for r in rows]
+
+
+def _shown(value: Any) -> str:
+    match value:
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float() if math.isfinite(value):
+            return f"{value:.1e}" if 0 < abs(value) < 0.001 else f"{value:,.3f}"
+    return value if isinstance(value, str) else ""

@@ -1,0 +1,32 @@
+"""Options that several subcommands have."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError
+from pathlib import Path
+
+
+def _year(text: str) -> int:
+    if not re.fullmatch("[1-9][0-9]{3}", text):
+        raise ArgumentTypeError("give a year in four digits")
+    return int(text)
+
+
+def _address(text: str) -> str:
+    if not re.fullmatch(r"(\w+://)?[^\s/@]+:\d+/?", text):
+        raise ArgumentTypeError("give the scheduler's address, such as tls://scheduler:8786")
+    return text.removesuffix("/")
+
+
+def add_out(parser: ArgumentParser) -> None:
+    where = "default: results/ beside the study file"
+    parser.add_argument("--out", type=Path, metavar="DIR", help=where)
+
+
+def add_year(parser: ArgumentParser) -> None:
+    what = "what {year} in the study stands for (default: this year)"
+    parser.add_argument("--year", type=_year, help=what)
+
+
+def add_dask(parser: ArgumentParser) -> None:
+    what = "run forms and chunks on the Dask cluster whose scheduler is here"
+    parser.add_argument("--dask", type=_address, metavar="ADDRESS", help=what)

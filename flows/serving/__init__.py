@@ -1,0 +1,1 @@
+"""`scoreband serve`: a deployment for each study, and the loop that starts their runs."""

@@ -1,0 +1,60 @@
+"""A study as `scoreband serve` knows it, whether or not this year's files have arrived."""
+
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from ...schemas.errors import InputError
+from ...schemas.study.load import files_of, load_study, read_settings
+from ...schemas.study.operations import YEAR, MissingFiles, Schedule
+from ..runner import run_name
+
+
+@dataclass(frozen=True)
+class Served:
+    path: Path
+    name: str  # as written, with any {year}
+    schedule: Schedule
+    yearly: bool
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        """A fault in the study is raised now, not on the day that it is due."""
+        _, settings = read_settings(path)
+        with suppress(MissingFiles):
+            load_study(path)
+        schedule = Schedule.model_validate(settings.get("schedule", {}))
+        return cls(path, settings.get("name", path.stem), schedule, YEAR in repr(settings))
+
+    @property
+    def deployment_name(self) -> str:
+        name = self.name.replace(YEAR, "").strip(" -_.,") or self.path.stem
+        return re.sub("[/%&<>]", "-", name)  # Prefect refuses these
+
+    def run_name(self, year: int | None, reason: str) -> str:
+        return f"{run_name(self.name.replace(YEAR, str(year)), year)}, {reason}"
+
+    def year_at(self, moment: datetime) -> int | None:
+        return moment.astimezone(self.schedule.zone).year if self.yearly else None
+
+    def watched(self) -> tuple[int | None, list[Path]] | None:
+        """The latest year whose files are there, and those that say how it is scored.
+
+        That is the bank, the key and any other supplied table, but not the examinees' data.
+        """
+        this_year = self.year_at(datetime.now(UTC))
+        for year in [this_year, this_year - 1] if this_year else [None]:
+            with suppress(InputError):
+                study = load_study(self.path, year)
+                data = getattr(study, "responses" if study.kind == "items" else "ratings")
+                unwatched = [*files_of(getattr(data, "file", None)), *files_of(study.report)]
+                return year, [file for file in files_of(study) if file not in unwatched]
+        return None
+
+
+def say(text: str) -> None:
+    print(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {text}", flush=True)

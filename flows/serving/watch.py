@@ -1,0 +1,94 @@
+"""Noticing that a bank or key has changed, once it has finished being written.
+
+Half a bank is a valid bank, whose missing items would be calibrated afresh, so this errs late.
+Files are polled, as network drives send no events.
+"""
+
+import hashlib
+import json
+import signal
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...tasks.disk import draft_in, file_sha256
+from .served import Served, say
+
+
+@dataclass(frozen=True)
+class Change:
+    year: int | None
+    hashes: dict[str, str]
+    names: list[str]  # of the files that differ
+
+
+class Watch:
+    """What was last seen is kept in `folder`, so a change made between two serves counts too."""
+
+    def __init__(self, study: Path, folder: Path) -> None:
+        self.memory = folder / f"{hashlib.sha256(bytes(study)).hexdigest()[:16]}.json"
+        self.known: dict[str, dict[str, str]] = {}  # by year, each file's hash
+        with suppress(OSError, ValueError):
+            self.known = json.loads(self.memory.read_bytes())
+        self.signature: object = None
+        self.quiet_since = 0.0
+        self.change: Change | None = None  # seen, but not yet acted on
+        self.told_open = False
+
+    def poll(self, served: Served) -> Change | None:
+        """A change that is ready for its rerun. It is offered until `accept` is called."""
+        year, files = served.watched() or (None, [])
+        try:
+            signature = [year, *((file, *_signature(file)) for file in files)]
+            if signature != self.signature:
+                self.change = self._compare(year, {str(file): file_sha256(file) for file in files})
+                self.signature, self.quiet_since = signature, time.monotonic()
+        except OSError:  # an editor may remove the file before it writes the new one
+            self.signature = self.change = None
+        if not self.change or time.monotonic() - self.quiet_since < served.schedule.settle_seconds:
+            return None
+        if unfinished := [file.name for file in files if _is_open_for_writing(file)]:
+            if not self.told_open:
+                say(f"{served.deployment_name}: waiting for {', '.join(unfinished)} to be closed")
+            self.told_open = True
+            return None
+        return self.change
+
+    def accept(self, change: Change) -> None:
+        self.known[str(change.year)] = change.hashes
+        self.change, self.told_open = None, False
+        with draft_in(self.memory.parent) as draft:
+            draft.write_text(json.dumps(self.known), "ascii")
+            draft.replace(self.memory)
+
+    def _compare(self, year: int | None, hashes: dict[str, str]) -> Change | None:
+        before = self.known.get(str(year))
+        if not hashes or before == hashes:
+            return None
+        if before is None:  # a year's files arriving is no change: its schedule says when to run
+            self.accept(Change(year, hashes, []))
+            return None
+        differ = [file for file in hashes if hashes[file] != before.get(file)]
+        return Change(year, hashes, [Path(file).name for file in differ or before.keys() - hashes])
+
+
+def _signature(file: Path) -> tuple[int, ...]:
+    status = file.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _is_open_for_writing(file: Path) -> bool:
+    """Linux refuses a read lease on such a file. Other systems and users' files give no answer."""
+    if sys.platform != "linux":
+        return False
+    import fcntl
+
+    try:
+        with file.open("rb") as opened:
+            fcntl.fcntl(opened, fcntl.F_SETSIG, signal.SIGURG)  # the default signal would end us
+            fcntl.fcntl(opened, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
