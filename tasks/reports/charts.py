@@ -18,7 +18,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Bundle:
-    """Many thin lines that need not be told apart. `y` has a row for each."""
+    """Many thin lines that need not be told apart. `y` has a row for each, and `x` may."""
 
     x: Numbers
     y: Numbers

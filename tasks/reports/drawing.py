@@ -59,7 +59,7 @@ def _figure(panel: Panel) -> Figure:
     box = (0.15, below / height, 0.69 if is_binned else 0.81, (PLOT_HEIGHT - below - 0.1) / height)
     axes = figure.add_axes(box)
     series = [mark for mark in panel.marks if not isinstance(mark, Density | Rule)]
-    handles = [_draw(axes, mark, number) for number, mark in enumerate(series)]
+    handles = [_draw(axes, mark, n + is_binned) for n, mark in enumerate(series)]  # bins are blue
     for mark in panel.marks:
         if isinstance(mark, Rule):
             _rule(axes, mark)
@@ -71,8 +71,8 @@ def _figure(panel: Panel) -> Figure:
     if panel.x_names:
         names = [_short(name, 12) for name in panel.x_names]
         axes.set_xticks(range(len(names)), names, rotation=40, ha="right", rotation_mode="anchor")
-    elif all(isinstance(mark, Bars) and np.asarray(mark.x).dtype.kind in "iu" for mark in series):
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    elif series and all(np.asarray(mark.x[:1]).dtype.kind in "iu" for mark in series):
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     if named:
         figure.legend(
             [handle for handle, mark in zip(handles, series, strict=True) if mark.label],
@@ -99,7 +99,8 @@ def _draw(axes: Axes, mark: Mark, number: int) -> Any:
             style = {"linestyle": DASHES[number % len(DASHES)], "marker": "o" * (len(x) < 3)}
             return axes.plot(x, y, color=colour, linewidth=1.6, **style)[0]
         case Bundle(x, y):
-            lines = [np.column_stack([x, row]) for row in y]
+            xs = x if np.ndim(x[0]) else [x] * len(y)
+            lines = [np.column_stack(pair) for pair in zip(xs, y, strict=True)]
             alpha = float(np.clip(4 / np.sqrt(len(lines) + 1), 0.15, 0.8))
             bundle = LineCollection(lines, colors=colour, linewidths=0.7, alpha=alpha)
             axes.add_collection(bundle)
@@ -107,6 +108,11 @@ def _draw(axes: Axes, mark: Mark, number: int) -> Any:
         case Points(x, y, error=error):
             marker = MARKERS[number % len(MARKERS)]
             style = {"markersize": 4, "alpha": 0.8, "elinewidth": 0.8, "markeredgewidth": 0}
+            x, y, error = (
+                np.asarray(x),
+                np.asarray(y),
+                error if error is None else np.asarray(error),
+            )
             return axes.errorbar(x, y, error, fmt=marker, color=colour, **style)
         case Bars(x, y, width):
             return axes.bar(x, y, width, color=colour, alpha=0.75, linewidth=0)
@@ -115,15 +121,17 @@ def _draw(axes: Axes, mark: Mark, number: int) -> Any:
 
 def _rule(axes: Axes, rule: Rule) -> None:
     line = {"color": "#66707a", "linewidth": 0.8, "linestyle": (0, (2, 2))}
+    backing = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
+    text = {"size": 7.5, "clip_on": True, "bbox": backing}
     label = _short(rule.label or "", 20)
     if rule.x is not None:
         axes.axvline(rule.x, **line)
         where = {"transform": axes.get_xaxis_transform(), "rotation": 90, "va": "top"}
-        axes.text(rule.x, 1, label, ha="right", size=7.5, clip_on=True, **where)
+        axes.text(rule.x, 0.99, label, ha="right", **text, **where)
     if rule.y is not None:
         axes.axhline(rule.y, **line)
         where = {"transform": axes.get_yaxis_transform(), "va": "bottom"}
-        axes.text(1, rule.y, label, ha="right", size=7.5, clip_on=True, **where)
+        axes.text(1, rule.y, label, ha="right", **text, **where)
 
 
 def _density(axes: Axes, density: Density, key: Axes) -> None:

@@ -11,12 +11,12 @@ from ..cache import Stored
 from ..cache.keys import code_hash, versions
 from .document import Block, Cell, Fact, Facts, Notice, Section, Table, Terms, Text
 from .formats import HIDDEN, number, percent, whole, words
+from .listing import group_key, group_name
 from .summaries import collected, tally
 from .suppression import hidden_in_line, hidden_in_table
 
 LINES_IN_SUMMARY = 8
 GROUPS_SHOWN = 100
-NO_GROUP = "(blank)"
 
 
 def summary(
@@ -67,10 +67,6 @@ def flag_counts(scores: pl.LazyFrame) -> dict[str, int]:
     return counts
 
 
-def group_name(by: Sequence[str]) -> pl.Expr:
-    return pl.concat_str([pl.col(name).fill_null(NO_GROUP) for name in by], separator=" / ")
-
-
 @dataclass(frozen=True)
 class Grouping:
     by: tuple[str, ...]
@@ -85,10 +81,11 @@ def group_table(
     sums = [pl.len().cast(pl.Float64).alias("n"), value.sum().alias("sum")]
     sums += [(value**2).sum().alias("squares")]
     sums += [(pl.col("level") == name).sum().alias(str(n)) for n, name in enumerate(levels)]
-    group = group_name(grouping.by) if grouping.by else pl.lit("")
-    scored = scores.filter(value.is_not_null())
-    groups = collected(scored.group_by(group.alias("group")).agg(sums)).sort("group")
-    names, table = groups["group"].to_numpy(), groups.drop("group").to_numpy()
+    read = [group_key(scores, grouping.by).alias("group"), score, *["level"] * bool(levels)]
+    scored = scores.select(read).filter(value.is_not_null())
+    groups = collected(scored.group_by("group").agg(sums)).sort("group")
+    names = np.array([group_name(key) for key in groups["group"].to_list()], dtype=object)
+    table = groups.drop("group").to_numpy()
 
     pooled = hidden_in_line(table[:, 0], minimum)
     if len(table) > GROUPS_SHOWN:
@@ -110,7 +107,9 @@ def group_table(
     )
     headings = [" / ".join(map(words, grouping.by)) or "Group", "Scored", "Mean", "SD", *levels]
     title = f"{label} by {' and '.join(grouping.by)}" if grouping.by else label
-    return Table(title, headings, cells, note * (minimum > 1))
+    return Table(
+        title, headings, cells, note * bool(pooled.any() or any(HIDDEN in row for row in cells))
+    )
 
 
 def _group_row(name: str, sums: np.ndarray, hidden: np.ndarray, minimum: int) -> list[Cell]:

@@ -9,9 +9,9 @@ from ....schemas.errors import counted, listed
 from ...items.bank import as_items
 from ...items.results import Battery
 from ..charts import Bundle, Line, Panel, Points, Rule
-from ..document import Block, Column, Figure, Section, Spark, Table, Text
-from ..formats import HIDDEN, number, percent, whole, words
-from .subject import BOOKLET, THETA, Subject, titled, within
+from ..document import Column, Figure, Section, Spark, Table
+from ..formats import number, percent, whole, words
+from .subject import THETA, Subject, titled, within
 
 WEAK_CORRELATION = 0.1
 MEAN_SQUARES = (0.7, 1.3)
@@ -39,7 +39,7 @@ def pooled(subject: Subject) -> pl.DataFrame:
     )
 
 
-def _named(items: pl.DataFrame, which: pl.Expr, what: str) -> list[str]:
+def named(items: pl.DataFrame, which: pl.Expr, what: str) -> list[str]:
     found = items.filter("counts", pl.col("n") >= JUDGED_FROM, which)["item_id"]
     return [f"{counted(len(found), 'item')} with {what}: {listed(found)}."] * bool(len(found))
 
@@ -66,8 +66,8 @@ def statistics(subject: Subject) -> Section:
         blocks += [_item_figure(subject, battery, own), _item_table(subject, battery, rows)]
     missing = pl.col("omitted") + pl.col("not_reached") > MUCH_MISSING
     weak = pl.col("r_item_rest") < WEAK_CORRELATION
-    attention = _named(items, weak, f"an item-rest correlation below {WEAK_CORRELATION}")
-    attention += _named(items, missing, f"over {percent(MUCH_MISSING, 0)} omitted or not reached")
+    attention = named(items, weak, f"an item-rest correlation below {WEAK_CORRELATION}")
+    attention += named(items, missing, f"over {percent(MUCH_MISSING, 0)} omitted or not reached")
     return Section("Items", blocks, attention)
 
 
@@ -115,7 +115,7 @@ def _item_table(subject: Subject, battery: Battery, rows: list[dict[str, Any]]) 
         "test, over all forms; a, b and c are the bank's slope, difficulty or steps, and guessing. "
         f"Each curve is the expected score, from none to full marks, for theta {low} to {high}. "
         f"Marked: r below {WEAK_CORRELATION}, mean squares outside {MEAN_SQUARES[0]} to "
-        f"{MEAN_SQUARES[1]}. {HIDDEN} Fewer than {subject.minimum} examinees."
+        f"{MEAN_SQUARES[1]}. {subject.hidden_note(rows)}"
     )
     return Table.of(titled("Item statistics and parameters", battery), rows, columns, note)
 
@@ -152,44 +152,3 @@ def information(subject: Subject, battery: Battery) -> Figure:
             panel("Standard error (theta units)", errors, 5 * float(np.min(errors))),
         ],
     )
-
-
-def fit(subject: Subject) -> Section:
-    records = [
-        {"battery": battery.name, **vars(record), **vars(record.population)}
-        | {"converged": "Yes" if record.converged else f"No: {record.reason}"}
-        for battery in subject.results.batteries
-        if (record := battery.calibration)
-    ]
-    columns = [
-        BOOKLET[0],
-        Column("converged", "Converged"),
-        Column("examinees", "Examinees", whole),
-        Column("iterations", "Iterations", whole),
-        Column("n_parameters", "Parameters", whole),
-        Column("loglik", "Log-likelihood", lambda value: number(value, 1)),
-        *(Column(key, key.upper(), whole) for key in ("aic", "bic")),
-        Column("mean", "Theta mean", number),
-        Column("sd", "Theta SD", number),
-    ]
-    blocks: list[Block] = [Table.of("Calibration", records, columns)] * bool(records)
-    if not records and subject.parameters:
-        blocks.append(Text("Every item that counts came from the bank: none was calibrated."))
-    items = pooled(subject)
-    shown = items.filter(pl.col("n") >= subject.minimum).drop_nulls("infit")
-    if shown.height:
-        limits = [Rule(y=limit) for limit in MEAN_SQUARES]
-        panels = [
-            Panel(
-                "p-value (share of maximum)",
-                f"{words(name)} mean square (1 expected)",
-                [Points(shown["p_value"], shown[name]), *limits],
-                x_range=(0, 1),
-            )
-            for name in ("infit", "outfit")
-        ]
-        reading = "Items above the upper line are answered more erratically than the model expects."
-        blocks.append(Figure("Item fit", reading, panels))
-    erratic = pl.max_horizontal("infit", "outfit") > MEAN_SQUARES[1]
-    attention = _named(items, erratic, f"a mean square above {MEAN_SQUARES[1]}")
-    return Section("Calibration and fit", blocks, attention)

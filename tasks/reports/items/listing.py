@@ -138,8 +138,8 @@ def _parts(
         observed, expected = pl.col(f"observed_{name}"), pl.col(f"expected_{name}")
         most = on_own_form({form: own.get(name) for form, own in maxima.items()})
         took = (most > 0) & ((expected > 0) | (observed > 0))
-        values = {"observed": observed, "expected": expected.round(1)}
-        part = pl.struct(**values, maximum=pl.when(took_all).then(most))
+        maximum = pl.when(took_all).then(most)
+        part = pl.struct(observed=observed, expected=expected.round(1), maximum=maximum)
         label = f"{battery}: {name}" if len(sources.batteries) > 1 else name
         parts.append(pl.when(took).then(part).alias(f"part:{label}"))
         gaps.append(pl.when(took).then((observed - expected) / most.sqrt()))

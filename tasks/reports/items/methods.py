@@ -3,6 +3,7 @@
 from ....schemas.study.items import Policy
 from ..document import Section, Terms
 from ..formats import percent, words
+from .bank_sections import METHODS
 from .subject import Subject
 
 MODELS = {
@@ -25,6 +26,7 @@ BANDS = {
     "that is above 1. PSEM is the larger of the item-level and subtest-level estimates",
     "model": "the model's standard error",
 }
+STATES = {"multiple": "Multiple marks"}
 TREATMENTS = {"wrong": "wrong", "ignore": "ignored"}
 
 
@@ -35,21 +37,28 @@ def section(subject: Subject) -> Section:
     metrics = sorted({f"{item.D:g}" for item in subject.parameters.values()})
     calibrated = any(battery.calibration for battery in subject.results.batteries)
     states = [
-        f"{words(state)}: {TREATMENTS[policy.calibration]} in calibration, "
+        f"{STATES.get(state, words(state))}: {TREATMENTS[policy.calibration]} in calibration, "
         f"{TREATMENTS[policy.scoring]} in scoring."
         for state, policy in setup.missing
         if isinstance(policy, Policy)
     ]
     band = BANDS.get(scoring.band, f"the {scoring.band} standard error")
+    link = "with any items from the bank held fixed"
+    if setup.link in METHODS:
+        link = f"with new items carried onto the bank's scale by the {METHODS[setup.link]} method"
+    basis = "the raw score" if scoring.by_raw_score else "the pattern of answers"
+    ability = f"{THETAS[scoring.theta]}, from {basis}."
+    if setup.has_supplied_table:
+        ability = "From the raw score, by the programme's own table."
     terms = {
         "Model": words(", ".join(MODELS[model] for model in used))
         + f"; D = {', '.join(metrics)}" * bool(metrics)
         + ".",
-        "Item parameters": "Marginal maximum likelihood, with any items from the bank held fixed."
+        "Item parameters": f"Marginal maximum likelihood, {link}."
         if calibrated
         else "From the bank.",
         "Missing responses": " ".join([*states, "An item not administered is never wrong."]),
-        "Ability": f"{THETAS[scoring.theta]}.",
+        "Ability": ability,
         "Band": f"{percent(scoring.level, 0)}: theta plus and minus a normal quantile times "
         f"{band}. The band of a zero or perfect score runs to the end of the scale.",
         "Flags": f"Each is set to catch {percent(scoring.false_alarm_rate)} of examinees who "
@@ -59,6 +68,11 @@ def section(subject: Subject) -> Section:
         terms["Scale"] = (
             f"{scale.slope:g} \N{MULTIPLICATION SIGN} theta + {scale.intercept:g}, rounded with "
             "halves away from zero, kept within the scale's ends, and then classified."
+        )
+    if len(subject.results.batteries) > 1:
+        terms["Composite"] = (
+            "The weighted mean of the batteries' thetas. Its personal error is the larger of "
+            "theirs combined and of the spread between them."
         )
     terms["Privacy"] = (
         f"No examinee is named. Summaries of fewer than {subject.minimum} examinees are hidden."

@@ -5,7 +5,8 @@ import polars as pl
 from ....schemas.errors import counted
 from ..charts import Panel, Rule
 from ..document import Block, Column, Figure, Section, Table, Text
-from ..formats import HIDDEN, number, percent, whole, words
+from ..formats import number, percent, whole, words
+from ..listing import MUCH_WIDER
 from ..sections import accounting, flag_counts, group_table, too_few
 from ..summaries import collected, histogram
 from .item_sections import information
@@ -15,10 +16,10 @@ STATUSES = {
     "scored": "Has a score and a band",
     "not_attempted": "Answered too few items to be scored",
     "not_administered": "Was given none of the items that count",
-    "incomplete": "Lacks a score on a battery, so has no composite",
+    "incomplete": "Lacks the responses or the battery that a score needs",
 }
 FLAGS = {
-    "variable_subtests": "Subtest scores vary more than chance explains",
+    "variable_subtests": "Subtest scores are unusually uneven",
     "misfit": "The pattern of answers is unlikely under the model (lz*)",
 }
 LOW_RELIABILITY = 0.8
@@ -57,7 +58,7 @@ def scores(subject: Subject) -> Section:
         bars = histogram(people.scores.scan(), "raw_score", 1)
         panels.append(Panel("Raw score (points)", "Examinees (%)", [bars], battery.name))
     reading = "A pile at either end would mean that the test is too easy or too hard for some."
-    levels = [*subject.levels] * ("level" in names)
+    levels = [subject.ruler.first_level, *subject.cuts] if subject.ruler.first_level else []
     groups = group_table(table.scan(), subject.setup.grouping, score, label, levels)
     return Section("Scores", [Figure("Distribution of scores", reading, panels), groups])
 
@@ -74,7 +75,7 @@ def precision(subject: Subject) -> Section:
     rows = subject.hiding(subject.forms.to_dicts(), "attempted", "alpha")
     note = (
         "Alpha is for the raw score. Marginal reliability is for theta, from the model. "
-        f"Marked: below {LOW_RELIABILITY}. {HIDDEN} Fewer than {subject.minimum} examinees."
+        f"Marked: below {LOW_RELIABILITY}. {subject.hidden_note(rows)}"
     )
     blocks: list[Block] = [Table.of("Reliability", rows, columns, note)]
     blocks += [information(subject, battery) for battery in subject.results.batteries]
@@ -90,7 +91,10 @@ def flags(subject: Subject) -> Section:
     for battery, people in subject.summarised:
         table, ratio = people.scores.scan(), pl.col("se_personal") / pl.col("se_theta")
         sums = table.select(
-            pl.count("theta"), pl.sum("extreme"), pl.count("psem_subtest"), (ratio >= 1.5).sum()
+            pl.count("theta"),
+            pl.sum("extreme"),
+            pl.count("psem_subtest"),
+            (ratio >= MUCH_WIDER).sum(),
         )
         scored, extreme, with_subtests, wide = collected(sums).row(0)
         raised = {"variable_subtests": 0} if with_subtests else {}
@@ -100,7 +104,7 @@ def flags(subject: Subject) -> Section:
             | {"chance": rate if flag in FLAGS else None}
             for flag, n in raised.items()
         ]
-        wider = "The personal standard error is 1.5 times the model's or more"
+        wider = f"Personal error at least {MUCH_WIDER} times the model's"
         rows.append({"what": "Large personal error", "means": wider, "n": wide})
         rows.append({"what": "Extreme", "means": "Lowest or highest possible score", "n": extreme})
         columns = [
@@ -111,11 +115,13 @@ def flags(subject: Subject) -> Section:
             Column("chance", "Expected by chance", percent),
         ]
         rows = [row | {"share": row["n"] / scored} for row in rows]
-        note = "The roster names these examinees. A flag describes the answers, not their cause."
+        note = (
+            "The roster names the flagged examinees. A flag describes the answers, not their cause."
+        )
         blocks.append(Table.of(titled("Counts of the flags", battery), rows, columns, note))
         attention += [
-            f"{titled(words(flag), battery)} is flagged for {percent(n / scored)} of examinees, "
-            f"against {percent(rate)} by chance."
+            f"{titled(FLAGS[flag], battery)}, for {percent(n / scored)} of examinees. "
+            f"By chance it would be {percent(rate)}."
             for flag, n in raised.items()
             if flag in FLAGS and n > MANY_FLAGS * rate * scored + 3 * (rate * scored) ** 0.5
         ]

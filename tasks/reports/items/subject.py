@@ -14,7 +14,8 @@ from ...items.assemble import PersonTables
 from ...items.bank import Parameters, parameters_of
 from ...items.results import Battery, Results
 from ..document import Column
-from ..formats import HIDDEN
+from ..formats import HIDDEN, number
+from ..listing import Ruler
 from ..sections import Grouping
 from ..summaries import tally
 
@@ -30,11 +31,17 @@ class Setup:
     missing: Missing
     scale: ScaleSettings | None
     grouping: Grouping
+    link: str
+    has_supplied_table: bool
 
     @classmethod
     def of(cls, study: ItemStudy) -> Self:
         grouping = Grouping(study.report.group_by, study.report.min_group_size)
-        return cls(study.scoring, study.missing, study.scale, grouping)
+        # The report says that a table was supplied, and does not read it.
+        method = "number_correct" if study.scoring.by_raw_score else "pattern"
+        scoring = study.scoring.model_copy(update={"table": None, "method": method})
+        is_supplied = study.scoring.table is not None
+        return cls(scoring, study.missing, study.scale, grouping, study.model.link, is_supplied)
 
 
 @dataclass(frozen=True)
@@ -69,16 +76,16 @@ class Subject:
     def minimum(self) -> int:
         return self.setup.grouping.minimum
 
-    @property
-    def levels(self) -> dict[str, float]:
-        levels = self.setup.scale.levels if self.setup.scale else {}
-        return dict(sorted(levels.items(), key=lambda level: level[1]))
+    @cached_property
+    def ruler(self) -> Ruler:
+        return Ruler.of(self.setup.scale, self.setup.scoring.level)
 
     @property
     def cuts(self) -> dict[str, float]:
-        """The levels that some examinees could fall short of."""
-        lowest = self.setup.scale and self.setup.scale.lowest
-        return {name: cut for name, cut in self.levels.items() if lowest is None or cut > lowest}
+        return self.ruler.cuts
+
+    def scale_score(self, value: float) -> str:
+        return number(value, self.ruler.decimals)
 
     @cached_property
     def summarised(self) -> list[tuple[Battery, PersonTables]]:
@@ -96,6 +103,10 @@ class Subject:
             row | dict.fromkeys(keys, HIDDEN) if 0 < (row[count] or 0) < self.minimum else row
             for row in rows
         ]
+
+    def hidden_note(self, rows: list[dict]) -> str:
+        note = f"{HIDDEN} Hidden, to protect counts of fewer than {self.minimum} examinees."
+        return note * any(cell is HIDDEN for row in rows for cell in row.values())
 
 
 def within(table: pl.DataFrame, battery: Battery) -> pl.DataFrame:

@@ -12,7 +12,15 @@ from ..formats import number, percent, span, whole
 from ..heading import Heading
 from ..sections import provenance, summary
 from ..summaries import collected
-from . import item_sections, methods, score_sections, sems
+from . import (
+    bank_sections,
+    fit_section,
+    item_sections,
+    methods,
+    scale_sections,
+    score_sections,
+    sems,
+)
 from .subject import Setup, Subject
 
 # To add a section, add its function here. One that has nothing to show returns no blocks.
@@ -20,9 +28,15 @@ SECTIONS: list[Callable[[Subject], Section]] = [
     score_sections.data,
     score_sections.scores,
     score_sections.precision,
+    scale_sections.cuts,
+    scale_sections.conversion,
+    scale_sections.profiles,
     score_sections.flags,
     item_sections.statistics,
-    item_sections.fit,
+    bank_sections.keys,
+    fit_section.section,
+    bank_sections.dif,
+    bank_sections.linking,
     sems.section,
     methods.section,
     lambda subject: provenance(subject.results.tables.published),
