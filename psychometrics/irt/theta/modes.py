@@ -2,7 +2,8 @@
 
 Each solves `d log L / d theta + r(theta) = 0`, where r is 0 (ML), J / 2I (Warm, 1989) or
 `(mean - theta) / sd^2` (MAP). The left side is a sum over responses, so one matrix product gives
-it at every knot, and a second gives its polynomial wherever it falls through zero.
+it at every knot, and a second gives its polynomial wherever it falls through zero. Where the
+weighted score is sufficient, it is that score plus a curve that only depends on the items taken.
 """
 
 from dataclasses import dataclass
@@ -20,17 +21,19 @@ FLAT = 1e-8  # a gradient that may be rounding error
 TIE = 1e-6  # log-likelihoods this close are equal
 
 Linear = tuple[Floats, Floats]
+"""The base and weights of `Block.linear` or `Block.linear_in_gaps`."""
 
 
 @dataclass(frozen=True)
 class Tables:
-    """Item curves at the interpolation points (... x intervals x points) or at the knots."""
+    """Item curves at the interpolation points (... x intervals x points), or at the knots."""
 
     knots: Floats
     points: Floats
     gradient: Floats
+    worth: Floats | None  # categories x items: slope x score, if that sum is sufficient
     information_and_skew: Floats | None  # for WLE
-    log_p: Floats
+    log_p: Floats  # at the knots
 
     @classmethod
     def of(cls, items: Items, method: str, prior: Population) -> "Tables":
@@ -41,33 +44,44 @@ class Tables:
         def shaped(table: Floats) -> Floats:
             return summable(table).reshape(*table.shape[:-1], *points.shape)
 
-        warm = shaped(np.stack([curves.information, curves.skew], 1)) if method == "wle" else None
-        return cls(knots, points, shaped(curves.gradient), warm, _at_knots(shaped(curves.log_p)))
+        worth = summable(np.outer(np.arange(len(curves.p)), items.slope))
+        return cls(
+            knots,
+            points,
+            shaped(curves.gradient),
+            worth if items.has_sufficient_score.all() else None,
+            shaped(np.stack([curves.information, curves.skew])) if method == "wle" else None,
+            _at_knots(shaped(curves.log_p)),
+        )
 
 
 def _at_knots(table: Floats) -> Floats:
     return np.concatenate([table[..., 0], table[..., -1:, -1]], axis=-1)
 
 
-def _summed(linear: Linear, design: Floats) -> Floats:
+def _last_columns(design: Ints, weights: Floats) -> Floats:
+    return design[:, design.shape[1] - len(weights) :].astype(float)
+
+
+def _summed(linear: Linear, design: Ints) -> Floats:
     """Persons x ...; a single row when it is the same for everyone."""
     base, weights = linear
     if not len(weights):
         return base[None]
-    total = np.tensordot(design[:, design.shape[1] - len(weights) :], weights, axes=1)
+    total = np.tensordot(_last_columns(design, weights), weights, axes=1)
     total += base
     return total
 
 
-def _summed_in(linear: Linear, design: Floats, interval: Ints) -> Floats:
-    """Points x persons, each in their own interval. Rows come sorted by interval."""
+def _summed_in(linear: Linear, design: Ints, person: Ints, interval: Ints) -> Floats:
+    """Points x persons, each in their own interval. They come sorted by interval."""
     base, weights = linear
-    total = base[interval]
+    total = base.T.take(interval, axis=1)
     if len(weights):
-        columns = design[:, design.shape[1] - len(weights) :]
         for start, stop in pairwise([0, *np.flatnonzero(np.diff(interval)) + 1, len(interval)]):
-            total[start:stop] += columns[start:stop] @ weights[:, interval[start]]
-    return np.ascontiguousarray(total.T)
+            columns = _last_columns(design.take(person[start:stop], axis=0), weights)
+            total[:, start:stop] += (columns @ weights[:, interval[start]]).T
+    return total
 
 
 def _warm_term(information: Floats, skew: Floats, outward: Floats) -> Floats:
@@ -82,38 +96,43 @@ class ModeFinder:
     def __init__(self, tables: Tables, method: str, prior: Population, block: Block) -> None:
         self.design, self.knots, self.points = block.design, tables.knots, tables.points
         self.prior = prior if method == "map" else None
-        self.gradient = block.linear(tables.gradient)
+        if tables.worth is None:
+            self.worth, self.gradient = None, block.linear(tables.gradient)
+        else:
+            self.worth = block.linear(tables.worth)[1]
+            self.gradient = block.linear_in_gaps(tables.gradient[0])
         self.gradient_at_knots = (_at_knots(self.gradient[0]), _at_knots(self.gradient[1]))
-        self.log_p = block.linear(tables.log_p)
+        base, weights = block.linear(tables.log_p)
+        self.log_p = (base[:, None], weights[..., None])
         warm = tables.information_and_skew
-        self.warm = [] if warm is None else [block.linear_in_gaps(warm[:, row]) for row in (0, 1)]
+        self.warm = [] if warm is None else [block.linear_in_gaps(table) for table in warm]
 
     def __call__(self, rows: Ints | slice) -> tuple[Floats, Floats, Floats]:
-        codes = self.design[rows]
-        design = codes.astype(float)
-        equation = _summed(self.gradient_at_knots, design)
+        design = self.design[rows]
+        curve, score = _summed(self.gradient_at_knots, design), np.zeros(len(design))
+        if self.worth is not None:
+            for start in range(0, len(design), 1024):  # so that the floats stay in the cache
+                score[start : start + 1024] = design[start : start + 1024] @ self.worth
         if self.prior or self.warm:
-            equation += self._weight_term(design, at_knots=True)
-        rising = equation > 0
-        interval, person = np.divmod(
-            np.flatnonzero((rising[:, :-1] > rising[:, 1:]).T), len(design)
-        )
+            curve = curve + self._weight_term(design, at_knots=True)
+        rising = -score < curve.T
+        falls = np.flatnonzero(np.ascontiguousarray(rising[:-1] > rising[1:]))
+        interval, person = np.divmod(falls, len(design))
         theta, se, rise = np.empty((3, 0))
         if len(person):
-            theta, se, rise = self._refined(codes[person].astype(float), interval)
+            theta, se, rise = self._refined(design, score, person, interval)
 
         # A maximum may also lie off either end of the scale.
-        below = np.flatnonzero(equation[:, 0] < FLAT)
-        above = np.flatnonzero(equation[:, -1] > -FLAT)
+        below = np.flatnonzero(curve[:, 0] + score < FLAT)
+        above = np.flatnonzero(curve[:, -1] + score > -FLAT)
         side = np.repeat([0.0, -1.0, 1.0], [len(person), len(below), len(above)])
         ends = np.repeat([0, len(self.knots) - 1], [len(below), len(above)])
         person, knot = np.concatenate([person, below, above]), np.append(interval, ends)
-        rise = np.append(rise, np.full(len(ends), TIE))
-        best = self._highest(design, person, knot, rise)
+        best = self._highest(design, person, knot, np.append(rise, np.full(len(ends), TIE)))
         unknown = np.full(len(ends), np.nan)
         return np.append(theta, unknown)[best], np.append(se, unknown)[best], side[best]
 
-    def _weight_term(self, design: Floats, *, at_knots: bool) -> Floats:
+    def _weight_term(self, design: Ints, *, at_knots: bool) -> Floats:
         """r(theta), persons (or one row for all) x knots, or x intervals x points."""
         if self.prior:
             theta = self.knots if at_knots else self.points
@@ -124,14 +143,17 @@ class ModeFinder:
         outward = np.sign(np.arange(flat.shape[1]) - flat.argmax(axis=1)[:, None])
         return _warm_term(information, skew, outward.reshape(information.shape))
 
-    def _refined(self, design: Floats, interval: Ints) -> tuple[Floats, Floats, Floats]:
+    def _refined(
+        self, design: Ints, score: Floats, person: Ints, interval: Ints
+    ) -> tuple[Floats, Floats, Floats]:
         """Each maximum's theta, standard error, and height above the knot to its left."""
-        values = _summed_in(self.gradient, design, interval)
+        values = _summed_in(self.gradient, design, person, interval)
+        values += score[person]
         information = None
         if self.prior:
-            values += self._weight_term(design, at_knots=False)[0, interval].T
+            values += self._weight_term(design, at_knots=False)[0].T.take(interval, axis=1)
         elif self.warm:
-            information, skew = (_summed_in(table, design, interval) for table in self.warm)
+            information, skew = (_summed_in(each, design, person, interval) for each in self.warm)
             values += _warm_term(information, skew, np.zeros(1))
         powers = polynomials.through(values)
         t = polynomials.falling_root(powers, values[0], values[-1])
@@ -142,26 +164,29 @@ class ModeFinder:
             precision = polynomials.value_and_slope(polynomials.through(information), t)[0]
         return (
             self.knots[interval] + half_width * (t + 1),
-            np.maximum(precision, 1e-12) ** -0.5,
+            1 / np.sqrt(np.maximum(precision, 1e-12)),
             half_width * polynomials.area_to(powers, t),
         )
 
-    def _highest(self, design: Floats, person: Ints, knot: Ints, rise: Floats) -> Ints:
+    def _highest(self, design: Ints, person: Ints, knot: Ints, rise: Floats) -> Ints:
         """For each person, which of the candidate maxima is the highest."""
         best = np.empty(len(design), dtype=np.intp)
         best[person] = np.arange(len(person))
         torn = np.bincount(person, minlength=len(design)) > 1
         if not torn.any():
             return best
-        heights = _summed(self.log_p, design[torn])
+        rivals = np.flatnonzero(torn[person])
+        person, knot = person[rivals], knot[rivals]
+        height = _summed_in(self.log_p, design, person, knot)[0] + rise[rivals]
         if self.prior or self.warm:
             term = self._weight_term(design[torn], at_knots=False)
             powers = polynomials.through(term.reshape(-1, term.shape[-1]).T)
             areas = polynomials.area_to(powers, np.ones(powers.shape[1])).reshape(term.shape[:2])
-            heights[:, 1:] += np.cumsum(areas * np.diff(self.knots) / 2, axis=1)
-        rivals = np.flatnonzero(torn[person])
-        height = heights[np.cumsum(torn)[person[rivals]] - 1, knot[rivals]] + rise[rivals]
-        rivals = rivals[np.lexsort((-np.rint(height / TIE * 4), person[rivals]))]
-        winners = rivals[np.flatnonzero(np.diff(person[rivals], prepend=-1))]
-        best[person[winners]] = winners
+            log_weight = np.pad(np.cumsum(areas * np.diff(self.knots) / 2, axis=1), [(0,), (1,)])
+            height += log_weight[np.minimum(np.cumsum(torn)[person], len(term)) - 1, knot]
+        top = np.full(len(design), -np.inf)
+        np.maximum.at(top, person, height)
+        tied = height > top[person] - TIE / 2
+        best[person[tied]] = len(rise)
+        np.minimum.at(best, person[tied], rivals[tied])  # of equal maxima, the lowest
         return best

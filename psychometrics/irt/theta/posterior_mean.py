@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ...arrays import Floats, Ints
+from ...arrays import Floats, Ints, within
 from ..items import Items, Population
-from ..quadrature import node_spacing, normal_log_weights, posterior, spaced
+from ..quadrature import node_spacing, normal_log_weights, spaced
 from ..responses import Block, summable
 
 NEGLIGIBLE = 18.0  # log-posterior below its peak
@@ -34,10 +34,14 @@ class PosteriorMeans:
         self.base = base + summable(normal_log_weights(nodes, prior.mean, prior.sd))
 
     def __call__(self, rows: Ints | slice) -> tuple[Floats, Floats, Floats]:
-        log_joint = self.design[rows].astype(float) @ self.weights
-        log_joint += self.base
-        moment = posterior(log_joint)[0]
-        moment *= self.nodes
-        mean = moment.sum(axis=1)
-        moment *= self.nodes
-        return mean, np.sqrt(moment.sum(axis=1) - mean**2), np.zeros_like(mean)
+        log_joint = self.weights.T @ self.design[rows].astype(float).T  # nodes x persons
+        log_joint += self.base[:, None]
+        log_joint -= log_joint.max(axis=0)
+        # Most nodes are far from any one examinee, and the exponential is the costly step.
+        kept = np.flatnonzero(log_joint > -1.5 * NEGLIGIBLE)
+        node, person = np.divmod(kept, log_joint.shape[1])
+        total, theta = within(person, log_joint.shape[1]), self.nodes[node]
+        density = np.exp(log_joint.ravel()[kept])
+        mass = total(density)
+        mean = total(density * theta) / mass
+        return mean, np.sqrt(total(density * theta**2) / mass - mean**2), np.zeros_like(mean)
