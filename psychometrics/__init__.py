@@ -7,6 +7,7 @@ from .irt.items import Items, Population
 from .irt.person_fit import flag_cuts, person_fit
 from .irt.reliability import marginal_reliability
 from .irt.scoring import Scores, score
+from .mixture import calibrated_band, estimate_mixture
 
 __all__ = [
     "Beta",
@@ -18,7 +19,9 @@ __all__ = [
     "Priors",
     "Scores",
     "calibrate",
+    "calibrated_band",
     "classical_sems",
+    "estimate_mixture",
     "fit_facets",
     "flag_cuts",
     "marginal_reliability",

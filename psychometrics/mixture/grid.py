@@ -12,7 +12,7 @@ from ..arrays import Floats
 # whatever order BLAS takes them.
 PEAK, KERNEL_UNITS = 2.0**30, 2.0**22
 FLOOR = 1e-12  # of a likelihood relative to its peak, so that rounding rules nothing out
-STEP = 0.8  # standard errors between nodes
+STEP = 1.0  # standard errors between nodes
 LOG_PEAK = np.float32(np.log(PEAK))
 
 
@@ -49,12 +49,11 @@ class Grid:
 
 
 def whole(log_likelihood: Floats) -> tuple[Floats, Floats]:
-    """Likelihoods (... x nodes x columns) as whole numbers up to PEAK, and the logs of their peaks."""
+    """Likelihoods (... x nodes x columns) as whole numbers up to PEAK, and their peaks' logs."""
     peak = log_likelihood.max(axis=-2, keepdims=True)
-    scaled = (log_likelihood - peak).astype(np.float32)
-    np.maximum(scaled, -30, out=scaled)  # arithmetic near underflow is slow
-    scaled += LOG_PEAK
-    return np.rint(np.exp(scaled, out=scaled), out=scaled), peak[..., 0, :]
+    scaled = (log_likelihood - (peak - LOG_PEAK)).astype(np.float32, copy=False)
+    np.maximum(scaled, -5, out=scaled)  # arithmetic near underflow is slow
+    return np.rint(np.exp(scaled, out=scaled), out=scaled), peak[..., 0, :].astype(float)
 
 
 class Distribution:

@@ -68,11 +68,10 @@ class Mixer:
         shares += [mixture.rapid_guessing] * (len(guessed) - 1)
         logs = np.vstack([peaks[0], peaks[0], guessed]) + np.log(np.maximum(shares, TINY))[:, None]
         # Nothing can have happened on a subtest that was not taken.
-        logs[:, evidence.tails[0, 0] + evidence.tails[1, 0] == 0] = [[0]] + [[-700]] * (
-            len(logs) - 1
-        )
+        untaken = evidence.tails[0, 0] + evidence.tails[1, 0] == 0
+        logs[0, untaken], logs[1:, untaken] = 0, np.log(TINY)
         log_scale = logs.max(axis=0)
-        weights = np.exp(np.maximum(logs - log_scale, -60))
+        weights = np.exp(np.maximum(logs - log_scale, -40))
         any_stop = over_items(weights[3:])
         by_stop = (weights[3:] / any_stop).astype(np.float32)
         cut_short = np.rint(over_items(curves[2:] * by_stop[:, None]))
@@ -104,23 +103,29 @@ class Mixer:
         return Likelihood(subtests, attentive, careless, log_scale)
 
 
-def _likeliest_pattern(subtests: list[States], attentive: Floats, careless: Floats) -> list[Floats]:
+def _likeliest_pattern(subtests: list[States], attentive: Floats, careless: Floats) -> Floats:
     """Pattern, subtest and probability, from the two parts of the posterior."""
-    undisturbed, masses = attentive.copy(), []
+    undisturbed = attentive.copy()
     for states in subtests:
-        others = attentive / states.total
         undisturbed *= states.usual
         undisturbed /= states.total
-        masses += [
-            over_items(others) * states.chance,
-            over_items(others * states.rapid_guessing),
-            over_items(others * states.uneven),
-        ]
-    masses = np.array([over_items(undisturbed), over_items(careless), *masses])
-    best = masses.argmax(axis=0)
+    masses = [over_items(undisturbed), over_items(careless)]
+    total = over_items(attentive) + masses[1]
+    found = np.array(np.broadcast_arrays(CONSISTENT, NONE, masses[0] / total))
+    # No other pattern can beat one that has half. The extra column keeps any from being alone.
+    doubtful = np.append(0, np.flatnonzero(found[2] <= 0.5))
+    if len(doubtful) == 1:
+        return found
+    masses, attentive = [mass[doubtful] for mass in masses], attentive[:, doubtful]
+    for states in subtests:
+        others = attentive / states.total[:, doubtful]
+        kinds = states.chance, states.rapid_guessing, states.uneven
+        masses += [over_items(others * kind[..., doubtful]) for kind in kinds]
+    best = np.argmax(masses, axis=0)
     patterns = np.array([CONSISTENT, CARELESS, *[CHANCE, RAPID_GUESSING, UNEVEN] * len(subtests)])
     parts = np.append([NONE, NONE], np.repeat(np.arange(len(subtests)), 3))
-    return [patterns[best], parts[best], masses.max(axis=0) / (over_items(attentive) + masses[1])]
+    found[:, doubtful] = patterns[best], parts[best], np.max(masses, axis=0) / total[doubtful]
+    return found
 
 
 def calibrated_band(
@@ -147,7 +152,8 @@ def calibrated_band(
 
         def summarise(rows: Ints | slice) -> list[Floats]:
             found = mixer(read(rows))
-            attentive, careless = found.attentive * tables.prior, found.careless * tables.prior
+            attentive = found.attentive * tables.prior
+            careless = found.careless * tables.careless_prior
             posterior = Distribution(tables.grid, attentive + careless)
             return [
                 *posterior.interval(level),

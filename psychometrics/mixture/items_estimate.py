@@ -18,9 +18,8 @@ from .items_evidence import CHUNK, Evidence, Reader, Tables
 from .records import Estimate, ItemMixture
 
 FEWEST = 200  # examinees that an estimate needs
-FIRMNESS = {"variance": 0.5, "guess": 10.0, "mean": 0.0, "sd": 1.0} | dict.fromkeys(
-    ("uneven", "chance", "rapid_guessing", "careless"), 0.5
-)
+FIRMNESS = {"variance": 0.2, "careless": 0.1, "guess": 10.0, "mean": 0.0, "sd": 1.0}
+FIRMNESS |= dict.fromkeys(("uneven", "chance", "rapid_guessing"), 0.5)
 ACROSS_SUBTESTS = ("subtest_sd", "uneven")
 
 

@@ -64,6 +64,7 @@ class Cohort:
     scores: Ints  # persons x items
     theta: Floats
     kind: np.ndarray  # a key of DISTURBANCES, or "" for an examinee who was not disturbed
+    format_sd: float
 
 
 def draw_kinds(shares: Mapping[str, float], size: int, random: np.random.Generator) -> np.ndarray:
@@ -90,4 +91,4 @@ def simulate_cohort(
         chosen = subtests == random.integers(subtests.max() + 1, size=(len(own), 1))
         sheets = Sheets(own, items.categories - 1, chosen, along, guess, random)
         scores[kind == name] = DISTURBANCES[name](sheets)
-    return Cohort(scores, theta, kind)
+    return Cohort(scores, theta, kind, format_sd)

@@ -1,0 +1,88 @@
+"""How well bands hold known abilities, and how often flags are raised."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Bools, Floats
+
+Limits = tuple[Floats, Floats]
+
+ABILITY_EDGES = (-1.5, -0.5, 0.5, 1.5)  # population SDs from the mean
+ABILITIES = ("very low", "low", "middle", "high", "very high")
+FITS = "fits the model"
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Width and interval score are means over those whose bands are all closed at both ends."""
+
+    by: str  # overall, ability or kind
+    group: str
+    band: str
+    n: int
+    coverage: float
+    width: float
+    interval_score: float
+
+
+@dataclass(frozen=True)
+class FlagRate:
+    """A false-alarm rate among those who fit the model, and otherwise a detection rate."""
+
+    kind: str
+    flag: str
+    n: int
+    rate: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Simulated examinees, as scored."""
+
+    truth: Floats
+    standing: Floats  # true ability in population SDs from the mean
+    kind: np.ndarray
+    bands: Mapping[str, Limits]
+    flags: Mapping[str, Bools]
+
+    def _kinds(self) -> Iterator[tuple[str, Bools]]:
+        kinds, counts = np.unique(self.kind, return_counts=True)
+        for kind in sorted(kinds, key=lambda kind: (kind != kinds[counts.argmax()], kind)):
+            yield str(kind), self.kind == kind
+
+    def coverage(self, level: float) -> list[Coverage]:
+        """An examinee whom a band gives no limits is left out of that band's rows."""
+        ability = np.searchsorted(ABILITY_EDGES, self.standing)
+        groups = [("overall", "everyone", np.ones(len(ability), dtype=bool))]
+        groups += [("ability", name, ability == place) for place, name in enumerate(ABILITIES)]
+        groups += [("kind", *kind) for kind in self._kinds()]
+        closed = ~np.isinf(list(self.bands.values())).any(axis=(0, 1))
+        rows = []
+        for by, group, members in groups:
+            for band, (lower, upper) in self.bands.items():
+                own = members & ~np.isnan(lower) & ~np.isnan(upper)
+                held = (lower <= self.truth) & (self.truth <= upper)
+                low, high, truth = (values[own & closed] for values in (lower, upper, self.truth))
+                means = held[own], high - low, interval_score(low, high, truth, level)
+                if own.any():
+                    rows.append(Coverage(by, group, band, int(own.sum()), *map(_mean, means)))
+        return rows
+
+    def flag_rates(self) -> list[FlagRate]:
+        return [
+            FlagRate(kind, flag, int(members.sum()), _mean(raised[members]))
+            for kind, members in self._kinds()
+            for flag, raised in self.flags.items()
+        ]
+
+
+def interval_score(lower: Floats, upper: Floats, truth: Floats, level: float) -> Floats:
+    """Gneiting & Raftery's: the width, plus 2 / (1 - level) times any miss. Lower is better."""
+    miss = np.maximum(lower - truth, 0) + np.maximum(truth - upper, 0)
+    return upper - lower + 2 / (1 - level) * miss
+
+
+def _mean(values: Floats | Bools) -> float:
+    return float(values.mean()) if len(values) else np.nan
