@@ -2,16 +2,22 @@
 
 from ..schemas.study.reporting import ReportSettings
 from ..tasks.cache import Stored, gather
+from ..tasks.changes.for_rosters import roster_notes
 from ..tasks.reports.groups import split
 from ..tasks.reports.heading import Heading
 from ..tasks.reports.listing import Ruler
 from ..tasks.reports.roster import roster
 from ..tasks.reports.students.pdf import check_fonts, student_pages
 from ..tasks.reports.students.typesetting import Style
+from .rescoring import Rescore
 
 
 def examinee_reports(
-    listing: Stored, ruler: Ruler, study_name: str, settings: ReportSettings
+    listing: Stored,
+    ruler: Ruler,
+    study_name: str,
+    settings: ReportSettings,
+    rescore: Rescore | None = None,
 ) -> dict[str, Stored]:
     """Rosters and student pages, by path. `listing` is described in tasks/reports/listing.py."""
     by, heading = settings.group_by, Heading.of(study_name, settings)
@@ -19,12 +25,24 @@ def examinee_reports(
     if settings.students:
         check_fonts(listing, style)
     groups = split(listing, by) if settings.students or settings.roster == "by_group" else []
-    rosters = {"roster": roster.submit(listing, by, heading, ruler)} if settings.roster else {}
+    was: list[Stored | None] = [None] * (1 + len(groups))
+    if (
+        settings.roster
+        and rescore
+        and rescore.table
+        and rescore.changes
+        and rescore.changes.effects
+    ):
+        listings = [group.rows for group in groups if settings.roster == "by_group"]
+        was = roster_notes(rescore.table, rescore.changes.effects.score, ruler, listings)
+    rosters = (
+        {"roster": roster.submit(listing, by, heading, ruler, was[0])} if settings.roster else {}
+    )
     pages = {}
     # Prefect sees the labels, and a group's name could be an examinee's.
     for number, group in enumerate(groups, start=1):
         if settings.roster == "by_group":
-            own = roster.labelled(group=number).submit(group.rows, by, heading, ruler)
+            own = roster.labelled(group=number).submit(group.rows, by, heading, ruler, was[number])
             rosters[f"rosters/{group.stem}"] = own
         if settings.students:
             stage = student_pages.labelled(group=number)

@@ -11,6 +11,7 @@ from .cache import Stored, stage
 from .tables import rows_of, table_of
 
 SCALE_COLUMNS = ("scale_score", "scale_lower", "scale_upper", "level", "csem", "csem_personal")
+HARMLESS_COLUMNS = (*(f"computed_{name}" for name in SCALE_COLUMNS[:4]), "held_harmless")
 
 
 def scale_of(settings: ScaleSettings) -> Scale:

@@ -18,6 +18,7 @@ from ...tasks.items.supplied_table import supplied_thetas
 from ...tasks.norms import read_norms, with_norms
 from ...tasks.scale import classification_table, real_cuts
 from ...tasks.tables import joined_if_any
+from ..rescoring import harmless
 from .calibration import Calibrated
 from .scoring import on, score_sittings, tallies
 
@@ -86,12 +87,13 @@ def scored(study: ItemStudy, people: Stored, battery: Checked, fit: Calibrated) 
 
 
 def reported(study: ItemStudy, scores: Stored, battery: str | None) -> tuple[Stored, Stored | None]:
-    """The scores with their norms, and the accuracy of their levels."""
+    """The scores, held harmless and with their norms, and the accuracy of their levels."""
     norms, classification = study.norms, None
     if study.scale and real_cuts(study.scale):
         classification = classification_table.labelled(battery=battery)(
             scores, battery, study.scale
         )
+    scores = harmless(study, scores, battery)
     if norms.table or norms.local:
         table = read_norms(norms.table, norms.by) if norms.table else None
         scores = with_norms.labelled(battery=battery)(scores, battery, table, norms.local, norms.by)

@@ -9,12 +9,15 @@ from ...tasks.reports.items.subject import Setup
 from ...tasks.reports.items.technical import technical_report
 from ...tasks.reports.listing import Naming, Ruler
 from ..examinee_reports import examinee_reports
+from ..rescoring import Rescore
 
 
-def reports(study: ItemStudy, results: Results) -> dict[str, Stored]:
+def reports(study: ItemStudy, results: Results, rescore: Rescore) -> dict[str, Stored]:
     """Each report's file, by its path in the run's folder. A held run names no examinee."""
     settings, files = study.report, {}
-    report = technical_report.submit(Heading.of(study.name, settings), results, Setup.of(study))
+    report = technical_report.submit(
+        Heading.of(study.name, settings), results, Setup.of(study), rescore.changes
+    )
     if results.tables.scores and (settings.roster or settings.students):
         naming = Naming.of(
             settings, [*study.responses.keep, *["form"] * bool(study.responses.form)]
@@ -22,5 +25,5 @@ def reports(study: ItemStudy, results: Results) -> dict[str, Stored]:
         ruler = Ruler.of(study.scale, study.scoring.level)
         sources = Sources.of(results, study.composite.weights, with_subtests=settings.students)
         listing = item_listing(sources, naming, ruler, study.scoring.band != "model")
-        files = examinee_reports(listing, ruler, study.name, settings)
+        files = examinee_reports(listing, ruler, study.name, settings, rescore)
     return {"report.html": report.result(), **files}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ...schemas.errors import counted
 from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored
+from ...tasks.items import record
 from ...tasks.items.bank import updated_bank
 from ...tasks.items.composite import battery_weights, by_battery, combine
 from ...tasks.items.plan import Plan, plan_test
@@ -15,6 +16,7 @@ from ...tasks.items.validate import Cohort, Sheet, validate
 from ...tasks.norms import read_norms
 from ...tasks.outcome import Outcome
 from ...tasks.tables import joined_if_any
+from ..rescoring import check_named_runs, compared, with_rescore
 from . import battery
 from .calibration import calibrated
 from .reports import reports
@@ -45,6 +47,8 @@ def check(study: ItemStudy) -> list[str]:
 
 def stages(study: ItemStudy) -> Outcome:
     plan, cohort = _validated(study)
+    kept = record.input_files(cohort.people, plan.forms, cohort.chunks, plan.bank)
+    check_named_runs(study, kept)
     batteries = [
         battery.checked(study, name, sittings)
         for name in plan.batteries
@@ -73,11 +77,15 @@ def stages(study: ItemStudy) -> Outcome:
     if not holds:
         bank = updated_bank(plan.bank, [fit.rows for fit in fits])
         tables = _with_examinees(study, plan, cohort.people, finished, replace(tables, bank=bank))
-    notes = dict.fromkeys(n for step in (*keys, *fits, *comparisons, *finished) for n in step.notes)
+        norms = study.norms.table and read_norms(study.norms.table, study.norms.by)
+        kept |= record.scoring_files({f.battery.name: f.battery.prior for f in finished}, norms)
+    rescore = compared(study, tables.published, kept)
+    steps = (*keys, *fits, *comparisons, *finished, rescore)
+    notes = dict.fromkeys(note for step in steps for note in step.notes)
     results = Results(
         cohort.people.rows or 0, tables, tuple(f.battery for f in finished), holds, tuple(notes)
     )
-    return outcome_of(results, reports(study, results))
+    return with_rescore(outcome_of(results, reports(study, results, rescore)), rescore, kept)
 
 
 def _with_examinees(

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import Field, field_validator
 
 from ..errors import InputError
+from .rescoring import Rescoring
 from .section import Section
 
 YEAR = "{year}"
@@ -65,4 +66,5 @@ class Operated(Section):
     """What every kind of study has."""
 
     schedule: Schedule = Schedule()
+    rescoring: Rescoring = Rescoring()
     year: int | None = None  # set by the loader, where the file has {year}

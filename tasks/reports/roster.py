@@ -18,6 +18,7 @@ LISTED_OTHERWISE = 5_000
 SECTIONS = 100  # with more groups than this, one table has them all
 FLAGS = {"variable_subtests": "Uneven subtests", "misfit": "Unusual pattern"}
 LOOK = "Second look"
+WAS = "Before the rescore"
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,13 @@ class Roster:
 
 
 @stage("roster")
-def roster(listing: Stored, by: tuple[str, ...], heading: Heading, ruler: Ruler) -> Roster:
-    """`listing` is described in `listing.py`. Each group of `by` gets a section and a sheet."""
+def roster(
+    listing: Stored, by: tuple[str, ...], heading: Heading, ruler: Ruler, was: Stored | None = None
+) -> Roster:
+    """`listing` is described in `listing.py`. Each group of `by` gets a section and a sheet.
+
+    `was` has the earlier results, in words, of the examinees whom a rescore changed.
+    """
     table = _with_reasons(listing.scan().with_row_index("row"), ruler)
     order, total = ["priority", "row"], listing.rows or 0
     notes = [
@@ -44,6 +50,9 @@ def roster(listing: Stored, by: tuple[str, ...], heading: Heading, ruler: Ruler)
             "full roster of each group."
         )
     rows = collected(keyed(table, by)).sort(order)
+    if was:
+        rows = rows.join(was.read(), on="person_id", how="left", maintain_order="left")
+        notes.append(f'Changed or added by the rescore, under "{WAS}": {whole(was.rows)}.')
     groups = rows.sort("group", maintain_order=True).partition_by("group")
     if by and 0 < len(groups) <= SECTIONS:
         sheets = [Sheet(group_name(own["group"][0]), _shown(own, by)) for own in groups]
@@ -96,7 +105,7 @@ def _with_reasons(table: pl.LazyFrame, ruler: Ruler) -> pl.LazyFrame:
 def _shown(rows: pl.DataFrame, by: tuple[str, ...]) -> pl.DataFrame:
     """Under the reader's headings. A user's own heading is set apart if it is one of ours."""
     ours = {"person_id": "ID", "name": "Name", "score": "Score", "lower": "Band from"}
-    ours |= {"upper": "Band to", "level": "Level", "reasons": LOOK, "note": "Note"}
+    ours |= {"upper": "Band to", "level": "Level", "reasons": LOOK, "note": "Note", "was": WAS}
     ours |= {name: words(name) for name in ("raw_score", *NORMS)}
     columns = [rows[name].alias(label) for name, label in ours.items() if name in rows]
 

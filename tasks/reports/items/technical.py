@@ -6,6 +6,8 @@ import polars as pl
 
 from ....schemas.errors import counted
 from ...cache import Stored, stage, store_bytes
+from ...changes.findings import Changes
+from ...changes.section import section as what_changed
 from ...items.results import Results
 from ..document import Fact, Section, page
 from ..formats import number, percent, span, whole
@@ -44,9 +46,11 @@ SECTIONS: list[Callable[[Subject], Section]] = [
 
 
 @stage("report")
-def technical_report(heading: Heading, results: Results, setup: Setup) -> Stored:
+def technical_report(
+    heading: Heading, results: Results, setup: Setup, changes: Changes | None = None
+) -> Stored:
     subject = Subject(results, setup)
-    sections = [section(subject) for section in SECTIONS]
+    sections = [what_changed(changes, subject.minimum), *(section(subject) for section in SECTIONS)]
     whole_report = summary(_facts(subject), results.holds, results.notes, sections)
     return store_bytes(page(heading, "Technical report", whole_report), ".html")
 

@@ -1,0 +1,155 @@
+"""Why two runs differ, field by field: the bank, the key, the anchors, tables and settings."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import polars as pl
+
+from ..items import record
+from ..items.bank import step_columns
+from ..items.forms import CREDIT_TO_ALL, Item
+from ..past_runs import Run
+from .findings import Area, Edit
+
+ANCHORS = "record/anchors"
+_ABOUT_THE_COMPARISON = ("compare_with", "responses_replaced", "reason", "approved_by")
+Rows = dict[Any, dict[str, Any]]
+
+
+def causes(old: Run, new: Run) -> list[Edit]:
+    edits = [*(_of_items(old, new) if new.kind == "items" else _of_ratings(old, new))]
+    then, now = _flat(old.settings), _flat(new.settings)
+    edits += [
+        Edit("settings", "setting changed", None, name, then.get(name), now.get(name))
+        for name in now | then
+        if then.get(name) != now.get(name)
+        and name not in (f"rescoring.{own}" for own in _ABOUT_THE_COMPARISON)
+    ]
+    if old.code != new.code:
+        what = "scoreband or a library changed"
+        edits.append(Edit("software", what, None, "code hash", old.code[:16], new.code[:16]))
+    return edits
+
+
+def _flat(settings: Mapping[str, Any], above: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in settings.items():
+        flat |= (
+            _flat(value, f"{above}{name}.") if isinstance(value, dict) else {above + name: value}
+        )
+    return flat
+
+
+def _of_items(old: Run, new: Run) -> Iterator[Edit]:
+    then, now = record.recorded_forms(old), record.recorded_forms(new)
+    used = {item.id for forms in (then, now) for form in forms.values() for item in form.items}
+    yield from _of_bank(old, new, used)
+    for form in now | then:
+        if form not in then or form not in now:
+            yield Edit("key", "form added" if form in now else "form removed", form=form)
+            continue
+        before, after = ({item.id: item for item in own[form].items} for own in (then, now))
+        for item in after | before:
+            yield from _of_item(form, item, before.get(item), after.get(item))
+        order = [
+            [item for item in own if item in before and item in after] for own in (before, after)
+        ]
+        if order[0] != order[1]:
+            yield Edit("key", "items reordered", field="position", form=form)
+    norms = [run.read_if_any(record.NORMS) for run in (old, new)]
+    yield from _of_table("norm table", norms, ["percentile_rank", "stanine"])
+    if all(run.settings["scoring"]["table"] for run in (old, new)):
+        columns = ["form", "battery", "raw_score", "scale_score"]
+        tables = [run.read_if_any("raw_to_scale") for run in (old, new)]
+        supplied = [None if table is None else table.select(columns) for table in tables]
+        yield from _of_table("raw-to-scale table", supplied, ["scale_score"])
+
+
+def _of_bank(old: Run, new: Run, used: set[str]) -> Iterator[Edit]:
+    """The bank as supplied, then the parameters that the runs estimated for themselves."""
+    supplied = [_by_item(run.read(record.BANK)) for run in (old, new)]
+    for edit in _of_rows("bank", "parameter changed", "item", *supplied):
+        unused = ", on no form" * (edit.subject not in used)
+        kind = "bank's key changed" if edit.field == "key" else edit.kind
+        yield Edit("bank", kind + unused, edit.subject, edit.field, edit.old, edit.new)
+    if old.released and new.released:
+        then, now = (_by_item(run.read("bank")) for run in (old, new))
+        estimated = [
+            item
+            for item in now
+            if item in then and (then[item], now[item]) != tuple(s.get(item) for s in supplied)
+        ]
+        yield from _of_rows(
+            "bank",
+            "estimated again",
+            "item",
+            *({item: _curve(rows[item]) for item in estimated} for rows in (then, now)),
+        )
+
+
+def _by_item(bank: pl.DataFrame) -> Rows:
+    names = ["model", "D", "min_score", "key", "a", "b", "c", *step_columns(bank.columns)]
+    rows = bank.select(*names, "prior_mean", "prior_sd").to_dicts()
+    return {
+        item: {name: value for name, value in row.items() if value is not None}
+        for item, row in sorted(zip(bank["item_id"], rows, strict=True), key=lambda pair: pair[0])
+    }
+
+
+def _curve(row: dict[str, Any]) -> dict[str, Any]:
+    return {name: row[name] for name in row if name not in ("key", "prior_mean", "prior_sd")}
+
+
+def _of_item(form: str | None, name: str, then: Item | None, now: Item | None) -> Iterator[Edit]:
+    if then is None or now is None:
+        yield Edit("key", "item added" if now else "item removed", name, form=form)
+        return
+    if then.key != now.key:
+        keys = ("|".join(item.key) or None for item in (then, now))
+        yield Edit("key", _key_change(then.key, now.key), name, "key", *keys, form=form)
+    if then.role != now.role:
+        kind = "item restored" if then.role == "dropped" else "role changed"
+        kind = "item dropped" if now.role == "dropped" else kind
+        yield Edit("key", kind, name, "role", then.role, now.role, form)
+    for field in ("subtest", "battery", "model", "min_score", "max_score"):
+        before, after = getattr(then, field), getattr(now, field)
+        if before != after:
+            yield Edit("key", f"{field} changed", name, field, before, after, form)
+
+
+def _key_change(then: tuple[str, ...], now: tuple[str, ...]) -> str:
+    if now == CREDIT_TO_ALL:
+        return "credit to all"
+    return "second key accepted" if then and set(then) < set(now) else "key changed"
+
+
+def _of_table(title: str, tables: list[pl.DataFrame | None], values: list[str]) -> Iterator[Edit]:
+    """Rows are known by their other columns. A table that one run lacks shows in the settings."""
+    if tables[0] is not None and tables[1] is not None:
+        rows = [_by_other_columns(table, values) for table in (tables[0], tables[1])]
+        yield from _of_rows("tables", f"{title} changed", f"{title} row", *rows)
+
+
+def _by_other_columns(table: pl.DataFrame, values: list[str]) -> Rows:
+    return {
+        ", ".join(
+            f"{name} {cell}"
+            for name, cell in row.items()
+            if name not in values and cell is not None
+        ): {name: row[name] for name in values}
+        for row in table.to_dicts()
+    }
+
+
+def _of_rows(area: Area, kind: str, noun: str, then: Rows, now: Rows) -> Iterator[Edit]:
+    for name in now | then:
+        if name not in then or name not in now:
+            yield Edit(area, f"{noun} {'added' if name in now else 'removed'}", name)
+            continue
+        for field in now[name] | then[name]:
+            if (before := then[name].get(field)) != (after := now[name].get(field)):
+                yield Edit(area, kind, name, field, before, after)
+
+
+def _of_ratings(old: Run, new: Run) -> Iterator[Edit]:
+    yield from ()

@@ -1,0 +1,44 @@
+"""What a roster says of each examinee who changed."""
+
+import polars as pl
+
+from ..cache import Stored, stage, store
+from ..reports.listing import Ruler
+
+
+@stage("roster changes")
+def roster_notes(
+    changes: Stored, score: str, ruler: Ruler, groups: list[Stored]
+) -> list[Stored | None]:
+    """`person_id` and `was`: for everyone, then for each group. None where nobody changed."""
+    table = changes.scan().filter(pl.col("battery").is_null(), pl.col("change") != "removed")
+    names = table.collect_schema()
+
+    def printed(name: str) -> pl.Expr:
+        value = pl.col(f"old_{name}").cast(pl.Float64).round(ruler.decimals, "half_away_from_zero")
+        finite = pl.when(value.is_finite()).then(value).cast(pl.Decimal(38, ruler.decimals))
+        return finite.cast(pl.String).fill_null("open")
+
+    band = score.removesuffix("_score")
+    earlier = pl.format(
+        "Was {} ({} to {})", *map(printed, (score, f"{band}_lower", f"{band}_upper"))
+    )
+    parts = [
+        pl.when(pl.col(f"old_{score}").is_null()).then(pl.lit("Had no score")).otherwise(earlier)
+    ]
+    parts += [pl.col("old_level")] * ("old_level" in names)
+    if "old_raw_score" in names:
+        parts.append(pl.format("raw score {}", "old_raw_score"))
+    was = pl.concat_str(parts, separator=", ", ignore_nulls=True)
+    added = pl.when(pl.col("change") == "added").then(pl.lit("Added"))
+    notes = table.select("person_id", was=added.otherwise(was)).collect()
+    own: dict[int, pl.DataFrame] = {}
+    if groups:
+        members = pl.concat(
+            rows.scan().select("person_id", group=pl.lit(number, pl.Int32))
+            for number, rows in enumerate(groups)
+        )
+        placed = notes.join(members.collect(), on="person_id", maintain_order="left")
+        own = {rows["group"][0]: rows.drop("group") for rows in placed.partition_by("group")}
+    everyone = store(notes) if notes.height else None
+    return [everyone, *(store(own[n]) if n in own else None for n in range(len(groups)))]

@@ -1,0 +1,73 @@
+"""The rule that a rescore lowers nobody's reported score or level."""
+
+import polars as pl
+
+from ...schemas.errors import InputError, Problem, listed
+from ...schemas.study.reporting import ScaleSettings
+from ..cache import Stored, stage, store
+from ..past_runs import Run
+from ..scale import level_names, levels_of
+from .compare import of_one_sitting, paired
+from .results import SCALED, batteries, scores_of
+
+
+def _refusal(released: Run, what: str, remedy: str) -> InputError:
+    return InputError(
+        Problem("the study file", f"[rescoring] hold_harmless: run {released.id} {what}", remedy)
+    )
+
+
+@stage("hold-harmless check")
+def require_same_sitting(released: Run, new: Run) -> bool:
+    """A rule left in the study file must not carry one year's scores into the next."""
+    if not of_one_sitting(*paired(released, new)):
+        raise _refusal(
+            released,
+            "is of another year, other examinees or other responses",
+            "Take the rule out. If it is this sitting, and most responses were read wrongly then, "
+            "set responses_replaced = true.",
+        )
+    return True
+
+
+def require_comparable(released: Run, scale: ScaleSettings | None) -> None:
+    before = released.scale
+    if not released.released:
+        raise _refusal(released, "was held, and released no scores", "Name a released run.")
+    if scale is None or before is None:
+        raise _refusal(released, "and this study do not both have a [scale]", "Take the rule out.")
+    ranges = [(*own.ends, own.decimals) for own in (before, scale)]
+    if ranges[0] != ranges[1]:
+        what = "has a scale with another `lowest`, `highest` or `decimals`"
+        raise _refusal(released, what, "Its scores cannot be reported on this one.")
+    shared = [name for name in level_names(scale) if name in level_names(before)]
+    if shared != level_names(before):
+        what = f"has the levels {listed(level_names(before)[1:])}, unlike this study"
+        raise _refusal(released, what, "Keep their names and their order.")
+
+
+@stage("hold harmless")
+def held_harmless(
+    scores: Stored, battery: str | None, released: Run, scale: ScaleSettings
+) -> Stored:
+    """Whoever would fall keeps the score and band that `released` reported, and its level.
+
+    What it reported may itself have been held, so the rule carries through successive reruns.
+    """
+    own = batteries(released)
+    if battery is not None and own and battery not in own:
+        raise _refusal(released, f"has no battery {battery}", "Keep the batteries' names.")
+    computed = scores.read(["person_id", *SCALED])
+    earlier = scores_of(released, battery if own else None).select("person_id", *SCALED).collect()
+    earlier = computed.select("person_id").join(
+        earlier, on="person_id", how="left", maintain_order="left"
+    )
+    falls = (earlier["scale_score"] > computed["scale_score"]).fill_null(False)
+    reported = {name: earlier[name].zip_with(falls, computed[name]) for name in SCALED[:3]}
+    level = levels_of(reported["scale_score"].cast(pl.Float64).to_numpy(), scale)
+    order = pl.Enum(level_names(scale))
+    was_higher = earlier["level"].cast(order).to_physical() > level.cast(order).to_physical()
+    reported["level"] = earlier["level"].zip_with(was_higher.fill_null(False), level)
+    beside = {f"computed_{name}": computed[name] for name in SCALED}
+    held = falls | reported["level"].ne_missing(computed["level"])
+    return store(scores.read().with_columns(**reported, **beside, held_harmless=held))

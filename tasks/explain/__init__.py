@@ -1,0 +1,1 @@
+"""One examinee's result, step by step, from a run's folder."""
