@@ -5,7 +5,7 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
-EXAMPLES = ["verbal", "annual"]
+EXAMPLES = ["verbal", "annual", "writing"]
 
 
 def _at_least(lowest: int) -> Callable[[str], int]:

@@ -1,7 +1,16 @@
 """Many-facet Rasch measurement by joint maximum likelihood (docs/methods/many-facet.md)."""
 
 from .categories import RatingScale
-from .diagnostics import Bias, UnexpectedRatings, bias, personal_errors, unexpected_ratings
+from .diagnostics import (
+    Bias,
+    PartScores,
+    UnexpectedRatings,
+    bias,
+    fair_curve,
+    part_scores,
+    personal_errors,
+    unexpected_ratings,
+)
 from .elements import Elements
 from .escapes import NoFiniteSolutionError
 from .estimate import Convergence
@@ -19,12 +28,15 @@ __all__ = [
     "FacetsFit",
     "FacetsOptions",
     "NoFiniteSolutionError",
+    "PartScores",
     "RatingScale",
     "Separation",
     "Subset",
     "UnexpectedRatings",
     "bias",
+    "fair_curve",
     "fit_facets",
+    "part_scores",
     "personal_errors",
     "separation",
     "unexpected_ratings",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import Floats, Ints, ratio, within
 from ..residuals import PersonalErrors, residual_variance
@@ -57,6 +57,53 @@ def personal_errors(fit: FacetsFit, parts: str | Sequence[str] | None = None) ->
         psem_item=np.sqrt(by_item) * rated,
         psem_subtest=np.sqrt(by_part),
     )
+
+
+@dataclass(frozen=True)
+class PartScores:
+    """Each examinee's ratings at each level of one facet, with one entry for each such part."""
+
+    person: Ints  # a place in `fit.persons.labels`
+    element: Ints  # a place in the facet's labels
+    n: Ints
+    observed: Floats  # mean rating
+    expected: Floats
+    p: Floats  # by examinee: that one measure explains all their parts; NaN with fewer than two
+
+
+def part_scores(fit: FacetsFit, facet: str) -> PartScores:
+    """The test is a chi-square on parts - 1 df: the sum of squared part residuals / variances."""
+    persons, fitted, (levels,) = fit.persons, fit.fitted, _codes(fit, [facet])
+    codes, size = fit.ratings.codes[str(fit.options.person)], len(persons.labels)
+    rows = np.flatnonzero(fitted.counts_for(persons.extreme, codes))
+    part = combine([codes[rows], levels[rows]])
+    example = rows[one_of_each(part)]
+    total, n, owner = within(part, len(example)), np.bincount(part), codes[example]
+    squares = ratio(np.square(total(fitted.residual[rows])), total(fitted.variance[rows]))
+    df = np.bincount(owner, minlength=size) - 1
+    p = scipy.special.chdtrc(np.maximum(df, 1), within(owner, size)(squares))
+    return PartScores(
+        person=owner,
+        element=levels[example],
+        n=n,
+        observed=total(fit.ratings.score[rows].astype(float)) / n,
+        expected=total(_expected_scores(fit, rows)) / n,
+        p=np.where((df > 0) & (persons.extreme == 0), p, np.nan),
+    )
+
+
+def fair_curve(fit: FacetsFit, measure: ArrayLike) -> Floats:
+    """The fair average of an examinee at each measure, with scales weighted by their use."""
+    options, fitted = fit.options, fit.fitted
+    sign = 1 if options.person in (options.positive or ()) else -1
+    logit = sign * (np.asarray(measure, dtype=float) - options.origin) / options.units
+    logit += sum(own.typical_effect for f, own in fit.elements.items() if f != options.person)
+    use = np.bincount(fit.ratings.scale, minlength=len(fitted.steps.top)) * (fitted.steps.top > 0)
+    curve = np.zeros(len(logit))
+    for scale in np.flatnonzero(use):
+        for part, p in probabilities(logit, np.full(len(logit), scale), fitted.offsets):
+            curve[part] += use[scale] / use.sum() * (fitted.steps.score[:, scale] @ p)
+    return curve
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ class Elements:
     anchored: Bools
     group_anchored: Bools
     displacement: Floats  # about how far an anchored measure would move if freed; else NaN
+    typical_effect: float  # the logits that the facet adds to other facets' fair averages
 
     def separation(self, *, population: bool = False, extremes: bool = True) -> Separation:
         """MSE, SA, R, G, H and the fixed chi-square, with or without the extreme elements."""
@@ -133,5 +134,6 @@ def describe_elements(
             anchored=origin.anchored,
             group_anchored=grouped,
             displacement=displacement,
+            typical_effect=typical[facet],
         )
     return found

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..arrays import Bools, Ints
 from .options import COMMON_SCALE, FacetsOptions, as_text
 
-MOST_CATEGORIES = 255  # as in FACETS
+MOST_CATEGORIES = 256
 LARGEST_SCORE = 1_000_000
 
 

@@ -4,6 +4,7 @@ from .composite import CompositeStudy, composite_study
 from .design import Design, crossed_design, parse_design
 from .dstudy import CheapestDesign, DStudy, cheapest_design, d_study
 from .gstudy import GStudy, g_study
+from .inferred import InferredDesign, infer_design
 from .long import Sums, sum_over
 from .persons import ConditionalSems, PersonStudy, conditional_sems, person_study
 
@@ -14,6 +15,7 @@ __all__ = [
     "DStudy",
     "Design",
     "GStudy",
+    "InferredDesign",
     "PersonStudy",
     "Sums",
     "cheapest_design",
@@ -22,6 +24,7 @@ __all__ = [
     "crossed_design",
     "d_study",
     "g_study",
+    "infer_design",
     "parse_design",
     "person_study",
     "sum_over",

@@ -73,7 +73,7 @@ def g_study(
         raise ValueError(f"The method must be 'auto', 'anova' or 'reml', not {method!r}.")
     data = observe(scores, facets, design, fixed)
     parts, name = data.partitions, data.design.name
-    _check_estimable(data)
+    require_estimable(data)
     if method == "auto":
         method = "anova" if parts.balanced else "reml"
     fit = fit_reml(data) if method == "reml" else None
@@ -113,7 +113,8 @@ def g_study(
     )
 
 
-def _check_estimable(data: Observations) -> None:
+def require_estimable(data: Observations) -> None:
+    """Raise ValueError unless the data can give the components of their design."""
     if np.ptp(data.scores) == 0:
         raise ValueError(f"Every score is {data.scores[0]:g}, so there is no variance to divide.")
     if not data.partitions.separable:

@@ -40,7 +40,7 @@ class Observations:
 
     def unshared(self, effect: Effect) -> float:
         """The part of that share which two persons do not have in common, from 0 to 1."""
-        if PERSON in effect:
+        if PERSON in effect or self.partitions.levels(self.person) == 1:
             return 1.0
         parts, shares = self.partitions, self._shares(effect)
         level = parts.groups(effect)[first_rows(parts.groups(effect | self.person))]
@@ -94,8 +94,12 @@ def observe(
     facets: Mapping[str, ArrayLike],
     design: Design | str | None,
     fixed: Sequence[str],
+    checked: bool = True,
 ) -> Observations:
-    """Check long data against a design. With no design, persons are crossed with every facet."""
+    """Check long data against a design. With no design, persons are crossed with every facet.
+
+    A few persons can seem to contradict a design that is right: `checked=False` accepts them.
+    """
     design = crossed_design(facets) if design is None else as_design(design)
     data = read_long(scores, facets)
     data.require(design.facets)
@@ -113,7 +117,8 @@ def observe(
             design = design.without(facet)
             del codes[facet]
     partitions = Partitions(codes, list(design.effects.values()))
-    _check_agreement(design, partitions)
+    if checked:
+        _check_agreement(design, partitions)
     kept = frozenset(fixed) & set(design.facets)
     return Observations(data.scores[rows], partitions, design, kept, data.labels[PERSON])
 

@@ -66,14 +66,16 @@ def person_study(
     *,
     fixed: Sequence[str] = (),
     method: Literal["reml", "anova"] = "reml",
+    checked: bool = True,
 ) -> PersonStudy:
     """Estimate each person's components from that person's scores alone.
 
     REML is what Huebner & Skar's Appendix C fits. "anova" is unbiased and keeps negatives.
+    `checked=False` takes the design on trust, for persons too few to bear it out.
     """
     if method not in ("reml", "anova"):
         raise ValueError(f"The method must be 'reml' or 'anova', not {method!r}.")
-    data = observe(scores, facets, design, fixed)
+    data = observe(scores, facets, design, fixed, checked)
     design, parts, count = data.design, data.partitions, len(data.persons)
     named = _within_person(design)
     effects, person = list(named.values()), parts.codes[PERSON]

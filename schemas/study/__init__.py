@@ -2,5 +2,6 @@
 
 from .items import ItemStudy
 from .load import Study, load_study
+from .ratings import RatingStudy
 
-__all__ = ["ItemStudy", "Study", "load_study"]
+__all__ = ["ItemStudy", "RatingStudy", "Study", "load_study"]

@@ -14,9 +14,10 @@ from pydantic_core import ErrorDetails
 from ..errors import InputError, Place, Problem, listed
 from .items import ItemStudy
 from .operations import YEAR, MissingFiles
+from .ratings import RatingStudy
 from .source import NoMatch
 
-Study = ItemStudy
+Study = ItemStudy | RatingStudy
 Key = tuple[str, ...]
 
 
@@ -69,7 +70,7 @@ def read_settings(path: Path) -> tuple[str, dict[str, Any]]:
 
 
 def _validated(path: Path, text: str, settings: dict[str, Any]) -> Study:
-    model = ItemStudy
+    model = _kind(path.name, text, settings)
     try:
         return model.model_validate({"name": path.stem} | settings, context={"folder": path.parent})
     except ValidationError as error:
@@ -81,6 +82,17 @@ def _validated(path: Path, text: str, settings: dict[str, Any]) -> Study:
         faults = {_key(fault, settings): fault for fault in reversed(error.errors())}
         problems = [_problem(path.name, text, *each, known) for each in reversed(faults.items())]
         raise InputError(*problems) from None
+
+
+def _kind(file: str, text: str, settings: dict[str, Any]) -> type[Study]:
+    if "ratings" in settings and "responses" in settings:
+        lines = sorted(filter(None, (_line(text, (name,)) for name in ("responses", "ratings"))))
+        remedy = "A study is an item test or a rated assessment. Write a study file for each."
+        what = "it has both [responses] and [ratings]"
+        raise InputError(Problem(file, what, remedy, tuple(map(Place, lines))))
+    # A misspelt [ratings] should be told so, not that [responses] is missing.
+    rated = difflib.get_close_matches("ratings", [key.lower() for key in settings], cutoff=0.75)
+    return RatingStudy if rated and "responses" not in settings else ItemStudy
 
 
 def _keys(kind: Any, above: Key = ()) -> Iterator[Key]:

@@ -65,7 +65,7 @@ def read_lines(
         if not path.is_file():
             raise refusal(path.name, f"there is no file {path}", "Check the path.")
         file = Input(TableSource(file=(path,), encoding=encoding), ()).files[0]
-        with open_lines(file, gzipped=path.suffix == ".gz") as lines:
+        with open_lines(file) as lines:
             number = 0
             while block := lines.block():
                 for text in block.removesuffix("\n").split("\n"):

@@ -10,10 +10,10 @@ import polars as pl
 
 from ...psychometrics.facets import COMMON_SCALE, FacetsOptions
 from ...psychometrics.facets.options import as_text
-from ...psychometrics.facets.ratings import MOST_CATEGORIES
 from ..reading.faults import refusal
 from .labels import ESCAPED
 
+HIGHEST_SCORE = 254
 NEVER = 40.0  # logits; thresholds of +40 and -40 keep an unused category's place, as in FACETS
 _AWKWARD = re.compile(r'[,;="%\x00-\x1f\x7f-\xa0\ufeff]|^\s|\s$')
 _NAME = "the FACETS specification"
@@ -91,10 +91,10 @@ def write_specification(
     if (
         not len(given)
         or min([given.min(), *ends]) < 0
-        or given.max() >= MOST_CATEGORIES
+        or given.max() > HIGHEST_SCORE
         or (given % 1).any()
     ):
-        what = f"FACETS takes whole scores from 0 to {MOST_CATEGORIES - 1} only"
+        what = f"FACETS takes whole scores from 0 to {HIGHEST_SCORE} only"
         raise refusal(_NAME, what, "Recode the scores, or do without the export.")
 
     elements, numbers = {}, []

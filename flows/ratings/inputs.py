@@ -1,0 +1,56 @@
+"""Everything that is checked before any model is fitted."""
+
+from dataclasses import dataclass
+
+from ...schemas.study import RatingStudy
+from ...schemas.study.ratings import AgreementSettings, GStudySettings
+from ...tasks.cache import Stored
+from ...tasks.facets_file import data_files
+from ...tasks.norms import read_norms
+from ...tasks.ratings.agreement import checked_settings
+from ...tasks.ratings.anchors import read_anchors
+from ...tasks.ratings.design import Plan, plan_design
+from ...tasks.ratings.gstudy import checked_projections
+from ...tasks.ratings.model import Model, plan_model
+from ...tasks.ratings.validate import Validated, validate_specification, validate_table
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The ratings, and the settings with facets spelt as the ratings spell them."""
+
+    data: Validated
+    model: Model
+    plan: Plan
+    gstudy: GStudySettings
+    agreement: AgreementSettings
+    parts: tuple[str, ...]
+    norms: Stored | None
+
+    @property
+    def notes(self) -> list[str]:
+        obstacle = [f"There is no G study. {self.plan.obstacle}"] * bool(self.plan.obstacle)
+        return [*self.data.notes, *self.model.notes, *self.plan.notes, *obstacle]
+
+
+def checked(study: RatingStudy) -> Checked:
+    source, mfrm, gstudy = study.ratings, study.mfrm, study.gstudy
+    anchors = read_anchors(mfrm.anchors, mfrm.anchored) if mfrm.anchors else None
+    if source.facets_spec:
+        data = validate_specification(source, data_files(source.facets_spec, source.encoding))
+    else:
+        scale_facet = mfrm.partial_credit or (anchors.partial_credit if anchors else None)
+        by_element = scale_facet if isinstance(source.score_range, dict) else None
+        data = validate_table(source, by_element, bool(anchors and anchors.has_thresholds))
+    panel, parts = data.panel, study.scoring.parts
+    model = plan_model(data, mfrm, anchors)
+    plan = plan_design(panel, gstudy.design, gstudy.sum_over, gstudy.fixed, bool(anchors))
+    return Checked(
+        data,
+        model,
+        plan,
+        checked_projections(panel, plan, gstudy),
+        checked_settings(panel, study.agreement),
+        panel.facets if parts is None else tuple(panel.named(parts, "`parts`")),
+        read_norms(study.norms.table, study.norms.by) if study.norms.table else None,
+    )

@@ -1,0 +1,105 @@
+"""A whole rated assessment: validate, calibrate, G study, score, SEMs, report."""
+
+from ...schemas.errors import counted
+from ...schemas.study import RatingStudy
+from ...tasks.cache import Stored
+from ...tasks.norms import with_norms
+from ...tasks.outcome import Outcome
+from ...tasks.ratings.agreement import agreement
+from ...tasks.ratings.calibrate import calibrate
+from ...tasks.ratings.csems import OwnErrors, own_errors
+from ...tasks.ratings.cuts import Cut, compare_at_cuts, locate_cuts
+from ...tasks.ratings.export import export_specification
+from ...tasks.ratings.gstudy import Projections, estimate_components, project
+from ...tasks.ratings.results import Results, outcome_of
+from ...tasks.ratings.score import score_people, with_errors
+from ...tasks.scale import classification_table, real_cuts
+from .inputs import Checked, checked
+from .reports import reports
+
+
+def check(study: RatingStudy) -> list[str]:
+    given = checked(study)
+    panel, plan = given.data.panel, given.plan
+    ratings = panel.ratings.read()
+    return [
+        f"{counted(given.data.people.rows or 0, 'examinee')}, {counted(ratings.height, 'rating')} "
+        f"from {ratings['score'].min():g} to {ratings['score'].max():g}",
+        *(f"{facet}: {counted(ratings[facet].n_unique(), 'level')}" for facet in panel.facets),
+        *([] if plan.obstacle else [f"G study: {plan.design}"]),
+        *(f"Note: {note}" for note in given.notes),
+    ]
+
+
+def stages(study: RatingStudy) -> Outcome:
+    given = checked(study)
+    data, panel, plan = given.data, given.data.panel, given.plan
+    estimating = None if plan.obstacle else estimate_components.submit(plan, study.gstudy.method)
+    agreeing = agreement.submit(panel, given.agreement, plan.summed)
+    fit = calibrate(panel, given.model, given.parts)
+    cuts, projections, tables, notes = [], None, dict(fit.tables), [*given.notes, *fit.notes]
+    if fit.persons and fit.fair_curve:
+        cuts = locate_cuts(
+            fit.persons, fit.fair_curve, plan.persons, study.scoring.cuts, study.scale
+        )
+    agreed = agreeing.result()
+    tables |= agreed.tables
+    notes += agreed.notes
+    if estimating:
+        estimated, at = estimating.result(), {cut.name: cut.g_score for cut in cuts}
+        projections = project(estimated, given.gstudy, at, panel.rater)
+        tables |= {"components": estimated.components, **projections.tables}
+        notes += [*estimated.notes, *projections.notes]
+    if fit.persons:
+        own = _own_errors(given, projections)
+        scored = score_people(data.people, fit.persons, study.scoring.false_alarm_rate)
+        scores = with_errors(
+            data.people, scored, agreed.sem, own.components, study.scoring, study.scale
+        )
+        found = _reported(study, given, scores, cuts, projections)
+        found |= {"person_components": own.components, "projected_csems": own.projected}
+        tables = {name: table for name, table in found.items() if table} | tables
+        notes += own.notes
+    results = Results(
+        panel=panel,
+        examinees=data.people.rows or 0,
+        left_out=data.left_out,
+        calibration=fit,
+        agreement=agreed,
+        gstudy=projections.as_run if projections else None,
+        summed=plan.summed,
+        cuts=tuple(cuts),
+        tables=tables,
+        notes=tuple(dict.fromkeys(notes)),
+    )
+    files = reports(study, results)
+    if study.mfrm.export:
+        files["facets.txt"] = export_specification(panel, fit.options, study.name)
+    return outcome_of(results, files)
+
+
+def _own_errors(given: Checked, projections: Projections | None) -> OwnErrors:
+    if given.plan.scores is None:
+        return OwnErrors()
+    sizes, settings = projections.sizes if projections else (), given.gstudy
+    return own_errors(given.plan, given.data.people, settings.csem, sizes, settings.d_design)
+
+
+def _reported(
+    study: RatingStudy,
+    given: Checked,
+    scores: Stored,
+    cuts: list[Cut],
+    projections: Projections | None,
+) -> dict[str, Stored | None]:
+    """The scores with their norms, and how they stand to the cuts."""
+    norms = study.norms
+    tables: dict[str, Stored | None] = {"scores": scores}
+    if given.norms or norms.local:
+        tables["scores"] = with_norms(scores, None, given.norms, norms.local, norms.by)
+    if study.scale and real_cuts(study.scale):
+        tables["classification"] = classification_table(scores, None, study.scale)
+    if cuts:
+        sem = projections.as_run.sem_absolute if projections else None
+        tables |= vars(compare_at_cuts(scores, given.plan.persons, cuts, study.scoring.level, sem))
+    return tables

@@ -1,0 +1,251 @@
+"""The tables of a rated assessment that scoreband makes, and the rules that their values keep."""
+
+import pandera.polars as pa
+import polars as pl
+
+from .rules import BAND_HOLDS_SCORE, count, number, rule, text
+
+STATUSES = ("scored", "not_rated", "not_measurable")
+_scored = pl.col("status") == "scored"
+_correlation = number(-1.000001, 1.000001)
+_share = number(0, 1.000001)
+
+
+def _label() -> pa.Column:
+    return pa.Column(pl.String)
+
+
+def _truth() -> pa.Column:
+    return pa.Column(pl.Boolean, nullable=True)
+
+
+def _fit() -> dict[str, pa.Column]:
+    return {"infit": number(0), "outfit": number(0), "infit_z": number(), "outfit_z": number()}
+
+
+SCORES = pa.DataFrameSchema(
+    {
+        "person_id": _label(),
+        "status": pa.Column(pl.String, pa.Check.isin(STATUSES)),
+        "n_ratings": count(),
+        "n_used": count(),
+        "mean_score": number(),
+        "sem_ctt": number(0),
+        "measure": number(),
+        "se_measure": number(0),
+        "fair_average": number(),
+        **_fit(),
+        "g_score": number(),
+        "csem_absolute": number(0),
+        "csem_relative": number(0),
+        "csem_reason": text(),
+        "raw_score": number(),
+        "theta": number(),
+        "se_theta": number(0),
+        "extreme": _truth(),
+        **{name: number(0) for name in ("sem_irt", "psem_item", "psem_subtest", "psem")},
+        "psem_facet": text(),
+        "se_personal": number(0),
+        "theta_lower": pa.Column(pl.Float64, nullable=True),
+        "theta_upper": pa.Column(pl.Float64, nullable=True),
+        "flags": _label(),
+        "subtest_p": number(0, 1),
+    },
+    checks=[
+        rule(
+            "a measure and band exactly when scored",
+            pl.all_horizontal(
+                pl.col("measure", "theta", "theta_lower", "theta_upper").is_not_null() == _scored
+            ),
+        ),
+        rule("personal SE at least the model's", pl.col("se_personal") >= pl.col("se_theta")),
+        rule(
+            "a reason for each missing CSEM",
+            pl.col("csem_absolute").is_not_null() | pl.col("csem_reason").is_not_null(),
+        ),
+        BAND_HOLDS_SCORE,
+    ],
+    name="scores",
+)
+
+ELEMENTS = pa.DataFrameSchema(
+    {
+        "facet": _label(),
+        "element": _label(),
+        "n": count(),
+        "measure": number(),
+        "se": number(0),
+        **_fit(),
+        "n_used": count(),
+        "total_score": number(),
+        "observed_average": number(),
+        "fair_average": number(),
+        "information": number(0),
+        "extreme": pa.Column(pl.String, pa.Check.isin(["minimum", "maximum"]), nullable=True),
+        "anchor": pa.Column(pl.String, pa.Check.isin(["element", "group"]), nullable=True),
+        "displacement": number(),
+    },
+    name="elements",
+)
+
+SEPARATION = pa.DataFrameSchema(
+    {
+        "facet": _label(),
+        "variance": pa.Column(pl.String, pa.Check.isin(["sample", "population"])),
+        "with_extremes": _truth(),
+        "n": count(),
+        "mean": number(),
+        **{name: number(0) for name in ("sd", "mse", "adjusted_variance")},
+        "reliability": _share,
+        **{name: number(0) for name in ("separation", "strata", "chi_square")},
+        "df": count(),
+        "p": _share,
+    },
+    name="separation",
+)
+
+THRESHOLDS = pa.DataFrameSchema(
+    {
+        "scale": _label(),
+        "category": number(),
+        "n": count(),
+        "share": _share,
+        "threshold": number(),
+        "se": number(0),
+        "average_measure": number(),
+        "outfit": number(0),
+        **{name: _truth() for name in ("modelled", "disordered", "anchored")},
+    },
+    name="thresholds",
+)
+
+PARTS = pa.DataFrameSchema(
+    {
+        **{name: _label() for name in ("person_id", "facet", "element")},
+        "n": count(),
+        "observed": number(),
+        "expected": number(),
+    },
+    name="parts",
+)
+
+UNEXPECTED = pa.DataFrameSchema(
+    {name: number() for name in ("score", "expected", "residual", "z")}, name="unexpected"
+)
+
+BIAS = pa.DataFrameSchema(
+    {
+        "n": count(),
+        **{name: number() for name in ("observed", "expected", "size")},
+        "se": number(0),
+        "t": number(),
+        "p": _share,
+    },
+    name="bias",
+)
+
+SUBSETS = pa.DataFrameSchema(
+    {"subset": count(), "facet": _label(), "element": _label()}, name="subsets"
+)
+
+RATER_PAIRS = pa.DataFrameSchema(
+    {
+        "rater_1": _label(),
+        "rater_2": _label(),
+        "n": count(),
+        "n_persons": count(),
+        **dict.fromkeys(("pearson", "spearman", "kendall_tau_b"), _correlation),
+        **dict.fromkeys(("exact_agreement", "adjacent_agreement"), _share),
+        **dict.fromkeys(("kappa", "kappa_linear", "kappa_quadratic"), _correlation),
+        **{name: number(0) for name in ("se_kappa", "se_kappa_linear", "se_kappa_quadratic")},
+    },
+    name="rater_pairs",
+)
+
+ICC = pa.DataFrameSchema(
+    {
+        "mcgraw_wong": _label(),
+        "shrout_fleiss": _label(),
+        **{name: number() for name in ("icc", "lower", "upper")},
+        "f": pa.Column(pl.Float64, nullable=True),  # infinite where raters agree throughout
+        **{name: number() for name in ("df1", "df2")},
+        "p": _share,
+    },
+    name="icc",
+)
+
+AGREEMENT = pa.DataFrameSchema(
+    {"statistic": _label(), "value": number(), "sem": number(0)}, name="agreement"
+)
+
+COMPONENTS = pa.DataFrameSchema(
+    {
+        "effect": _label(),
+        "variance": number(),
+        "se": number(0),
+        "percent": number(0, 100.000001),
+        "df": number(0),
+        "mean_square": number(),
+        "method": _label(),
+        "includes": text(),
+    },
+    name="components",
+)
+
+D_STUDY = pa.DataFrameSchema(
+    {
+        "as_run": _truth(),
+        **{
+            name: number(0)
+            for name in ("universe_variance", "relative_error_variance", "absolute_error_variance")
+        },
+        **dict.fromkeys(
+            ("generalizability", "dependability", "generalizability_as_assigned"), _share
+        ),
+        "sem_relative": number(0),
+        "sem_absolute": number(0),
+    },
+    name="d_study",
+)
+
+CHEAPEST_DESIGN = pa.DataFrameSchema(
+    {
+        "coefficient": _label(),
+        "cut": text(),
+        "target": _share,
+        "value": number(-1, 1),
+        "reached": _truth(),
+        "cost": number(0),
+    },
+    name="cheapest_design",
+)
+
+CSEMS = pa.DataFrameSchema(
+    {
+        "person_id": _label(),
+        "g_score": number(),
+        "csem_absolute": number(0),
+        "csem_relative": number(0),
+        "csem_reason": text(),
+    },
+    name="csems",
+)
+
+METHODS = ("ctt", "mfrm", "personal", "gtheory")
+
+CUTS = pa.DataFrameSchema(
+    {
+        "cut": _label(),
+        "method": pa.Column(pl.String, pa.Check.isin(METHODS)),
+        "at": number(),
+        "with_band": count(),
+        "containing": count(),
+    },
+    checks=[rule("no more than have a band", pl.col("containing") <= pl.col("with_band"))],
+    name="cuts",
+)
+
+NEAR_CUTS = pa.DataFrameSchema(
+    {"cut": _label(), "person_id": _label(), **{name: _truth() for name in METHODS}},
+    name="near_cuts",
+)

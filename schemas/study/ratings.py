@@ -1,0 +1,197 @@
+"""The study file of a rated assessment."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from .. import limits
+from .items import AnyCase, Codes, Norms
+from .operations import Operated
+from .reporting import ReportSettings, ScaleSettings, Share
+from .section import Section, StudyPath
+from .source import Names, TableSource
+
+RESERVED = ("person", "person_id", "score", "expected", "residual", "z", "threshold")
+"""Names that the outputs use beside those of the facets."""
+
+_WITH_A_SPECIFICATION = {"facets_spec", "person", "rater", "encoding", "allow_repeats"}
+
+
+def _ascending(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("give the lowest score and then the highest, as in [1, 5]")
+    return ends
+
+
+Ends = Annotated[tuple[float, float], AfterValidator(_ascending)]
+Sizes = Annotated[
+    tuple[Annotated[float, Field(ge=1)], ...],
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+    Field(min_length=1),
+]
+
+
+class RatingSource(TableSource):
+    """A table of ratings, long or with a column for each criterion; or a FACETS specification."""
+
+    file: tuple[StudyPath, ...] = ()
+    facets_spec: StudyPath | None = None
+    person: Annotated[str, BeforeValidator(str)] | None = None  # the examinees' facet in it
+    id: str = "person_id"
+    facets: Names = ()
+    rater: str | None = None  # by default the facet called "rater", if there is one
+    score: Names = Field(default=("score",), min_length=1)
+    score_facet: str = "criterion"  # what several `score` columns are the levels of
+    keep: Names = ()
+    ignore: Names = ()
+    score_range: Ends | dict[str, Ends] | None = None  # one for each partial-credit element
+    step: PositiveFloat = 1.0  # between neighbouring categories: 0.5 for half points
+    missing: Codes = ()
+    allow_repeats: bool = False
+    exact_labels: bool = False  # labels that differ only in letter case are different
+
+    @property
+    def is_wide(self) -> bool:
+        return len(self.score) > 1
+
+    @property
+    def facet_columns(self) -> tuple[str, ...]:
+        return tuple(f for f in self.facets if not (self.is_wide and f == self.score_facet))
+
+    @property
+    def all_facets(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.facets, *[self.score_facet] * self.is_wide]))
+
+    @model_validator(mode="after")
+    def _one_kind_of_input(self) -> Self:
+        if self.facets_spec:
+            if extra := sorted(self.model_fields_set - _WITH_A_SPECIFICATION):
+                raise ValueError(f"`facets_spec` describes its own data, so remove {extra}")
+        elif not self.file:
+            raise ValueError("name the ratings with `file`, or a FACETS file with `facets_spec`")
+        elif self.person:
+            raise ValueError("`person` goes with `facets_spec`. Name a file's id column with `id`")
+        elif not self.all_facets:
+            raise ValueError('list the facets, as in `facets = ["task", "rater", "criterion"]`')
+        return self
+
+    @model_validator(mode="after")
+    def _one_job_for_each_column(self) -> Self:
+        if len(self.all_facets) >= limits.FACETS:
+            raise ValueError(f"the limit is {limits.FACETS} facets, examinees included")
+        if self.id in self.facets:
+            raise ValueError(f"{self.id!r} is the examinees' id: leave it out of `facets`")
+        kept = [name for name in self.keep if name != self.id and name not in self.facets]
+        names = [self.id, *self.facet_columns, *self.score, *kept, *self.ignore]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"column {twice[0]!r} is named twice")
+        return self
+
+    @model_validator(mode="after")
+    def _ends_are_categories(self) -> Self:
+        declared = self.score_range or {}
+        for ends in declared.values() if isinstance(declared, dict) else [declared]:
+            if any(abs(end / self.step - round(end / self.step)) > 1e-6 for end in ends):
+                raise ValueError("the ends of `score_range` must be multiples of `step`")
+            if (ends[1] - ends[0]) / self.step >= limits.CATEGORIES:
+                raise ValueError(f"the limit is {limits.CATEGORIES} categories")
+        return self
+
+
+class FacetsModel(Section):
+    """What is not given comes from the anchors file, or else is the default of `fit_facets`."""
+
+    partial_credit: str | None = None
+    positive: Names | None = None
+    noncentered: Names | None = None
+    origin: float | None = None
+    units: PositiveFloat | None = None
+    extreme_adjustment: Share | None = None
+    fair: Annotated[Literal["mean", "zero"], AnyCase] | None = None
+    anchors: TableSource | None = None
+    anchored: Names | None = None  # the facets, and "threshold", to take from that file
+    tolerance: float = Field(default=1e-6, ge=1e-9, le=1e-3)
+    max_iterations: PositiveInt = 100
+    bias: tuple[Annotated[tuple[str, ...], Field(min_length=2)], ...] | None = None
+    unexpected: float = Field(default=3.0, ge=1)  # the standardised residual that is listed
+    export: bool = False
+
+    @property
+    def stated(self) -> dict[str, object]:
+        """The settings given here that a FACETS specification would make itself."""
+        names = ("partial_credit", "positive", "noncentered", "origin", "units", "fair")
+        given = {name: getattr(self, name) for name in (*names, "extreme_adjustment")}
+        return {name: value for name, value in given.items() if value is not None}
+
+    @model_validator(mode="after")
+    def _anchored_has_a_file(self) -> Self:
+        if self.anchored is not None and self.anchors is None:
+            raise ValueError("`anchored` chooses from an anchors file: name one with `anchors`")
+        return self
+
+
+class GStudySettings(Section):
+    design: str | None = None
+    sum_over: Names = ()
+    fixed: Names = ()
+    method: Annotated[Literal["auto", "anova", "reml"], AnyCase] = "auto"
+    csem: Annotated[Literal["reml", "anova"], AnyCase] = "reml"
+    d_study: dict[str, Sizes] = {}
+    d_design: str | None = None  # the arrangement to project to
+    target: Share = 0.8  # for the cheapest design
+    coefficient: Annotated[Literal["dependability", "generalizability"], AnyCase] = "dependability"
+    costs: dict[str, NonNegativeFloat] = {}
+    limits: dict[str, Annotated[int, Field(ge=1, le=1000)]] = {}
+
+
+class AgreementSettings(Section):
+    reliability: str = "spearman"  # behind the general SEM
+    adjacent: NonNegativeFloat = 1.0
+    average_over: Names | None = None
+
+
+class RatingScoring(Section):
+    band: Literal["personal", "model"] = "personal"
+    level: Share = 0.95
+    parts: Names | None = None  # facets whose levels are an examinee's parts; by default each
+    false_alarm_rate: float = Field(default=0.01, ge=0.0005, le=0.25)
+    cuts: dict[str, float] = {}  # as mean ratings
+
+
+class RatingReportSettings(ReportSettings):
+    raters: bool | None = None  # a feedback page for each; by default unless there are very many
+
+
+class RatingStudy(Operated):
+    kind: ClassVar[str] = "ratings"
+
+    name: str = Field(min_length=1)
+    ratings: RatingSource
+    mfrm: FacetsModel = FacetsModel()
+    gstudy: GStudySettings = GStudySettings()
+    agreement: AgreementSettings = AgreementSettings()
+    scoring: RatingScoring = RatingScoring()
+    scale: ScaleSettings | None = None
+    norms: Norms = Norms()
+    report: RatingReportSettings = RatingReportSettings()
+
+    @model_validator(mode="after")
+    def _tables_agree(self) -> Self:
+        wanted = [*self.report.group_by, *self.norms.by]
+        if unread := [name for name in wanted if name not in self.ratings.keep]:
+            raise ValueError(f"list {unread} under `keep` in [ratings], to group by them")
+        if self.scale is None and self.norms.table:
+            raise ValueError("a supplied `table` is in scale scores, so the study needs a [scale]")
+        if self.ratings.facets_spec and self.mfrm.stated:
+            raise ValueError(f"`facets_spec` sets the model, so remove {[*self.mfrm.stated]}")
+        if self.scale and (both := sorted(self.scale.levels.keys() & self.scoring.cuts.keys())):
+            raise ValueError(f"{both} is both a level of [scale] and one of the `cuts`")
+        return self

@@ -1,0 +1,83 @@
+"""Validated ratings, as every later stage receives them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandera.polars as pa
+import polars as pl
+
+from ...psychometrics.arrays import Ints
+from ...schemas.checks import checked
+from ...schemas.errors import listed
+from ..cache import Stored, store
+from ..reading.faults import refusal
+from ..reading.names import Spellings, nearest_hint
+
+ID = "person_id"
+PERSON = "person"  # what designs, the study file and the `facet` column call the examinees
+STUDY = "the study file"
+
+
+@dataclass(frozen=True)
+class Panel:
+    ratings: Stored  # person_id, a text column for each facet, and score in the user's points
+    facets: tuple[str, ...]  # without the examinees
+    rater: str | None
+    step: float  # score points between neighbouring categories
+
+    def named(self, names: Iterable[str], setting: str, *also: str) -> list[str]:
+        """The facets that a setting names, spelt as in the data."""
+        return known_names(names, [*self.facets, *also], setting)
+
+    def columns(self, names: Iterable[str], setting: str) -> list[str]:
+        """The same, where the setting may name the examinees too."""
+        return [ID if name == PERSON else name for name in self.named(names, setting, PERSON, ID)]
+
+
+def known_names(names: Iterable[str], known: list[str], setting: str) -> list[str]:
+    spellings, found = Spellings(known), []
+    for name in names:
+        if (own := spellings.find(name)) is None:
+            what = f"{setting} names {name!r}, which is not a facet{nearest_hint(name, known)}"
+            raise refusal(STUDY, what, f"Choose from {listed(known, 20)}.")
+        found.append(own)
+    return list(dict.fromkeys(found))
+
+
+def shown(facet: str) -> str:
+    return PERSON if facet == ID else facet
+
+
+def coded(ratings: pl.DataFrame) -> dict[str, Ints]:
+    """Each facet as places among its sorted labels, so that the order of rows changes no digit."""
+    return {
+        shown(column.name): column.cast(pl.Enum(labels_of(column)))
+        .to_physical()
+        .to_numpy()
+        .astype(np.intp)
+        for column in ratings
+        if column.name != "score"
+    }
+
+
+def labels_of(column: pl.Series) -> pl.Series:
+    """The labels that `coded` numbers."""
+    return column.unique().sort()
+
+
+def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
+    """Arrays as a table, with null for NaN."""
+
+    def series(values: Any) -> Any:
+        is_text = isinstance(values, np.ndarray) and values.dtype == object
+        return pl.Series(values.tolist(), dtype=pl.String) if is_text else values
+
+    return pl.DataFrame({name: series(own) for name, own in columns.items()}).fill_nan(None)
+
+
+def stored(frame: pl.DataFrame, schema: pa.DataFrameSchema) -> Stored:
+    """A table in the schema's types, once checked. Columns named after facets pass through."""
+    types: Any = {name: dtype.type for name, dtype in schema.dtypes.items()}
+    return store(checked(frame.cast(types), schema))

@@ -1,0 +1,133 @@
+"""From the ratings file, or a FACETS specification, to checked long ratings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from ...schemas.errors import Problem, counted, listed, raise_if_any
+from ...schemas.rating_inputs import long_ratings
+from ...schemas.rating_outputs import SCORES
+from ...schemas.study.ratings import RESERVED, RatingSource
+from ..cache import Stored, stage, store, store_json
+from ..facets_file import read_specification
+from ..norms import NORM_COLUMNS
+from ..reading.faults import refusal
+from ..reading.names import Spellings
+from ..scale import SCALE_COLUMNS
+from .checks import off_the_scale, rare_ends, repeats
+from .panel import ID, STUDY, Panel, known_names, stored
+from .read import Located, Read, read_ratings
+
+
+@dataclass(frozen=True)
+class Validated:
+    panel: Panel
+    people: Stored  # person_id and the kept columns, with those who have no rating
+    origins: Stored  # where each rating was written
+    input_name: str
+    left_out: dict[str, int]  # cells or observations that hold no rating, by reason
+    specified: Stored  # JSON: the model as a FACETS file or `score_range` states it
+    notes: tuple[str, ...]
+
+    def located(self) -> Located:
+        return Located(self.input_name, self.panel.ratings.read(), self.origins.read())
+
+
+@stage("validate")
+def validate_table(source: RatingSource, scale_facet: str | None, anchored: bool) -> Validated:
+    """`scale_facet` has a scale for each element; `anchored` says that thresholds are given."""
+    facets = list(source.all_facets)
+    raise_if_any(_clashes(facets, source.keep))
+    rater = _rater(source, facets, None)
+    if scale_facet:
+        (scale_facet,) = known_names([scale_facet], facets, "`partial_credit`")
+    read = read_ratings(source, rater)
+    read.problems.extend(off_the_scale(read.located, source, scale_facet, anchored))
+    ratings, declared = read.located.ratings, source.score_range
+    if not (declared or anchored or ratings.is_empty()):
+        read.notes.extend(rare_ends(ratings["score"]))
+    read.notes.extend(
+        f"{counted(n, 'cell')} held no rating: {why}." for why, n in read.left_out.items() if n
+    )
+
+    def in_steps(ends: tuple[float, float]) -> list[int]:
+        return [round(end / source.step) for end in ends]
+
+    ranges: Any = None
+    if isinstance(declared, dict):
+        labels = Spellings(ratings[scale_facet].unique() if scale_facet else ())
+        ranges = {labels.find(name) or name: in_steps(ends) for name, ends in declared.items()}
+    elif declared:
+        ranges = in_steps(declared)
+    return _validated(read, source, facets, rater, {"options": {"score_range": ranges}})
+
+
+@stage("validate")
+def validate_specification(source: RatingSource, data_files: tuple[Path, ...]) -> Validated:
+    """The specification opens `data_files` itself: they are here for the cache's key."""
+    assert source.facets_spec is not None
+    name = source.facets_spec.name
+    spec = read_specification(source.facets_spec, person=source.person, encoding=source.encoding)
+    facets = [facet for facet in spec.facets if facet != ID]
+    raise_if_any(_clashes(facets, ()))
+    origins = spec.ratings.select(
+        pl.when(pl.col("file") != name).then("file"), "line", column=pl.lit(None, pl.String)
+    )
+    ratings = spec.ratings.drop("file", "line").cast({"score": pl.Float64})
+    ids = pl.concat(
+        [ratings[ID].unique(maintain_order=True), pl.Series(spec.unrated, dtype=pl.String)]
+    )
+    notes = list(spec.notes)
+    notes += [f"First dropped where {why}: {at[0]}." for why, at in _lines(spec.dropped_at).items()]
+    read = Read(Located(name, ratings, origins), ids.to_frame(), spec.dropped, notes, [])
+    model = {"options": spec.options, "bias": spec.bias, "bias_adjustment": spec.bias_adjustment}
+    return _validated(read, source, facets, _rater(source, facets, spec.rater), model)
+
+
+def _lines(places: dict[str, Any]) -> dict[str, list[str]]:
+    """Without the values, which could name an examinee in the report."""
+    return {
+        why: [f"{place.file or ''} line {place.line}".strip() for place in own]
+        for why, own in places.items()
+        if own
+    }
+
+
+def _validated(
+    read: Read, source: RatingSource, facets: list[str], rater: str | None, model: dict[str, Any]
+) -> Validated:
+    found = read.located
+    raise_if_any([*read.problems, *([] if source.allow_repeats else repeats(found))])
+    if found.ratings.is_empty():
+        raise refusal(found.name, "no row has a score", "Check `score` and `missing` in [ratings].")
+    ratings = stored(found.ratings, long_ratings(facets))
+    return Validated(
+        panel=Panel(ratings, tuple(facets), rater, source.step),
+        people=store(read.people),
+        origins=store(found.origins),
+        input_name=found.name,
+        left_out={why: n for why, n in read.left_out.items() if n},
+        specified=store_json(model),
+        notes=tuple(read.notes),
+    )
+
+
+def _rater(source: RatingSource, facets: list[str], specified: str | None) -> str | None:
+    if source.rater:
+        return known_names([source.rater], facets, "`rater`")[0]
+    return specified or Spellings(facets).find("rater")
+
+
+def _clashes(facets: list[str], kept: tuple[str, ...]) -> list[Problem]:
+    problems = []
+    if taken := [facet for facet in facets if facet in RESERVED]:
+        what = f"a facet cannot be called {listed(taken)}, which the outputs use"
+        problems.append(Problem(STUDY, what, "Give it another name, in the data too."))
+    ours = {*SCORES.columns, *SCALE_COLUMNS, *NORM_COLUMNS} - {ID}
+    if taken := [name for name in kept if name in ours]:
+        what = f"`keep` names {listed(taken)}, which the scores table has as well"
+        remedy = "Rename the column in the file, or list it under `ignore`."
+        problems.append(Problem(STUDY, what, remedy))
+    return problems
