@@ -7,7 +7,6 @@ server, nor its password, and one that dies leaves no task Running.
 import logging
 import time
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -67,8 +66,9 @@ class Cluster:
         except KilledWorker:
             what = f"Each Dask worker that was given {job.call.title} died. It may lack memory."
             raise SetupError(f"{what}\n{REMEDY}") from None
-        except (CancelledError, OSError) as error:
-            raise SetupError(f"Lost the Dask cluster at {self.address}.\n{REMEDY}") from error
+        except Exception as error:  # of many kinds, and all Dask's: a job's own are not raised
+            what = f"Lost the Dask cluster at {self.address} ({type(error).__name__})."
+            raise SetupError(f"{what}\n{REMEDY}") from error
 
     def _wait(self, future: Any) -> remote.Reply:
         staffed = time.monotonic()

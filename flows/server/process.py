@@ -26,7 +26,7 @@ def main() -> None:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, int(port)), family=family)
     except OSError as error:
-        print(error.strerror, flush=True)
+        print(str(error.strerror).partition(" (")[0], flush=True)
         return
     print(listener.getsockname()[1], flush=True)
     busy, stop = threading.Event(), threading.Event()

@@ -9,6 +9,7 @@ from uuid import UUID
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.schedules import CronSchedule
+from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled
 from pydantic import ValidationError
 
@@ -54,9 +55,13 @@ class Deployment:
             if str(error) != self.fault:
                 say(f"{self.name} keeps its schedule, but cannot run as it is. {error}")
             self.fault = str(error)
-        if time.monotonic() - self.topped_up > TOP_UP_SECONDS:
-            self._top_up()
-        if change := self.watch.poll(self.served):
+        change = self.watch.poll(self.served)
+        if change or time.monotonic() - self.topped_up > TOP_UP_SECONDS:
+            try:
+                self._top_up()
+            except ObjectNotFound:  # deleted in the UI, while the study is still served
+                self._register(self.served)
+        if change:
             if self.served.schedule.rerun_on_change:
                 self.client.create_flow_run_from_deployment(
                     self.id,
@@ -73,7 +78,7 @@ class Deployment:
         now = datetime.now(UTC)
         runs = self._scheduled()
         due = [run for run in runs if _time(run) <= now]
-        if not due or self.watch.change:
+        if not due or self.watch.change or self.watch.is_arriving(self.served, self.year(due[0])):
             return None
         *repeats, last = [run for run in due if self.year(run) == self.year(due[0])]
         for run in repeats:
@@ -119,12 +124,13 @@ class Deployment:
     def _top_up(self) -> None:
         """A server looks 100 days ahead by default, which would hide an annual run."""
         end = datetime.now(UTC) + timedelta(days=HORIZON_DAYS)
-        self.client.request(
-            "POST",
-            "/deployments/{id}/schedule",
-            path_params={"id": self.id},
-            json={"end_time": end.isoformat(), "min_runs": 3, "min_time": 1.0},
-        )
+        if not self.client.read_deployment(self.id).paused:
+            self.client.request(
+                "POST",
+                "/deployments/{id}/schedule",
+                path_params={"id": self.id},
+                json={"end_time": end.isoformat(), "min_runs": 3, "min_time": 1.0},
+            )
         self.topped_up = time.monotonic()
 
     def _scheduled(self) -> list[Any]:

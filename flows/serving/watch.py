@@ -13,6 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...schemas.errors import InputError, listed
+from ...schemas.study.load import files_of, load_study
 from ...tasks.disk import draft_in, file_sha256
 from .served import Served, say
 
@@ -35,7 +37,7 @@ class Watch:
         self.signature: object = None
         self.quiet_since = 0.0
         self.change: Change | None = None  # seen, but not yet acted on
-        self.told_open = False
+        self.open_files: list[str] = []
 
     def poll(self, served: Served) -> Change | None:
         """A change that is ready for its rerun. It is offered until `accept` is called."""
@@ -49,19 +51,31 @@ class Watch:
             self.signature = self.change = None
         if not self.change or time.monotonic() - self.quiet_since < served.schedule.settle_seconds:
             return None
-        if unfinished := [file.name for file in files if _is_open_for_writing(file)]:
-            if not self.told_open:
-                say(f"{served.deployment_name}: waiting for {', '.join(unfinished)} to be closed")
-            self.told_open = True
-            return None
-        return self.change
+        return None if self._any_open(served, files) else self.change
+
+    def is_arriving(self, served: Served, year: int | None) -> bool:
+        """Whether any file that a run would read is still being written."""
+        try:
+            files = files_of(load_study(served.path, year))
+            ages = [time.time() - file.stat().st_mtime for file in files]
+        except (InputError, OSError):
+            return False  # the run will say what is wrong
+        fresh = any(abs(age) < served.schedule.settle_seconds for age in ages)
+        return fresh or self._any_open(served, files)
 
     def accept(self, change: Change) -> None:
         self.known[str(change.year)] = change.hashes
-        self.change, self.told_open = None, False
+        self.change = None
         with draft_in(self.memory.parent) as draft:
             draft.write_text(json.dumps(self.known), "ascii")
             draft.replace(self.memory)
+
+    def _any_open(self, served: Served, files: list[Path]) -> bool:
+        names = [file.name for file in files if _is_open_for_writing(file)]
+        if names and names != self.open_files:
+            say(f"{served.deployment_name}: waiting for {listed(names)} to be closed")
+        self.open_files = names
+        return bool(names)
 
     def _compare(self, year: int | None, hashes: dict[str, str]) -> Change | None:
         before = self.known.get(str(year))

@@ -1,6 +1,7 @@
 """When a study runs, and which year's files it reads."""
 
 from datetime import datetime
+from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import Field, field_validator
@@ -15,6 +16,11 @@ YEARS = range(1000, 10_000)
 
 class MissingFiles(InputError):
     """A year's files are absent. The text names paths alone, so Prefect may have it."""
+
+
+@cache
+def _timezones() -> dict[str, str]:
+    return {zone.lower(): zone for zone in available_timezones()}
 
 
 def _local_timezone() -> str:
@@ -56,10 +62,9 @@ class Schedule(Section):
     @field_validator("timezone")
     @classmethod
     def _known_timezone(cls, name: str) -> str:
-        known = {zone.lower(): zone for zone in available_timezones()}
-        if name.lower() not in known:
+        if name.lower() not in _timezones():
             raise ValueError('give a time zone\'s name, such as "America/Chicago" or "UTC"')
-        return known[name.lower()]
+        return _timezones()[name.lower()]
 
 
 class Operated(Section):

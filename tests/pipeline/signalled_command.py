@@ -1,0 +1,47 @@
+"""The `scoreband` command, sent a signal in mid-stage: SIGNAL STAGE ARGUMENTS...
+
+The stage "publish" is the writing of the run's folder.
+"""
+
+import os
+import signal
+import sys
+import threading
+
+from scoreband.flows import cli
+from scoreband.tasks import run_folder
+from scoreband.tasks.cache import jobs, stored
+
+number, target, *arguments = sys.argv[1:]
+once, current = threading.Lock(), threading.local()
+
+
+def signalling(function, when):
+    def wrapper(*args, **kwargs):
+        if when() and once.acquire(blocking=False):
+            os.kill(os.getpid(), signal.Signals[number])
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+def recall(job, recall=jobs.Job._recall):
+    current.stage = job.call.stage.name
+    if current.stage == target:
+        raise OSError("not cached")
+    return recall(job)
+
+
+def in_target():
+    return getattr(current, "stage", None) == target
+
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+jobs.Job._recall = recall
+# Each of these is called when a draft has been written, and not yet renamed.
+stored.file_sha256 = signalling(
+    stored.file_sha256, lambda: in_target() and sys._getframe(2).f_code.co_name == "_keep"
+)
+jobs._as_recorded = signalling(jobs._as_recorded, in_target)
+run_folder._flush = signalling(run_folder._flush, lambda: target == "publish")
+sys.exit(cli.main(arguments))
