@@ -87,7 +87,7 @@ def person_fit(
         return statistics
 
     blocks = responses.blocks(items.categories)
-    results = per_person(blocks, len(responses), prepare, 11, cells=2**15)
+    results = per_person(blocks, len(responses), prepare, 11, cells=2**16)
     lz, lz_star, psem_z, chi2, df = results[6:]
     chi2 = np.where(df > 0, chi2, np.nan)
     item_sums = np.zeros((6, len(items)))
