@@ -1,19 +1,27 @@
-"""Reading and checking simulated responses, against a bare `polars.read_csv` of the same file.
+"""Reading and validating simulated responses, against a bare `polars.read_csv` of the same file.
+
+Ours is the whole `validate` stage, which also stores the checked responses in the cache.
 
 Run: python benchmarks/reading.py [EXAMINEES]
 """
 
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scoreband.schemas.study.source import ResponseSource
-from scoreband.tasks.reading import read_responses
-from timing import best_of, report
+from scoreband.schemas.study.items import ResponseSettings
+from scoreband.tasks.cache import using_cache
+from scoreband.tasks.items.forms import read_marks
+from scoreband.tasks.items.validate import Cohort, Sheet, validate
+from timing import report
 
-ITEMS = [f"item_{number}" for number in range(1, 66)]
+ITEMS = tuple(f"item_{number}" for number in range(1, 66))
+SHEET = Sheet(None, ITEMS, (("0", "1"),) * 65, (False,) * 65, ((None, None),) * 65)
+REPEATS = 5
 
 
 def simulated(examinees: int) -> pl.DataFrame:
@@ -23,27 +31,36 @@ def simulated(examinees: int) -> pl.DataFrame:
     return pl.DataFrame({"person_id": ids, **scores})
 
 
-def right_answers(path: Path) -> int:
-    batches = read_responses(ResponseSource(file=(path,)), {None: ITEMS})
-    return sum(np.count_nonzero(batch.cells == batch.values.index("1")) for batch in batches)
+def seconds(work: Callable[[], object]) -> tuple[float, float]:
+    """Wall and CPU."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    return time.perf_counter() - wall, time.process_time() - cpu
 
 
-def compare(what: str, path: Path) -> None:
-    peer, frame = best_of(lambda: pl.read_csv(path))
-    ours, total = best_of(lambda: right_answers(path))
-    assert total == frame.select(ITEMS).sum().sum_horizontal().item()
-    report(what, ours, peer, target=1 / 3, agreement="same total score")
+def compare(what: str, path: Path, total: int) -> None:
+    def ours() -> Cohort:
+        return validate(ResponseSettings(file=(path,)), [SHEET])
+
+    assert sum(read_marks(chunk).sum() for chunk in ours().chunks[0]) == total
+    # In turn, so that other work on the machine slows both alike.
+    peer, own = np.min(
+        [(seconds(lambda: pl.read_csv(path)), seconds(ours)) for _ in range(REPEATS)], axis=0
+    )
+    for at, clock in enumerate(("wall", "CPU")):
+        report(f"{what} ({clock})", own[at], peer[at], target=1 / 3, agreement="same total score")
 
 
 def main(examinees: int) -> None:
     frame = simulated(examinees)
-    size = f"{examinees:,} x {len(ITEMS)}"
-    with tempfile.TemporaryDirectory() as folder:
+    total = frame.select(pl.sum_horizontal(pl.col(ITEMS).sum())).item()
+    what = f"Read and validate {examinees:,} x {len(ITEMS)} CSV"
+    with tempfile.TemporaryDirectory() as folder, using_cache(Path(folder) / "cache"):
         path = Path(folder) / "responses.csv"
         frame.write_csv(path)
-        compare(f"Read and check {size} CSV", path)
+        compare(what, path, total)
         frame.write_csv(path, quote_style="non_numeric", line_terminator="\r\n")
-        compare(f"Read and check {size} CSV, quoted ids and CRLF", path)
+        compare(f"{what}, quoted ids and CRLF", path, total)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,9 @@ Its docstring is its help. Heavy imports belong inside `main`, so that `--help` 
 
 COMMANDS = [
     "run",
+    "init",
     "check",
+    "diff",
     "serve",
     "cache",
     "simulate",

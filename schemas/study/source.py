@@ -2,7 +2,7 @@
 
 import glob
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -42,6 +42,9 @@ def _expanded(entry: Any, folder: Path) -> list[Any]:
 
 class TableSource(Section):
     """One input, in one file or several. All but `file` are worked out unless given."""
+
+    # Our CSV files guard text from spreadsheets with an apostrophe, which reading then takes off.
+    may_be_our_output: ClassVar[bool] = True
 
     file: tuple[StudyPath, ...] = Field(min_length=1)
     encoding: str | None = None
@@ -96,7 +99,10 @@ class TableSource(Section):
 class ResponseSource(TableSource):
     """A response file: wide by default, long with `item` and `response`, or `packed` strings."""
 
+    may_be_our_output: ClassVar[bool] = False
+
     id: str = "person_id"
+    skip: Names = ()  # the ids of rows that are not examinees, such as a key
     keep: Names = ()
     form: str | None = None
     ignore: Names = ()

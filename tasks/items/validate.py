@@ -15,7 +15,7 @@ from ..cache import Stored, stage, store
 from ..norms import NORM_COLUMNS
 from ..reading import ResponseBatch, read_responses, response_code
 from ..reading.faults import Faults
-from ..scale import SCALE_COLUMNS
+from ..scale import HARMLESS_COLUMNS, SCALE_COLUMNS
 from .forms import (
     MULTIPLE,
     NOT_ADMINISTERED,
@@ -34,7 +34,16 @@ from .plan_checks import STUDY
 CHUNK_ROWS = 100_000
 UNKNOWN, UNEXPLAINED_BLANK = -5, -6
 SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!")
-REPORTED = ("battery", "profile", "standing", "difference", *SCALE_COLUMNS, *NORM_COLUMNS)
+REPORTED = (
+    "battery",
+    "profile",
+    "standing",
+    "difference",
+    *SCALE_COLUMNS,
+    *NORM_COLUMNS,
+    *HARMLESS_COLUMNS,
+)
+RESERVED_COLUMNS = frozenset({*SCORES.columns, *REPORTED} - {"person_id"})
 
 
 @dataclass(frozen=True)
@@ -123,8 +132,7 @@ def _setting_problems(
     if scores:
         what = f"the missing code {listed(sorted(scores))} is also a score that an item can have"
         yield Problem(STUDY, what, "Recode the missing responses, or correct max_score.")
-    ours = {*SCORES.columns, *REPORTED} - {"person_id"}
-    if clashes := [name for name in source.keep if name in ours]:
+    if clashes := [name for name in source.keep if name in RESERVED_COLUMNS]:
         what = f"`keep` names {listed(clashes)}, which the scores table has as well"
         yield Problem(STUDY, what, "Rename the column in the file, or list it under `ignore`.")
 

@@ -1,7 +1,7 @@
 """Opening each file of an input, whatever its format, as named columns of text."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,8 +16,8 @@ from .binary import STATS_SUFFIXES, read_parquet, read_stats
 from .delimited import read_delimited
 from .faults import Faults
 from .fixed_width import read_fixed_width
-from .header import column_names
-from .names import SPACES, Spellings, nearest_hint, stripped
+from .header import ROW_NUMBERS, column_names
+from .names import SPACES, Spellings, stripped
 from .rows import Block, Grid, InputFile, Origins, Rows
 from .text import open_lines
 from .workbook import read_workbook
@@ -37,6 +37,7 @@ class Input:
     def __init__(self, source: TableSource, expected: Iterable[str]) -> None:
         names = _short_names(source.file)
         self.faults = Faults(listed(names, most=2))
+        self._rows_read = 0
         spellings = Spellings(expected)
         self.files = [
             InputFile(path, name, number, source, spellings, self.faults)
@@ -49,7 +50,15 @@ class Input:
             names = column_names(file, grid)
             columns = [name for name in names if name]
             grid = replace(grid, blocks=_one_ahead(grid.blocks, reader))
-            yield OpenFile(file, grid, columns, self._blocks(file, grid, names))
+            blocks = self._blocks(file, grid, names)
+            if file.expected.find(ROW_NUMBERS) and ROW_NUMBERS not in columns:
+                columns, blocks = [*columns, ROW_NUMBERS], map(self._numbered, blocks)
+            yield OpenFile(file, grid, columns, blocks)
+
+    def _numbered(self, rows: Rows) -> Rows:
+        first, self._rows_read = self._rows_read + 1, self._rows_read + rows.frame.height
+        numbers = pl.int_range(first, self._rows_read + 1, eager=True).cast(pl.String)
+        return replace(rows, frame=rows.frame.hstack([numbers.alias(ROW_NUMBERS)]))
 
     @contextmanager
     def noting_refusals(self) -> Iterator[None]:
@@ -89,32 +98,29 @@ def _short_names(paths: Sequence[Path]) -> list[str]:
     return [path.name if uses[path.name] == 1 else str(path) for path in paths]
 
 
+def _binary_reader(file: InputFile) -> Callable[[InputFile], Grid] | None:
+    """The contents decide the format where they can, since exports are often misnamed."""
+    if file.signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        return read_workbook
+    if file.signature == b"PAR1" and file.source.layout is None:
+        return read_parquet
+    return read_stats if file.path.suffix.lower() in STATS_SUFFIXES else None
+
+
+def is_text(file: InputFile) -> bool:
+    return _binary_reader(file) is None
+
+
 @contextmanager
 def _open_grid(file: InputFile) -> Iterator[Grid]:
-    """The contents decide the format where they can, since exports are often misnamed."""
-    try:
-        with file.path.open("rb") as stream:
-            magic = stream.read(4)
-    except OSError as error:
-        beside = [path.name for path in file.path.parent.glob("*")]
-        hint = "" if file.path.name in beside else nearest_hint(file.path.name, beside)
-        raise file.refusal(
-            f"{file.path} cannot be opened: {error.strerror}{hint}",
-            "Check the path, which is relative to the study file.",
-        ) from None
-    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        yield read_workbook(file)
-    elif magic == b"PAR1" and file.source.layout is None:
-        yield read_parquet(file)
-    elif file.path.suffix.lower() in STATS_SUFFIXES:
-        yield read_stats(file)
-    else:
-        with open_lines(file, gzipped=magic.startswith(b"\x1f\x8b")) as lines:
-            layout = file.source.layout
-            if layout is None:
-                yield read_delimited(file, lines)
-            else:
-                yield read_fixed_width(file, lines, layout)
+    if read := _binary_reader(file):
+        yield read(file)
+        return
+    with open_lines(file) as lines:
+        layout = file.source.layout
+        yield (
+            read_delimited(file, lines) if layout is None else read_fixed_width(file, lines, layout)
+        )
 
 
 def _rows_equal_to(frame: pl.DataFrame, texts: Sequence[str]) -> pl.Series:

@@ -12,6 +12,9 @@ from .rows import Grid, InputFile
 ROW_NAMES = "row_name"
 """The name given to a first column that has none, as R and pandas write it."""
 
+ROW_NUMBERS = "row_number"
+"""A column that counts the rows from 1, added where a caller expects it and the file has none."""
+
 HEAD_LINES = 100
 
 Record = tuple[int, Sequence[str]]

@@ -54,7 +54,7 @@ class Long:
     def add(self, opened: OpenFile) -> None:
         columns = [self.item_column, self.response_column]
         report_unused(opened, self.people.check_columns(opened, columns))
-        for rows in opened.blocks:
+        for rows in self.people.blocks(opened):
             people = Rows(self.people.select(opened, rows), rows.origins)
             item = self._item_numbers(opened, rows)
             good = (item.is_not_null() & people.frame["person_id"].is_not_null()).arg_true()

@@ -10,8 +10,6 @@ import polars as pl
 
 # With the invisible marks that pasting and joining files leave behind, and DOS's end-of-file.
 SPACES = " \t\r\n\x0b\x0c\xa0\u2007\u2009\u202f\u3000\u200b\ufeff\x1a"
-# The apostrophe that our CSV outputs put before text that a spreadsheet would run.
-FORMULA_GUARD = r"^'('*[=+@-])"
 
 
 def stripped(text: pl.Expr) -> pl.Expr:

@@ -1,6 +1,6 @@
 """The columns of a response file that say who each row is about."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandera.polars as pa
@@ -11,16 +11,18 @@ from ...schemas.errors import listed, raise_if_any
 from ...schemas.study.source import ResponseSource
 from .faults import Faults, missing_column
 from .files import OpenFile
-from .header import ROW_NAMES
+from .header import ROW_NAMES, ROW_NUMBERS
 from .names import Spellings
 from .rows import Rows
 
 Forms = Mapping[str | None, Sequence[str]]
 """Each form's item ids in position order. The form is None when there is only one."""
 
-_NOT_EXAMINEES = [
+KEY_LABELS = ("key", "answer key", "answer_key", "answers", "correct answer")
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average", "maximum", "points possible")
+NOT_EXAMINEES = [
     spelling(label)
-    for label in ("total", "totals", "grand total", "sum", "mean", "average", "key", "answer key")
+    for label in (*KEY_LABELS, *_TOTALS, "max score", "max points")
     for spelling in (str.lower, str.upper, str.title, str.capitalize)
 ]
 
@@ -30,6 +32,7 @@ class People:
 
     def __init__(self, source: ResponseSource, forms: Forms | None) -> None:
         self.source = source
+        self.any_read = False
         self.forms: Forms = forms or {}
         self.form_names = [name for name in self.forms if name is not None]
         self.items = list(dict.fromkeys(item for form in self.forms.values() for item in form))
@@ -56,7 +59,8 @@ class People:
             needed.remove("form")
         remedies = {
             self.form_column: "Set `form` to the column that names each examinee's form.",
-            self.source.id: "Set `id` to the column that identifies each examinee."
+            self.source.id: "Set `id` to the column that identifies each examinee, or to "
+            f'"{ROW_NUMBERS}" to number them.'
             + f' For the unnamed first column, `id = "{ROW_NAMES}"`.'
             * (ROW_NAMES in opened.columns),
         }
@@ -74,6 +78,16 @@ class People:
         )
         return others
 
+    def blocks(self, opened: OpenFile) -> Iterator[Rows]:
+        """The file's rows, without those that the study skips."""
+        for rows in opened.blocks:
+            if self.source.skip:
+                ids = opened.grid.tidy(rows.frame[self.source.id].to_frame()).to_series()
+                rows = rows[(~ids.is_in(self.source.skip)).fill_null(True).arg_true()]
+            if rows.frame.height:
+                self.any_read = True
+                yield rows
+
     def select(self, opened: OpenFile, rows: Rows) -> pl.DataFrame:
         """The people columns under their output names, with forms as the item map spells them."""
         columns = {name: rows.frame[h] for name, h in self.columns.items() if h in rows.frame}
@@ -87,7 +101,7 @@ class People:
 
     def usable(self, people: Rows, faults: Faults) -> pl.Series | None:
         """Report rows with no id or no known form; return the others, or None if that is all."""
-        columns = {"person_id": pa.Column(pl.String, pa.Check.notin(_NOT_EXAMINEES))}
+        columns = {"person_id": pa.Column(pl.String, pa.Check.notin(NOT_EXAMINEES))}
         if self.form_names:
             columns["form"] = pa.Column(pl.String, pa.Check.isin(self.form_names))
         _, failures = validated(people.frame.select(list(columns)), pa.DataFrameSchema(columns))
@@ -96,7 +110,7 @@ class People:
             ("person_id", True): ("with no id", "Give every examinee an id; remove other rows."),
             ("person_id", False): (
                 "with a total or a key in place of an examinee",
-                "Remove such rows. If this really is an examinee, change the id.",
+                "Remove such rows or list their ids under `skip`. For an examinee, change the id.",
             ),
             ("form", True): ("with no form", forms),
             ("form", False): ("with a form that is not in the items file", forms),

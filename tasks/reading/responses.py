@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ...schemas.errors import raise_if_any
 from ...schemas.study.source import ResponseSource
 from .batch import ResponseBatch
+from .faults import refusal
 from .files import Input
 from .long import Long
 from .packed import Packed
@@ -31,6 +32,8 @@ def read_responses(source: ResponseSource, forms: Forms | None) -> Iterator[Resp
     else:
         yield from _row_by_row(files, people, Packed(people) if source.packed else Wide(people))
     raise_if_any(files.faults.problems())
+    if not people.any_read:
+        raise refusal(files.faults.name, "every row is listed under `skip`", "Check the file.")
 
 
 def _row_by_row(files: Input, people: People, shape: Wide | Packed) -> Iterator[ResponseBatch]:
@@ -38,7 +41,7 @@ def _row_by_row(files: Input, people: People, shape: Wide | Packed) -> Iterator[
     for file in files.files:
         with files.noting_refusals(), files.open(shape.prepare(file)) as opened:
             shape.start(opened)
-            for rows in opened.blocks:
+            for rows in people.blocks(opened):
                 who = Rows(people.select(opened, rows), rows.origins)
                 if (usable := people.usable(who, files.faults)) is not None:
                     rows, who = rows[usable], who[usable]

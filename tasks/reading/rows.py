@@ -1,8 +1,8 @@
 """What every format is read into: blocks of text rows that know where they came from."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ...schemas.errors import PLACES_SHOWN, InputError, Place
 from ...schemas.study.source import TableSource
 from .faults import Faults, refusal
-from .names import FORMULA_GUARD, SPACES, Spellings, stripped
+from .names import SPACES, Spellings, nearest_hint, stripped
 
 BLOCK_CELLS = 4_000_000
 
@@ -35,6 +35,24 @@ class InputFile:
     source: TableSource
     expected: Spellings
     faults: Faults
+
+    @cached_property
+    def signature(self) -> bytes:
+        """The first bytes, which name most binary formats."""
+        try:
+            with self.path.open("rb") as stream:
+                return stream.read(4)
+        except OSError as error:
+            beside = [path.name for path in self.path.parent.glob("*")]
+            hint = "" if self.path.name in beside else nearest_hint(self.path.name, beside)
+            raise self.refusal(
+                f"{self.path} cannot be opened: {error.strerror}{hint}",
+                "Check the path, which is relative to the study file.",
+            ) from None
+
+    @property
+    def is_gzipped(self) -> bool:
+        return self.signature.startswith(b"\x1f\x8b")
 
     def place(self, line: int | None, column: str | None = None, value: str | None = None) -> Place:
         return Place(line, column, value, self.name if len(self.source.file) > 1 else None)
@@ -100,16 +118,12 @@ class Grid:
     delimiter: str | None = None
 
     def heading(self, position: int) -> str:
-        text = self.headings[position].strip(SPACES)
-        return re.sub(FORMULA_GUARD, r"\1", text) if self.delimiter else text
+        return self.headings[position].strip(SPACES)
 
     def tidy(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Cells stripped, with blanks as null and no-break spaces as plain ones."""
         frame = frame.select(pl.all().str.replace_all("\xa0", " ", literal=True))
-        frame = frame.select(stripped(pl.all()))
-        if self.delimiter and any(frame.select(pl.all().str.starts_with("'").any()).row(0)):
-            return frame.select(pl.all().str.replace(FORMULA_GUARD, "$1"))
-        return frame
+        return frame.select(stripped(pl.all()))
 
 
 def in_blocks(frame: pl.DataFrame, first_line: int, width: int | None = None) -> Iterator[Block]:

@@ -8,6 +8,7 @@ import polars as pl
 from ...schemas import limits
 from ...schemas.errors import Place, listed, raise_if_any
 from ...schemas.study.source import TableSource
+from ..spreadsheet import unescape_formulas
 from .files import Input, OpenFile
 from .header import ROW_NAMES
 from .names import Spellings
@@ -29,10 +30,8 @@ class TextTable:
         return Rows(self.frame, self.origins).places(rows, column)
 
 
-def read_table(
-    source: TableSource, expected: Iterable[str] = (), *, preview: int | None = None
-) -> TextTable:
-    """Read items, a bank, ratings or norms; or, with `preview`, that many sound rows of any file.
+def read_table(source: TableSource, expected: Iterable[str] = ()) -> TextTable:
+    """Read items, a bank, ratings or norms.
 
     `expected` names locate the header, and columns that match them take their spelling.
     """
@@ -41,7 +40,7 @@ def read_table(
     parts: list[Rows] = []
     first: OpenFile | None = None
     cells = 0
-    for file in files.files if preview is None else files.files[:1]:
+    for file in files.files:
         if first is not None:
             file = replace(file, expected=Spellings([*expected, *first.columns]))
         with files.noting_refusals(), files.open(file) as opened:
@@ -52,13 +51,13 @@ def read_table(
                 if cells > limits.TABLE_CELLS:
                     what = f"the table has more than the limit of {limits.TABLE_CELLS:,} cells"
                     raise file.refusal(what, "Remove the columns that are not needed.")
-                parts.append(Rows(opened.grid.tidy(rows.frame), rows.origins))
-                if preview is not None and cells >= preview * rows.frame.width:
-                    break
-    if preview is None or not parts:
-        raise_if_any(files.faults.problems())
+                frame = opened.grid.tidy(rows.frame)
+                if source.may_be_our_output and opened.grid.header_line:
+                    frame = frame.select(unescape_formulas(pl.all()))
+                parts.append(Rows(frame, rows.origins))
+    raise_if_any(files.faults.problems())
     assert first is not None
-    rows = Rows.joined(parts)[:preview]
+    rows = Rows.joined(parts)
     frame = rows.frame
     if ROW_NAMES in frame and frame[ROW_NAMES].null_count() == frame.height:
         frame = frame.drop(ROW_NAMES)

@@ -60,7 +60,7 @@ def test_the_encoding_can_be_named(table, refused):
 
 
 def test_guarded_text_reads_back_once(table):
-    frame = table("id,'-x\n'=1+1,'-2\n''@a,O'-\n'tis,'\n").frame
+    frame = table("id,-x\n'=1+1,'-2\n''@a,O'-\n'tis,'\n").frame
     assert frame.to_dict(as_series=False) == {
         "id": ["=1+1", "'@a", "'tis"],
         "-x": ["-2", "O'-", "'"],
@@ -81,10 +81,10 @@ def test_row_names_are_kept(table):
     assert table('"","a"\n"Item.1",1.2\n').frame.to_dicts() == [{ROW_NAMES: "Item.1", "a": "1.2"}]
 
 
-def test_an_unknown_file_can_be_previewed(save):
-    text = "Results\nSchool:;Elm\n\nid;q1;q2;q3\n" + "a;1;0,5;1\n" * 50 + "cut;1"
-    frame = read_table(TableSource(file=save(text)), preview=2).frame
-    assert frame.to_dicts() == [{"id": "a", "q1": "1", "q2": "0,5", "q3": "1"}] * 2
+def test_the_header_is_found_without_expected_names(save):
+    text = "Results\nSchool:;Elm\n\nid;q1;q2;q3\n" + "a;1;0,5;1\n" * 50
+    frame = read_table(TableSource(file=save(text))).frame
+    assert frame.to_dicts() == [{"id": "a", "q1": "1", "q2": "0,5", "q3": "1"}] * 50
 
 
 def test_settings_settle_the_header_and_delimiter(table, refused):

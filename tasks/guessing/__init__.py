@@ -1,0 +1,6 @@
+"""Working out a study file from a data file, with the evidence for each guess."""
+
+from .draft import Draft
+from .study import write_study
+
+__all__ = ["Draft", "write_study"]

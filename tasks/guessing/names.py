@@ -1,0 +1,96 @@
+"""What a column's name says about it."""
+
+import re
+import unicodedata
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_PERSON = _set(
+    "person student stud stu examinee candidate cand pupil learner respondent participant child "
+    "subject subj case taker testee applicant user schueler schuler eleve alumno"
+)
+_NUMBER = _set("id ids no nr num number code identifier key ref")
+_IDS = _set("id sid pid uid ssid sasid upn uln urn barcode matrikelnummer")
+RATER = _set("rater judge marker examiner scorer reader assessor grader observer coder evaluator")
+CRITERION = _set("criterion criteria trait dimension domain rubric category aspect scale skill")
+FACET = CRITERION | _set("task prompt genre occasion station topic essay session")
+ITEM = _set("item question itemid questionid qid q variable")
+SUBTEST = _set("subtest section strand domain subscale")
+SCORE = _set("score scored points correct iscorrect mark marks rating grade")
+RESPONSE = _set("response resp answer ans choice option selected value")
+FORM = _set("form booklet version book idbook bookid testform formid")
+NAME = _set("name surname forename firstname lastname fullname vorname nachname nom prenom nombre")
+GROUP = _set("school schoolid idschool schule ecole escuela campus centre center district site")
+DETAIL = (
+    NAME
+    | GROUP
+    | FORM
+    | RATER
+    | _PERSON
+    | _IDS
+    | _set(
+        "sex gender female male girl boy itsex geschlecht sexe sexo age alter dob birth birthdate "
+        "born date year month grade class classroom klasse idclass teacher room cohort group "
+        "region state country county city zip postcode urban rural race ethnicity ethnic hispanic "
+        "white black asian language lang ell el esl eal lep iep sped sen frl frpl fsm lunch ses "
+        "gifted migrant disability accommodation accommodations accom title treatment condition "
+        "email phone address status absent attempt mode term wave weight wgt comment comments "
+        "note notes"
+    )
+)
+SUMMARY = _set(
+    "total tot sum score raw percent pct percentile mean average avg theta scaled stanine level "
+    "subtotal subtest part section pass passed overall time rt seconds duration latency timestamp"
+)
+
+ID_HEADINGS = (
+    "id",
+    "item_id",
+    *(
+        f"{who}{mark}id"
+        for who in ("person", "student", "examinee", "candidate")
+        for mark in ("_", "")
+    ),
+)
+"""Names that mark a header row, and the sheet that holds the data."""
+
+
+def words(name: str) -> set[str]:
+    """`StudentID`, `student_id` and `Student Id 2` all hold `student` and `id`."""
+    plain = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    return set(re.findall(r"[^\W\d_]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", plain).lower()))
+
+
+def says(name: str, vocabulary: frozenset[str]) -> bool:
+    return bool(words(name) & vocabulary)
+
+
+def names_only(name: str, vocabulary: frozenset[str]) -> bool:
+    """`Rater`, `rater_id` or `RaterName`, but not `rater_age` or `rater2`."""
+    rest = words(name) - (_NUMBER - {"key"}) - {"name", "label", "test"}
+    stems = {word if word in vocabulary else word.removesuffix("id") for word in rest}
+    return bool(stems) and stems <= vocabulary and not re.search(r"\d", name)
+
+
+def id_rank(name: str) -> int:
+    """From 3, surely the examinee's id, down to 0."""
+    own = words(name)
+    joined = {re.sub(r"^id|id$", "", word) for word in own - _PERSON} & _PERSON
+    if joined or (own & _PERSON and own & _NUMBER):
+        return 3
+    if own and own <= _IDS | _PERSON | {"test"} and own != {"test"}:
+        return 2
+    return int(bool(own & _IDS) and not own & ((DETAIL - _IDS) | FACET | ITEM))
+
+
+def family(name: str) -> str | None:
+    """What numbered names such as Q1, Q2 and Q10b share."""
+    stem, numbers = re.subn(r"\d+(?:[a-z](?![a-z_]))?", "#", name.lower())
+    return stem if numbers else None
+
+
+def number(name: str) -> str:
+    return re.sub(r"\D", "", name).lstrip("0")
