@@ -7,6 +7,7 @@ COMMANDS = [
     "run",
     "init",
     "check",
+    "audit",
     "diff",
     "serve",
     "cache",

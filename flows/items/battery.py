@@ -11,10 +11,12 @@ from ...tasks.items.dif import dif_table
 from ...tasks.items.drift_impact import drift_impact
 from ...tasks.items.forms import Sitting
 from ...tasks.items.key_check import KeyFindings, check_keys
+from ...tasks.items.mixture import item_mixture
 from ...tasks.items.results import Battery, Tables
 from ...tasks.items.score import Scorer
 from ...tasks.items.statistics import Fitted, booklet_tables
 from ...tasks.items.supplied_table import supplied_thetas
+from ...tasks.mixtures import Beside
 from ...tasks.norms import read_norms, with_norms
 from ...tasks.scale import classification_table, real_cuts
 from ...tasks.tables import joined_if_any
@@ -58,13 +60,25 @@ def held(battery: Checked, fit: Calibrated | None) -> Finished:
     return Finished(Battery(battery.name, record), tables, [])
 
 
-def scored(study: ItemStudy, people: Stored, battery: Checked, fit: Calibrated) -> Finished:
-    sittings, scale = battery.sittings, study.scale
+def scorers_of(study: ItemStudy, sittings: list[Sitting], fit: Calibrated) -> list[Scorer]:
+    scale = study.scale
     scorers = [Scorer.of(s.booklet, fit.parameters, fit.prior, study.scoring) for s in sittings]
     if study.scoring.table and scale:
         supplied = supplied_thetas(study.scoring.table, [s.booklet for s in scorers], scale)
         scorers = [replace(s, supplied=own) for s, own in zip(scorers, supplied, strict=True)]
-    found = score_sittings(study, people, sittings, scorers, battery.tallies)
+    return scorers
+
+
+def scored(
+    study: ItemStudy, people: Stored, battery: Checked, fit: Calibrated, saved: Beside
+) -> Finished:
+    sittings, scale = battery.sittings, study.scale
+    scorers, mixture, band_notes = scorers_of(study, sittings, fit), None, ()
+    if study.scoring.band == "calibrated":
+        forms = [(s.chunks, scorer) for s, scorer in zip(sittings, scorers, strict=True)]
+        chosen = item_mixture.labelled(battery=battery.name)(forms, saved, bool(fit.anchors))
+        mixture, band_notes = chosen.mixture, chosen.notes
+    found = score_sittings(study, people, sittings, scorers, battery.tallies, mixture)
     difs = [dif_table.labelled(battery=battery.name).submit(people, sittings, d) for d in study.dif]
     record = fit.fits[0].record if fit.fits else None
     fitted: list[Fitted | None] = []
@@ -80,9 +94,10 @@ def scored(study: ItemStudy, people: Stored, battery: Checked, fit: Calibrated) 
         dif=joined_if_any(dif.table for dif in gather(difs)),
     )
     compared, notes = _compared(study, people, battery) if study.report.compare_models else ({}, [])
-    summary = Battery(
-        battery.name, record, fit.prior, replace(found.people, scores=scores), compared
-    )
+    commonest = scorers[sittings.index(max(sittings, key=lambda sitting: sitting.examinees))]
+    examinees = replace(found.people, scores=scores)
+    summary = Battery(battery.name, record, fit.prior, examinees, compared, mixture, commonest)
+    notes += band_notes
     return Finished(summary, tables, [*notes, *(n for dif in gather(difs) for n in dif.notes)])
 
 

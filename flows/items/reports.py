@@ -1,6 +1,7 @@
 """The reports of an item test."""
 
 from ...schemas.study import ItemStudy
+from ...tasks.audit.items import compact_item_audit
 from ...tasks.cache import Stored
 from ...tasks.items.results import Results
 from ...tasks.reports.heading import Heading
@@ -15,8 +16,13 @@ from ..rescoring import Rescore
 def reports(study: ItemStudy, results: Results, rescore: Rescore) -> dict[str, Stored]:
     """Each report's file, by its path in the run's folder. A held run names no examinee."""
     settings, files = study.report, {}
+    audits = [
+        compact_item_audit.labelled(battery=each.name)(each.commonest, study.scoring.level)
+        for each in results.batteries
+        if each.commonest
+    ]
     report = technical_report.submit(
-        Heading.of(study.name, settings), results, Setup.of(study), rescore.changes
+        Heading.of(study.name, settings), results, Setup.of(study), rescore.changes, audits
     )
     if results.tables.scores and (settings.roster or settings.students):
         naming = Naming.of(

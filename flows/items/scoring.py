@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...psychometrics.classical import item_statistics
+from ...schemas.mixture_file import SavedMixture
 from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored, gather
 from ...tasks.cache.stages import Labelled, P, R, Stage
 from ...tasks.items.assemble import FormResults, PersonTables, assemble
 from ...tasks.items.forms import Sitting
+from ...tasks.items.mixture import band_chunk
 from ...tasks.items.score import (
     Scorer,
     classical_chunk,
@@ -19,6 +21,7 @@ from ...tasks.items.score import (
     sem_chunk,
 )
 from ...tasks.items.tally import Tally, tally_chunk
+from ...tasks.mixtures import cuts_of
 
 
 def on(stage: Stage[P, R], sitting: Sitting, part: int | None = None) -> Labelled[P, R]:
@@ -47,8 +50,10 @@ def score_sittings(
     sittings: list[Sitting],
     scorers: list[Scorer],
     tallied: list[list[Stored]],
+    mixture: SavedMixture | None = None,
 ) -> Scored:
-    band, level = study.scoring.band, study.scoring.level
+    """With a `mixture`, the calibrated band takes the place of the personal one."""
+    band, level = "model" if study.scoring.band == "model" else "personal", study.scoring.level
     thetas = [
         [on(score_chunk, s, part).submit(chunk, scorer) for part, chunk in enumerate(s.chunks)]
         for s, scorer in zip(sittings, scorers, strict=True)
@@ -72,12 +77,29 @@ def score_sittings(
             ]
         )
     results, fit_sums = [], []
-    for sitting, chunks in zip(sittings, started, strict=True):
+    for sitting, scorer, chunks in zip(sittings, scorers, started, strict=True):
         tables = tuple(
             (theta, sem.result(), fit.result().people, classical.result())
             for theta, sem, fit, classical in chunks
         )
+        if mixture:
+            tables = _with_bands(study, sitting, scorer, mixture, tables)
         results.append(FormResults(sitting.booklet.form, tables))
         fit_sums.append(np.sum([fit.result().item_sums for _, _, fit, _ in chunks], 0).tolist())
     together = assemble.labelled(battery=sittings[0].booklet.battery)
     return Scored(together(people, results, study.scale, band), fit_sums)
+
+
+def _with_bands(
+    study: ItemStudy,
+    sitting: Sitting,
+    scorer: Scorer,
+    mixture: SavedMixture,
+    tables: tuple[tuple[Stored, ...], ...],
+) -> tuple[tuple[Stored, ...], ...]:
+    settings = (scorer, mixture, study.scoring.level, cuts_of(study.scale))
+    bands = gather(
+        on(band_chunk, sitting, part).submit(chunk, own[0], own[1], *settings)
+        for part, (chunk, own) in enumerate(zip(sitting.chunks, tables, strict=True))
+    )
+    return tuple((*own, band) for own, band in zip(tables, bands, strict=True))

@@ -4,7 +4,7 @@ from .items import calibrated_band
 from .items_estimate import Taken, estimate_mixture
 from .ratings import calibrated_rating_band, estimate_rating_mixture
 from .ratings_evidence import Rated
-from .records import PATTERNS, CalibratedBand, Estimate, ItemMixture, RatingMixture
+from .records import PATTERNS, CalibratedBand, Estimate, ItemMixture, RatingMixture, Reported
 
 __all__ = [
     "PATTERNS",
@@ -13,6 +13,7 @@ __all__ = [
     "ItemMixture",
     "Rated",
     "RatingMixture",
+    "Reported",
     "Taken",
     "calibrated_band",
     "calibrated_rating_band",

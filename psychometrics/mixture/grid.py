@@ -89,7 +89,7 @@ class Distribution:
         return [self.quantile(0.5 - level / 2), self.quantile(0.5 + level / 2)]
 
     def above(self, cut: Floats | float) -> Floats:
-        at = np.broadcast_to(cut, self.below.shape[1])
+        at = np.broadcast_to(cut, len(self.below[0]))
         cell = np.searchsorted(self.nodes[1:-1], at)
         left, right = self._deviates(cell)
         along = np.clip((at - self.nodes[cell]) / np.diff(self.nodes)[cell], 0, 1)

@@ -22,6 +22,7 @@ from .records import (
     UNEVEN,
     CalibratedBand,
     ItemMixture,
+    Reported,
 )
 
 BLANK_SHARE, BLANK_GUESS = 0.15, 0.02  # some who give up earn next to nothing
@@ -89,7 +90,7 @@ class Mixer:
     def __call__(self, evidence: Sequence[Evidence]) -> Likelihood:
         subtests, share = [], self.mixture.careless
         attentive, careless = np.ones((2, *evidence[0].curves.shape[1:]))
-        scales = np.log([[1 - share], [max(share, TINY)]]) + np.zeros(attentive.shape[1])
+        scales = np.log([[1 - share], [max(share, TINY)]]) + np.zeros(len(attentive[0]))
         for own in evidence:
             states, log_scale = self._states(own)
             subtests.append(states)
@@ -131,7 +132,7 @@ def _likeliest_pattern(subtests: list[States], attentive: Floats, careless: Floa
 def calibrated_band(
     x: ArrayLike | Responses,
     items: Items,
-    people: PersonalErrors,
+    people: PersonalErrors | Reported,
     mixture: ItemMixture,
     subtests: ArrayLike | None = None,
     *,

@@ -81,7 +81,7 @@ class Tables:
         careless = (1 - CARELESS_SHARE) * curves.p + CARELESS_SHARE * guess
         slopes = curves.p * curves.gradient
         priors = [_jeffreys(grid, slopes, p) for p in (curves.p, careless)]
-        members = [np.flatnonzero(subtests == number) for number in range(subtests.max() + 1)]
+        members: list[Ints] = [np.flatnonzero(subtests == n) for n in range(subtests.max() + 1)]
         tables = []
         for own in members:
             later = min(max(round(len(own) / ITEMS_PER_STOP), 1), MOST_STOPS)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..facets import FacetsFit
-from ..facets.ratings import combine
+from ..facets.ratings import combine, one_of_each
 from ..irt.curves import LogitItems, central_moment
 from ..irt.responses import summable
 from .grid import STEP, Grid, whole
@@ -33,6 +33,7 @@ class Rated:
     location: Floats  # each examinee's reported measure, as logits that raise their ratings
     se: Floats  # in logits
     units: float = 1.0  # reported units per logit; negative if a higher measure lowers ratings
+    task_names: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, fit: FacetsFit, tasks: Sequence[str] = (), rater: str | None = None) -> Self:
@@ -41,9 +42,11 @@ class Rated:
         rows = np.flatnonzero(fitted.counts_for(fit.persons.extreme, codes[facet]))
         units = fit.options.units * (1 if facet in (fit.options.positive or ()) else -1)
         none = np.zeros(len(rows), dtype=np.intp)
+        task = combine([codes[name][rows] for name in tasks]) if tasks else none
+        labels = [fit.ratings.labels[name][codes[name][rows[one_of_each(task)]]] for name in tasks]
         return cls(
             codes[facet][rows],
-            combine([codes[name][rows] for name in tasks]) if tasks else none,
+            task,
             codes[rater][rows] if rater else none,
             fit.ratings.scale[rows],
             fitted.step[rows],
@@ -52,6 +55,7 @@ class Rated:
             fit.persons.measure / units,
             fit.persons.se / abs(units),
             units,
+            tuple(" / ".join(map(str, own)) for own in zip(*labels, strict=True)),
         )
 
     def take(self, rows: Ints) -> Self:

@@ -74,6 +74,14 @@ class Estimate(Generic[Mixture]):
 
 
 @dataclass(frozen=True)
+class Reported:
+    """The part of `PersonalErrors` that a band must hold."""
+
+    theta: Floats
+    extreme: Ints
+
+
+@dataclass(frozen=True)
 class CalibratedBand:
     """One value per examinee; NaN or NONE for one who has no score."""
 
@@ -85,8 +93,8 @@ class CalibratedBand:
     above: Floats  # persons x cuts: the chance that theta is at or above each
 
     @classmethod
-    def around(cls, people: PersonalErrors, found: Floats) -> Self:
-        """From rows of limits, pattern, part, probability and chances; widened to hold the score."""
+    def around(cls, people: PersonalErrors | Reported, found: Floats) -> Self:
+        """From rows of limits, pattern, part, probability and chances; made to hold the score."""
         found = np.where(np.isnan(people.theta), np.nan, found)
         lower, upper = np.minimum(found[0], people.theta), np.maximum(found[1], people.theta)
         pattern, part = np.nan_to_num(found[2:4], nan=NONE).astype(np.intp)

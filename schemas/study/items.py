@@ -118,7 +118,7 @@ class ModelSettings(Fitting):
 
 class Scoring(Section):
     theta: Annotated[ThetaMethod, AnyCase] = "wle"
-    band: Literal["personal", "model"] = "personal"
+    band: Literal["personal", "model", "calibrated"] = "personal"
     level: Share = 0.95
     false_alarm_rate: float = Field(default=0.01, ge=0.0005, le=0.25)
     method: Literal["pattern", "number_correct"] = "pattern"

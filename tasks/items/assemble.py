@@ -10,6 +10,7 @@ from ...schemas.checks import checked
 from ...schemas.item_outputs import SCORES, SEMS
 from ...schemas.study.reporting import ScaleSettings
 from ..cache import Stored, stage, store
+from ..mixtures import with_band
 from ..scale import with_scale_scores
 from ..tables import joined
 
@@ -20,7 +21,9 @@ FLAGS = ("variable_subtests", "misfit")
 @dataclass(frozen=True)
 class FormResults:
     form: str | None
-    chunks: tuple[tuple[Stored, ...], ...]  # for each chunk, tables with the same rows
+    chunks: tuple[
+        tuple[Stored, ...], ...
+    ]  # for each chunk, tables with the same rows; later ones win
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,8 @@ def scores_table(
     who: pl.DataFrame, found: pl.DataFrame, scale: ScaleSettings | None, band: str
 ) -> pl.DataFrame:
     scores = checked(found.select(list(SCORES.columns)), SCORES).drop("person_id")
-    return who.hstack(with_scale_scores(scores, scale, band) if scale else scores)
+    scores = with_scale_scores(scores, scale, band) if scale else scores
+    return who.hstack(with_band(scores, found, scale))
 
 
 def _status_and_flags() -> list[pl.Expr]:
@@ -98,7 +102,7 @@ class _Queue:
 
     def __init__(self, results: FormResults) -> None:
         self.chunks = (
-            pl.DataFrame([column for table in tables for column in table.read()])
+            pl.DataFrame({column.name: column for table in tables for column in table.read()})
             for tables in results.chunks
         )
         self.waiting = next(self.chunks)

@@ -12,8 +12,10 @@ from ...schemas.item_outputs import PERSON_FIT
 from ...schemas.study.items import Composite
 from ...schemas.study.reporting import ScaleSettings
 from ..cache import Stored, stage, store
+from ..mixtures import cuts_of
 from ..tables import joined
 from .assemble import FLAGS, WINDOW_ROWS, scores_table
+from .mixture import composite_columns
 from .plan_checks import STUDY
 
 _STANDINGS = pl.Series(["weakness", "even", "strength", None])
@@ -60,6 +62,11 @@ def combine(
         columns = vars(mean) | dict(zip(("theta_lower", "theta_upper"), limits, strict=True))
         weighted = [part for part, weight in zip(parts, weights, strict=True) if weight]
         found = _with_totals(pl.DataFrame(columns, nan_to_null=True), weighted)
+        if band == "calibrated":
+            each_band = dict(zip(batteries, parts, strict=True))
+            found = found.with_columns(
+                composite_columns(mean.theta, each_band, weights, level, cuts_of(scale))
+            )
         standing = profile(theta, personal, side, level)
         calls = np.where(np.isnan(standing.difference), 3, standing.call + 1).T
         standings = {

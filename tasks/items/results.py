@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field, fields
 
 from ...psychometrics import Population
+from ...schemas.mixture_file import SavedMixture
 from ..cache import Stored
 from .assemble import PersonTables
 from .calibrate import FitRecord
+from .score import Scorer
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Battery:
     prior: Population | None = None
     people: PersonTables | None = None  # None when the run is held
     compared: dict[str, PersonTables] = field(default_factory=dict)  # by model
+    mixture: SavedMixture | None = None  # of the calibrated band
+    commonest: Scorer | None = None  # of the form that most examinees took
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ Any kind of study can make one. Its columns, of which the first five are needed:
     flags                 codes joined by semicolons
     extreme               1 for the highest possible score, -1 for the lowest, otherwise 0
     widening              how much wider the band is than the model's, from `widening`
+    pattern, pattern_part, pattern_chance   from `patterns.pattern_columns`
     best, worst           the parts to name, where it is they that widen the band
     raw_score, max_raw_score, and the norms in `NORMS`
     part:<name>           a struct of observed, expected and maximum (which may be null)

@@ -7,6 +7,7 @@ import polars as pl
 from ...cache import Stored, stage, store
 from ...items.results import Results
 from ..listing import NORMS, WIDER, Naming, Ruler, prefixed, widening
+from ..patterns import pattern_columns, widened_by
 from .item_sections import COUNTED
 
 
@@ -62,7 +63,8 @@ def item_listing(sources: Sources, naming: Naming, ruler: Ruler, is_personal: bo
             *_reported(names, ruler),
             *(name for name in ("level", "raw_score", "max_raw_score", *NORMS) if name in names),
             *chances,
-            widening(ratio),
+            widening(widened_by(names, ratio, ruler.coverage)),
+            *pattern_columns(names),
             extreme=pl.when("extreme").then(side).otherwise(0),
         )
     ]

@@ -22,9 +22,13 @@ THETAS = {
     "map": "The posterior mode (MAP)",
 }
 BANDS = {
-    "personal": "the personal standard error: the model's, multiplied by PSEM / IRT SEM where "
-    "that is above 1. PSEM is the larger of the item-level and subtest-level estimates",
-    "model": "the model's standard error",
+    "personal": "theta plus and minus a normal quantile times the personal standard error: the "
+    "model's, multiplied by PSEM / IRT SEM where that is above 1. PSEM is the larger of the "
+    "item-level and subtest-level estimates",
+    "model": "theta plus and minus a normal quantile times the model's standard error",
+    "calibrated": "the calibrated band, which is scoreband's own method and not a published one. "
+    "It is a posterior interval that allows for variation between subtests, guessing and careless "
+    "errors, widened where needed to hold the reported score",
 }
 STATES = {"multiple": "Multiple marks"}
 TREATMENTS = {"wrong": "wrong", "ignore": "ignored"}
@@ -42,7 +46,7 @@ def section(subject: Subject) -> Section:
         for state, policy in setup.missing
         if isinstance(policy, Policy)
     ]
-    band = BANDS.get(scoring.band, f"the {scoring.band} standard error")
+    band = BANDS[scoring.band]
     link = "with any items from the bank held fixed"
     if setup.link in METHODS:
         link = f"with new items carried onto the bank's scale by the {METHODS[setup.link]} method"
@@ -59,8 +63,8 @@ def section(subject: Subject) -> Section:
         else "From the bank.",
         "Missing responses": " ".join([*states, "An item not administered is never wrong."]),
         "Ability": ability,
-        "Band": f"{percent(scoring.level, 0)}: theta plus and minus a normal quantile times "
-        f"{band}. The band of a zero or perfect score runs to the end of the scale.",
+        "Band": f"{percent(scoring.level, 0)}: {band}. "
+        "The band of a zero or perfect score runs to the end of the scale.",
         "Flags": f"Each is set to catch {percent(scoring.false_alarm_rate)} of examinees who "
         "answer as the model expects.",
     }

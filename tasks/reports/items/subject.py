@@ -1,14 +1,17 @@
 """What the sections of an item test's technical report draw on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import polars as pl
 
+from ....schemas.mixture_file import SavedMixture
 from ....schemas.study import ItemStudy
 from ....schemas.study.items import Missing, Scoring
 from ....schemas.study.reporting import ScaleSettings
+from ...audit.findings import Audited
 from ...cache import Stored
 from ...items.assemble import PersonTables
 from ...items.bank import Parameters, parameters_of
@@ -48,6 +51,11 @@ class Setup:
 class Subject:
     results: Results
     setup: Setup
+    audits: Sequence[Audited] = ()
+
+    @property
+    def mixtures(self) -> list[SavedMixture]:
+        return [battery.mixture for battery in self.results.batteries if battery.mixture]
 
     def table(self, name: str) -> pl.DataFrame | None:
         """A table that is not about examinees, if this run has it and it has rows."""

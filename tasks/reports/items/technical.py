@@ -1,14 +1,16 @@
 """The technical report of an item test."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
 from ....schemas.errors import counted
+from ...audit.findings import Audited
 from ...cache import Stored, stage, store_bytes
 from ...changes.findings import Changes
 from ...changes.section import section as what_changed
 from ...items.results import Results
+from .. import audit
 from ..document import Fact, Section, page
 from ..formats import number, percent, span, whole
 from ..heading import Heading
@@ -34,6 +36,7 @@ SECTIONS: list[Callable[[Subject], Section]] = [
     scale_sections.conversion,
     scale_sections.profiles,
     score_sections.flags,
+    lambda subject: audit.section(subject.audits, subject.mixtures, subject.setup.scoring.band),
     item_sections.statistics,
     bank_sections.keys,
     fit_section.section,
@@ -47,9 +50,13 @@ SECTIONS: list[Callable[[Subject], Section]] = [
 
 @stage("report")
 def technical_report(
-    heading: Heading, results: Results, setup: Setup, changes: Changes | None = None
+    heading: Heading,
+    results: Results,
+    setup: Setup,
+    changes: Changes | None = None,
+    audits: Sequence[Audited] = (),
 ) -> Stored:
-    subject = Subject(results, setup)
+    subject = Subject(results, setup, audits)
     sections = [what_changed(changes, subject.minimum), *(section(subject) for section in SECTIONS)]
     whole_report = summary(_facts(subject), results.holds, results.notes, sections)
     return store_bytes(page(heading, "Technical report", whole_report), ".html")

@@ -1,0 +1,24 @@
+"""The audit of an item test."""
+
+from ...schemas.study import ItemStudy
+from ...tasks.audit.findings import Audit
+from ...tasks.audit.items import audit_form
+from .battery import scorers_of
+from .calibration import calibrated
+from .checking import validated
+
+
+def audit(study: ItemStudy, examinees: int, seed: int) -> Audit:
+    """Each form that was taken, with the items that the bank lacks calibrated first."""
+    plan, cohort = validated(study)
+    scoring, found = study.scoring, []
+    for name in plan.batteries:
+        if sittings := cohort.sittings(plan, name, study.missing):
+            fit = calibrated(plan, sittings, study.model.model_copy(update={"drift": False}))
+            if holds := tuple(hold for each in fit.fits for hold in each.holds):
+                return Audit([], holds)
+            for scorer in scorers_of(study, sittings, fit):
+                found += audit_form(
+                    scorer, scoring.level, scoring.false_alarm_rate, examinees, seed
+                )
+    return Audit(found)
