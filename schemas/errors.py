@@ -1,6 +1,7 @@
 """Faults in a user's files, all reported at once."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 PLACES_SHOWN = 3
@@ -62,6 +63,15 @@ class InputError(Exception):
 def raise_if_any(problems: Iterable[Problem]) -> None:
     if found := tuple(problems):
         raise InputError(*found)
+
+
+@contextmanager
+def noting(problems: list[Problem]) -> Iterator[None]:
+    """Bad input stops only this block, and is added to the list."""
+    try:
+        yield
+    except InputError as error:
+        problems += error.problems
 
 
 def counted(count: int, noun: str) -> str:

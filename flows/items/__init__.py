@@ -1,5 +1,6 @@
 """The order of an item test's stages."""
 
-from .study import check, stages
+from .checking import check
+from .study import stages
 
 __all__ = ["check", "stages"]

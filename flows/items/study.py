@@ -2,51 +2,28 @@
 
 from dataclasses import replace
 
-from ...schemas.errors import counted
 from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored
 from ...tasks.items import record
 from ...tasks.items.bank import updated_bank
 from ...tasks.items.composite import battery_weights, by_battery, combine
-from ...tasks.items.plan import Plan, plan_test
+from ...tasks.items.plan import Plan
 from ...tasks.items.results import Results, Tables
 from ...tasks.items.summary import outcome_of
-from ...tasks.items.supplied_table import supplied_thetas
-from ...tasks.items.validate import Cohort, Sheet, validate
+from ...tasks.mixtures import mixture_file
 from ...tasks.norms import read_norms
 from ...tasks.outcome import Outcome
 from ...tasks.tables import joined_if_any
 from ..rescoring import check_named_runs, compared, with_rescore
 from . import battery
 from .calibration import calibrated
+from .checking import saved_mixtures, validated
 from .reports import reports
 
 
-def _validated(study: ItemStudy) -> tuple[Plan, Cohort]:
-    model, accepted = study.model, study.key_check.accept
-    plan = plan_test(
-        study.items or study.responses, model.bank, model.type, model.recalibrate, accepted
-    )
-    battery_weights(study.composite, plan.batteries)
-    return plan, validate(study.responses, [Sheet.of(form) for form in plan.forms])
-
-
-def check(study: ItemStudy) -> list[str]:
-    plan, cohort = _validated(study)
-    if study.norms.table:
-        read_norms(study.norms.table, study.norms.by)
-    if study.scoring.table and study.scale:
-        taken = [s for name in plan.batteries for s in cohort.sittings(plan, name, study.missing)]
-        supplied_thetas(study.scoring.table, [sitting.booklet for sitting in taken], study.scale)
-    items = {item.id for form in plan.forms for item in form.items}
-    return [
-        f"{counted(cohort.people.rows or 0, 'examinee')}, {counted(len(plan.forms), 'form')}",
-        f"{counted(len(items), 'item')}, {len(plan.fixed):,} of them from the bank",
-    ]
-
-
 def stages(study: ItemStudy) -> Outcome:
-    plan, cohort = _validated(study)
+    plan, cohort = validated(study)
+    saved = saved_mixtures(study)
     kept = record.input_files(cohort.people, plan.forms, cohort.chunks, plan.bank)
     check_named_runs(study, kept)
     batteries = [
@@ -65,7 +42,7 @@ def stages(study: ItemStudy) -> Outcome:
     finished = [
         battery.held(each, fit)
         if holds or fit is None
-        else battery.scored(study, cohort.people, each, fit)
+        else battery.scored(study, cohort.people, each, fit, saved)
         for each, fit in zip(batteries, calibrations, strict=True)
     ]
     tables = Tables(
@@ -79,6 +56,8 @@ def stages(study: ItemStudy) -> Outcome:
         tables = _with_examinees(study, plan, cohort.people, finished, replace(tables, bank=bank))
         norms = study.norms.table and read_norms(study.norms.table, study.norms.by)
         kept |= record.scoring_files({f.battery.name: f.battery.prior for f in finished}, norms)
+        if used := [f.battery.mixture for f in finished if f.battery.mixture]:
+            kept["bank.mixture.json"] = mixture_file("items", saved, used)
     rescore = compared(study, tables.published, kept)
     steps = (*keys, *fits, *comparisons, *finished, rescore)
     notes = dict.fromkeys(note for step in steps for note in step.notes)

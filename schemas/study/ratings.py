@@ -18,6 +18,7 @@ from .operations import Operated
 from .reporting import ReportSettings, ScaleSettings, Share
 from .section import Section, StudyPath
 from .source import Names, TableSource
+from .wording import Wording
 
 RESERVED = ("person", "person_id", "score", "expected", "residual", "z", "threshold")
 """Names that the outputs use beside those of the facets."""
@@ -41,6 +42,8 @@ Sizes = Annotated[
 
 class RatingSource(TableSource):
     """A table of ratings, long or with a column for each criterion; or a FACETS specification."""
+
+    may_be_our_output: ClassVar[bool] = False
 
     file: tuple[StudyPath, ...] = ()
     facets_spec: StudyPath | None = None
@@ -159,14 +162,32 @@ class AgreementSettings(Section):
 
 
 class RatingScoring(Section):
-    band: Literal["personal", "model"] = "personal"
+    band: Literal["personal", "model", "calibrated"] = "personal"
     level: Share = 0.95
     parts: Names | None = None  # facets whose levels are an examinee's parts; by default each
+    tasks: Names | None = None  # facets whose levels are separate performances
     false_alarm_rate: float = Field(default=0.01, ge=0.0005, le=0.25)
     cuts: dict[str, float] = {}  # as mean ratings
 
 
+class RatingWording(Wording):
+    """A student's page speaks of tasks and raters, in place of questions."""
+
+    meaning: str = (
+        "No assessment is exact: with other tasks or other raters, the score would be a little "
+        "different. The range shows where {name}'s true standing most likely lies ({range}). "
+        "Ranges made this way are meant to include it {percent} times in 100."
+    )
+    wider: str = "The range is wider than usual because the ratings differed from one another."
+    parts_heading: str = "Parts of the assessment"
+    parts_key: str = (
+        "The bar is the average rating. The upright line is what is expected at this overall score."
+    )
+    observed: str = "Average"
+
+
 class RatingReportSettings(ReportSettings):
+    wording: RatingWording = RatingWording()  # pyright: ignore[reportIncompatibleVariableOverride]
     raters: bool | None = None  # a feedback page for each; by default unless there are very many
 
 

@@ -59,9 +59,7 @@ def calibrate_items(
     sittings: list[Sitting], anchors: list[Parameters], prior: Population | None, settings: Fitting
 ) -> Fit:
     """The operational items that are not anchors. `prior` is the bank's, if it has one."""
-    data = CalibrationData(sittings, lambda booklet: booklet.operational)
-    if faults := data.uncalibratable(anchors):
-        raise InputError(*_empty_category_problems(faults, banked=bool(anchors)))
+    data = _operational_data(sittings, anchors)
     fit, groups = data.fit(anchors, settings)
     errors = fit.standard_errors() if fit.converged else None
     record = fit_record(fit, groups)
@@ -79,6 +77,23 @@ def calibrate_items(
             "model, or `all_items = true` under [model.priors].",
         )
     return Fit(store(bank_table(rows)), record, holds, tuple(_warnings(rows)))
+
+
+def _operational_data(sittings: list[Sitting], anchors: list[Parameters]) -> CalibrationData:
+    data = CalibrationData(sittings, lambda booklet: booklet.operational)
+    if faults := data.uncalibratable(anchors):
+        raise InputError(*_empty_category_problems(faults, banked=bool(anchors)))
+    return data
+
+
+def require_calibratable(
+    sittings: list[Sitting], anchors: list[Parameters], settings: Fitting
+) -> None:
+    """Refuse what `calibrate_items` would, which one iteration is enough to find."""
+    fixed = {anchor.id for anchor in anchors}
+    if any(item.id not in fixed for s in sittings for item in s.booklet.operational):
+        brief = settings.model_copy(update={"max_iterations": 1})
+        _operational_data(sittings, anchors).fit(anchors, brief)
 
 
 @stage("field test")

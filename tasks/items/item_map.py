@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 import polars as pl
 
-from ...schemas.errors import InputError, Problem, counted, raise_if_any
+from ...schemas.errors import Problem, counted, raise_if_any
 from ...schemas.item_inputs import ITEM_MAP
 from ...schemas.study.items import ItemSettings, ResponseSettings
 from ..reading import TextTable, read_responses, read_table, response_code, typed_with_problems
@@ -49,15 +49,14 @@ def read_item_map(source: ItemSettings | ResponseSettings) -> ItemMap:
         roles = pl.col("role").str.replace(r"(?i)^field[ -]?test$", "field_test")
         table = replace(table, frame=table.frame.with_columns(roles))
     frame, problems = typed_with_problems(table, ITEM_MAP)
-    problems += _misspelt_columns(table)
-    if problems:
-        raise InputError(*problems)
+    problems += misspelt_columns(table)
+    raise_if_any(problems)
     item_map = ItemMap(frame, table)
     raise_if_any(_inconsistencies(item_map))
     return item_map
 
 
-def _misspelt_columns(table: TextTable) -> Iterator[Problem]:
+def misspelt_columns(table: TextTable) -> Iterator[Problem]:
     """Other columns are the user's own notes, but one like `subtests` or `keys` is a slip."""
     absent = [name for name in ITEM_MAP.columns if name not in table.frame]
     for name in table.frame.columns:

@@ -16,7 +16,7 @@ from .bank import bank_table, step_columns
 from .bank_file import read_bank
 from .forms import CREDIT_TO_ALL, OTHER, Form, Item
 from .item_map import ItemMap, key_options, read_item_map
-from .plan_checks import bank_problems, item_problems, unknown_items
+from .plan_checks import bank_problems, item_problems, unkeyed_options, unknown_items
 
 _AS_POLYTOMOUS = {"rasch": "pcm", "1pl": "gpcm", "2pl": "gpcm", "3pl": "gpcm"}
 _AS_RIGHT_WRONG = {"pcm": "rasch", "gpcm": "2pl", "grm": "2pl"}
@@ -46,19 +46,25 @@ def plan_test(
     item_map, bank = _read_both(items, bank_source, model)
     bank = bank.with_columns(Spellings(item_map.frame["item_id"]).respell(bank["item_id"]))
     usable = bank.filter(~pl.col("item_id").is_in(list(recalibrate)))
-    frame = _completed(item_map.frame, usable, model or _commonest_model(bank))
+    frame = completed(item_map.frame, usable, model or _commonest_model(bank))
     item_map = ItemMap(frame, item_map.table)
     setting = items.options if isinstance(items, ItemSettings) else None
-    options = _options(frame["accepted"].to_list(), setting)
+    options = options_of(frame["accepted"].to_list(), setting)
     raise_if_any(
         [
             *item_problems(item_map, options),
+            *(unkeyed_options(item_map) if setting else []),
             *unknown_items(item_map, "[model] recalibrate", recalibrate),
             *unknown_items(item_map, "[key_check] accept", accepted),
             *(bank_problems(item_map, bank, bank_source.file[0].name) if bank_source else []),
         ]
     )
-    forms = tuple(
+    forms = forms_of(frame, options)
+    return Plan(forms, store(bank), tuple(sorted(set(frame.filter("banked")["item_id"]))))
+
+
+def forms_of(frame: pl.DataFrame, options: tuple[str, ...]) -> tuple[Form, ...]:
+    return tuple(
         Form(
             name,
             tuple(
@@ -68,7 +74,6 @@ def plan_test(
         )
         for (name,), rows in frame.group_by("form", maintain_order=True)
     )
-    return Plan(forms, store(bank), tuple(sorted(set(frame.filter("banked")["item_id"]))))
 
 
 def _read_both(
@@ -93,7 +98,7 @@ def _commonest_model(bank: pl.DataFrame) -> str:
     return min(bank["model"].mode(), default="2pl")
 
 
-def _completed(frame: pl.DataFrame, bank: pl.DataFrame, model: str) -> pl.DataFrame:
+def completed(frame: pl.DataFrame, bank: pl.DataFrame, model: str) -> pl.DataFrame:
     """The item map with its blanks filled in from the bank, or else with the defaults."""
     steps = pl.sum_horizontal(pl.col("b", *step_columns(bank.columns)).is_not_null())
     stated = bank.unique("item_id").select(
@@ -121,7 +126,7 @@ def _completed(frame: pl.DataFrame, bank: pl.DataFrame, model: str) -> pl.DataFr
     )
 
 
-def _options(keys: list[list[str]], setting: str | tuple[str, ...] | None) -> tuple[str, ...]:
+def options_of(keys: list[list[str]], setting: str | tuple[str, ...] | None) -> tuple[str, ...]:
     """What can be marked on a keyed item: by default A to E, or 1 to 5, and up to the last key."""
     used = {option for key in keys for option in key} - set(CREDIT_TO_ALL)
     if setting == "any":

@@ -58,6 +58,18 @@ def item_problems(item_map: ItemMap, options: tuple[str, ...]) -> Iterator[Probl
     )
 
 
+def unkeyed_options(item_map: ItemMap) -> Iterator[Problem]:
+    """The study lists `options`, so something must have a key, unless all are scores."""
+    is_blank = pl.col("key").is_null() & (_points == 1) & (pl.col("min_score") == 0)
+    yield from item_map.problems(
+        is_blank & pl.col("key").is_null().all() & is_blank.mean().gt(0.5),
+        "key",
+        "left blank, although the study lists `options`",
+        "Fill in each item's right option. If the responses are scores, give min_score and "
+        "max_score instead, and take `options` out of [items].",
+    )
+
+
 def unknown_items(item_map: ItemMap, setting: str, names: Sequence[str]) -> Iterator[Problem]:
     if unknown := [name for name in names if name not in item_map.frame["item_id"]]:
         what = f"{setting} names items that are not in the test: {listed(unknown)}"

@@ -1,6 +1,8 @@
 """From the response file to checked chunks of marks, form by form."""
 
 from collections.abc import Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +12,7 @@ import polars as pl
 from ...schemas.checks import checked
 from ...schemas.errors import InputError, Problem, listed, raise_if_any
 from ...schemas.item_outputs import SCORES, marks_schema
+from ...schemas.mixture_file import PATTERN
 from ...schemas.study.items import Missing, ResponseSettings
 from ..cache import Stored, stage, store
 from ..norms import NORM_COLUMNS
@@ -39,6 +42,7 @@ REPORTED = (
     "profile",
     "standing",
     "difference",
+    *PATTERN.columns,
     *SCALE_COLUMNS,
     *NORM_COLUMNS,
     *HARMLESS_COLUMNS,
@@ -84,8 +88,20 @@ def validate(source: ResponseSettings, sheets: list[Sheet]) -> Cohort:
     """A form's chunks are filled in order, so late records touch only its last."""
     states = _states(source)
     raise_if_any(_setting_problems(source, sheets, states))
+    with ThreadPoolExecutor(1) as storer:
+        writers = [_ChunkWriter(sheet, storer) for sheet in sheets]
+        people = _read(source, sheets, states, writers)
+        return Cohort(store(people), tuple(writer.close() for writer in writers))
+
+
+def _read(
+    source: ResponseSettings,
+    sheets: list[Sheet],
+    states: dict[str | None, int],
+    writers: list["_ChunkWriter"],
+) -> pl.DataFrame:
+    """Hand each form's marks to its writer, and return the people."""
     faults = Faults(source.file[0].name if len(source.file) == 1 else "the response files")
-    writers = [_ChunkWriter(sheet) for sheet in sheets]
     people: list[pl.DataFrame] = []
     try:
         for batch in read_responses(source, {sheet.form: sheet.ids for sheet in sheets}):
@@ -102,7 +118,7 @@ def validate(source: ResponseSettings, sheets: list[Sheet]) -> Cohort:
     except InputError as error:
         faults.add(*error.problems)
     raise_if_any(faults.problems())
-    return Cohort(store(pl.concat(people)), tuple(writer.close() for writer in writers))
+    return pl.concat(people)
 
 
 def _states(source: ResponseSettings) -> dict[str | None, int]:
@@ -206,10 +222,13 @@ def _mark_not_reached(marks: Marks, sheet: Sheet, rule: str) -> None:
 
 
 class _ChunkWriter:
-    def __init__(self, sheet: Sheet) -> None:
+    """Stores each full chunk on another thread, while the next is read."""
+
+    def __init__(self, sheet: Sheet, storer: Executor) -> None:
+        self.storer = storer
         self.schema = marks_schema(MULTIPLE, [len(options) for options in sheet.options])
         self.waiting: list[Marks] = []
-        self.chunks: list[Stored] = []
+        self.chunks: list[Future[Stored]] = []
 
     def add(self, marks: Marks) -> None:
         self.waiting.append(marks)
@@ -223,8 +242,10 @@ class _ChunkWriter:
     def close(self) -> tuple[Stored, ...]:
         if self.waiting:
             self._store(np.hstack(self.waiting))
-        return tuple(self.chunks)
+        return tuple(chunk.result() for chunk in self.chunks)
 
     def _store(self, marks: Marks) -> None:
         frame = pl.DataFrame({str(column): row for column, row in enumerate(marks)})
-        self.chunks.append(store(checked(frame, self.schema)))
+        frame = checked(frame, self.schema)
+        wait(self.chunks)  # so that few are held at once
+        self.chunks.append(self.storer.submit(copy_context().run, store, frame))

@@ -1,0 +1,68 @@
+"""Everything that can refuse an item test before it is calibrated."""
+
+from ...schemas.errors import InputError, Problem, counted, noting, raise_if_any
+from ...schemas.study import ItemStudy
+from ...tasks.items.bank import parameters_of
+from ...tasks.items.calibrate import require_calibratable
+from ...tasks.items.composite import battery_weights
+from ...tasks.items.plan import Plan, plan_test
+from ...tasks.items.provisional import response_problems
+from ...tasks.items.supplied_table import supplied_thetas
+from ...tasks.items.validate import Cohort, Sheet, validate
+from ...tasks.mixtures import Beside, beside
+from ...tasks.norms import read_norms
+from . import battery
+
+
+def validated(study: ItemStudy) -> tuple[Plan, Cohort]:
+    model, accepted = study.model, study.key_check.accept
+    try:
+        plan = plan_test(
+            study.items or study.responses, model.bank, model.type, model.recalibrate, accepted
+        )
+        battery_weights(study.composite, plan.batteries)
+    except InputError as error:
+        more = response_problems(study.responses, study.items, has_bank=bool(model.bank))
+        raise InputError(*error.problems, *more) from None
+    return plan, validate(study.responses, [Sheet.of(form) for form in plan.forms])
+
+
+def saved_mixtures(study: ItemStudy) -> Beside:
+    return beside(study.model.bank if study.scoring.band == "calibrated" else None, "items")
+
+
+def check(study: ItemStudy) -> list[str]:
+    problems: list[Problem] = []
+    lines: list[str] = []
+    with noting(problems):
+        plan, cohort = validated(study)
+        items = {item.id for form in plan.forms for item in form.items}
+        lines += [
+            f"{counted(cohort.people.rows or 0, 'examinee')}, {counted(len(plan.forms), 'form')}",
+            f"{counted(len(items), 'item')}, {len(plan.fixed):,} of them from the bank",
+        ]
+        for name in plan.batteries:
+            lines += _holds(study, plan, cohort, name, problems)
+    if study.norms.table:
+        with noting(problems):
+            read_norms(study.norms.table, study.norms.by)
+    with noting(problems):
+        saved_mixtures(study)
+    raise_if_any(dict.fromkeys(problems))
+    return lines
+
+
+def _holds(
+    study: ItemStudy, plan: Plan, cohort: Cohort, name: str | None, problems: list[Problem]
+) -> list[str]:
+    """What the key check would hold a battery for. What would refuse it goes in `problems`."""
+    if not (sittings := cohort.sittings(plan, name, study.missing)):
+        return []
+    if study.scoring.table and study.scale:
+        with noting(problems):
+            supplied_thetas(study.scoring.table, [s.booklet for s in sittings], study.scale)
+    anchors = [own for item, own in parameters_of(plan.bank.read()).items() if item in plan.fixed]
+    with noting(problems):
+        require_calibratable([s.counted() for s in sittings], anchors, study.model.fitting)
+    keys = battery.checked(study, name, sittings).keys
+    return [f"A run would be held: {hold}" for findings in keys for hold in findings.holds]
