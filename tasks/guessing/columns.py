@@ -79,7 +79,7 @@ def find_id(frame: pl.DataFrame, given: str | None) -> Identity:
 
 def holds_strings(cells: pl.Series) -> bool:
     """Packed responses: long texts in a small alphabet, which vary at nearly every position."""
-    texts = cells.drop_nulls().gather_every(max(1, cells.count() // 500))
+    texts = cells.rename("text").drop_nulls().gather_every(max(1, cells.count() // 500))
     length = int(texts.str.len_chars().quantile(0.5) or 0)
     if length < 4 or names.id_rank(cells.name) or names.says(cells.name, names.DETAIL):
         return False

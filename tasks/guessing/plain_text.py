@@ -32,7 +32,7 @@ def is_space_delimited(lines: list[str]) -> bool:
     """With names on the first line, unlike fixed-width records."""
     if len(lines) < 2 or re.search(r"[,;\t|]", lines[0]):
         return False
-    headings = lines[0].split()
+    headings = re.findall(r'"[^"]*"|\S+', lines[0])
     alike = sum(len(line.split()) == len(headings) for line in lines)
     named = all(re.search(r"[^\W\d]", heading) for heading in headings)
     different = len(set(headings)) == len(headings) > 3
@@ -44,10 +44,8 @@ def _ends_in_responses(line: str) -> bool:
 
 
 def is_fixed_width(lines: list[str]) -> bool:
-    if len(lines) < 2 or all(re.search(r"[,;\t|]", line) for line in lines[-3:] + lines[:1]):
-        return False
-    records = [line for line in lines if not re.search(r"[;\t|]|,\S", line)]
-    return sum(map(_ends_in_responses, [lines[0], *records])) > 0.7 * len(lines) + 1
+    records = [_ends_in_responses(line) and not re.search(r"[;\t|]|,\S", line) for line in lines]
+    return len(lines) > 1 and records[0] and sum(records) > 0.7 * len(lines)
 
 
 def layout_needed(file: InputFile, lines: list[str]) -> InputError:

@@ -1,11 +1,13 @@
 """The [responses] table of the study, for wide, packed and long files."""
 
+import re
 from dataclasses import replace
 
 import polars as pl
 
 from ...schemas.errors import counted, listed
 from ..reading import ROW_NAMES, response_code
+from ..reading.header import no_column_names
 from ..reading.names import Spellings, folded
 from ..reading.people import KEY_LABELS, NOT_EXAMINEES
 from ..reading.wide import check_item_count
@@ -126,6 +128,8 @@ def _unpacked(
     draft: Draft, sample: Sample, keys: Sample, packed: list[str], form: str | None
 ) -> tuple[Answers, Sample, list[Beside]]:
     """Strings as a column for each item. Forms share no item unless an items file says so."""
+    if any(re.fullmatch(r"[0-9A-Ea-e*. -]{5,}", name) for name in packed):
+        raise no_column_names(sample.file)
     forms = _one_spelling(sample.frame[form]) if form else None
     own_forms = [None] if forms is None else forms.drop_nulls().unique(maintain_order=True)
     places: dict[str | None, list[tuple[str, int]]] = {}

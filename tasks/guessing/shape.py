@@ -79,7 +79,9 @@ def _is_total(name: str) -> bool:
 
 
 def _may_be_scores(cells: pl.Series) -> bool:
-    numbers = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    numbers = (
+        cells.rename("text").str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    )
     about_people = names.says(cells.name, names.DETAIL - {"language", "grade", "title", "mode"})
     is_numeric = numbers.count() > 0.8 * cells.count() and distinct(cells) <= 256
     return not about_people and cells.count() > 0 and (is_numeric or holds_responses(cells))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...schemas import limits
-from ...schemas.errors import listed
+from ...schemas.errors import InputError, listed
 from .names import SPACES
 from .rows import Grid, InputFile
 
@@ -94,6 +94,11 @@ def check_width(file: InputFile, width: int, line: int | None = None) -> None:
         )
 
 
+def no_column_names(file: InputFile) -> InputError:
+    what = "there seem to be no column names: the first line holds responses"
+    return file.refusal(what, "Add a first line that names every column.")
+
+
 def column_names(file: InputFile, grid: Grid) -> list[str]:
     """Each column's name, in the caller's spelling if it is expected, or "" if it has none."""
     check_width(file, len(grid.headings))
@@ -101,7 +106,10 @@ def column_names(file: InputFile, grid: Grid) -> list[str]:
     names = [text and (file.expected.find(text) or text) for text in texts]
     if names and not names[0] and ROW_NAMES not in names:
         names[0] = ROW_NAMES
-    if repeated := [name for name, n in Counter(names).items() if name and n > 1]:
+    repeated = [name for name, n in Counter(names).items() if name and n > 1]
+    if len(set(names)) < len(names) * 0.6 and repeated and max(map(len, repeated)) <= 2:
+        raise no_column_names(file)
+    if repeated:
         raise file.refusal(
             f"more than one column is called {listed(map(repr, repeated))}",
             "Give each column its own name, or remove the copy.",
