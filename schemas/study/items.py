@@ -20,8 +20,6 @@ ItemModel = Literal["rasch", "1pl", "2pl", "3pl", "pcm", "gpcm", "grm"]
 ThetaMethod = Literal["wle", "ml", "eap", "map"]
 Treatment = Literal["wrong", "ignore"]
 
-AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-
 
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
@@ -105,7 +103,7 @@ class BankSource(TableSource):
 
 
 class ModelSettings(Fitting):
-    type: Annotated[ItemModel, AnyCase] | None = None  # by default the bank's, or else 2pl
+    type: ItemModel | None = None  # by default the bank's, or else 2pl
     bank: BankSource | None = None
     recalibrate: Names = ()  # items whose parameters in the bank are not to be used
     link: Literal["fixed", "mean_mean", "mean_sigma", "haebara", "stocking_lord"] = "fixed"
@@ -117,7 +115,7 @@ class ModelSettings(Fitting):
 
 
 class Scoring(Section):
-    theta: Annotated[ThetaMethod, AnyCase] = "wle"
+    theta: ThetaMethod = "wle"
     band: Literal["personal", "model", "calibrated"] = "personal"
     level: Share = 0.95
     false_alarm_rate: float = Field(default=0.01, ge=0.0005, le=0.25)

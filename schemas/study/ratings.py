@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from .. import limits
-from .items import AnyCase, Codes, Norms
+from .items import Codes, Norms
 from .operations import Operated
 from .reporting import ReportSettings, ScaleSettings, Share
 from .section import Section, StudyPath
@@ -118,7 +118,7 @@ class FacetsModel(Section):
     origin: float | None = None
     units: PositiveFloat | None = None
     extreme_adjustment: Share | None = None
-    fair: Annotated[Literal["mean", "zero"], AnyCase] | None = None
+    fair: Literal["mean", "zero"] | None = None
     anchors: TableSource | None = None
     anchored: Names | None = None  # the facets, and "threshold", to take from that file
     tolerance: float = Field(default=1e-6, ge=1e-9, le=1e-3)
@@ -145,12 +145,12 @@ class GStudySettings(Section):
     design: str | None = None
     sum_over: Names = ()
     fixed: Names = ()
-    method: Annotated[Literal["auto", "anova", "reml"], AnyCase] = "auto"
-    csem: Annotated[Literal["reml", "anova"], AnyCase] = "reml"
+    method: Literal["auto", "anova", "reml"] = "auto"
+    csem: Literal["reml", "anova"] = "reml"
     d_study: dict[str, Sizes] = {}
     d_design: str | None = None  # the arrangement to project to
     target: Share = 0.8  # for the cheapest design
-    coefficient: Annotated[Literal["dependability", "generalizability"], AnyCase] = "dependability"
+    coefficient: Literal["dependability", "generalizability"] = "dependability"
     costs: dict[str, NonNegativeFloat] = {}
     limits: dict[str, Annotated[int, Field(ge=1, le=1000)]] = {}
 

@@ -32,6 +32,8 @@ def read_bank(
     table = read_table(source, [*names, "d", *steps])
     if ROW_NAMES in table.frame and "item_id" not in table.frame:
         table = replace(table, frame=table.frame.rename({ROW_NAMES: "item_id"}))
+    if _has_small_d(table.frame):
+        table = replace(table, frame=table.frame.rename({"d": "D"}))
     frame = typed(table, MIRT_BANK).drop(ROW_NAMES, strict=False)
     from_mirt = "a1" in frame or {"g", "u"} <= set(table.frame.columns)
     rows, faults = [], defaultdict[tuple[str, ...], list[int]](list)
@@ -51,6 +53,15 @@ def read_bank(
         for (column, what, remedy), numbers in faults.items()
     )
     return bank_table(rows)
+
+
+def _has_small_d(text: pl.DataFrame) -> bool:
+    """Whether `d` is D in lower case, and not an intercept: one customary value on every row."""
+    if "D" in text or "a1" in text or "d" not in text or text.height < 3:
+        return False
+    return text["d"].n_unique() == 1 and bool(
+        re.fullmatch(r"1([.,](7|702)?0*)?", text["d"][0] or "")
+    )
 
 
 def _ours(row: Row, default_d: float | None, study_model: str | None) -> Row:
