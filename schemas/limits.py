@@ -1,7 +1,7 @@
 """The largest inputs accepted. Each is well above what a real programme brings."""
 
 ITEMS = 20_000
-CATEGORIES = 256  # score categories of one item or rating scale
+CATEGORIES = 256  # score categories of a rating scale
 FACETS = 20
 FACETS_RANGE = 5_000_000  # elements in one range of a FACETS file, such as 1-561
 COLUMNS = 25_000

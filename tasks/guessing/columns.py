@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from ...schemas.errors import counted, listed
+from ...schemas.errors import listed
 from ..items.validate import RESERVED_COLUMNS
 from ..reading import ROW_NAMES, ROW_NUMBERS, response_code
 from . import names
@@ -55,18 +55,18 @@ def find_id(frame: pl.DataFrame, given: str | None) -> Identity:
     named = [cells for cells in filled if names.id_rank(cells.name) and distinct(cells) > 1]
     if named:
         best = max(named, key=lambda c: (names.id_rank(c.name) > 1, distinct(c)))
-        why = f"Named like an id, with {counted(distinct(best), 'different value')}."
+        why = "It is named like one."
         return Identity(best.name, why, rows_per_value(best) >= LONG)
     unique = [
         cells.name
         for cells in filled
         if rows_per_value(cells) < 1.02
         and not (names.family(cells.name) and holds_responses(cells))
-        and not names.says(cells.name, names.SUMMARY | (names.DETAIL - names.NAME))
+        and not names.says(cells.name, names.SUMMARY | (names.DETAIL - names.PERSONAL))
         and not holds_strings(cells)
     ]
     if unique:
-        best = min(unique, key=lambda name: (name == ROW_NAMES, names.says(name, names.NAME)))
+        best = min(unique, key=lambda name: (name == ROW_NAMES, names.says(name, names.PERSONAL)))
         return Identity(best, "No column is named like an id, but this one differs on each row.")
     first = frame.to_series()
     is_detail = names.says(first.name, (names.DETAIL - names.NAME) | names.FACET | names.ITEM)
@@ -100,7 +100,11 @@ def find_form(frame: pl.DataFrame) -> str | None:
 
 def find_items(frame: pl.DataFrame, candidates: Sequence[str]) -> tuple[list[str], list[str]]:
     """The item columns, and those that may or may not be items."""
-    alike = {name for name in candidates if holds_responses(frame[name])}
+    alike = {
+        name
+        for name in candidates
+        if holds_responses(frame[name]) or (names.is_question(name) and _few_values(frame[name]))
+    }
     families: dict[str | None, list[str]] = defaultdict(list)
     for name in candidates:
         families[names.family(name)].append(name)
@@ -111,6 +115,10 @@ def find_items(frame: pl.DataFrame, candidates: Sequence[str]) -> tuple[list[str
         if len(members) > 1 and sum(_few_values(frame[m]) for m in members) > len(members) / 2
     ]
     largest = max(map(len, series), default=0)
+    # Two or three beside a long series may be a questionnaire's.
+    series = [
+        s for s in series if len(s) >= min(4, largest / 4) or names.says(s[0], names.ITEM_KINDS)
+    ]
     timed = names.SUMMARY - {"score", "raw", "subtest", "part", "section", "level"}
     in_series = {
         name
@@ -132,7 +140,7 @@ def _few_values(cells: pl.Series) -> bool:
 
 
 def _is_about_examinee(name: str) -> bool:
-    return names.says(name, names.DETAIL | names.SUMMARY)
+    return names.says(name, names.DETAIL | names.SUMMARY) and not names.is_question(name)
 
 
 def scored_copies(frame: pl.DataFrame, items: Sequence[str]) -> dict[str, str]:

@@ -31,6 +31,9 @@ def write_scoring(
     table = _with_stated(_item_rows(answers, codes, beside), answers, key_rows)
     write_missing(draft, answers, codes, _given(answers, table))
 
+    if right := _word_for_right(answers, codes):
+        draft.guess(f"The responses are words for right and wrong, so every key is {right}.")
+        table = table.with_columns(pl.col("key").fill_null(right))
     keyed = set(table.filter(pl.col("key").is_not_null())["item_id"])
     ranged = set(table.filter(pl.col("max_score").is_not_null())["item_id"])
     scales = find_scales(answers, codes, keyed)
@@ -46,7 +49,7 @@ def write_scoring(
     table = table.select(used)
 
     as_it_stands = beside and beside.is_items_file and set(used) <= set(beside.frame.columns)
-    as_it_stands = as_it_stands and not graded and not key_rows
+    as_it_stands = as_it_stands and not (graded or key_rows or right)
     path = beside.path if beside and as_it_stands else draft.items_path
     if not (beside or besides or needs_file or table.width > 1):
         draft.lines.append("")
@@ -68,6 +71,12 @@ def write_scoring(
     return _write_model(draft, graded=bool(graded))
 
 
+def _word_for_right(answers: Answers, codes: list[str]) -> str | None:
+    seen = {code for own in answers.counts for code in own} - set(codes)
+    pairs = (("CORRECT", "INCORRECT"), ("CORRECT", "WRONG"), ("RIGHT", "WRONG"))
+    return next((right for right, wrong in pairs if seen == {right, wrong}), None)
+
+
 def _by_item(values: dict[str, str] | dict[str, str | None]) -> pl.Expr:
     return pl.col("item_id").replace_strict(values, default=None, return_dtype=pl.String)
 
@@ -81,7 +90,7 @@ def _item_rows(answers: Answers, codes: list[str], beside: Beside | None) -> pl.
             for form, on_it in answers.on_forms(codes).items()
             for at in np.flatnonzero(on_it)
         ]
-        forms = pl.DataFrame(pairs, schema=["form", "item_id"], orient="row")
+        forms = pl.DataFrame(pairs, schema={"form": pl.String, "item_id": pl.String}, orient="row")
         if forms.height < len(answers.takers()) * len(answers.items) or not beside:
             table = forms.join(table, on="item_id", maintain_order="left")
     empty = pl.DataFrame(schema=dict.fromkeys(ITEM_MAP.columns, pl.String))

@@ -23,6 +23,9 @@ SCORE = _set("score scored points correct iscorrect mark marks rating grade")
 RESPONSE = _set("response resp answer ans choice option selected value")
 FORM = _set("form booklet version book idbook bookid testform formid")
 NAME = _set("name surname forename firstname lastname fullname vorname nachname nom prenom nombre")
+PERSONAL = NAME | _set("email address username")
+ITEM_KINDS = ITEM | _set("cr oe sr mc er sa frq essay task open")
+_WORK = _set("essay script paper portfolio sample")
 GROUP = _set("school schoolid idschool schule ecole escuela campus centre center district site")
 DETAIL = (
     NAME
@@ -83,7 +86,14 @@ def id_rank(name: str) -> int:
         return 3
     if own and own <= _IDS | _PERSON | {"test"} and own != {"test"}:
         return 2
+    if own & _WORK and own & _NUMBER:
+        return 1
     return int(bool(own & _IDS) and not own & ((DETAIL - _IDS) | FACET | ITEM))
+
+
+def is_question(name: str) -> bool:
+    """Online forms head each column with the item's own text."""
+    return name.endswith("?") or len(name.split()) > 5
 
 
 def family(name: str) -> str | None:

@@ -30,15 +30,16 @@ def write_ratings(draft: Draft, sample: Sample, who: Identity, shape: Rated) -> 
     """Returns the kept columns."""
     frame = sample.frame
     sizes = listed(f"{name} ({distinct(frame[name]):,})" for name in shape.facets)
-    draft.guess(f"Ratings, with {counted(len(shape.facets), 'facet')}: {sizes}.")
-    draft.set("facets", shape.facets)
+    if shape.facets:
+        draft.guess(f"Ratings, with {counted(len(shape.facets), 'facet')}: {sizes}.")
+        draft.set("facets", shape.facets)
     if taken := [name for name in shape.facets if name in RESERVED]:
         draft.ask(f"Rename the column {listed(taken)}: the outputs use that name.")
     if shape.rater in shape.facets:
         draft.set("rater", shape.rater or "")
     if len(shape.scores) > 1:
-        facet = next(n for n in ("criterion", "trait", "score_column") if n not in frame)
-        draft.guess(f"Each of these columns has a {facet}'s scores: {listed(shape.scores, 20)}.")
+        facet = next(n for n in (shape.score_facet, "trait", "score_column") if n not in frame)
+        draft.guess(f"Each of these columns is one {facet} throughout: {listed(shape.scores, 20)}.")
         draft.set("score", shape.scores)
         draft.set("score_facet", facet)
     else:
@@ -47,9 +48,12 @@ def write_ratings(draft: Draft, sample: Sample, who: Identity, shape: Rated) -> 
     _write_scale(draft, sample, shape.scores)
 
     others = [n for n in frame.columns if n not in (who.column, *shape.facets, *shape.scores)]
-    details = [name for name in others if depends_on(frame[name], frame[who.column])]
+    details = [
+        name for name in others if not who.repeats or depends_on(frame[name], frame[who.column])
+    ]
     keep = write_others(draft, details, [name for name in others if name not in details])
-    if pl.DataFrame([frame[name] for name in (who.column, *shape.facets)]).is_duplicated().any():
+    keys = [frame[name] for name in (who.column, *shape.facets) if name in frame]
+    if who.column in frame and pl.DataFrame(keys).is_duplicated().any():
         draft.ask(
             "Some rows have the same examinee and facets. Add the column that tells them apart to "
             "`facets`, remove the copies, or turn on `allow_repeats`."

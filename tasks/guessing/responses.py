@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import groupby
 
 import polars as pl
 
@@ -53,9 +54,9 @@ def write_row_per_examinee(draft: Draft, sample: Sample, who: Identity) -> list[
         else:
             copies = scored_copies(sample.frame, items)
             items = [name for name in items if name not in copies]
-        if not items:
+        if len(items) < 2:
             raise sample.file.refusal(
-                f"no column looks like responses to items: {listed(sample.columns)}",
+                f"these columns do not look like responses to items: {listed(sample.columns)}",
                 "Name a file of responses or ratings. Each item needs a column of scores or "
                 "options, unless they are in one string, or on a row each.",
             )
@@ -79,10 +80,9 @@ def write_row_per_examinee(draft: Draft, sample: Sample, who: Identity) -> list[
 
 
 def _span(items: list[str]) -> str:
-    """In full unless they are numbered, so that a stranger among them shows."""
-    if len(items) > 8 and all(map(names.family, items)):
-        return f"{items[0]} to {items[-1]}"
-    return listed(items, 60)
+    """Each run of numbered names by its ends, so that a stranger among them shows."""
+    runs = [list(run) for _, run in groupby(items, lambda name: names.family(name) or name)]
+    return listed((f"{r[0]} to {r[-1]}" if len(r) > 2 else ", ".join(r) for r in runs), 40)
 
 
 def _write_form(draft: Draft, frame: pl.DataFrame, form: str | None) -> pl.Series | None:
@@ -108,19 +108,22 @@ def _without_key_rows(
     is_key = pl.repeat(False, frame.height, eager=True)
     if who.column not in frame:
         return sample, sample.where(is_key)
-    ids = frame[who.column]
+    ids = frame[who.column].clone()
     is_key = ids.str.to_lowercase().is_in(KEY_LABELS).fill_null(False)
     # Key is a surname too, so beside an id it counts only in capitals, on the first row.
     labels = [frame[name][0] for name in details if frame[name][0] in map(str.upper, KEY_LABELS)]
     if labels and not (ids[0] or "").strip("09"):
         is_key[0] = True
+        ids = ids.scatter(0, ids[0] or labels[0])
     skipped = is_key | ids.is_in(NOT_EXAMINEES).fill_null(False)
     if found := ids.filter(skipped).drop_nulls().unique(maintain_order=True).to_list():
         copied = " The key is copied to the items file." * is_key.any()
         draft.guess(f"These rows are not examinees: {listed(found)}.{copied}")
         draft.set("skip", found)
-    if ids.filter(is_key).has_nulls():
-        draft.ask("Remove the key's row from the data: it is copied to the items file.")
+    if who.repeats:
+        draft.ask(
+            f"Each {who.column} is on several rows. Set `id` to a column that has no repeats."
+        )
     return sample.where(~skipped), sample.where(is_key)
 
 
@@ -195,6 +198,9 @@ def _ids_on_form(beside: Beside, form: str | None) -> list[str]:
 def write_long(draft: Draft, sample: Sample, who: Identity, item: str, response: str) -> list[str]:
     frame = sample.frame.filter(sample.frame[who.column].is_not_null())
     frame = frame.filter(frame[item].is_not_null())
+    if frame.is_empty():
+        what = f"no row has both {who.column} and {item}"
+        raise sample.file.refusal(what, "Check that this is the right file.")
     ids, items = frame[who.column], _one_spelling(frame[item])
     check_item_count(sample.file.name, items.n_unique())
     draft.guess(

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from ...schemas.errors import listed
+from ...schemas.item_inputs import BANK, ITEM_MAP
 from ..reading import ROW_NAMES
+from ..reading.names import folded
 from . import names
 from .columns import Identity, depends_on, distinct, find_form, holds_responses, rows_per_value
 from .sample import Sample
@@ -22,11 +24,18 @@ class Rated:
     facets: list[str]
     rater: str | None
     scores: list[str]  # one column, or one for each criterion
+    score_facet: str = "criterion"
 
 
 def shape_of(sample: Sample, who: Identity) -> LongResponses | Rated | None:
     """None for a file with one row per examinee."""
     frame = sample.frame
+    _refuse_table_of_items(sample)
+    by_rater = [n for n in frame.columns if names.says(n, names.RATER) and names.family(n)]
+    numbered = [name for name in frame.columns if names.family(name)]
+    if len(by_rater) > 1 and numbered == by_rater and len({*map(names.family, by_rater)}) == 1:
+        tasks = [name for name in frame.columns if names.names_only(name, names.FACET)]
+        return Rated([name for name in tasks if name != who.column], None, by_rater, "rater")
     if who.column not in frame:
         return None
     others = [name for name in frame.columns if name not in (who.column, ROW_NAMES)]
@@ -68,6 +77,20 @@ def shape_of(sample: Sample, who: Identity) -> LongResponses | Rated | None:
 
 
 _LABELS = names.RATER | names.FACET | names.ITEM | names.SUBTEST
+
+
+def _refuse_table_of_items(sample: Sample) -> None:
+    columns = {folded(name) for name in sample.columns}
+    about_items = columns & {*ITEM_MAP.columns, *BANK.columns}
+    if (
+        "item_id" in columns
+        and len(about_items) >= 0.4 * len(columns)
+        and not any(map(names.id_rank, columns))
+    ):
+        raise sample.file.refusal(
+            "it describes items, and holds no responses",
+            "Name the file of responses. An items file that lies beside it is found and used.",
+        )
 
 
 def _named(columns: list[str], vocabulary: frozenset[str]) -> str | None:

@@ -79,7 +79,7 @@ def _guess(draft: Draft, data: Path, id_column: str | None, reading: dict[str, A
     sample = read_sample(source)
     who = _identity(sample, id_column)
     shape = shape_of(sample, who)
-    if shape and not sample.is_whole:
+    if shape and not sample.is_whole and who.column in sample.frame:
         sample = read_sample(source, whole_groups_of=who.column)
 
     draft.table("ratings" if isinstance(shape, Rated) else "responses")

@@ -32,11 +32,13 @@ class ItemMap:
 
 
 def key_options(key: str | None) -> tuple[str, ...]:
-    """The accepted options of a key such as `A`, `A|C` or `a, c`."""
-    whole = response_code(key) or ""
-    return tuple(
-        sorted({code for part in re.split(r"[|;,\s]+", whole) if (code := response_code(part))})
-    )
+    """The accepted options of a key such as `A`, `A|C`, `a, c` or `New York`."""
+    options = []
+    for piece in re.split(r"[|;]", response_code(key) or ""):
+        parts = re.split(r"[,\s]+", piece.strip())
+        is_list = all(len(part) < 2 or not re.search(r"[^\W\d]", part) for part in parts)
+        options += parts if is_list else [piece]
+    return tuple(sorted({code for option in options if (code := response_code(option))}))
 
 
 def read_item_map(source: ItemSettings | ResponseSettings) -> ItemMap:

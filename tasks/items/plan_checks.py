@@ -65,7 +65,7 @@ def unkeyed_options(item_map: ItemMap) -> Iterator[Problem]:
         is_blank & pl.col("key").is_null().all() & is_blank.mean().gt(0.5),
         "key",
         "left blank, although the study lists `options`",
-        "Fill in each item's right option. If the responses are scores, give min_score and "
+        "Give each item that has options its key. If the responses are scores, give min_score and "
         "max_score instead, and take `options` out of [items].",
     )
 

@@ -189,7 +189,8 @@ def _marks(
             report(row == UNKNOWN, item, f"other than {listed(allowed, 12)}", _REMEDIES[keyed])
             report(row == UNEXPLAINED_BLANK, item, "left blank", _BLANK_REMEDY)
     answers = np.array([value not in states for value in batch.values])
-    for item in [item for item in batch.items if item not in set(sheet.ids)]:
+    on_form = set(sheet.ids)
+    for item in [item for item in batch.items if item not in on_form]:
         if cells[place[item]].any():
             remedy = "Correct the examinee's form, or add the item to that form in the items file."
             report(

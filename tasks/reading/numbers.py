@@ -38,7 +38,7 @@ class Numbers:
 
         if is_decimal(","):
             return cls(doubtful=".," if is_decimal(".") else ".")
-        return cls(doubtful="" if table.delimiter == ";" and not is_decimal(".") else ",")
+        return cls(doubtful="." if table.delimiter == ";" and not is_decimal(".") else ",")
 
     def ambiguous(self, text: pl.Series) -> pl.Series:
         if not self.doubtful:
@@ -47,7 +47,9 @@ class Numbers:
 
     def parse(self, text: pl.Series, dtype: pl.DataType) -> pl.Series:
         """Finite numbers of this type, and null for the rest."""
-        cells = pl.first().str.replace("\u2212", "-", literal=True)
+        cells = pl.first().str.normalize("NFKC").str.replace("\u2212", "-", literal=True)
+        spaced = cells.str.contains(_grouped(" ", r"+(?:[.,]\d*)?$"))
+        cells = pl.when(spaced).then(cells.str.replace_all(" ", "")).otherwise(cells)
         if self.grouping:
             decimal = "." if self.grouping == "," else ","
             grouped = cells.str.contains(_grouped(self.grouping, rf"+(?:[{decimal}]\d*)?$"))

@@ -82,7 +82,10 @@ class People:
         """The file's rows, without those that the study skips."""
         for rows in opened.blocks:
             if self.source.skip:
-                ids = opened.grid.tidy(rows.frame[self.source.id].to_frame()).to_series()
+                # A key's row may have no id, and its label where the name belongs.
+                labels = [rows.frame[name] for name in (self.source.id, *self.source.keep)]
+                labels = pl.DataFrame({str(at): cells for at, cells in enumerate(labels)})
+                ids = opened.grid.tidy(labels).select(pl.coalesce(pl.all())).to_series()
                 rows = rows[(~ids.is_in(self.source.skip)).fill_null(True).arg_true()]
             if rows.frame.height:
                 self.any_read = True

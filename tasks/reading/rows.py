@@ -121,8 +121,8 @@ class Grid:
         return self.headings[position].strip(SPACES)
 
     def tidy(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Cells stripped, with blanks as null and no-break spaces as plain ones."""
-        frame = frame.select(pl.all().str.replace_all("\xa0", " ", literal=True))
+        """Cells stripped, with blanks as null and one spelling of spaces and accents."""
+        frame = frame.select(pl.all().str.normalize().str.replace_all("\xa0", " ", literal=True))
         return frame.select(stripped(pl.all()))
 
 

@@ -11,7 +11,7 @@ import polars as pl
 from ...schemas import limits
 from ...schemas.errors import listed
 from .binary import reading_as
-from .header import Header, find_header, head_length, settled
+from .header import Header, filled, find_header, head_length, settled
 from .names import Spellings
 from .rows import Grid, InputFile, in_blocks
 
@@ -38,6 +38,8 @@ def read_workbook(file: InputFile) -> Grid:
                 sheets[name] = header, cells
     most = max((header.matches for header, _ in sheets.values()), default=0)
     best = [name for name, (header, _) in sheets.items() if header.matches == most]
+    # A sheet of notes has a single column.
+    best = [name for name in best if filled(sheets[name][0].cells) > 1] or best
     if len(best) > 1:
         raise file.refusal(
             f"the table could be on any of the sheets {listed(map(repr, best))}",

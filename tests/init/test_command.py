@@ -62,6 +62,7 @@ def test_any_table_gives_a_study_or_a_message(tmp_path_factory, data):
         ("id,q1,q2\n", "no rows below the header"),
         ("1,0,1,1\n0,0,1,1\n1,1,1,0\n", "no column names"),
         ("".join(f"s{n},{n * 37 % 64:06b}\n" for n in range(1, 40)), "no column names"),
+        ("item_id,key\nq1,A\nq2,B\n", "it describes items"),
         ("Dear parents,\nThe test, as ever, is on Monday.\n", "data.csv"),
     ],
 )

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+import xlsxwriter
 
 KEYS = [0, 3, 1, 2, 2, 0, 1, 3, 3, 0, 2, 1]
 
@@ -206,3 +207,37 @@ def test_a_large_file_is_looked_at_throughout(folder, monkeypatch):
     folder.init(folder.wide(booklets(folder), form=["A"] * 150 + ["B"] * 150))
     assert "were looked at" in folder.study.read_text()
     assert folder.raw_scores() == totals(booklets(folder) == "1")
+
+
+def test_a_teachers_workbook(folder):
+    with xlsxwriter.Workbook(folder.path / "marks.xlsx") as book:
+        book.add_worksheet("Notes").write(0, 0, "Read me first")
+        sheet = book.add_worksheet("Grade 4")
+        sheet.write(0, 0, "Spring results")
+        sheet.write_row(2, 0, ["Pupil No", "Surname", *range(1, 13), "Total"])
+        sheet.write_row(3, 1, ["KEY", *("ABCD"[k] for k in KEYS)])
+        for at, row in enumerate(folder.options("ABCD", KEYS)):
+            sheet.write_row(4 + at, 0, [at + 1, "KEY" if at == 5 else "Lee", *row, at % 13])
+    folder.init(None, name="marks.xlsx")
+    assert folder.raw_scores() == totals(folder.x)
+
+
+def test_an_online_forms_export(folder):
+    folder.names = [f"Which city is number {word}?" for word in "abcdefghijkl"]
+    data = folder.wide(np.where(folder.x, "Correct", "Incorrect")).drop("Student ID")
+    data.insert_column(0, ("u" + folder.ids + "@example.org").alias("Email Address"))
+    assert folder.init(data)["responses"]["id"] == "Email Address"
+    assert folder.raw_scores() == totals(folder.x)
+
+
+def test_a_key_of_several_words(folder):
+    cities = ["New York", "York", "Rome", "Oslo"]
+    key = pl.DataFrame({"item_id": folder.names, "key": [cities[k] for k in KEYS]})
+    key.write_csv(folder.path / "items.csv")
+    folder.init(folder.wide(folder.options(cities, KEYS)))
+    assert folder.raw_scores() == totals(folder.x)
+
+
+def test_a_questionnaire_beside_the_test_is_asked_about(folder):
+    folder.init(folder.wide(folder.x, ASBG01=folder.x[:, 0], ASBG03=folder.x[:, 1]))
+    assert "Say what these columns are: ASBG01, ASBG03" in folder.said

@@ -47,3 +47,10 @@ def test_a_facets_specification(folder):
     settings = folder.init(head + "\n".join(rows) + "\n", name="essays.txt")
     assert settings["ratings"] == {"facets_spec": "essays.txt"}
     assert "8 examinees, 24 ratings" in folder.check()[1]
+
+
+def test_a_column_for_each_rater(folder):
+    data = pl.DataFrame(folder.scores(4)[:40, :3], schema=["rater1", "rater2", "rater3"])
+    settings = folder.init(data.with_row_index("essay_id"))["ratings"]
+    assert (settings["id"], settings["score_facet"]) == ("essay_id", "rater")
+    assert "40 examinees, 120 ratings" in folder.check()[1]

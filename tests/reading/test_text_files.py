@@ -200,3 +200,14 @@ def test_patterns_expand_beside_the_study(save, tmp_path):
 def test_settings_that_cannot_work_are_refused(settings):
     with pytest.raises(ValidationError):
         ResponseSource(file="a.csv", **settings)
+
+
+def test_an_accent_after_the_sample_is_never_garbled(table, refused, monkeypatch):
+    monkeypatch.setattr("scoreband.tasks.reading.text._SAMPLE_BYTES", 16)
+    text = "id,name\n" + "a,Ann\n" * 5 + "b,Zoë\n"
+    assert table(text).frame["name"][-1] == "Zoë"
+    assert 'encoding = "cp1252"' in refused(table, text.encode("cp1252"))
+
+
+def test_accents_typed_apart_are_the_same_text(table):
+    assert table("id,name\na,Zoe\u0308\nb,Zo\u00eb\n").frame["name"].to_list() == ["Zo\u00eb"] * 2

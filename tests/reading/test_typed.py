@@ -78,7 +78,8 @@ def test_the_count_is_not_cut_short_with_the_places(bank, refused):
     ("text", "settings", "slopes"),
     [
         ("item_id;a\nx;1,234\n", {}, [1.234]),
-        ("item_id;a\nx;1.234\n", {}, [1.234]),
+        ("item_id;a\nx;1.234\ny;0.5\n", {}, [1.234, 0.5]),
+        ("item_id;a\nx;1\u00a0234,5\n", {}, [1234.5]),
         ('item_id,a\nx,"1,234"\ny,"0,5"\n', {}, [1.234, 0.5]),
         ('item_id,a\nx,"1,234"\n', {"decimal": ","}, [1.234]),
         ('item_id,a\nx,"1,234.5"\n', {"decimal": "."}, [1234.5]),
@@ -89,7 +90,9 @@ def test_decimal_marks(bank, text, settings, slopes):
     assert bank(text, **settings)["a"].to_list() == slopes
 
 
-@pytest.mark.parametrize("text", ['item_id,a\nx,"1,234"\n', "item_id;a\nx;1.234\ny;0,5\n"])
+@pytest.mark.parametrize(
+    "text", ['item_id,a\nx,"1,234"\n', "item_id;a\nx;1.234\ny;0,5\n", "item_id;a\nx;1.100\n"]
+)
 def test_a_mark_that_may_group_thousands_is_not_guessed(bank, refused, text):
     assert 'Set `decimal = "."`' in refused(bank, text)
 
