@@ -13,7 +13,7 @@ class Outcome(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     tables: dict[str, Stored] = {}  # each becomes NAME.parquet and NAME.csv
-    files: dict[str, Stored] = {}  # by path within the run's folder, copied as they are
+    files: dict[str, Stored] = {}  # by path within the run's folder, a PDF gets the run's id
     holds: list[str] = []  # reasons not to release the scores
     notes: list[str] = []
     summary: list[str] = []  # short lines for the terminal

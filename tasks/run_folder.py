@@ -12,8 +12,9 @@ from filelock import FileLock, Timeout
 from pydantic_core import to_json
 
 from .cache import Stored
-from .disk import PRIVATE_FILE, private_folder, writing_to
+from .disk import PRIVATE_FILE, file_sha256, private_folder, writing_to
 from .outcome import Outcome
+from .reports.stamp import stamped
 from .spreadsheet import write_csv
 
 FORMAT_VERSION = 1
@@ -27,15 +28,15 @@ def publish(outcome: Outcome, out: Path, provenance: dict[str, Any]) -> dict[str
     with writing_to(out), FileLock(private_folder(out / "cache") / "lock", mode=PRIVATE_FILE):
         shutil.rmtree(draft, ignore_errors=True)
         try:
-            outputs = _write_outputs(outcome, private_folder(draft))
-            now = datetime.now(UTC)
-            run_dir = private_folder(out / "runs") / f"{now:%Y%m%dT%H%M%S.%fZ}"
+            run_id = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
+            outputs = _write_outputs(outcome, private_folder(draft), run_id)
+            run_dir = private_folder(out / "runs") / run_id
             manifest = {
                 "format_version": FORMAT_VERSION,
                 "run_id": run_dir.name,
                 "run_dir": str(run_dir),
                 "status": outcome.status,
-                "finished": now,
+                "finished": datetime.now(UTC),
                 **outcome.model_dump(include={"holds", "notes", "summary"}),
                 **provenance,
                 "outputs": outputs,
@@ -58,12 +59,12 @@ def remove_dead_draft(out: Path) -> None:
         shutil.rmtree(out / DRAFT, ignore_errors=True)
 
 
-def _write_outputs(outcome: Outcome, folder: Path) -> dict[str, str]:
+def _write_outputs(outcome: Outcome, folder: Path, run_id: str) -> dict[str, str]:
     """Returns the hash of each file, but for the CSV twins of the Parquet tables."""
     parquet = {f"{name}.parquet": table for name, table in outcome.tables.items()}
     hashes = {}
     for name, stored in [*parquet.items(), *outcome.files.items()]:
-        hashes[name] = _copy(stored, _new_file(folder, name))
+        hashes[name] = _copy(stored, _new_file(folder, name), run_id)
     for name, table in outcome.tables.items():
         write_csv(table.scan(), _new_file(folder, f"{name}.csv"))
     for path in folder.rglob("*"):
@@ -72,8 +73,11 @@ def _write_outputs(outcome: Outcome, folder: Path) -> dict[str, str]:
     return dict(sorted(hashes.items()))
 
 
-def _copy(stored: Stored, path: Path) -> str:
+def _copy(stored: Stored, path: Path, run_id: str) -> str:
     stored.require_intact()
+    if stored.suffix == ".pdf":
+        path.write_bytes(stamped(stored.read_bytes(), run_id))
+        return file_sha256(path)
     shutil.copyfile(stored.path, path)
     return stored.sha256
 

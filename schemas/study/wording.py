@@ -31,13 +31,13 @@ class Wording(Section):
     meaning_heading: str = "What this result means"
     meaning: str = (
         "No test is exact: with other questions, or on another day, the score would be a little "
-        "different. The range shows where {name}'s true standing most likely lies ({range}). "
+        "different. The range shows where the true standing most likely lies ({range}). "
         "Ranges made this way are meant to include it {percent} times in 100."
     )
     within_level: str = "The whole range lies within {level}."
     crosses_cut: str = (
-        "The range crosses the start of {level} ({cut}), so this test cannot say for sure on which "
-        "side {name} stands."
+        "The range crosses the start of {level} ({cut}), so this test cannot say for sure whether "
+        "that level is reached."
     )
     chance: str = "The chance of being at {level} or above is about {chance} in 100."
     wider_by_parts: str = (
@@ -49,6 +49,27 @@ class Wording(Section):
         "allowing for how hard each part is."
     )
     wider: str = "The range is wider than usual because the results were uneven across the test."
+    pattern_chance: str = (
+        "The answers to {part} look like guesses (a chance of about {chance} in 100). The score "
+        "may be too low, and the range allows for that. Taking that part again would tell more."
+    )
+    pattern_rapid_guessing: str = (
+        "The later answers to {part} look like guesses (a chance of about {chance} in 100), as "
+        "when time runs short. The score may be too low, and the range allows for that."
+    )
+    pattern_careless: str = (
+        "{name} seems to have slipped on some easier questions (a chance of about {chance} in "
+        "100). The score may be too low, and the range allows for that."
+    )
+    pattern_uneven: str = (
+        "The result on {part} is far out of line with the rest (a chance of about {chance} in "
+        "100), and the range allows for that."
+    )
+    pattern_erratic_rater: str = (
+        "One rater's marks look out of line with the others (a chance of about {chance} in 100), "
+        "and the range allows for that."
+    )
+    whole_test: str = "the test"
     highest: str = (
         "{name} earned the highest possible score, so the test cannot show how much higher the "
         "true standing may be."
@@ -79,7 +100,7 @@ class Wording(Section):
 
     parts_heading: str = "Parts of the test"
     parts_key: str = (
-        "The bar is the points earned. The upright line is what is expected at this overall score."
+        "The bar is the points earned. The upright line is what is typical at the same score."
     )
     observed: str = "Earned"
     expected: str = "Expected"

@@ -10,6 +10,7 @@ from .formats import number, percent, whole, words
 from .groups import keyed
 from .heading import Heading
 from .listing import MUCH_WIDER, NORMS, Ruler, group_name, prefixed
+from .patterns import pattern_in_words
 from .summaries import collected
 from .workbook import Sheet, workbook
 
@@ -55,11 +56,12 @@ def roster(
         notes.append(f'Changed or added by the rescore, under "{WAS}": {whole(was.rows)}.')
     groups = rows.sort("group", maintain_order=True).partition_by("group")
     if by and 0 < len(groups) <= SECTIONS:
-        sheets = [Sheet(group_name(own["group"][0]), _shown(own, by)) for own in groups]
+        sheets = [
+            Sheet(group_name(own["group"][0]), _shown(own, by, ruler.decimals)) for own in groups
+        ]
     else:
-        sheets = [Sheet("Examinees", _shown(rows, ()))]
-    places = dict.fromkeys(NORMS, 0) | {"raw_score": 0}
-    decimals = {words(name): value for name, value in places.items()}
+        sheets = [Sheet("Examinees", _shown(rows, (), ruler.decimals))]
+    decimals = {words(name): 0 for name in ("raw_score", *NORMS)}
     page = templates().get_template("roster.html")
     text = page.render(
         heading=heading,
@@ -84,7 +86,9 @@ def _with_reasons(table: pl.LazyFrame, ruler: Ruler) -> pl.LazyFrame:
     doubtful = crosses & (pl.col("widening") >= MUCH_WIDER)
     flagged, unscored = pl.col("flags") != "", pl.col("status") != "scored"
     flags = pl.col("flags").str.replace_many({**FLAGS, "_": " ", ";": "; "}, leftmost=True)
+    pattern = pattern_in_words(names)
     reasons = [
+        pattern,
         pl.when(flagged).then(flags),
         pl.when(doubtful).then(pl.lit("Wide band at a cut")),
         pl.when(unscored).then("No score: " + pl.col("status").str.replace_all("_", " ")),
@@ -94,7 +98,14 @@ def _with_reasons(table: pl.LazyFrame, ruler: Ruler) -> pl.LazyFrame:
         pl.when(pl.col("extreme") < 0).then(pl.lit("Lowest possible score")),
         pl.when(crosses & ~doubtful).then(pl.lit("Band crosses a cut")),
     ]
-    rank = pl.when(flagged).then(0).when(doubtful).then(1).when(unscored).then(2)
+    rank = (
+        pl.when(flagged | pattern.is_not_null())
+        .then(0)
+        .when(doubtful)
+        .then(1)
+        .when(unscored)
+        .then(2)
+    )
     return table.with_columns(
         reasons=pl.concat_str(reasons, separator="; ", ignore_nulls=True),
         note=pl.concat_str(note, separator="; ", ignore_nulls=True),
@@ -102,7 +113,7 @@ def _with_reasons(table: pl.LazyFrame, ruler: Ruler) -> pl.LazyFrame:
     )
 
 
-def _shown(rows: pl.DataFrame, by: tuple[str, ...]) -> pl.DataFrame:
+def _shown(rows: pl.DataFrame, by: tuple[str, ...], places: int) -> pl.DataFrame:
     """Under the reader's headings. A user's own heading is set apart if it is one of ours."""
     ours = {"person_id": "ID", "name": "Name", "score": "Score", "lower": "Band from"}
     ours |= {"upper": "Band to", "level": "Level", "reasons": LOOK, "note": "Note", "was": WAS}
@@ -116,13 +127,20 @@ def _shown(rows: pl.DataFrame, by: tuple[str, ...]) -> pl.DataFrame:
 
     for name in prefixed(rows.schema, "area:"):
         area = rows[f"area:{name}"].struct.unnest()
-        for part, label in (("score", ""), ("lower", " from"), ("upper", " to")):
-            add(area[part], name + label)
-        add(area["standing"], f"{name} standing")
+        bands = [_band(low, high, call, places) for _, low, high, call in area.rows()]
+        add(area["score"], name)
+        add(pl.Series(bands, dtype=pl.String), f"{name} band")
     for name in prefixed(rows.schema, "who:"):
         if name not in by:
             add(rows[f"who:{name}"], name)
     return pl.DataFrame(columns)
+
+
+def _band(lower: float | None, upper: float | None, standing: str | None, places: int) -> str:
+    if lower is None:
+        return ""
+    call = f", {standing}" * (standing in ("strength", "weakness"))
+    return f"{number(lower, places)} to {number(upper, places)}{call}"
 
 
 def _for_page(sheet: Sheet, decimals: dict[str, int], default: int) -> dict[str, object]:

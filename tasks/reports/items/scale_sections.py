@@ -44,7 +44,9 @@ def cuts(subject: Subject) -> Section:
 def _classification(subject: Subject, table: pl.DataFrame) -> Table:
     if len(subject.results.batteries) > 1:
         table = table.with_columns(pl.col("battery").fill_null("Composite"))
-    table = table.with_columns(pl.col("level").fill_null("All levels"))
+    table = table.with_columns(
+        pl.col("level").fill_null("All levels"), pl.col("error").str.to_titlecase()
+    )
     shares = ("accuracy", "false_positive", "false_negative", "consistency")
     columns = [
         BOOKLET[0],

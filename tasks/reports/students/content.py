@@ -1,8 +1,10 @@
 """What one examinee's page says and draws, from their row of the listing."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -11,6 +13,7 @@ from ..formats import number, words
 from ..listing import MUCH_WIDER, NORMS, WIDER, Ruler, prefixed
 
 Row = Mapping[str, Any]
+LIKELY = 50  # percent; a page names no pattern that is less likely than not
 REASONS = ("not_attempted", "not_administered", "incomplete")
 
 
@@ -22,9 +25,9 @@ class Page:
     ruler: Ruler
     wording: Wording
 
-    @property
+    @cached_property
     def name(self) -> str:
-        return (self.row.get("name") or "").strip() or self.row["person_id"]
+        return _breakable((self.row.get("name") or "").strip() or self.row["person_id"])
 
     def say(self, key: str, **fields: object) -> str:
         # The isolates keep a right-to-left name from reordering the words around it.
@@ -33,7 +36,7 @@ class Page:
 
     def content(self) -> dict[str, Any]:
         row, is_scored = self.row, self.row["score"] is not None
-        who = [(self.say("id"), row["person_id"])] * (self.name != row["person_id"])
+        who = [(self.say("id"), row["person_id"])] * bool((row.get("name") or "").strip())
         who += [(words(key), value) for key, value in prefixed(row, "who:").items() if value]
         areas = {name: area for name, area in prefixed(row, "area:").items() if area}
         if all(area["score"] is None for area in areas.values()):
@@ -46,7 +49,9 @@ class Page:
         labels += ["parts_heading", "parts_key", "observed", "expected"] * bool(parts)
         return {key: self.say(key) for key in labels} | {
             "name": self.name,
-            "who": "   \N{MIDDLE DOT}   ".join(f"{label}: {value}" for label, value in who),
+            "who": "   \N{MIDDLE DOT}   ".join(
+                f"{label}: {_breakable(value, 40)}" for label, value in who
+            ),
             "facts": self._facts() if is_scored else [("", self.say("no_score"))],
             "ruler": self._ruler(ends),
             "band": self._band(row, ends),
@@ -92,6 +97,9 @@ class Page:
         row, widening = self.row, self.row.get("widening") or 1
         if row.get("extreme"):
             return self.say("highest" if row["extreme"] > 0 else "lowest")
+        if (row.get("pattern_chance") or 0) >= LIKELY:
+            part = row["pattern_part"] or self.say("whole_test")
+            return self.say(f"pattern_{row['pattern']}", part=part, chance=row["pattern_chance"])
         if widening < WIDER:
             return ""
         if row.get("best") is None:
@@ -126,7 +134,7 @@ class Page:
         band = self._band(area, ends)
         result = f"{self._number(area['score'])} ({self._range(area)})" if band else None
         return {
-            "name": name,
+            "name": _breakable(name, 18),
             "band": band,
             "result": result or self.say("no_score"),
             "standing": self.say(area["standing"]) if area["standing"] else "",
@@ -144,8 +152,13 @@ class Page:
                 earned = self.say("out_of", points=earned, maximum=f"{maximum:g}")
             ends = (min(0, *values), maximum or max(1, *values))
             places = [_place(observed, ends), _place(expected, ends)]
-            shown.append([name, earned, number(expected, 1), *places])
+            shown.append([_breakable(name), earned, number(expected, 1), *places])
         return shown
+
+
+def _breakable(text: str, run: int = 30) -> str:
+    """Lets a line break within a word that could otherwise run off the page."""
+    return re.sub(rf"([!-~]{{{run}}})(?=[!-~])", "\\1\N{ZERO WIDTH SPACE}", text)
 
 
 def _place(value: float, ends: tuple[float, float]) -> float:

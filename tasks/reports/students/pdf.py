@@ -12,14 +12,14 @@ from ..listing import Ruler
 from ..stamp import RUN_ID_MARK
 from ..summaries import batches
 from .content import Page
-from .typesetting import STUDY, Style, Typesetter, typesetter
+from .typesetting import STUDY, Style, Typesetter, forget_fonts, typesetter
 
 if TYPE_CHECKING:
     from pikepdf import Pdf
 
 PAGES_AT_ONCE = 250  # Typst's memory grows with the document
-SIZES = (10, 9, 8, 7, 6)  # points, tried in turn until each examinee fits on one page
-STAMP_INSET = (180, 30)  # points from the right and bottom edges, beside student.typ's label
+SIZES = (10.5, 9.5, 9, 8, 7, 6)  # points, tried in turn until each examinee fits on one page
+STAMP_INSET = (160, 30)  # points from the right and bottom edges, beside student.typ's label
 TEXT = pl.selectors.string()
 
 
@@ -29,6 +29,7 @@ def check_fonts(listing: Stored, style: Style) -> None:
     characters: set[str] = set()
     for rows in batches([listing.scan().select(TEXT)]):
         characters |= set(_characters(_printable(rows), style))
+    forget_fonts()  # one may have been installed since an earlier run in this process
     with typesetter(style) as typst:
         typst.require_glyphs("".join(characters))
 

@@ -3,18 +3,21 @@
 import json
 import shutil
 import unicodedata
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any, Self
 
 from ....schemas.errors import InputError, Problem, listed, raise_if_any
 from ....schemas.study.reporting import ReportSettings
 from ....schemas.study.wording import Wording
+from ...disk import file_sha256
 from ..document import TEMPLATES
 from ..heading import Heading
 
@@ -40,20 +43,37 @@ class Style:
         return cls(heading, settings.paper, settings.font, settings.fonts, settings.wording)
 
 
-class Typesetter:
-    def __init__(self, style: Style, folder: Path) -> None:
+class _Shelf:
+    """Every font in reach. Typst looks in folders, so the programme's files get one."""
+
+    def __init__(self, files: tuple[tuple[Path, str], ...]) -> None:
         import typst
 
-        self.style, self.folder = style, folder
-        (folder / "fonts").mkdir()
-        for number, font in enumerate(style.fonts):
-            shutil.copyfile(font, folder / "fonts" / f"{number}{font.suffix}")
-        supplied = typst.Fonts(False, False, [folder / "fonts"]).families()
+        folder = Path(mkdtemp(prefix="scoreband-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        for font, sha256 in files:
+            shutil.copyfile(font, folder / f"{sha256}{font.suffix}")
         matplotlib = find_spec("matplotlib")
         assert matplotlib is not None
         bundled = Path(matplotlib.origin or "").parent / "mpl-data" / "fonts" / "ttf"
-        self.fonts = typst.Fonts(font_paths=[folder / "fonts", bundled])
-        self.families = [*filter(None, [style.font]), FONT, *supplied]
+        self.supplied = typst.Fonts(False, False, [folder]).families()
+        # Not its whole folder: that has a last-resort font, which draws a box for any character.
+        for name in ("DejaVuSans.ttf", "DejaVuSans-Bold.ttf"):
+            shutil.copyfile(bundled / name, folder / name)
+        # Nor Typst's own: its mathematics font has Devanagari letters, but cannot join them.
+        self.fonts = typst.Fonts(include_embedded_fonts=False, font_paths=[folder])
+
+
+_shelf = lru_cache(maxsize=1)(_Shelf)  # the search takes as long as thirty pages
+forget_fonts = _shelf.cache_clear
+
+
+class Typesetter:
+    def __init__(self, style: Style, folder: Path) -> None:
+        self.style, self.folder = style, folder
+        self.shelf = _shelf(tuple((font, file_sha256(font)) for font in style.fonts))
+        self.fonts = self.shelf.fonts
+        self.families = [*filter(None, [style.font]), FONT, *self.shelf.supplied]
         if style.font and style.font.lower() not in map(str.lower, self.fonts.families()):
             remedy = "Install it, or list its files under `fonts` in [report]."
             raise InputError(Problem(STUDY, f"the font {style.font!r} is missing", remedy))
@@ -111,18 +131,19 @@ class Typesetter:
 
         inputs = {"fonts": json.dumps(self.families), "text": " ".join(characters)}
         try:
-            typst.compile(
+            probe = typst.compile(
                 PROBE, font_paths=self.fonts, sys_inputs=inputs, pdf_standards="a-2b", timestamp=0
             )
         except typst.TypstError as error:
-            if "could not be displayed" not in error.diagnostic:
-                return []  # another of PDF/A's rules, which our pages need not keep
-            if len(characters) == 1:
-                return characters
-            half = len(characters) // 2
-            found = self._missing(characters[:half])
-            return found if len(found) > 3 else found + self._missing(characters[half:])
-        return []
+            # Our pages need not keep PDF/A's other rules.
+            has_gaps = "could not be displayed" in error.diagnostic
+        else:
+            has_gaps = b"LastResort" in probe  # macOS has such a font too
+        if not has_gaps or len(characters) == 1:
+            return characters * has_gaps
+        half = len(characters) // 2
+        found = self._missing(characters[:half])
+        return found if len(found) > 3 else found + self._missing(characters[half:])
 
 
 @contextmanager

@@ -5,23 +5,23 @@
 #let shades = ("#f1f4f7", "#dde4ea").map(rgb)
 
 #set document(title: data.title)
-#set text(font: data.fonts, size: data.size * 1pt, fill: ink)
-#set par(leading: 0.6em, spacing: 0.9em)
+#set text(font: data.fonts, size: data.size * 1pt, fill: ink, ligatures: false)
+#set par(leading: 0.6em, spacing: 1.15em)
 // pdf.py stamps the run's id to the right of this label.
 #set page(paper: data.paper, margin: (x: 50pt, top: 46pt, bottom: 54pt), background: place(
   bottom + right,
-  dx: -186pt,
+  dx: -166pt,
   dy: -30pt,
   text(8pt, soft, data.run),
 ))
 
 #let small(body) = text(0.82em, soft, body)
 #let heading(body) = block(above: 1.9em, below: 0.9em, text(1.15em, blue, weight: "bold", body))
-#let logo = if data.logo != none { image(data.logo, height: 3.4em, width: 11em, fit: "contain") }
+#let logo = if data.logo != none { image(data.logo, height: 3.4em, fit: "contain") }
 
 #let banner(subtitle) = block(width: 100%, stroke: (bottom: 2pt + blue), inset: (bottom: 0.8em), grid(
-  columns: (1fr, auto),
-  align: horizon,
+  columns: (1fr, if logo == none { 0pt } else { 11em }),
+  align: (horizon, horizon + right),
   column-gutter: 1em,
   [#text(1.45em, weight: "bold", data.title) \ #text(blue, subtitle)], logo,
 ))
@@ -51,17 +51,18 @@
   if number > 0 { place(dx: 100% * from, dy: y, rect(width: 0.6pt, height: height, fill: soft)) }
 }
 
-// A level's name shrinks to fit its stretch of the scale.
-#let level-name(name) = layout(space => {
-  let widest = calc.max(1pt, ..name.split().map(word => measure(text(0.9em, word)).width))
-  let room = calc.min((space.width - 4pt) / widest, 1.7 * space.width / measure(name + " ").width)
-  align(center + horizon, text(0.9em * calc.clamp(room, 0.4, 1), name))
-})
+// It shrinks to fit its share of the scale, by a count of letters: measuring is slow.
+#let level-name(name, share) = {
+  let letters(text) = text.clusters().map(letter => if letter.len() > 2 { 1.6 } else { 1 }).sum(default: 0)
+  let needed = calc.max(1, letters(name) / 1.7, ..name.split().map(letters))
+  let size = calc.clamp(share * 495 / (0.66 * needed), 4, 0.9 * data.size)
+  align(center + horizon, text(size * 1pt, name))
+}
 
 #let ruler(ruler) = {
   shading(ruler.levels, 0em, 5.2em)
   for (name, from, to) in ruler.levels.filter(level => level.first() != "") {
-    place(dx: 100% * from, block(width: 100% * (to - from), height: 2.6em, level-name(name)))
+    place(dx: 100% * from, block(width: 100% * (to - from), height: 2.6em, level-name(name, to - from)))
   }
   for (label, at) in ruler.ticks {
     place(dx: 100% * at - 3em, dy: 5.6em, box(width: 6em, align(center, small(label))))
@@ -91,11 +92,8 @@
 #for person in data.pages {
   pagebreak(weak: true)
   banner(person.subtitle)
-  // A long name is set smaller, and one without spaces may break anywhere.
-  let letters = person.name.clusters()
-  let unbroken = person.name.split().any(word => word.clusters().len() > 45)
-  let name = if unbroken { letters.join(sym.zws) } else { person.name }
-  block(above: 1.4em, text(if letters.len() > 36 { 1.25em } else { 1.8em }, weight: "bold", name))
+  let size = if person.name.clusters().len() > 32 { 1.25em } else { 1.8em }
+  block(above: 1.4em, text(size, weight: "bold", person.name))
   if person.who != "" { block(text(soft, person.who)) }
   if person.introduction != "" { par(person.introduction) }
   facts(person.facts)
@@ -122,7 +120,7 @@
   if person.parts.len() > 0 {
     heading(person.parts_heading)
     grid(
-      columns: (38%, 1fr, auto, auto),
+      columns: (40%, 1fr, auto, auto),
       align: (horizon, horizon, horizon + right, horizon + right),
       column-gutter: 1em,
       row-gutter: 0.75em,

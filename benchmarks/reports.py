@@ -1,0 +1,124 @@
+"""Reports on simulated examinees: student pages beside a bare Typst page, and the default reports.
+
+python benchmarks/reports.py students [EXAMINEES]
+python benchmarks/reports.py default [EXAMINEES]
+"""
+
+import json
+import resource
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+from scoreband.flows.items import study as flow
+from scoreband.schemas.study import ItemStudy, load_study
+from scoreband.tasks.cache import Stored, store, using_cache
+from scoreband.tasks.items.assemble import PersonTables
+from scoreband.tasks.items.results import Results
+from scoreband.tasks.reports.groups import split
+from scoreband.tasks.reports.heading import Heading
+from scoreband.tasks.reports.items.listing import Sources, item_listing
+from scoreband.tasks.reports.items.subject import Setup
+from scoreband.tasks.reports.items.technical import technical_report
+from scoreband.tasks.reports.listing import Naming, Ruler
+from scoreband.tasks.reports.roster import roster
+from scoreband.tasks.reports.students.pdf import check_fonts, student_pages
+from scoreband.tasks.reports.students.typesetting import Style
+
+STUDY = Path(__file__).parents[1] / "data" / "verbal" / "study.toml"
+SCHOOL = 500
+BY = ("school",)
+WORKERS = 2  # as in the flow
+BARE = b"#for name in json(bytes(sys.inputs.names)) [= #name \n Score: 100 #pagebreak(weak: true)]"
+
+
+def cohort(study: ItemStudy, examinees: int) -> Results:
+    """The verbal study's results, repeated under new ids and schools."""
+    found: list[Results] = []
+    flow.reports = lambda _, results, *__: found.append(results) or {}
+    flow.stages(study)
+    results, tables = found[0], found[0].tables
+
+    def repeated(table: Stored) -> Stored:
+        copies = pl.concat([table.scan()] * int(np.ceil(examinees / table.rows)))
+        rows = copies.head(examinees).with_row_index("row")
+        rows = rows.with_columns(person_id=pl.format("p{}", "row"))
+        if table == tables.scores:
+            rows = rows.with_columns(school=pl.format("s{}", pl.col("row") // SCHOOL))
+        return store(rows.drop("row"))
+
+    people = PersonTables(*map(repeated, (tables.scores, tables.sems, tables.subtests)))
+    return replace(
+        results,
+        examinees=examinees,
+        tables=replace(tables, **vars(people)),
+        batteries=(replace(results.batteries[0], people=people),),
+    )
+
+
+class Timer:
+    def __init__(self, what: str, pages: int = 0) -> None:
+        self.what, self.pages = what, pages
+
+    def __enter__(self) -> None:
+        self.start = time.perf_counter(), time.process_time()
+
+    def __exit__(self, *_: object) -> None:
+        wall, cpu = time.perf_counter() - self.start[0], time.process_time() - self.start[1]
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        rate = f", {self.pages / wall:.0f} pages/s ({self.pages / cpu:.0f} per CPU s)"
+        print(f"{self.what}: {wall:.2f} s, {cpu:.2f} CPU s{rate * bool(self.pages)}")
+        print(f"  peak memory so far {peak:.0f} MB")
+
+
+def listing(study: ItemStudy, results: Results, with_subtests: bool) -> tuple[Stored, Ruler]:
+    ruler, sources = Ruler.of(study.scale, 0.95), Sources.of(results, {}, with_subtests)
+    return item_listing(sources, Naming.of(study.report, BY), ruler, True), ruler
+
+
+def students(study: ItemStudy, results: Results) -> None:
+    import typst
+
+    style = Style.of(study.name, study.report)
+    with Timer("student pages", results.examinees), ThreadPoolExecutor(WORKERS) as pool:
+        rows, ruler = listing(study, results, True)
+        check_fonts(rows, style)
+        started = [
+            pool.submit(copy_context().run, student_pages, group.rows, ruler, style)
+            for group in split(rows, BY)
+        ]
+        size = sum(each.result().path.stat().st_size for each in started)
+    print(f"  {size / results.examinees / 1000:.1f} kB a page")
+    with Timer("bare Typst pages", 2000):
+        typst.compile(BARE, sys_inputs={"names": json.dumps([f"p{n}" for n in range(2000)])})
+
+
+def default(study: ItemStudy, results: Results) -> None:
+    heading = Heading(study.name)
+    with Timer("report.html"):
+        report = technical_report(heading, results, Setup.of(study))
+    with Timer("roster"):
+        rows, ruler = listing(study, results, False)
+        made = roster(rows, BY, heading, ruler)
+    print(
+        *(
+            f"{f.suffix} {f.path.stat().st_size / 1000:.0f} kB"
+            for f in (report, made.html, made.xlsx)
+        )
+    )
+
+
+if __name__ == "__main__":
+    benchmark = {"students": students, "default": default}[sys.argv[1]]
+    size = int(sys.argv[2]) if sys.argv[2:] else {students: 100_000, default: 1_000_000}[benchmark]
+    with TemporaryDirectory() as folder, using_cache(folder):
+        settings = load_study(STUDY)
+        with Timer(f"simulating {size:,} examinees"):
+            simulated = cohort(settings, size)
+        benchmark(settings, simulated)

@@ -1,0 +1,107 @@
+import zipfile
+
+import fastexcel
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scoreband.schemas.errors import InputError
+from scoreband.tasks.cache import store
+from scoreband.tasks.reports import groups, roster
+from scoreband.tasks.reports.heading import Heading
+from scoreband.tasks.reports.listing import Ruler
+from scoreband.tasks.reports.workbook import Sheet, workbook
+
+
+def sheets(data):
+    book = fastexcel.read_excel(data)
+    return {name: book.load_sheet(name).to_polars() for name in book.sheet_names}
+
+
+def test_the_workbook_has_each_groups_published_scores(awkward):
+    found = sheets(awkward.paths["roster.xlsx"].read_bytes())
+    assert list(found) == [".. West", "North", "South"]
+    listed = pl.concat(own.select("ID", "Score", "Band from", "Band to") for own in found.values())
+    scores = awkward.tables["scores"].select("person_id", pl.col("^scale_.*$"))
+    assert listed.sort("ID").rows() == scores.rows()
+
+
+def test_second_looks_come_first(awkward):
+    north = sheets(awkward.paths["roster.xlsx"].read_bytes())["North"]
+    assert north["Name"][0] == "Uneven Una"
+    assert north["Second look"].is_null().is_sorted()
+    reasons = dict(north.select("Name", "Second look").rows())
+    assert reasons["Blank Billy"] == "No score: not attempted"
+    assert reasons["Perfect Penny"] is None
+
+
+def test_names_stay_text(awkward, names):
+    assert set(names) <= set(sheets(awkward.paths["roster.xlsx"].read_bytes())["North"]["Name"])
+    with zipfile.ZipFile(awkward.paths["roster.xlsx"]) as book:
+        cells = "".join(book.read(name).decode() for name in book.namelist() if "sheets/" in name)
+    assert "<f" not in cells
+    assert "<hyperlink" not in cells
+    assert all(name in awkward.text("roster.html") for name in names)
+    assert "<script>alert" not in awkward.source("roster.html")
+
+
+def test_a_groups_own_roster_names_nobody_else_and_no_other_column(awkward):
+    assert "kid-0030" in awkward.text("rosters/South.html")
+    assert "kid-0000" not in awkward.text("rosters/South.html")
+    assert "PRIVATE" not in awkward.text("roster.html")
+
+
+def test_a_name_column_must_be_kept(study):
+    with pytest.raises(InputError, match="surname, which the study does not keep"):
+        study(examinees=3).run('name = "surname"')
+
+
+def listing(size):
+    number = pl.int_range(size)
+    return pl.select(
+        person_id=number.cast(pl.String),
+        status=pl.lit("scored"),
+        score=0.0,
+        lower=-1.0,
+        upper=1.0,
+        flags=pl.when(number % 10 == 0).then(pl.lit("misfit")),
+        widening=number / 4 + 1,
+    ).with_columns((number % 3).cast(pl.String).alias("who:school"))
+
+
+def test_a_large_cohort_lists_only_the_most_doubtful(cache, monkeypatch):
+    monkeypatch.setattr(roster, "LISTED_IN_FULL", 50)
+    monkeypatch.setattr(roster, "LISTED_OTHERWISE", 3)
+    made = roster.roster(store(listing(60)), (), Heading("t"), Ruler.of(None, 0.95))
+    assert sheets(made.xlsx.read_bytes())["Examinees"]["ID"].to_list() == ["50", "40", "30"]
+    assert b"Of 60 examinees" in made.html.read_bytes()
+
+
+@pytest.mark.parametrize("by", [(), ("school",)])
+def test_large_groups_are_cut_into_files_and_nobody_is_lost(cache, monkeypatch, by):
+    monkeypatch.setattr(groups, "FILE_ROWS", 4)
+    monkeypatch.setattr(groups, "HELD_ROWS", 24)
+    found = groups.split(store(listing(100)), by)
+    assert len({group.stem for group in found}) == len(found) == (26 + 1 if by else 25)
+    expected = listing(100).sort("who:school", maintain_order=True) if by else listing(100)
+    assert pl.concat(group.rows.read() for group in found).equals(expected)
+
+
+awkward_names = ["a", "A", "a/", "../a", "CON", "", "é", "e\u0301", "学" * 99, "History", "'"]
+group_names = st.none() | st.sampled_from(awkward_names) | st.text(max_size=40)
+
+
+@given(st.lists(st.tuples(group_names, group_names) | st.tuples(group_names), unique=True))
+def test_file_names_are_safe_and_distinct(keys):
+    stems = groups.file_stems(keys).values()
+    assert len({stem.casefold() for stem in stems}) == len(keys)
+    for stem in stems:
+        assert 0 < len(stem.encode()) < 230
+        assert not set(stem) & set('/\\.:*?"<>| \0')
+        assert stem.upper() != "CON"
+
+
+def test_any_group_name_makes_a_sheet():
+    table = pl.DataFrame({"x": ["y"]})
+    given = [Sheet(name, table) for name in awkward_names * 2]
+    assert len(sheets(workbook(given, "t", {}, 0))) == len(given)
