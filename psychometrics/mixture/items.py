@@ -89,8 +89,8 @@ class Mixer:
 
     def __call__(self, evidence: Sequence[Evidence]) -> Likelihood:
         subtests, share = [], self.mixture.careless
-        attentive, careless = np.ones((2, *evidence[0].curves.shape[1:]))
-        scales = np.log([[1 - share], [max(share, TINY)]]) + np.zeros(len(attentive[0]))
+        attentive, careless = (np.ones(np.shape(evidence[0].curves)[1:]) for _ in range(2))
+        scales = np.log([[1 - share], [max(share, TINY)]]) + np.zeros_like(evidence[0].peaks[0])
         for own in evidence:
             states, log_scale = self._states(own)
             subtests.append(states)

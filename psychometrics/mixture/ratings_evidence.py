@@ -23,7 +23,8 @@ CHUNK = 4096  # ratings at a time
 class Rated:
     """The ratings that measure examinees, with everything but the examinee held fixed."""
 
-    person: Ints  # this and the next five have one value per rating
+    row: Ints  # in the input; this and the next six have one value per rating
+    person: Ints
     task: Ints
     rater: Ints
     scale: Ints
@@ -45,6 +46,7 @@ class Rated:
         task = combine([codes[name][rows] for name in tasks]) if tasks else none
         labels = [fit.ratings.labels[name][codes[name][rows[one_of_each(task)]]] for name in tasks]
         return cls(
+            fit.ratings.row[rows],
             codes[facet][rows],
             task,
             codes[rater][rows] if rater else none,
@@ -59,7 +61,7 @@ class Rated:
         )
 
     def take(self, rows: Ints) -> Self:
-        each = ("person", "task", "rater", "scale", "step", "logit")
+        each = ("row", "person", "task", "rater", "scale", "step", "logit")
         return replace(self, **{name: getattr(self, name)[rows] for name in each})
 
     def probabilities(self, shift: Floats) -> Floats:

@@ -62,7 +62,7 @@ class Audit:
 
 def lines(found: Audited) -> Iterator[str]:
     yield f"{found.title} ({found.examinees:,} simulated examinees)"
-    yield f"  Coverage of {100 * found.level:g}% bands, then width and interval score in {found.units}"
+    yield f"  Coverage of {100 * found.level:g}% bands; width and interval score in {found.units}"
     rows = [["", "n", *found.bands]]
     for group, own in found.groups().items():
         cells = [_cell(own[band]) if band in own else "" for band in found.bands]

@@ -10,6 +10,7 @@ from ...schemas.rating_outputs import CSEMS, SCORES
 from ...schemas.study.ratings import RatingScoring
 from ...schemas.study.reporting import ScaleSettings
 from ..cache import Stored, stage, store
+from ..mixtures import with_band
 from ..scale import with_scale_scores
 from .panel import ID, frame_of
 
@@ -44,6 +45,11 @@ def score_people(people: Stored, measured: Stored, false_alarm_rate: float) -> S
     )
 
 
+def errors_of(scored: pl.DataFrame) -> PersonalErrors:
+    names = ("theta", "se_theta", "side", "sem_irt", "psem_item", "psem_subtest")
+    return PersonalErrors(*(scored[name].to_numpy() for name in names))
+
+
 @stage("sem")
 def with_errors(
     people: Stored,
@@ -52,13 +58,16 @@ def with_errors(
     csems: Stored | None,
     scoring: RatingScoring,
     scale: ScaleSettings | None,
+    calibrated: Stored | None = None,
 ) -> Stored:
     found = scored.read()
-    names = ("theta", "se_theta", "side", "sem_irt", "psem_item", "psem_subtest")
-    errors = PersonalErrors(*(found[name].to_numpy() for name in names))
+    errors = errors_of(found)
     lower, upper = errors.band(scoring.level, personal=scoring.band == "personal")
     band = {"psem": errors.psem, "se_personal": errors.se_personal}
     found = found.hstack(frame_of(band | {"theta_lower": lower, "theta_upper": upper}))
+    if calibrated:
+        found = found.drop("theta_lower", "theta_upper")
+        found = found.join(calibrated.read(), on=ID, how="left", maintain_order="left")
 
     types = {name: dtype.type for name, dtype in CSEMS.dtypes.items()}
     own = csems.read(list(types)) if csems else pl.DataFrame(schema=types)
@@ -71,4 +80,4 @@ def with_errors(
     )
     scores = checked(found.select(list(SCORES.columns)), SCORES).drop(ID)
     scores = with_scale_scores(scores, scale, scoring.band) if scale else scores
-    return store(people.read().hstack(scores))
+    return store(people.read().hstack(with_band(scores, found, scale)))

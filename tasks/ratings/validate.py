@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from ...schemas.errors import Problem, counted, listed, raise_if_any
+from ...schemas.mixture_file import PATTERN
 from ...schemas.rating_inputs import long_ratings
 from ...schemas.rating_outputs import SCORES
 from ...schemas.study.ratings import RESERVED, RatingSource
@@ -125,7 +126,7 @@ def _clashes(facets: list[str], kept: tuple[str, ...]) -> list[Problem]:
     if taken := [facet for facet in facets if facet in RESERVED]:
         what = f"a facet cannot be called {listed(taken)}, which the outputs use"
         problems.append(Problem(STUDY, what, "Give it another name, in the data too."))
-    ours = {*SCORES.columns, *SCALE_COLUMNS, *NORM_COLUMNS} - {ID}
+    ours = {*SCORES.columns, *PATTERN.columns, *SCALE_COLUMNS, *NORM_COLUMNS} - {ID}
     if taken := [name for name in kept if name in ours]:
         what = f"`keep` names {listed(taken)}, which the scores table has as well"
         remedy = "Rename the column in the file, or list it under `ignore`."

@@ -1,0 +1,30 @@
+"""The audit of a rated assessment."""
+
+from ...schemas.study import RatingStudy
+from ...tasks.audit.findings import Audit
+from ...tasks.audit.ratings import Rules, audit_ratings
+from ...tasks.ratings.calibrate import Calibration, calibrate
+from .inputs import Checked, checked
+
+
+def rules_of(study: RatingStudy, given: Checked, fit: Calibration) -> Rules:
+    return Rules(
+        given.data.panel,
+        fit.options,
+        given.parts,
+        given.tasks,
+        given.plan,
+        given.gstudy,
+        given.agreement,
+        study.scoring.level,
+        study.scoring.false_alarm_rate,
+    )
+
+
+def audit(study: RatingStudy, examinees: int, seed: int) -> Audit:
+    given = checked(study)
+    fit = calibrate(given.data.panel, given.model, given.parts)
+    if fit.holds:
+        return Audit([], fit.holds)
+    found = audit_ratings(rules_of(study, given, fit), examinees, seed)
+    return Audit(found, () if found else ("No examinee has a measure.",))
