@@ -32,13 +32,13 @@ def tables(manifest: dict[str, Any]) -> dict[str, tuple[str, Rows]]:
         "holds": len(manifest["holds"]),
         "notes": len(manifest["notes"]),
     }
+    ratings = _numbers(manifest.get("ratings"), depth=2, above="ratings ")
     found = {
-        "counts": ("Examinees", _numbers(manifest.get("examinees"), depth=2)),
+        "counts": ("Examinees", _numbers(manifest.get("examinees"), depth=2) + ratings),
         "convergence": ("Calibration", _numbers(manifest.get("calibration"), depth=3)),
         "reliability": ("Reliability", _reliability(manifest)),
         "holds": ("The reasons are in the run's report and manifest", _numbers(holds, depth=1)),
-        # One level only: below it, keys can be schools or examinees.
-        "what-changed": ("Since the run before", _numbers(manifest.get("changes"), depth=1)),
+        "what-changed": ("Since the run before", _changes(manifest.get("changes") or {})),
     }
     return {key: (description, rows) for key, (description, rows) in found.items() if rows}
 
@@ -53,10 +53,27 @@ def _numbers(entries: Any, depth: int, above: str = "") -> Rows:
     return rows
 
 
+def _changes(changes: dict[str, Any]) -> Rows:
+    """No deeper than this, where a key could be a school or an examinee."""
+    return _numbers(changes.get("causes"), depth=1) + _numbers(changes, depth=1)
+
+
 def _reliability(manifest: dict[str, Any]) -> Rows:
-    if "forms.parquet" not in manifest["outputs"]:
-        return _numbers(manifest.get("reliability"), depth=2)
-    forms = pl.read_parquet(Path(manifest["run_dir"], "forms.parquet"), glob=False)
+    def table(name: str) -> pl.DataFrame:
+        if f"{name}.parquet" not in manifest["outputs"]:
+            return pl.DataFrame()
+        return pl.read_parquet(Path(manifest["run_dir"], f"{name}.parquet"), glob=False)
+
+    if manifest["kind"] == "ratings":
+        agreement, separation = manifest["agreement"], table("separation")
+        found = {
+            agreement["reliability"]: agreement["value"],
+            "classical SEM": agreement["sem"],
+            "separation reliability": separation["reliability"][0] if len(separation) else None,
+            "G study": manifest["gstudy"],
+        }
+        return _numbers(found, depth=2)
+    forms = table("forms")
     shown = [name for name in FORM_COLUMNS if name in forms and forms[name].count()]
     rows = forms.select(shown).to_dicts()
     return [{name.replace("_", " "): _shown(value) for name, value in r.items()} for r in rows]

@@ -40,6 +40,15 @@ def _named(study: Study, setting: str) -> Run | None:
         raise InputError(Problem("the study file", what, found.remedy)) from None
 
 
+def check_named_folders(study: Study) -> None:
+    """All that can be checked without an out folder, in which a bare id would be looked up."""
+    for setting in ("compare_with", "hold_harmless"):
+        name = getattr(study.rescoring, setting)
+        run = _named(study, setting) if name and not RUN_ID.fullmatch(name) else None
+        if run and setting == "hold_harmless":
+            require_comparable(run, study.scale)
+
+
 def check_named_runs(study: Study, record: Mapping[str, Stored]) -> None:
     """Before any scoring. `record` has the files that the run will keep of its inputs."""
     _named(study, "compare_with")

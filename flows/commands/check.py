@@ -15,10 +15,12 @@ def main(arguments: Namespace) -> int:
     from tempfile import TemporaryDirectory
 
     from ...tasks.cache import using_cache
+    from ..rescoring import check_named_folders
     from ..studies import flow_module, load_study
 
     study = load_study(arguments.study.expanduser().absolute(), arguments.year)
     with TemporaryDirectory(prefix="scoreband-") as folder, using_cache(folder):
         lines = flow_module(study).check(study)
+    check_named_folders(study)
     print(f"{study.name}: the input is valid", *(f"  {line}" for line in lines), sep="\n")
     return 0

@@ -42,6 +42,7 @@ class Watch:
     def poll(self, served: Served) -> Change | None:
         """A change that is ready for its rerun. It is offered until `accept` is called."""
         year, files = served.watched() or (None, [])
+        files = [file for file in files if not file.is_fifo()]  # reading one would wait for ever
         try:
             signature = [year, *((file, *_signature(file)) for file in files)]
             if signature != self.signature:
@@ -95,7 +96,7 @@ def _signature(file: Path) -> tuple[int, ...]:
 
 def _is_open_for_writing(file: Path) -> bool:
     """Linux refuses a read lease on such a file. Other systems and users' files give no answer."""
-    if sys.platform != "linux":
+    if sys.platform != "linux" or not file.is_file():
         return False
     import fcntl
 

@@ -5,11 +5,14 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
 from scoreband.flows import runner, studies
+from scoreband.psychometrics import Items
 from scoreband.tasks.cache import using_cache
 
 HERE = Path(__file__).parent
@@ -31,6 +34,29 @@ class Desk:
 
     def settings(self, **settings):
         self.study.write_text("".join(f"{key} = {value!r}\n" for key, value in settings.items()))
+
+    def item_test(self, folder=""):
+        """A real study in place of the toy: 400 examinees on two forms of ten banked items."""
+        random = np.random.default_rng(5)
+        ids = [f"q{number}" for number in range(10)]
+        truth = Items.from_abc(random.uniform(1, 1.8, 10), np.linspace(-1.2, 1.2, 10))
+        x = pl.DataFrame(truth.draw(random.normal(size=400), random), schema=ids, orient="row")
+        people = {"person_id": [f"PLANTED-{n}" for n in range(400)], "form": ["A", "B"] * 200}
+        (files := self.folder / folder).mkdir(exist_ok=True)
+        pl.DataFrame(people).hstack(x).write_csv(files / "responses.csv")
+        pl.DataFrame({"item_id": ids * 2, "form": ["A"] * 10 + ["B"] * 10}).write_csv(
+            files / "items.csv"
+        )
+        bank = {"item_id": ids, "D": 1.0, "a": truth.slope, "b": truth.difficulties[0]}
+        pl.DataFrame(bank).write_csv(self.folder / "bank.csv")
+
+    def write(self, file, name, more="", folder=".", model='bank = "bank.csv"'):
+        (self.folder / file).write_text(
+            f'name = "{name}"\n'
+            f'[responses]\nfile = "{folder}/responses.csv"\nform = "form"\n'
+            f'[items]\nfile = "{folder}/items.csv"\n[model]\n{model}\n{more}\n'
+        )
+        return self.folder / file
 
     def start(self, *arguments, script=HERE / "toy_command.py", **options):
         environment = os.environ | self.environment
@@ -61,12 +87,23 @@ class History:
             return connection.execute(query, values).fetchall()
 
     def run(self, name):
-        return self.rows("select state_type, state_name from flow_run where name = ?", name)
+        return self.rows(
+            "select state_type, state_name from flow_run where name = ? order by created", name
+        )
 
     def tasks(self, name):
         query = """select task_run.name, task_run.state_name from task_run
             join flow_run on flow_run.id = flow_run_id where flow_run.name = ?"""
         return sorted(self.rows(query, name))
+
+    def servers(self):
+        """The ids of the processes that work in this home."""
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if (process / "cwd").readlink().is_relative_to(self.home):
+                    found.append(process.name)
+        return found
 
     def mentions(self, text):
         files = [path for path in self.home.rglob("*") if path.is_file()]
@@ -77,7 +114,7 @@ class History:
 @pytest.fixture
 def until():
     def wait(condition):
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 100
         while not (answer := condition()):
             assert time.monotonic() < deadline
             time.sleep(0.05)

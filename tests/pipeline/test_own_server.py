@@ -1,25 +1,17 @@
 """Runs that start their own server, in real processes."""
 
 import json
+import shutil
 import signal
 import socket
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from scoreband.flows import run_study
+from scoreband.tasks.cache.prune import prune, usage
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
-
-
-def servers(home):
-    """The ids of the processes that work in this home."""
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if (process / "cwd").readlink().is_relative_to(home):
-                found.append(process.name)
-    return found
 
 
 def test_two_runs_at_once_on_a_new_home_lose_nothing_and_leave_nothing(desk, new_home):
@@ -32,7 +24,7 @@ def test_two_runs_at_once_on_a_new_home_lose_nothing_and_leave_nothing(desk, new
     first, second = (json.loads(out) for out, _ in outputs)
     assert first["run_dir"] != second["run_dir"]
     assert first["outputs"] == second["outputs"]
-    assert servers(new_home.home) == []
+    assert new_home.servers() == []
     assert new_home.run("many") == [("COMPLETED", "Completed")] * 2
     assert new_home.rows("select state_type, count(*) from task_run group by 1") == [
         ("COMPLETED", 124)
@@ -75,48 +67,53 @@ print(get_current_settings().home, get_current_settings().api.url)
     assert not (desk.folder / "users-own-prefect").exists()
 
 
-def paused_in_report(desk, until):
+def test_a_real_study_cut_short_three_ways_resumes_to_the_same_result(
+    desk, used_home, history, until
+):
+    desk.item_test()
+    study = desk.write("study.toml", "cut short")
+    first = run_study(study)
+    before = {path: path.read_bytes() for path in Path(first["run_dir"]).iterdir()}
+    shutil.rmtree(desk.results / "cache")
+
+    def cut_short(signal_name, stage):
+        script = Path(__file__).with_name("signalled_command.py")
+        done = desk.command(signal_name, stage, "run", study, script=script)
+        assert "Traceback" not in done.stderr
+        assert {path: path.read_bytes() for path in desk.results.glob("runs/*/*")} == before
+        return done.returncode
+
+    assert cut_short("SIGKILL", "sem") == -signal.SIGKILL
+    until(lambda: not used_home.servers())
+    assert used_home.run("cut short")[-1] == ("RUNNING", "Running")
+    assert list(desk.results.rglob("*.draft"))
+
+    assert cut_short("SIGTERM", "statistics") == 143
+    assert used_home.servers() == []
+    assert used_home.run("cut short") == [("CRASHED", "Crashed")] * 2
+    assert not {"Pending", "Running"} & {state for _, state in used_home.tasks("cut short")}
+
+    desk.environment = {}  # the session's server, which saves starting one
+    assert cut_short("SIGINT", "publish") == 130
+    assert ("CRASHED", "Crashed") in history.run("cut short")
+    assert {path.name for path in desk.results.iterdir()} == {"cache", "runs"}
+
+    last = run_study(study)
+    assert {stage["state"] for stage in last["stages"]} == {"cached"}
+    assert last["outputs"] == first["outputs"]
+    assert not [p for p in [desk.results, *desk.results.rglob("*")] if p.stat().st_mode & 0o077]
+
+
+def test_a_live_run_is_neither_taken_for_a_dead_one_nor_pruned(desk, toy, history, until):
+    desk.settings(name="before", factor=5.0)
+    toy(desk.study)
+    desk.settings(name="alive")
     (desk.folder / "pause").touch()
     process = desk.start("run", "study.toml")
     until(lambda: (desk.folder / "paused").exists() or process.poll() is not None)
-    return process
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
-def test_an_interrupted_run_is_crashed_and_leaves_no_server(desk, used_home, until, number):
-    desk.settings(name="interrupted")
-    process = paused_in_report(desk, until)
-    assert len(servers(used_home.home)) == 1
-    process.send_signal(number)
-    _, errors = process.communicate(timeout=60)
-    assert process.returncode == 128 + number
-    assert "Traceback" not in errors
-    assert servers(used_home.home) == []
-    assert used_home.run("interrupted") == [("CRASHED", "Crashed")]
-    assert dict(used_home.tasks("interrupted"))["report"] == "Crashed"
-    assert not (desk.results / "runs").exists()
-
-
-def test_after_kill_9_the_next_run_marks_it_crashed_and_resumes(desk, used_home, until):
-    desk.settings(name="killed")
-    process = paused_in_report(desk, until)
-    until(lambda: ("report", "Running") in used_home.tasks("killed"))
-    process.kill()
-    process.communicate()
-    until(lambda: not servers(used_home.home))
-    assert used_home.run("killed") == [("RUNNING", "Running")]
-
-    (desk.folder / "pause").unlink()
-    desk.settings(name="next")
-    manifest = json.loads(desk.command("run", "study.toml", "--json").stdout)
-    assert [stage["state"] for stage in manifest["stages"]] == ["cached"] * 3 + ["computed"]
-    assert used_home.run("killed") == [("CRASHED", "Crashed")]
-    assert dict(used_home.tasks("killed"))["report"] == "Crashed"
-
-
-def test_a_live_run_is_not_taken_for_a_dead_one(desk, toy, history, until):
-    desk.settings(name="alive")
-    process = paused_in_report(desk, until)
+    assert prune(desk.results / "cache", max_bytes=0) > 0
+    left = usage(desk.results / "cache")
+    assert (left.results, left.runs_in_progress) == (3, 1), "validate, and its own two parts"
     desk.settings(name="beside")
     assert toy(desk.study)["status"] == "released"
     assert history.run("alive") == [("RUNNING", "Running")]

@@ -12,6 +12,7 @@ from scoreband.schemas.errors import InputError
 from scoreband.tasks.cache import Stored, gather, jobs, keys, stage, store_bytes
 from scoreband.tasks.cache.inputs import Inputs
 from scoreband.tasks.cache.stages import using_engine
+from scoreband.tasks.disk import SetupError
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -114,6 +115,18 @@ def test_a_file_is_keyed_on_name_and_contents_but_not_folder(tmp_path):
     path.write_text("two")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert run(read, source(path)).value == "two"
+
+
+def test_a_cache_file_damaged_during_a_run_spoils_no_later_result(cache):
+    @stage("length")
+    def length(part: Stored) -> int:
+        return len(part.read_bytes())
+
+    part = store_bytes(b"part", ".bin")
+    part.path.write_bytes(b"pa")
+    with pytest.raises(SetupError, match="changed or removed during the run"):
+        run(length, part)
+    assert run(length, store_bytes(b"part", ".bin")).value == 4
 
 
 def test_a_call_on_a_folder_is_never_cached(tmp_path):
