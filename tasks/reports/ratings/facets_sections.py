@@ -1,0 +1,244 @@
+"""Many-facet results: Huebner & Skar's Tables 2 to 5 and Figures 1 and 3, and the scales."""
+
+import polars as pl
+
+from ....schemas.errors import counted, listed
+from ...ratings.panel import PERSON
+from ..charts import Line, Panel, Rule
+from ..document import Block, Column, Figure, Marked, Section, Table, Text
+from ..formats import number, p_value, percent, whole, words
+from .subject import FIT, MISFIT, Subject, label, places, scatter, short, unit_of
+from .variable_map import variable_map
+
+ELEMENTS_SHOWN = 60
+SCALES_SHOWN = 12
+BIASES_SHOWN = 20
+MOST_BEYOND = {2: 0.05, 3: 0.01}  # shares of standardised residuals, by Eckes's rule
+CLEAR_MISFIT = (pl.col("infit") > MISFIT[1]) & (pl.col("infit_z") > 3)
+
+
+def measures(subject: Subject) -> Section:
+    title, record = "Many-facet Rasch measurement", subject.record
+    if "elements" not in subject.results.tables:
+        return Section(title, [])
+    blocks: list[Block] = []
+    attention = []
+    if not record.converged:
+        blocks.append(Text("The fit did not converge. These figures are for diagnosis only."))
+    shares = {2: record.share_beyond_2, 3: record.share_beyond_3}
+    if record.ratings_used:
+        blocks.append(
+            Text(
+                f"Of {whole(record.ratings_used)} standardised residuals, {percent(shares[2], 2)} "
+                f"lie beyond 2 and {percent(shares[3], 2)} beyond 3. Up to 5% and 1% are expected."
+            )
+        )
+        attention += [
+            f"{percent(share)} of standardised residuals lie beyond {z}: the model fits poorly."
+            for z, share in shares.items()
+            if (share or 0) > MOST_BEYOND[z] + 2 * (MOST_BEYOND[z] / record.ratings_used) ** 0.5
+        ]
+    if (separation := subject.table("separation")) is not None:
+        blocks += [variable_map(subject), _separation(subject, separation)]
+    if subject.can_summarise:
+        blocks += _examinees(subject)
+    for facet in subject.results.panel.facets:
+        own = subject.elements(facet)
+        blocks.append(_elements(subject, facet, own))
+        if len(erratic := own.filter(CLEAR_MISFIT)["element"]):
+            attention.append(f"Infit is well above {MISFIT[1]} for {facet} {listed(erratic, 5)}.")
+    return Section(title, blocks, attention)
+
+
+def _separation(subject: Subject, table: pl.DataFrame) -> Table:
+    table = table.filter(pl.col("variance") == "sample", pl.col("with_extremes"))
+    rows = [
+        row | {"facet": label(row["facet"])}
+        for row in table.to_dicts()
+        if row["facet"] != PERSON or subject.can_summarise
+    ]
+    figures = {"mean": "Mean", "sd": "SD", "mse": "MSE", "adjusted_variance": "SA\u00b2"}
+    figures |= {"reliability": "R", "separation": "G", "strata": "H"}
+    columns = [
+        Column("facet", "Facet"),
+        Column("n", "Elements", whole),
+        *(Column(key, name, number) for key, name in figures.items()),
+        Column("chi_square", "Chi-square", places(1)),
+        Column("df", "df", whole),
+        Column("p", "p", p_value),
+    ]
+    note = (
+        "SA\u00b2 is the variance of the measures less their mean squared error. A high "
+        "reliability R is wanted for examinees; for raters it means unequal severity. G is the "
+        "separation and H the number of strata. The chi-square tests that all elements are alike."
+    )
+    return Table.of("Separation statistics", rows, columns, note)
+
+
+def _examinees(subject: Subject) -> list[Block]:
+    people, unit = subject.elements(PERSON).drop_nulls("measure"), unit_of(subject.record)
+    rows = _mean_and_sd(people)
+    table = Table.of("Results for examinees", rows, _columns(""), "The roster has each examinee's.")
+    ordinary, error = people.filter(pl.col("extreme").is_null()), f"Model SE ({unit})"
+    if ordinary.is_empty():
+        return [table]
+    precision = [
+        Panel(subject.measure, y, [scatter(ordinary, "measure", key)])
+        for key, y in (("information", "Information (per squared logit)"), ("se", error))
+    ]
+    fit = [
+        Panel(f"{words(key)} (mean square)", error, [scatter(ordinary, key, "se"), Rule(x=1)])
+        for key in ("infit", "outfit")
+    ]
+    return [
+        table,
+        Figure(
+            "Test information and SEM for examinees",
+            "The SE is low where information is high. Extreme scores are not drawn.",
+            precision,
+        ),
+        Figure(
+            "Fit and SEM",
+            "A small model SE does not mean that the ratings fit: it ignores their spread.",
+            fit,
+        ),
+    ]
+
+
+def _mean_and_sd(own: pl.DataFrame) -> list[dict[str, str]]:
+    """As text, so that an SD of fit statistics is not marked as misfit."""
+    figures = own.select("observed_average", "fair_average", "measure", "se", "infit", "outfit")
+    return [
+        {"element": name} | {column.name: number(column[0]) for column in found}
+        for name, found in (("Mean of all", figures.mean()), ("SD of all", figures.std()))
+    ]
+
+
+def _columns(first: str) -> list[Column]:
+    return [
+        Column("element", first),
+        Column("n", "Ratings", whole),
+        Column("observed_average", "Observed average", number),
+        Column("fair_average", "Fair average", number),
+        Column("measure", "Measure", number),
+        Column("se", "SE", number),
+        *FIT,
+        Column("infit_z", "Infit z", places(1)),
+        Column("extreme", "Extreme"),
+        Column("anchor", "Anchor"),
+        Column("displacement", "Displacement", number),
+    ]
+
+
+def _elements(subject: Subject, facet: str, own: pl.DataFrame) -> Table:
+    direction = "higher" if facet in subject.record.positive else "lower"
+    note = f"A higher measure goes with {direction} ratings."
+    if own.select(~pl.col("infit").is_between(*MISFIT)).to_series().any():
+        note += f" Marked: outside {MISFIT[0]} to {MISFIT[1]}."
+    rows = own.to_dicts() if own.height <= ELEMENTS_SHOWN else []
+    if not rows:
+        worst = own.sort("infit_z", descending=True, nulls_last=True, maintain_order=True)
+        rows = worst.head(BIASES_SHOWN).to_dicts()
+        note += f" The {len(rows)} with the highest infit z; elements.csv has all {own.height:,}."
+    if own.height > 1:
+        rows += _mean_and_sd(own)
+    return Table.of(f"Results for {facet}", rows, _columns(label(facet)), note)
+
+
+def categories(subject: Subject) -> Section:
+    title, table = "Rating scale categories", subject.table("thresholds")
+    if table is None:
+        return Section(title, [])
+    by, names = subject.record.partial_credit, table["scale"].unique(maintain_order=True)
+    rows = table.filter(pl.col("scale").is_in(names[:SCALES_SHOWN].implode())).to_dicts()
+    for row in rows:
+        row["threshold"] = (
+            Marked(number(row["threshold"])) if row["disordered"] else row["threshold"]
+        )
+    columns = [
+        *[Column("scale", words(by or ""))] * bool(by),
+        Column("category", "Category", short),
+        *[Column("n", "Ratings", whole), Column("share", "Share", percent)] * subject.can_summarise,
+        Column("threshold", "Threshold", number),
+        Column("se", "SE", number),
+        Column("average_measure", "Average measure", number),
+        FIT[1],
+    ]
+    note = "Thresholds and average measures should rise. A threshold that falls is marked."
+    if len(names) > SCALES_SHOWN:
+        note += f" The first {SCALES_SHOWN} of {len(names):,} scales; thresholds.csv has all."
+    blocks: list[Block] = [Table.of("Thresholds and category use", rows, columns, note)]
+    if stored := subject.results.calibration.category_curves:
+        curves, unit = stored.read(), unit_of(subject.record)
+        panels = [
+            Panel(
+                f"Measure less difficulty and severity ({unit})",
+                "Probability",
+                _curves(curves.filter(pl.col("scale") == name)),
+                name if by else None,
+                y_range=(0, 1),
+            )
+            for name in names[:SCALES_SHOWN]
+        ]
+        reading = "Each category should be the most likely one somewhere along the scale."
+        blocks.append(Figure("Category probability curves", reading, panels))
+    disordered = table.filter("disordered")["scale"].unique(maintain_order=True)
+    where = f" for {by} {listed(disordered, 5)}" * bool(by)
+    line = f"Thresholds are out of order{where}: some category is never the most likely."
+    return Section(title, blocks, [line] * bool(len(disordered)))
+
+
+def _curves(table: pl.DataFrame) -> list[Line]:
+    each = table.partition_by("category")
+    return [
+        Line(
+            own["measure"].to_numpy(),
+            own["probability"].to_numpy(),
+            f"Category {short(own['category'][0])}" if len(each) <= 10 else None,
+        )
+        for own in each
+    ]
+
+
+def without_examinees(bias: pl.DataFrame) -> pl.DataFrame:
+    return bias.filter(~pl.any_horizontal(pl.col(r"^facet_\d+$") == PERSON).fill_null(False))
+
+
+def residuals(subject: Subject) -> Section:
+    title, blocks, attention = "Unexpected ratings and bias", [], []
+    if stored := subject.results.tables.get("unexpected"):
+        blocks.append(
+            Text(
+                f"{counted(stored.rows or 0, 'rating')} with a standardised residual beyond "
+                f"{short(subject.setup.unexpected)}. The roster and unexpected.csv list them."
+            )
+        )
+    if (bias := subject.table("bias")) is None or (bias := without_examinees(bias)).is_empty():
+        return Section(title, blocks)
+    tested = bias.drop_nulls("p").with_columns(
+        between=pl.concat_str(pl.col(r"^facet_\d+$"), separator=" by ", ignore_nulls=True),
+        who=pl.concat_str(pl.col(r"^element_\d+$"), separator=" with ", ignore_nulls=True),
+    )
+    clear = int((tested["p"] < 0.05 / max(tested.height, 1)).sum())
+    columns = [
+        Column("between", "Interaction"),
+        Column("who", "Elements"),
+        Column("n", "Ratings", whole),
+        Column("observed", "Mean rating", number),
+        Column("expected", "Expected", number),
+        Column("size", "Bias", number),
+        Column("se", "SE", number),
+        Column("t", "t", places(1)),
+        Column("p", "p", p_value, lambda p: p < 0.05 / tested.height),
+    ]
+    largest = tested.filter(pl.col("p") < 0.05).sort("p", maintain_order=True).head(BIASES_SHOWN)
+    note = (
+        f"Of {whole(tested.height)} tested; bias.csv has all. Positive bias means higher ratings "
+        "than the measures predict. Marked: significant at 5% after Bonferroni's correction."
+    )
+    if largest.is_empty():
+        blocks.append(Text(f"None of {counted(tested.height, 'interaction')} has p below 0.05."))
+    blocks.append(Table.of("The clearest interactions", largest.to_dicts(), columns, note))
+    if clear:
+        attention.append(f"{counted(clear, 'interaction')} with clear bias: see {title}.")
+    return Section(title, blocks, attention)

@@ -1,0 +1,153 @@
+"""G-theory results: Huebner & Skar's Tables 6 and 7 and Figure 2."""
+
+import polars as pl
+
+from ....schemas.errors import counted
+from ..charts import Line, Mark, Panel, Points
+from ..document import Block, Column, Figure, Section, Table, Text
+from ..formats import number, percent, whole, words
+from ..listing import prefixed
+from .subject import MOST_POINTS, Subject, places, short
+
+LOW_DEPENDABILITY = 0.8
+DESIGNS_SHOWN = 60
+CURVES = 4
+BINS = 20
+
+
+def section(subject: Subject) -> Section:
+    title, study = "Generalizability theory", subject.results.gstudy
+    components, designs = subject.table("components"), subject.table("d_study")
+    if study is None or components is None or designs is None:
+        return Section(title, [])
+    summed = " and ".join(subject.results.summed)
+    about = f"The design is {study.design}"
+    about += f", on sums over {summed}." if summed else ", on single ratings."
+    if study.layout != study.design:
+        about += f" An examinee meets it as {study.layout}, and sizes count levels that way."
+    about += (
+        f" As run, dependability is {number(study.dependability)} and the absolute SEM "
+        f"{number(study.sem_absolute)} points. For ranking examinees, generalizability as raters "
+        f"and tasks were assigned is {number(study.generalizability_as_assigned)}."
+    )
+    blocks: list[Block] = [Text(about), _components(components, study.method), _designs(designs)]
+    if (cheapest := subject.table("cheapest_design")) is not None:
+        blocks.append(_cheapest(cheapest))
+    if subject.can_summarise:
+        blocks += _csems(subject, study.sizes)
+    low = f"Dependability is {number(study.dependability)}, below {LOW_DEPENDABILITY}."
+    return Section(title, blocks, [low] * (study.dependability < LOW_DEPENDABILITY))
+
+
+def _components(table: pl.DataFrame, method: str) -> Table:
+    columns = [
+        Column("effect", "Source"),
+        Column("df", "df", whole),
+        Column("mean_square", "Mean square", number),
+        Column("variance", "Variance component", places(3)),
+        Column("se", "SE", places(3)),
+        Column("percent", "Share", lambda value: percent(value / 100)),
+        Column("includes", "Includes"),
+    ]
+    note = f"By {method.upper()}, in squared points."
+    note += " Negative estimates count as 0." * bool((table["variance"] < 0).any())
+    return Table.of("G study", table.to_dicts(), columns, note)
+
+
+def _sizes(table: pl.DataFrame) -> list[Column]:
+    return [Column(f"n_{facet}", words(facet), short) for facet in prefixed(table.schema, "n_")]
+
+
+def _designs(table: pl.DataFrame) -> Table:
+    differ = (table["generalizability"] - table["generalizability_as_assigned"] > 5e-4).any()
+    cuts = prefixed(table.schema, "dependability_at_")
+    columns = [
+        *_sizes(table),
+        Column("absolute_error_variance", "Absolute error variance", places(3)),
+        Column("dependability", "Phi", number),
+        Column("relative_error_variance", "Relative error variance", places(3)),
+        Column("generalizability", "Generalizability", number),
+        *[Column("generalizability_as_assigned", "As assigned", number)] * differ,
+        *(Column(f"dependability_at_{cut}", f"Phi at {cut}", number) for cut in cuts),
+        Column("as_run", "As run", lambda yes: "Yes" * yes),
+    ]
+    rows = table.head(DESIGNS_SHOWN)
+    note = "The first columns are the levels that one examinee meets."
+    note += " As assigned counts the error of meeting different raters or tasks." * differ
+    note += f" d_study.csv has all {whole(table.height)} designs." * (table.height > DESIGNS_SHOWN)
+    return Table.of("D study", rows.to_dicts(), columns, note)
+
+
+def _cheapest(table: pl.DataFrame) -> Table:
+    rows = [
+        row
+        | {"aim": words(row["coefficient"]) + f" at {row['cut']}" * bool(row["cut"])}
+        | {"reached": None if row["reached"] else "Out of reach: this is the best"}
+        for row in table.to_dicts()
+    ]
+    columns = [
+        Column("aim", "Coefficient"),
+        Column("target", "Target", number),
+        *_sizes(table),
+        Column("value", "Gives", number),
+        Column("cost", "Cost per examinee", short),
+        Column("reached", ""),
+    ]
+    note = "Unless the study gives prices, each score costs 1."
+    return Table.of("The cheapest design that reaches the target", rows, columns, note)
+
+
+def _csems(subject: Subject, sizes: dict[str, float]) -> list[Block]:
+    scored = subject.scored.drop_nulls("csem_absolute")
+    blocks: list[Block] = []
+    if scored.height >= subject.minimum:
+        y = "Absolute CSEM (points)"
+        panels = [Panel(subject.g_score, y, [_mark(scored, None)], "As run", y_range=(0, None))]
+        if marks := _projected(subject, sizes):
+            panels.append(Panel(subject.g_score, y, marks, "Projected", y_range=(0, None)))
+        reading = "Examinees with the same score can differ widely in error."
+        if scored.height > MOST_POINTS:
+            reading = "The root mean square of examinees' own CSEMs along the scale."
+        blocks.append(Figure("G-theory CSEMs against mean scores", reading, panels))
+    reasons = subject.scored.filter(pl.col("csem_absolute").is_null())["csem_reason"]
+    blocks += [
+        Text(f"No CSEM for {counted(n, 'examinee')}: {reason}.")
+        for reason, n in reasons.value_counts().sort("csem_reason").rows()
+    ]
+    return blocks
+
+
+def _projected(subject: Subject, sizes: dict[str, float]) -> list[Mark]:
+    """The designs nearest to the one run, those that differ in their raters first."""
+    table, rater = subject.table("projected_csems"), subject.results.panel.rater
+    if table is None:
+        return []
+    designs = table.drop_nulls("csem_absolute").partition_by(
+        [f"n_{f}" for f in sizes], as_dict=True
+    )
+
+    def distance(design: tuple[float, ...]) -> int:
+        return sum(n != sizes[f] for f, n in zip(sizes, design, strict=True) if f != rater)
+
+    nearest = min(map(distance, designs), default=0)
+    chosen = [design for design in designs if distance(design) == nearest][:CURVES]
+    marks = []
+    for design in sorted(chosen):
+        varied = [
+            f"{short(design[place])} \N{MULTIPLICATION SIGN} {facet}"
+            for place, facet in enumerate(sizes)
+            if design[place] != sizes[facet] or len({own[place] for own in chosen}) > 1
+        ]
+        marks.append(_mark(designs[design], words(", ".join(varied) or "as run")))
+    return marks
+
+
+def _mark(table: pl.DataFrame, name: str | None) -> Mark:
+    table = table.select("g_score", "csem_absolute").sort(pl.all())
+    if table.height <= MOST_POINTS:
+        return Points(table["g_score"].to_numpy(), table["csem_absolute"].to_numpy(), name)
+    bins = table.group_by(
+        pl.int_range(pl.len()).alias("bin") * BINS // pl.len(), maintain_order=True
+    )
+    means = bins.agg(pl.mean("g_score"), (pl.col("csem_absolute") ** 2).mean().sqrt())
+    return Line(means["g_score"].to_numpy(), means["csem_absolute"].to_numpy(), name)

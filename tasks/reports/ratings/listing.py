@@ -1,0 +1,82 @@
+"""A rated assessment's results as the listing that rosters and student pages are made from."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from ...cache import Stored, stage, store
+from ...ratings.panel import ID
+from ..formats import words
+from ..listing import NORMS, WIDER, Naming, Ruler, widening
+
+MOST_LEVELS = 100  # of a facet whose levels are shown as parts
+MOST_PARTS = 12  # on one page
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What student pages show of tasks and criteria. Raters are never shown."""
+
+    table: Stored
+    thresholds: Stored
+    rater: str | None
+
+
+@stage("listing")
+def rating_listing(
+    scores: Stored, parts: Parts | None, naming: Naming, ruler: Ruler, is_personal: bool
+) -> Stored:
+    table = scores.scan()
+    names = table.collect_schema()
+    prefix = "scale" if "scale_score" in names else "theta"
+    reported = {"score": "scale_score" if prefix == "scale" else "theta"}
+    reported |= {end: f"{prefix}_{end}" for end in ("lower", "upper")}
+    above, below = (pl.col(f"theta_{end}").is_infinite() for end in ("upper", "lower"))
+    ratio = pl.col("se_personal") / pl.col("se_theta") if is_personal else pl.lit(1.0)
+    by_parts = pl.col("psem_subtest") > pl.col("psem_item")
+    listing = table.select(
+        ID,
+        "status",
+        "flags",
+        *naming.columns(table),
+        *(
+            pl.col(source).cast(pl.Float64).round(ruler.decimals, "half_away_from_zero").alias(name)
+            for name, source in reported.items()
+        ),
+        *(name for name in ("level", *NORMS) if name in names),
+        *(
+            (100 * pl.col(f"p_{level}")).round().cast(pl.Int8).alias(f"chance:{level}")
+            for level in ruler.cuts
+            if parts
+        ),
+        widening(ratio),
+        extreme=pl.when(above).then(1).when(below).then(-1).otherwise(0),
+        facet=pl.when(by_parts, ratio >= WIDER).then("psem_facet"),
+    ).collect()
+    return store((_with_parts(listing, parts) if parts else listing).drop("facet"))
+
+
+def _with_parts(listing: pl.DataFrame, parts: Parts) -> pl.DataFrame:
+    table = parts.table.read().filter(pl.col("facet").ne_missing(parts.rater))
+    gap = (pl.col("observed") - pl.col("expected")) * pl.col("n").sqrt()
+    contrasts = table.group_by(ID, "facet").agg(
+        best=pl.col("element").get(gap.arg_max()), worst=pl.col("element").get(gap.arg_min())
+    )
+    listing = listing.join(contrasts, on=[ID, "facet"], how="left", maintain_order="left")
+    tops = parts.thresholds.read().group_by("scale").agg(pl.max("category"))["category"].unique()
+    part = pl.struct(
+        pl.col("observed", "expected").round(1),
+        maximum=pl.lit(tops[0] if len(tops) == 1 else None, pl.Float64),
+    )
+    facets, room = table.partition_by("facet"), MOST_PARTS
+    for own in facets:
+        most = int(own[ID].unique_counts().to_numpy().max())
+        if not 1 < most <= room or own["element"].n_unique() > MOST_LEVELS:
+            continue
+        room -= most
+        for level in own.partition_by("element"):
+            facet, element = level.select("facet", "element").row(0)
+            name = f"{words(facet)}: {element}" if len(facets) > 1 else element
+            column = level.select(ID, part.alias(f"part:{name}"))
+            listing = listing.join(column, on=ID, how="left", maintain_order="left")
+    return listing

@@ -1,0 +1,148 @@
+"""The examinees as a whole: who was scored, their scores, and how they stand to the cuts."""
+
+import polars as pl
+
+from ....schemas.errors import counted
+from ...ratings.cuts import COHORT_MEAN
+from ..charts import Panel, Rule
+from ..document import Block, Column, Figure, Section, Table, Text
+from ..formats import number, percent, whole, words
+from ..listing import MUCH_WIDER
+from ..sections import accounting, flag_counts, group_table, too_few
+from ..summaries import histogram
+from .subject import METHODS, Subject, label, scatter, short, unit_of
+
+STATUSES = {
+    "scored": "Has a measure and a band",
+    "not_rated": "Has no rating with a score",
+    "not_measurable": "Was rated only where another element, such as the rater, has no measure",
+}
+FLAGS = {
+    "variable_subtests": "Ratings differ between parts by more than the model allows",
+    "misfit": "Single ratings vary more than the model allows (infit)",
+}
+
+
+def data(subject: Subject) -> Section:
+    results, attention = subject.results, []
+    blocks: list[Block] = [Text(f"{counted(results.examinees, 'examinee')} read. None is scored.")]
+    if scores := results.tables.get("scores"):
+        blocks = [accounting(scores.scan(), STATUSES)]
+        if unscored := results.examinees - subject.scored.height:
+            attention.append(f"No score for {counted(unscored, 'examinee')}: see Data.")
+    ratings = results.panel.ratings.read()
+    counts = {"Rated": ratings.height, **{f"Left out: {k}": n for k, n in results.left_out.items()}}
+    if subject.record.ratings_used not in (None, ratings.height):
+        counts["Of those rated, in the joint estimation"] = subject.record.ratings_used or 0
+    rows = [[name, whole(n)] for name, n in counts.items()]
+    blocks.append(Table("What became of each rating", ["", "Ratings"], rows))
+    rows = []
+    for facet in results.panel.facets:
+        each = ratings.group_by("person_id").agg(ratings_levels=pl.n_unique(facet))
+        sizes = [each["ratings_levels"].quantile(share) or 0 for share in (0, 0.5, 1)]
+        rows.append([label(facet), whole(ratings[facet].n_unique()), *map(short, sizes)])
+    headings = ["Facet", "Levels", "Fewest for one examinee", "Median", "Most"]
+    return Section("Data", [*blocks, Table("The facets", headings, rows)], attention)
+
+
+def scores(subject: Subject) -> Section:
+    table, scale = subject.scored.lazy(), subject.setup.scale
+    if "scores" not in subject.results.tables:
+        return Section("Scores", [])
+    if not subject.can_summarise:
+        return Section("Scores", [too_few(subject.scored.height, subject.minimum)])
+    bins, ruler = min(36, max(8, subject.scored.height // 3)), subject.ruler
+    if scale:
+        score, title = "scale_score", "Scale score"
+        cuts = [Rule(x=cut, label=name) for name, cut in ruler.cuts.items()]
+        bars = histogram(table, score, 10**-scale.decimals, bins)
+        first = Panel("Scale score (points)", "Examinees (%)", [bars, *cuts])
+    else:
+        score, title = "measure", "Measure"
+        first = Panel(subject.measure, "Examinees (%)", [histogram(table, score, bins=bins)])
+    means = [scatter(subject.scored, "mean_score", "measure")]
+    reading = "Where one mean rating leads to several measures, the raters or tasks differed."
+    panels = [first, Panel("Mean rating (points)", subject.measure, means)]
+    levels = [ruler.first_level, *ruler.cuts] if ruler.first_level else []
+    groups = group_table(table, subject.setup.grouping, score, title, levels)
+    return Section("Scores", [Figure("Distribution of scores", reading, panels), groups])
+
+
+def personal(subject: Subject) -> Section:
+    title, scored = "Personal errors and flags", subject.scored
+    if not subject.can_summarise:
+        return Section(title, [])
+    rate, unit = subject.setup.scoring.false_alarm_rate, unit_of(subject.record)
+    raised = dict.fromkeys(FLAGS, 0) | flag_counts(scored.lazy())
+    wide = (scored["se_personal"] / scored["se_theta"] >= MUCH_WIDER).sum()
+    rows = [[words(flag), FLAGS[flag], n, percent(rate)] for flag, n in raised.items()]
+    rows += [
+        ["Large personal error", f"At least {MUCH_WIDER} times the model's", wide, ""],
+        ["Extreme", "Lowest or highest possible score", scored["extreme"].sum(), ""],
+    ]
+    flags = Table(
+        "Counts of the flags",
+        ["Flag", "Meaning", "Examinees", "Share", "Expected by chance"],
+        [[a, b, whole(n), percent(n / scored.height), c] for a, b, n, c in rows],
+        "The roster names the flagged examinees. A flag describes the ratings, not their cause.",
+        (0, 1),
+    )
+    panels = [
+        Panel(x, f"Personal SE ({unit})", [scatter(scored, key, "se_personal")], y_range=(0, None))
+        for key, x in (("measure", subject.measure), ("csem_absolute", "G-theory CSEM (points)"))
+        if scored[key].count()
+    ]
+    reading = "The lower edge is the model's SE. Examinees above it have uneven ratings."
+    attention = [
+        f"{FLAGS[flag]}, for {percent(n / scored.height)} of examinees. "
+        f"By chance it would be about {percent(rate)}."
+        for flag, n in raised.items()
+        if n > 2 * rate * scored.height + 3 * (rate * scored.height) ** 0.5
+    ]
+    return Section(
+        title, [Figure("The personal standard error", reading, panels), flags], attention
+    )
+
+
+def cuts(subject: Subject) -> Section:
+    title, table = "Cuts under each method", subject.table("cuts")
+    if table is None or not subject.can_summarise:
+        return Section(title, [])
+    rows = []
+    for cut in subject.results.cuts:
+        own = {row["method"]: row for row in table.filter(pl.col("cut") == cut.name).to_dicts()}
+        rows.append(
+            {"cut": cut.name, "rating": cut.rating, "measure": cut.measure}
+            | {"g_score": cut.g_score if subject.results.summed else None}
+            | {
+                method: f"{whole(row['containing'])} of {whole(row['with_band'])}"
+                for method, row in own.items()
+                if row["with_band"]
+            }
+        )
+    columns = [
+        Column("cut", "Cut"),
+        Column("rating", "As a mean rating", number),
+        Column("measure", "As a measure", number),
+        Column("g_score", "As a G-study score", number),
+        *(Column(method, name, str) for method, name in METHODS.items()),
+    ]
+    note = "The roster lists them, method by method."
+    if rows[0]["cut"] == COHORT_MEAN:
+        note += " The study sets no cut, so each scale's mean stands in for one."
+    level = percent(subject.setup.scoring.level, 0)
+    blocks = [Table.of(f"Examinees whose {level} band contains the cut", rows, columns, note)]
+    if (table := subject.table("classification")) is not None:
+        shares = ("accuracy", "false_positive", "false_negative", "consistency")
+        columns = [
+            Column("error", "Errors used"),
+            Column("level", "Cut"),
+            *(Column(key, words(key), percent) for key in shares),
+            Column("kappa", "Kappa", number),
+        ]
+        table = table.with_columns(
+            pl.col("level").fill_null("All levels"), pl.col("error").str.to_titlecase()
+        )
+        name = "Classification accuracy and consistency of the Rasch measures"
+        blocks.append(Table.of(name, table.to_dicts(), columns, "By Rudner's method."))
+    return Section(title, blocks)

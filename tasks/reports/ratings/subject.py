@@ -1,0 +1,139 @@
+"""What the reports of a rated assessment draw on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Self
+
+import polars as pl
+
+from ....schemas.study import RatingStudy
+from ....schemas.study.ratings import RatingScoring
+from ....schemas.study.reporting import ScaleSettings
+from ...ratings.calibrate import FitRecord
+from ...ratings.panel import PERSON
+from ...ratings.results import Results
+from ..charts import Mark, Points
+from ..document import Column
+from ..formats import number, words
+from ..listing import Ruler
+from ..sections import Grouping
+from ..summaries import density, extent
+
+MOST_POINTS = 400  # examinees drawn one by one
+MISFIT = (0.5, 1.5)  # mean squares outside this are marked
+METHODS = {
+    "ctt": "Classical",
+    "mfrm": "Rasch, model SE",
+    "personal": "Rasch, personal SE",
+    "gtheory": "G theory",
+}
+FIT = [
+    Column(key, words(key), number, lambda value: not MISFIT[0] <= value <= MISFIT[1])
+    for key in ("infit", "outfit")
+]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The settings that the reports read."""
+
+    scoring: RatingScoring
+    scale: ScaleSettings | None
+    grouping: Grouping
+    adjacent: float
+    unexpected: float
+    csem: str
+
+    @classmethod
+    def of(cls, study: RatingStudy) -> Self:
+        grouping = Grouping(study.report.group_by, study.report.min_group_size)
+        rest = study.agreement.adjacent, study.mfrm.unexpected, study.gstudy.csem
+        return cls(study.scoring, study.scale, grouping, *rest)
+
+
+def ruler_of(record: FitRecord, scale: ScaleSettings | None, level: float) -> Ruler:
+    if scale is None:
+        reach = 6 * record.units
+        return Ruler(record.origin - reach, record.origin + reach, 1 + (record.units < 5), level)
+    # A ruler spans thetas of -4 to 4, and here theta is the measure, in the user's units.
+    per_logit = scale.slope * record.units
+    centre = scale.slope * record.origin + scale.intercept
+    return Ruler.of(scale.model_copy(update={"slope": per_logit, "intercept": centre}), level)
+
+
+def unit_of(record: FitRecord) -> str:
+    return "logits" if record.units == 1 else f"{record.units:g} per logit"
+
+
+def bar(share: float, width: int = 20) -> str:
+    """A bar of text for a table's cell."""
+    return "\N{BLACK SQUARE}" * max(round(width * share), share > 0)
+
+
+def places(count: int) -> Callable[[float], str]:
+    return partial(number, places=count)
+
+
+def short(value: float) -> str:
+    """A size or a category, which is usually whole."""
+    return number(value, 0 if value % 1 == 0 else 2).rstrip("0" * (value % 1 != 0))
+
+
+@dataclass(frozen=True)
+class Subject:
+    results: Results
+    setup: Setup
+
+    def table(self, name: str) -> pl.DataFrame | None:
+        """None unless this run has the table and it has rows."""
+        stored = self.results.tables.get(name)
+        return stored.read() if stored and stored.rows else None
+
+    @property
+    def record(self) -> FitRecord:
+        return self.results.calibration.record
+
+    @property
+    def minimum(self) -> int:
+        return self.setup.grouping.minimum
+
+    @cached_property
+    def scored(self) -> pl.DataFrame:
+        scores = self.table("scores")
+        return pl.DataFrame() if scores is None else scores.filter(pl.col("status") == "scored")
+
+    @property
+    def can_summarise(self) -> bool:
+        """Whether there are enough scores that a summary gives nobody's away."""
+        return self.scored.height >= self.minimum
+
+    def elements(self, facet: str) -> pl.DataFrame:
+        stored = self.results.tables["elements"]
+        return stored.scan().filter(pl.col("facet") == facet).collect()
+
+    @cached_property
+    def ruler(self) -> Ruler:
+        return ruler_of(self.record, self.setup.scale, self.setup.scoring.level)
+
+    @property
+    def measure(self) -> str:
+        return f"Measure ({unit_of(self.record)})"
+
+    @property
+    def g_score(self) -> str:
+        summed = " and ".join(self.results.summed)
+        return f"Mean sum over {summed} (points)" if summed else "Mean rating (points)"
+
+
+def label(facet: str) -> str:
+    return "Examinee" if facet == PERSON else words(facet)
+
+
+def scatter(table: pl.DataFrame, x: str, y: str) -> Mark:
+    """Examinees one by one, or in bins where they are many."""
+    both = table.select(x, y).drop_nulls()
+    if both.height <= MOST_POINTS:
+        both = both.sort(x, y)  # the order of the points must not lead back to the input's
+        return Points(both[x].to_numpy(), both[y].to_numpy())
+    return density(both.lazy(), x, y, extent(both.lazy(), x), extent(both.lazy(), y))
