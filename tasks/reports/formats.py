@@ -31,7 +31,7 @@ def span(values: Iterable[float | None], places: int = 2) -> str:
     """Lowest to highest, or one number where they print alike."""
     known = [value for value in values if value is not None]
     ends = (number(end(known, default=None), places) for end in (min, max))
-    return " to ".join(dict.fromkeys(ends))
+    return (" to " if min(known, default=0) < 0 else "\N{EN DASH}").join(dict.fromkeys(ends))
 
 
 def words(name: str) -> str:
