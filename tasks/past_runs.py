@@ -18,13 +18,14 @@ from .run_folder import FORMAT_VERSION
 
 PEOPLE = "record/people"
 RATINGS = "record/ratings"
+NORMS = "record/norms"
 _DATA = (PEOPLE, RATINGS, "record/marks/", "record/item_map")
 _RESULTS = ("scores", "battery_scores")
 
 
 @dataclass(frozen=True)
 class Run:
-    """Tables go by their path in the run's folder, without `.parquet`."""
+    """Tables go by their path in the run's folder, without `.parquet`. JSON keeps its suffix."""
 
     name: str
     kind: str
@@ -83,19 +84,30 @@ class Run:
         stated = self.settings.get("scale")
         return ScaleSettings.model_validate(stated) if stated else None
 
+    @property
+    def mixtures(self) -> dict[str | None, dict[str, float]]:
+        """By battery, the estimates behind a calibrated band."""
+        files = [self.read_json(name) for name in self.tables if name.endswith(".mixture.json")]
+        return {own["battery"]: own["values"] for file in files for own in file["mixtures"]}
+
     def scan(self, table: str) -> pl.LazyFrame:
+        return pl.scan_parquet(self._path(table, ".parquet"), glob=False, hive_partitioning=False)
+
+    def read_json(self, name: str) -> Any:
+        return json.loads(self._path(name, "").read_bytes())
+
+    def _path(self, name: str, suffix: str) -> Path:
         """A published file is first checked against the manifest's hash."""
-        stored = Stored(sha256=self.tables[table], suffix=".parquet")
         if self.folder is None:
-            return stored.scan()
-        path = Path(self.folder, f"{table}.parquet")
+            return Stored(sha256=self.tables[name], suffix=suffix or ".json").path
+        path = Path(self.folder, name + suffix)
         try:
-            fault = None if file_sha256(path) == stored.sha256 else "is not as the run wrote it"
+            fault = None if file_sha256(path) == self.tables[name] else "is not as the run wrote it"
         except OSError as error:
             fault = f"cannot be read: {error.strerror}"
         if fault:
             raise InputError(Problem(str(path), fault, "Restore the run's folder from a copy."))
-        return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        return path
 
     def read(self, table: str) -> pl.DataFrame:
         return self.scan(table).collect()
@@ -125,7 +137,7 @@ def _tables(hashes: Mapping[str, str]) -> dict[str, str]:
     return {
         name.removesuffix(".parquet"): sha256
         for name, sha256 in sorted(hashes.items())
-        if name.endswith(".parquet")
+        if name.endswith((".parquet", ".json"))
     }
 
 

@@ -9,6 +9,7 @@ COMMANDS = [
     "check",
     "audit",
     "diff",
+    "explain",
     "serve",
     "cache",
     "simulate",

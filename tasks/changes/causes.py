@@ -5,19 +5,29 @@ from typing import Any
 
 import polars as pl
 
+from ...schemas.errors import counted
 from ..items import record
 from ..items.bank import step_columns
 from ..items.forms import CREDIT_TO_ALL, Item
-from ..past_runs import Run
-from .findings import Area, Edit
+from ..past_runs import NORMS, Run
+from ..ratings.record import MODEL
+from .findings import ESTIMATED, Area, Edit
+from .results import NOISE
 
-ANCHORS = "record/anchors"
+_ANCHORING = ("anchors", "group_anchors", "thresholds")
 _ABOUT_THE_COMPARISON = ("compare_with", "responses_replaced", "reason", "approved_by")
 Rows = dict[Any, dict[str, Any]]
 
 
 def causes(old: Run, new: Run) -> list[Edit]:
     edits = [*(_of_items(old, new) if new.kind == "items" else _of_ratings(old, new))]
+    norms = [run.read_if_any(NORMS) for run in (old, new)]
+    edits += _of_table("norm table", norms, ["percentile_rank", "stanine"])
+    before, after = old.mixtures, new.mixtures
+    shared = (
+        {name or "band": own[name] for name in after if name in before} for own in (before, after)
+    )
+    edits += _of_rows("band", "calibrated band's mixture changed", "mixture", *shared)
     then, now = _flat(old.settings), _flat(new.settings)
     edits += [
         Edit("settings", "setting changed", None, name, then.get(name), now.get(name))
@@ -56,8 +66,6 @@ def _of_items(old: Run, new: Run) -> Iterator[Edit]:
         ]
         if order[0] != order[1]:
             yield Edit("key", "items reordered", field="position", form=form)
-    norms = [run.read_if_any(record.NORMS) for run in (old, new)]
-    yield from _of_table("norm table", norms, ["percentile_rank", "stanine"])
     if all(run.settings["scoring"]["table"] for run in (old, new)):
         columns = ["form", "battery", "raw_score", "scale_score"]
         tables = [run.read_if_any("raw_to_scale") for run in (old, new)]
@@ -81,7 +89,7 @@ def _of_bank(old: Run, new: Run, used: set[str]) -> Iterator[Edit]:
         ]
         yield from _of_rows(
             "bank",
-            "estimated again",
+            ESTIMATED,
             "item",
             *({item: _curve(rows[item]) for item in estimated} for rows in (then, now)),
         )
@@ -152,4 +160,47 @@ def _of_rows(area: Area, kind: str, noun: str, then: Rows, now: Rows) -> Iterato
 
 
 def _of_ratings(old: Run, new: Run) -> Iterator[Edit]:
-    yield from ()
+    """The anchors, what a FACETS file sets, and the measures that the runs estimated."""
+    then, now = old.read_json(MODEL), new.read_json(MODEL)
+    before, after = _anchors(then), _anchors(now)
+    examinees = [
+        {n: own.pop(n) for n in list(own) if n[0] == "person_id"} for own in (before, after)
+    ]
+    if moved := sum(
+        examinees[0].get(n) != examinees[1].get(n) for n in examinees[0] | examinees[1]
+    ):
+        yield Edit("anchors", "examinees' anchors changed", counted(moved, "examinee"))
+    spelt = ({" ".join(name): row for name, row in own.items()} for own in (before, after))
+    yield from _of_rows("anchors", "anchor changed", "anchor", *spelt)
+    if new.settings["ratings"]["facets_spec"]:
+        for name in now | then:
+            if name not in _ANCHORING and then.get(name) != now.get(name):
+                yield Edit("settings", "model changed", None, name, then.get(name), now.get(name))
+    if old.released and new.released:
+        before, after = _estimated(old), _estimated(new)
+        shared = ({name: own[name] for name in after if name in before} for own in (before, after))
+        for edit in _of_rows("measures", ESTIMATED, "element", *shared):
+            if None in (edit.old, edit.new) or abs(edit.new - edit.old) > NOISE["ratings"]:
+                yield edit
+
+
+def _anchors(options: dict[str, Any]) -> Rows:
+    rows: Rows = {}
+    for facet, measures in options.get("anchors", {}).items():
+        rows |= {(facet, name): {"measure": value} for name, value in measures.items()}
+    for facet, groups in options.get("group_anchors", {}).items():
+        for group, measures in groups.items():
+            rows |= {(facet, n): {"measure": v, "group": group} for n, v in measures.items()}
+    for scale, steps in options.get("thresholds", {}).items():
+        rows["thresholds of", scale] = {f"category {k}": value for k, value in steps.items()}
+    return rows
+
+
+def _estimated(run: Run) -> Rows:
+    free = (pl.col("facet") != "person") & pl.col("anchor").ne_missing("element")
+    elements = run.scan("elements").filter(free).select("facet", "element", "measure").collect()
+    rows: Rows = {f"{facet} {name}": {"measure": value} for facet, name, value in elements.rows()}
+    steps = run.read("thresholds").filter(pl.col("anchored").ne_missing(True))
+    for scale, category, value in steps.select("scale", "category", "threshold").rows():
+        rows.setdefault(f"thresholds of {scale}", {})[f"category {category:g}"] = value
+    return rows

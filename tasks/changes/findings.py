@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Area = Literal["bank", "key", "anchors", "tables", "settings", "software"]
+Area = Literal["bank", "key", "anchors", "measures", "band", "tables", "settings", "software"]
+ESTIMATED = "estimated again"  # the kind of an edit that the run made, not the user
 
 
 @dataclass(frozen=True)

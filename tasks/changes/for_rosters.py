@@ -4,6 +4,7 @@ import polars as pl
 
 from ..cache import Stored, stage, store
 from ..reports.listing import Ruler
+from .results import band_of
 
 
 @stage("roster changes")
@@ -19,10 +20,7 @@ def roster_notes(
         finite = pl.when(value.is_finite()).then(value).cast(pl.Decimal(38, ruler.decimals))
         return finite.cast(pl.String).fill_null("open")
 
-    band = score.removesuffix("_score")
-    earlier = pl.format(
-        "Was {} ({} to {})", *map(printed, (score, f"{band}_lower", f"{band}_upper"))
-    )
+    earlier = pl.format("Was {} ({} to {})", *map(printed, (score, *band_of(score))))
     parts = [
         pl.when(pl.col(f"old_{score}").is_null()).then(pl.lit("Had no score")).otherwise(earlier)
     ]

@@ -12,11 +12,11 @@ from ..reports.formats import ABSENT, whole, words
 from ..reports.plain_text import plain_text
 from .compare import Comparison
 from .effect_tables import signed
+from .results import band_of
 from .section import section
 
 ROWS_SHOWN = 40
-_BANDS = {"scale_score": "scale", "theta": "theta", "measure": "measure"}
-_ALSO_SHOWN = ("status", "flags", "profile", "standing", "percentile_rank", "stanine")
+_ALSO_SHOWN = ("status", "flags", "pattern", "profile", "standing", "percentile_rank", "stanine")
 
 
 def as_json(found: Comparison, new_run: str | None) -> str:
@@ -81,11 +81,13 @@ def _cells(row: dict[str, Any], score: str) -> dict[str, str]:
     return {
         "ID": row["person_id"],
         "Battery": row["battery"] or "",
-        "Raw score": pair("raw_score", "max_raw_score", between="/"),
+        "Raw score": pair(
+            "raw_score", *["max_raw_score"] * ("old_max_raw_score" in row), between="/"
+        ),
         "Mean rating": pair("mean_score"),
         words(score): pair(score),
         "Change": signed(row["score_change"]),
-        "Band": pair(f"{_BANDS[score]}_lower", f"{_BANDS[score]}_upper", between=" to "),
+        "Band": pair(*band_of(score), between=" to "),
         "Level": pair("level"),
         **{words(name): pair(name, if_changed=name != "flags") for name in _ALSO_SHOWN},
         "Held harmless from": " ".join(map(text, computed)) if row.get("new_held_harmless") else "",

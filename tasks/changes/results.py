@@ -8,20 +8,25 @@ import numpy as np
 import polars as pl
 
 from ...psychometrics.arrays import Bools, Floats
-from ...psychometrics.reporting.scale import NOISE
 from ..past_runs import Run, only
 from .pairing import Pairing
 
 SCALED = ("scale_score", "scale_lower", "scale_upper", "level")
 ESTIMATES = {
     "items": ("theta", "theta_lower", "theta_upper"),
-    "ratings": ("measure", "measure_lower", "measure_upper"),
+    "ratings": ("measure", "theta_lower", "theta_upper"),
 }
-_RAW = {"items": ("raw_score", "max_raw_score"), "ratings": ("mean_score",)}
+NOISE = {"items": 1e-8, "ratings": 1e-6}  # a many-facet fit is iterated only so far
+_RAW = {"items": ("raw_score", "max_raw_score"), "ratings": ("raw_score", "mean_score")}
 # Local norms and the classical SEMs depend on the cohort by definition, and are not here.
-_ALSO_REPORTED = ("flags", "profile", "standing", "percentile_rank", "stanine")
-_ERRORS = ("se_theta", "se_measure", "se_personal")
-_KEPT_BESIDE = ("computed_scale_score", "computed_level", "held_harmless")
+_ALSO_REPORTED = ("flags", "pattern", "profile", "standing", "percentile_rank", "stanine")
+_ERRORS = ("se_theta", "se_personal")
+_KEPT_BESIDE = ("fair_average", "computed_scale_score", "computed_level", "held_harmless")
+
+
+def band_of(score: str) -> tuple[str, ...]:
+    """The columns with the ends of a score's band."""
+    return SCALED[1:3] if score == SCALED[0] else ESTIMATES["items"][1:]
 
 
 def batteries(run: Run) -> list[str]:
@@ -94,7 +99,7 @@ class Results:
 
     @cached_property
     def changed(self) -> Bools:
-        return self._differing(self.reported, NOISE)
+        return self._differing(self.reported, self._noise)
 
     @cached_property
     def affected(self) -> Bools:
@@ -107,7 +112,11 @@ class Results:
         """NaN for an examinee who lacks a score in either run."""
         then, now = (side[self.score].cast(pl.Float64).to_numpy() for side in (self.then, self.now))
         # Rounding takes off the noise of subtracting scores that have decimals.
-        return np.where(np.abs(now - then) <= NOISE, 0, np.round(now - then, 10))
+        return np.where(np.abs(now - then) <= self._noise, 0, np.round(now - then, 10))
+
+    @property
+    def _noise(self) -> float:
+        return NOISE[self.pairing.new.run.kind]
 
     def _differing(self, names: list[str], noise: float) -> Bools:
         differs = np.zeros(len(self.pairing), dtype=bool)

@@ -9,10 +9,9 @@ from ...schemas.errors import counted, listed
 from ..reports.document import Block, Notice, Section, Subheading, Table, Terms, Text
 from ..reports.formats import ABSENT, whole, words
 from . import effect_tables
-from .findings import Changes, Edit, Effects
+from .findings import ESTIMATED, Changes, Edit, Effects
 
 ROWS_SHOWN = 300
-_ANALYSED = "estimated again"
 
 
 def section(changes: Changes | None, minimum: int, most: int | None = ROWS_SHOWN) -> Section:
@@ -60,8 +59,8 @@ def _opening(changes: Changes, minimum: int) -> Iterator[Block]:
 
 
 def _causes(changes: Changes, most: int | None) -> Iterator[Block]:
-    made = [edit for edit in changes.causes if edit.kind != _ANALYSED]
-    estimated = [edit for edit in changes.causes if edit.kind == _ANALYSED]
+    made = [edit for edit in changes.causes if edit.kind != ESTIMATED]
+    estimated = [edit for edit in changes.causes if edit.kind == ESTIMATED]
     if made:
         yield _edits("What was edited", made, most)
     if data := _data(changes):

@@ -8,10 +8,10 @@ import polars as pl
 
 from ...psychometrics import Population
 from ..cache import Stored, store
-from ..past_runs import PEOPLE, Run
+from ..past_runs import NORMS, PEOPLE, Run
 from .forms import Form, Item, Marks
 
-ITEM_MAP, BANK, PRIORS, NORMS = (f"record/{n}" for n in ("item_map", "bank", "priors", "norms"))
+ITEM_MAP, BANK, PRIORS = "record/item_map", "record/bank", "record/priors"
 _ITEM_MAP = {
     **dict.fromkeys(("form", "marks", "item_id"), pl.String),
     "column": pl.Int64,

@@ -19,6 +19,7 @@ from . import fit_tables
 from .anchors import anchors_table
 from .model import Model
 from .panel import ID, Panel, shown
+from .record import fitted_table
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Calibration:
     options: Stored  # JSON, as fitted
     tables: dict[str, Stored] = field(default_factory=dict)  # to publish
     persons: Stored | None = None  # measures and personal SEMs
+    fitted: Stored | None = None  # each rating's residual and variance
     fair_curve: Stored | None = None
     category_curves: Stored | None = None
     holds: tuple[str, ...] = ()
@@ -99,6 +101,7 @@ def calibrate(panel: Panel, model: Model, parts: tuple[str, ...]) -> Calibration
         found,
         tables=tables | {name: table for name, table in derived.items() if table},
         persons=persons,
+        fitted=fitted_table(fit, panel.step),
         fair_curve=fit_tables.expected_ratings(fit, panel.step),
         category_curves=fit_tables.category_curves(fit, panel.step),
     )

@@ -1,0 +1,208 @@
+"""The steps that item tests and ratings share: from the errors to the band, scale and level."""
+
+import math
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from ...schemas.study.reporting import ScaleSettings
+from ..past_runs import Run
+from ..reports.formats import percent
+from ..scale import levels_of, scale_of
+from .working import Working, figure, plain
+
+FLAGS = {
+    "variable_subtests": "the parts of the test differ more than chance would explain",
+    "misfit": "the pattern of results is unusual for this score",
+}
+PATTERNS = {
+    "consistent": "an ordinary performance",
+    "careless": "slips on easier items",
+    "chance": "guessing throughout one part",
+    "rapid_guessing": "guessing from some point on",
+    "uneven": "one part far out of line with the rest",
+    "erratic_rater": "one rater's marks out of line with the others",
+}
+_NORMS = {
+    "percentile_rank": "percentile rank {} in the norm table",
+    "stanine": "stanine {}",
+    "local_percentile_rank": "percentile rank {} among this run's examinees",
+    "local_stanine": "local stanine {}",
+}
+
+
+def personal_error(
+    working: Working, se: float, sems: tuple[float, float, float], unit: str, parts: str
+) -> float:
+    """`sems` are the model's, then the personal ones by `unit` and by `parts` (NaN if none)."""
+    model, by_unit, by_part = sems
+    larger = float(np.fmax(by_unit, by_part))
+    ratio = larger / model if model else 1.0
+    personal = se * max(1, ratio)
+    names = ("sem_irt", "psem_item", "psem_subtest", "psem", "se_personal")
+    for name, value in zip(names, (*sems, larger, personal), strict=True):
+        working.check(name, value)
+    text = (
+        f"The model expects a raw score at this ability to vary by {figure(model)} points. This "
+        f"examinee's own residuals, squared, added up and rooted, give {figure(by_unit)} points "
+        f"{unit} by {unit}"
+    )
+    if math.isnan(by_part):
+        text += ", and there are no two parts to compare."
+    else:
+        text += f" and {figure(by_part)} points by {parts}. The larger, {figure(larger)}, counts."
+    working.step("How consistent the results are", text)
+    if ratio > 1:
+        text = (
+            "That is more than the model expects, so the standard error grows in proportion: "
+            f"{figure(se)} x {figure(larger)} / {figure(model)} = {figure(personal)}."
+        )
+    else:
+        text = (
+            f"That is no more than the model expects, so the standard error stays at {figure(se)}."
+        )
+    working.step("Personal standard error", text)
+    return personal
+
+
+def band(
+    working: Working,
+    run: Run,
+    theta: float,
+    errors: tuple[float, float],
+    open_ends: tuple[bool, bool],
+) -> tuple[float, float]:
+    """`errors` are the model's and the personal one. `open_ends` is for below, then above."""
+    scoring = run.settings["scoring"]
+    z, is_personal = NormalDist().inv_cdf(0.5 + scoring["level"] / 2), scoring["band"] == "personal"
+    se = errors[is_personal]
+    lower = -math.inf if open_ends[0] else theta - z * se
+    upper = math.inf if open_ends[1] else theta + z * se
+    whose = (
+        "the personal standard error"
+        if is_personal
+        else "the model's standard error, as the study chose"
+    )
+    text = (
+        f"The {plain(100 * scoring['level'])}% band uses {whose}: {figure(theta)} plus or minus "
+        f"{figure(z)} x {figure(se)} is {figure(theta - z * se)} to {figure(theta + z * se)}."
+    )
+    for side, is_open in zip(("lower", "higher"), open_ends, strict=True):
+        if is_open:
+            text += (
+                f" The test cannot show how much {side} the ability may be, so on that side the "
+                "band runs to the end of the scale."
+            )
+    working.step("Band", text)
+    working.check("theta_lower", lower)
+    working.check("theta_upper", upper)
+    return lower, upper
+
+
+def calibrated_band(
+    working: Working, run: Run, limits: tuple[float, float] | None
+) -> tuple[float, float]:
+    """`limits` are worked out afresh. Without them, the run's own are quoted."""
+    row = working.row
+    where = f" ({row['pattern_part']})" if row["pattern_part"] else ""
+    text = (
+        "The study uses the calibrated band in place of the personal one. It weighs the ways in "
+        "which such results come about, ordinary or disturbed, by how common each is in the "
+        "cohort. "
+        f"Here the likeliest is {PATTERNS.get(row['pattern'], row['pattern'])}"
+        f"{where}, with a chance of {percent(row['pattern_probability'], 0)}."
+    )
+    if limits:
+        working.check("theta_lower", limits[0])
+        working.check("theta_upper", limits[1])
+    quoted = "" if limits else ", as the run's table has it,"
+    limits = limits or (row["theta_lower"], row["theta_upper"])
+    coverage = plain(100 * run.settings["scoring"]["level"])
+    working.step("Band", f"{text} The {coverage}% band{quoted} is {between(*limits, figure)}.")
+    return limits
+
+
+def is_calibrated(run: Run) -> bool:
+    return run.settings["scoring"]["band"] == "calibrated"
+
+
+def reporting(working: Working, run: Run, theta: float, limits: tuple[float, float]) -> None:
+    row = working.row
+    if scale := run.scale:
+        _scale_score(working, scale, theta, limits)
+    if row.get("held_harmless"):
+        working.step(
+            "Held harmless",
+            f"Run {run.settings['rescoring']['hold_harmless']} reported more than this, and the "
+            "study lets no result fall below that run's. So the reported result is "
+            f"{result(row, run)}.",
+        )
+    if norms := [text.format(row[name]) for name, text in _NORMS.items() if row.get(name)]:
+        working.step("Norms", f"The reported score has {', '.join(norms)}.")
+    if flags := [FLAGS[flag] for flag in row["flags"].split(";") if flag]:
+        text = (
+            f"Flagged because {', and '.join(flags)}. A flag changes no score, and does not say "
+            "why."
+        )
+        working.step("Flags", text)
+
+
+def _scale_score(
+    working: Working, settings: ScaleSettings, theta: float, limits: tuple[float, float]
+) -> None:
+    scale, row = scale_of(settings), working.row
+    prefix = "computed_" * ("held_harmless" in row)
+    values = np.array([theta, *limits])
+    unrounded, reported = scale.unrounded(values).tolist(), scale.report(values).tolist()
+    for name, value in zip(("scale_score", "scale_lower", "scale_upper"), reported, strict=True):
+        working.check(prefix + name, value)
+    rounded = float(scale.rounded(unrounded[0]))
+    text = (
+        f"{plain(scale.slope)} x {figure(theta)} + {plain(scale.intercept)} = "
+        f"{figure(unrounded[0])}, "
+        f"which rounds to {plain(rounded)}."
+    )
+    if rounded != reported[0]:
+        text += f" The scale ends at {plain(reported[0])}, so that is the score."
+    text += f" The band's ends are converted in the same way: {between(*reported[1:])}."
+    working.step("Scale score", text)
+    if not settings.levels:
+        return
+    level = levels_of(np.array(reported[:1]), settings)[0]
+    working.check(prefix + "level", level)
+    cuts = sorted(settings.levels.items(), key=lambda cut: cut[1])
+    reached = [f"{name} ({plain(cut)})" for name, cut in cuts if reported[0] >= cut]
+    missed = [f"{name} ({plain(cut)})" for name, cut in cuts if reported[0] < cut]
+    places = [f"reaches the start of {name}" for name in reached[-1:]]
+    places += [f"is below the start of {name}" for name in missed[:1]]
+    text = f"{plain(reported[0])} {' and '.join(places)}, so the level is {level}."
+    for name, cut in cuts:
+        if reported[1] < cut <= reported[2] and (chance := row.get(f"p_{name}")) is not None:
+            text += (
+                f" The band crosses the start of {name}: the chance of truly being there or above "
+                f"is about {percent(chance, 0)}."
+            )
+    working.step("Level", text)
+
+
+def between(lower: float, upper: float, show: Any = plain) -> str:
+    if math.isinf(lower):
+        return "any score" if math.isinf(upper) else f"{show(upper)} or below"
+    return f"{show(lower)} or above" if math.isinf(upper) else f"{show(lower)} to {show(upper)}"
+
+
+def result(row: dict[str, Any], run: Run) -> str:
+    """The reported score, band and level, in a phrase."""
+    if row["status"] != "scored":
+        return f"no score ({row['status'].replace('_', ' ')})"
+    coverage = f"{plain(100 * run.settings['scoring']['level'])}% band"
+    if run.scale is None:
+        limits = between(row["theta_lower"], row["theta_upper"], figure)
+        return (
+            f"{'ability' if run.kind == 'items' else 'measure'} {figure(row['theta'])}, "
+            f"{coverage} {limits}"
+        )
+    limits = between(row["scale_lower"], row["scale_upper"])
+    level = f", level {row['level']}" if row["level"] else ""
+    return f"scale score {plain(row['scale_score'])}, {coverage} {limits}{level}"
