@@ -122,7 +122,8 @@ class Grid:
 
     def tidy(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Cells stripped, with blanks as null and one spelling of spaces and accents."""
-        frame = frame.select(pl.all().str.normalize().str.replace_all("\xa0", " ", literal=True))
+        if any(frame.select(pl.all().str.contains(r"[^\x00-\x7f]").any()).row(0)):
+            frame = frame.select(pl.all().str.normalize().str.replace_all("\xa0", " "))
         return frame.select(stripped(pl.all()))
 
 
