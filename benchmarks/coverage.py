@@ -10,13 +10,22 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scoreband.psychometrics import Items, Population, calibrate, score
+from scoreband.psychometrics import Items, Population, calibrate, fit_facets, score
+from scoreband.psychometrics.facets import personal_errors
 from scoreband.psychometrics.irt.sum_scores import raw_score_probabilities
-from scoreband.psychometrics.mixture import Taken, calibrated_band, estimate_mixture
+from scoreband.psychometrics.mixture import (
+    Rated,
+    Taken,
+    calibrated_band,
+    calibrated_rating_band,
+    estimate_mixture,
+    estimate_rating_mixture,
+)
 from scoreband.psychometrics.simulation.coverage import Trial
 from scoreband.psychometrics.simulation.disturbances import simulate_cohort
 from scoreband.psychometrics.simulation.item_trial import USUAL_SHARES, item_trial
 from scoreband.psychometrics.simulation.items import verbal_items
+from scoreband.psychometrics.simulation.ratings import draw_ratings
 
 BANDS = ("model", "personal", "calibrated")
 VERBAL = (20, 20, 25)
@@ -147,6 +156,44 @@ def sizes() -> None:
         row(f"{n:,}", f"{fit[:, 2].mean() / fit[:, 0].mean() - 1:+.1%}", f"{np.mean(held):.1%}")
 
 
+def rated_trial(shape: tuple[int, int, int], sd: float, erratic: float, anchored: bool) -> Trial:
+    """Tasks x raters x criteria on 0-4, with effects of `sd` logits for tasks and judgements."""
+    random, n, thresholds = np.random.default_rng(1), 3000, [-2.4, -0.7, 0.8, 2.3]
+    person, task, judge, criterion = np.indices((n, *shape)).reshape(4, -1)
+    rater = (random.integers(12, size=(n, shape[0]))[person, task] + judge) % 12
+    facets = {"person": person, "task": task, "rater": rater, "criterion": criterion}
+    sizes = {"task": shape[0], "rater": 12, "criterion": shape[2]}
+    effects = {f: 0.2 * (np.arange(k) - (k - 1) / 2) / max(k / 5, 1) for f, k in sizes.items()}
+    theta = random.normal(0, 1.3, n)
+    logit = theta[person] - sum(own[facets[facet]] for facet, own in effects.items())
+    logit += random.normal(0, sd * (shape[0] > 1), (n, shape[0]))[person, task]
+    logit += random.normal(0, sd * (shape[2] > 1), (n, *shape[:2]))[person, task, judge]
+    met = random.random(n) < erratic
+    at_random = met[person] & (task == 0) & (judge == 0)
+    scores = draw_ratings(logit, thresholds, random)
+    scores[at_random] = random.integers(5, size=at_random.sum())
+    anchors = {
+        "anchors": {facet: dict(enumerate(own)) for facet, own in effects.items()},
+        "thresholds": dict(enumerate([0, *thresholds])),
+    }
+    fit = fit_facets(scores, facets, **(anchors if anchored else {}))
+    rated, people = Rated.of(fit, ["task"], "rater"), personal_errors(fit, "task")
+    mixture = estimate_rating_mixture(rated, has_tasks=shape[0] > 1).mixture
+    band = calibrated_rating_band(rated, people, mixture)
+    limits = [people.band(personal=False), people.band(), (band.lower, band.upper)]
+    kind = np.where(met, "erratic", "sound")
+    return Trial(theta, theta / 1.3, kind, dict(zip(BANDS, limits, strict=True)), {})
+
+
+def ratings() -> None:
+    header("Design", "SD", "Coverage", "Width", "Interval score", "Erratic", "Own calibration")
+    cases = [((2, 2, 5), 0), ((2, 2, 5), 0.5), ((1, 2, 5), 0.5), ((4, 2, 1), 0.5), ((2, 8, 6), 0.5)]
+    for shape, sd in cases:
+        found, own = (rated_trial(shape, sd, 0.05 * bool(sd), known) for known in (True, False))
+        others = cells(found, "erratic", "coverage", BANDS[1:]), cells(own, "everyone", "coverage")
+        row(" x ".join(map(str, shape)), sd, *overall(found), *others)
+
+
 def anticipated(x: np.ndarray, items: Items, subtests: np.ndarray, rest: np.ndarray) -> np.ndarray:
     """(Log probability of the rest's raw score, whether in the central 95%) x bands x examinees.
 
@@ -198,7 +245,7 @@ def real(folders: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (targets, unmodelled, shapes, sizes)}
+    tables = {table.__name__: table for table in (targets, unmodelled, shapes, sizes, ratings)}
     if sys.argv[1:2] == ["real"]:
         real(sys.argv[2:])
     else:

@@ -12,7 +12,6 @@ from ..arrays import Floats
 # whatever order BLAS takes them.
 PEAK, KERNEL_UNITS = 2.0**30, 2.0**22
 FLOOR = 1e-12  # of a likelihood relative to its peak, so that rounding rules nothing out
-STEP = 1.0  # standard errors between nodes
 LOG_PEAK = np.float32(np.log(PEAK))
 
 
@@ -60,7 +59,7 @@ class Distribution:
     """Each column's distribution function, from weights that are proportional to its masses.
 
     Simpson's rule, with midpoints by cubic interpolation of the log; between nodes it is linear
-    in normal deviates. Both are exact for a normal curve, so the grid can be coarse.
+    in normal deviates. Both interpolations are exact for a normal curve, so the grid can be coarse.
     """
 
     def __init__(self, grid: Grid, weights: Floats) -> None:

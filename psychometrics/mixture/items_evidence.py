@@ -10,11 +10,12 @@ from ..arrays import Floats, Ints
 from ..irt.items import Items, Population
 from ..irt.responses import Block
 from ..irt.theta.polynomials import knots
-from .grid import STEP, Grid, whole
+from .grid import Grid, whole
 
 CARELESS_SHARE = 0.25  # of a careless examinee's answers, which are guesses
 CARELESS_GUESS = 0.1  # and mostly wrong
 ITEMS_PER_STOP, MOST_STOPS = 6, 8  # places in a subtest at which guessing can begin
+STEP = 1.0  # standard errors between nodes
 NO_INFORMATION = 0.01  # in squared slopes: where the grid ends
 CHUNK = 1024  # examinees at a time, so that their arrays stay in the processor's cache
 

@@ -11,10 +11,10 @@ from ..facets import FacetsFit
 from ..facets.ratings import combine, one_of_each
 from ..irt.curves import LogitItems, central_moment
 from ..irt.responses import summable
-from .grid import STEP, Grid, whole
+from .grid import Grid, whole
 
 REACH = 9.0  # logits each side of the reported measure
-WIDEST_STEP = 0.5
+STEP, WIDEST_STEP = 0.7, 0.5  # between nodes: in standard errors, and in logits
 EVEN_NODES = 12  # each side, before the spacing begins to grow
 CHUNK = 4096  # ratings at a time
 

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from ...schemas.errors import counted
+from ...schemas.mixture_file import SavedMixture
 from ..cache import Stored
 from ..outcome import Outcome
 from .agreement import Agreement
@@ -28,6 +29,7 @@ class Results:
     cuts: tuple[Cut, ...]
     tables: dict[str, Stored]  # each is published under its name
     notes: tuple[str, ...]
+    mixture: SavedMixture | None = None  # of the calibrated band
 
     @property
     def holds(self) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from ...cache import Stored, stage, store
 from ...ratings.panel import ID
 from ..formats import words
 from ..listing import NORMS, WIDER, Naming, Ruler, widening
+from ..patterns import pattern_columns, widened_by
 
 MOST_LEVELS = 100  # of a facet whose levels are shown as parts
 MOST_PARTS = 12  # on one page
@@ -33,6 +34,7 @@ def rating_listing(
     reported |= {end: f"{prefix}_{end}" for end in ("lower", "upper")}
     above, below = (pl.col(f"theta_{end}").is_infinite() for end in ("upper", "lower"))
     ratio = pl.col("se_personal") / pl.col("se_theta") if is_personal else pl.lit(1.0)
+    ratio = widened_by(names, ratio, ruler.coverage)
     by_parts = pl.col("psem_subtest") > pl.col("psem_item")
     listing = table.select(
         ID,
@@ -50,6 +52,7 @@ def rating_listing(
             if parts
         ),
         widening(ratio),
+        *pattern_columns(names),
         extreme=pl.when(above).then(1).when(below).then(-1).otherwise(0),
         facet=pl.when(by_parts, ratio >= WIDER).then("psem_facet"),
     ).collect()

@@ -1,15 +1,17 @@
 """What the reports of a rated assessment draw on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
 
 import polars as pl
 
+from ....schemas.mixture_file import SavedMixture
 from ....schemas.study import RatingStudy
 from ....schemas.study.ratings import RatingScoring
 from ....schemas.study.reporting import ScaleSettings
+from ...audit.findings import Audited
 from ...ratings.calibrate import FitRecord
 from ...ratings.panel import PERSON
 from ...ratings.results import Results
@@ -84,6 +86,11 @@ def short(value: float) -> str:
 class Subject:
     results: Results
     setup: Setup
+    audits: Sequence[Audited] = ()
+
+    @property
+    def mixtures(self) -> list[SavedMixture]:
+        return [self.results.mixture] if self.results.mixture else []
 
     def table(self, name: str) -> pl.DataFrame | None:
         """None unless this run has the table and it has rows."""

@@ -1,14 +1,16 @@
 """The technical report of a rated assessment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
 from ....schemas.errors import counted
+from ...audit.findings import Audited
 from ...cache import Stored, stage, store_bytes
 from ...changes.findings import Changes
 from ...changes.section import section as what_changed
 from ...ratings.results import Results
+from .. import audit
 from ..document import Fact, Section, Terms, page
 from ..formats import number, percent, whole
 from ..heading import Heading
@@ -31,7 +33,11 @@ def _methods(subject: Subject) -> Section:
         )
     band = f"the measure plus and minus a normal quantile times {error}"
     if setup.scoring.band == "calibrated":
-        band = "calibrated, from a mixture of even and uneven performance"
+        band = (
+            "the calibrated band, which is scoreband's own method and not a published one. It is a "
+            "posterior interval that allows for variation between tasks and raters and for erratic "
+            "ratings, widened where needed to hold the reported measure"
+        )
     terms = {
         "Rasch model": f"{scales}, with the facets {', '.join(facets)}. Joint maximum likelihood "
         "without bias correction. Each SE takes the other measures as known.",
@@ -61,6 +67,7 @@ SECTIONS: list[Callable[[Subject], Section]] = [
     facets_sections.residuals,
     gtheory_section.section,
     score_sections.personal,
+    lambda subject: audit.section(subject.audits, subject.mixtures, subject.setup.scoring.band),
     _methods,
     lambda subject: provenance(subject.results.tables),
 ]
@@ -68,9 +75,13 @@ SECTIONS: list[Callable[[Subject], Section]] = [
 
 @stage("report")
 def technical_report(
-    heading: Heading, results: Results, setup: Setup, changes: Changes | None = None
+    heading: Heading,
+    results: Results,
+    setup: Setup,
+    changes: Changes | None = None,
+    audits: Sequence[Audited] = (),
 ) -> Stored:
-    subject = Subject(results, setup)
+    subject = Subject(results, setup, audits)
     sections = [what_changed(changes, subject.minimum), *(section(subject) for section in SECTIONS)]
     whole_report = summary(_facts(subject), results.holds, results.notes, sections)
     return store_bytes(page(heading, "Technical report", whole_report), ".html")
