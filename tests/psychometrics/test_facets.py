@@ -1,55 +1,18 @@
 """The many-facet model on simulated ratings, against derivations that share no code with it."""
 
 import json
-from statistics import NormalDist
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.optimize import brentq, minimize
-from scipy.special import logsumexp, softmax
+from scipy.optimize import minimize
+from scipy.special import logsumexp
 from scoreband.psychometrics.facets import (
-    DisconnectedError,
-    NoFiniteSolutionError,
-    bias,
     fit_facets,
     personal_errors,
-    separation,
-    unexpected_ratings,
 )
 
-TAU = np.array([-1.8, -0.6, 0.6, 1.8])
-NAMES = ("person", "genre", "rater", "criterion")
-
-
-def draw(logit, rng, tau=TAU):
-    by_category = np.cumsum(logit[:, None] - np.append(0, tau), axis=1)
-    return 1.0 + np.argmax(by_category + rng.gumbel(size=by_category.shape), axis=1)
-
-
-def crossed(shape=(12, 2, 3, 3), seed=0):
-    """Scores from 1 to 5, facets, and the true measures."""
-    rng = np.random.default_rng(seed)
-    facets = dict(zip(NAMES, np.indices(shape).reshape(4, -1), strict=True))
-    truth = {f: np.linspace(-0.4, 0.4, n) * (n > 1) for f, n in zip(NAMES, shape, strict=True)}
-    truth["person"] = rng.normal(0, 1, shape[0])
-    logit = truth["person"][facets["person"]] - sum(truth[f][facets[f]] for f in NAMES[1:])
-    return draw(logit, rng), facets, truth
-
-
-def only(kept, scores, facets):
-    return scores[kept], {facet: labels[kept] for facet, labels in facets.items()}
-
-
-def probabilities(logit, tau):
-    return softmax(np.cumsum(np.asarray(logit)[:, None] - np.append(0, tau), axis=1), axis=1)
-
-
-def locations(fit, facets):
-    measures = [fit.elements[f].measure[facets[f]] for f in NAMES]
-    return measures[0] - sum(measures[1:])
+from .crossed_ratings import NAMES, TAU, crossed, locations, only, probabilities
 
 
 def brute_force(scores, facets, scale, constraints):
@@ -257,162 +220,3 @@ def test_bad_input_is_explained(score, options, message):
     scores[7] = score
     with pytest.raises(ValueError, match=message):
         fit_facets(scores, facets, **options)
-
-
-def test_separate_panels_are_named_and_anchors_connect_them():
-    scores, facets, _ = crossed((18, 2, 6, 3))
-    scores, facets = only(facets["person"] // 6 == facets["rater"] // 2, scores, facets)
-    with pytest.raises(
-        DisconnectedError, match=r"3 subsets(.|\n)*6 of person; rater 2, 3"
-    ) as caught:
-        fit_facets(scores, facets)
-    assert caught.value.facets == ("person", "rater")
-    assert [s.elements["rater"] for s in caught.value.subsets] == [(0, 1), (2, 3), (4, 5)]
-    with pytest.raises(DisconnectedError, match="2 subsets"):
-        fit_facets(scores, facets, anchors={"rater": {0: 0, 2: 0}})
-    assert fit_facets(scores, facets, anchors={"rater": {0: 0, 2: 0, 4: 0}}).converged
-    panels = {panel: {2 * panel: 0, 2 * panel + 1: 0} for panel in range(3)}
-    assert fit_facets(scores, facets, group_anchors={"rater": panels}).converged
-
-
-def test_raters_confounded_with_a_genre_are_disconnected():
-    scores, facets, _ = crossed((12, 2, 4, 3))
-    with pytest.raises(DisconnectedError) as caught:
-        fit_facets(*only(facets["genre"] == facets["rater"] // 2, scores, facets))
-    assert caught.value.facets == ("genre", "rater")
-    assert [s.elements["rater"] for s in caught.value.subsets] == [(0, 1), (2, 3)]
-
-
-@settings(max_examples=150)
-@given(st.lists(st.tuples(*[st.integers(0, 3)] * 3), min_size=1, max_size=14, unique=True))
-def test_connectedness_is_the_rank_of_the_design(cells):
-    columns = np.repeat(cells, 2, axis=0).T  # a 0 and a 1 in each cell, so nothing is extreme
-    design = np.hstack([column[:, None] == np.unique(column) for column in columns])
-    try:
-        connected = fit_facets(
-            [0, 1] * len(cells), dict(zip("abc", columns, strict=True))
-        ).converged
-    except DisconnectedError:
-        connected = False
-    assert connected == (np.linalg.matrix_rank(design.astype(float)) == design.shape[1] - 2)
-
-
-@settings(max_examples=150)
-@given(st.lists(st.tuples(*[st.integers(0, 3)] * 3), min_size=1, max_size=30), st.booleans())
-def test_any_small_table_is_solved_or_refused(rows, partial):
-    score, person, item = np.array(rows).T
-    try:
-        fit = fit_facets(score, {"p": person, "i": item}, partial_credit="i" if partial else None)
-    except (DisconnectedError, NoFiniteSolutionError):
-        return
-    assert fit.converged
-    assert np.nanmax(np.abs(fit.persons.measure)) < 15
-    assert_allclose(
-        np.bincount(fit.ratings.codes["p"], fit.fitted.residual * fit.fitted.used), 0, atol=1e-7
-    )
-    assert all(isinstance(note, str) for note in fit.notes)
-    assert len(personal_errors(fit, "i").psem) == len(set(person))
-    assert bias(fit, "p", "i").n.sum() == fit.n_used
-
-
-@pytest.mark.parametrize(
-    "table",
-    [
-        [[1, 1, 1, 0], [1, 1, 0, 1], [1, 0, 0, 0], [0, 1, 0, 0]],  # two blocks in perfect order
-        [[0, 1], [1, 0], [1, 2], [2, 1]],  # the middle category can absorb everything
-        [[2, 2], [2, 2]],
-    ],
-)
-def test_data_without_a_finite_solution_are_refused(table):
-    person, item = np.indices(np.shape(table)).reshape(2, -1)
-    with pytest.raises(NoFiniteSolutionError, match="no finite solution"):
-        fit_facets(np.ravel(table), {"person": person, "item": item})
-
-
-def test_one_runaway_cluster_does_not_stop_the_rest():
-    scores, facets, _ = crossed((30, 2, 3, 3))
-    first = facets["person"] == 0
-    without = fit_facets(*only(~first, scores, facets))
-    facets["rater"] = np.where(first & (facets["rater"] == 2), 3, facets["rater"])
-    scores[first & (facets["rater"] < 3)] = 5  # rater 3 rates nobody else
-    fit = fit_facets(scores, facets)
-    assert_allclose(fit.persons.measure[1:], without.persons.measure, atol=1e-8)
-    assert (fit.persons.extreme[0], fit.persons.detached[0], fit.persons.n_used[0]) == (1, True, 12)
-    assert np.isnan(fit.elements["rater"].measure[3])
-
-
-def test_a_long_chain_of_raters_converges_fully():
-    rng = np.random.default_rng(0)
-    person, seat, criterion = np.indices((1500, 2, 6)).reshape(3, -1)
-    rater = person // 5 + seat
-    scores = draw(rng.normal(0, 0.7, 1500)[person] - rng.normal(0, 0.3, 301)[rater], rng)
-    fit = fit_facets(scores, {"person": person, "rater": rater, "criterion": criterion})
-    assert fit.converged
-    assert fit.elements["rater"].measure.mean() == pytest.approx(0, abs=1e-10)
-    logit = fit.persons.measure[person] - fit.elements["rater"].measure[rater]
-    logit -= fit.elements["criterion"].measure[criterion]
-    residual = scores - probabilities(logit, fit.scales["all"].threshold[1:]) @ range(1, 6)
-    assert_allclose(np.bincount(rater, residual), 0, atol=1e-8)
-
-
-def test_stopping_early_is_reported():
-    fit = fit_facets(*crossed()[:2], max_iterations=1)
-    assert not fit.converged
-    with pytest.raises(ValueError, match="not converged"):
-        fit.as_anchors()
-
-
-def test_a_student_like_student_5_gets_a_wider_band():
-    """Huebner & Skar's Table 8: means of 2.96 and 4.13 in the two genres, 48 ratings each."""
-    scores, facets, _ = crossed((25, 2, 8, 6))
-    own = facets["person"] == 5
-    scores[own] = np.repeat([2, 3, 4, 3, 4, 5], [12, 26, 10, 13, 16, 19])
-    fit = fit_facets(scores, facets)
-    errors = personal_errors(fit, "genre")
-    p = probabilities(locations(fit, facets)[own], fit.scales["all"].threshold[1:])
-    mean = p @ range(1, 6)
-    sem, residual = np.sqrt((p @ np.arange(1, 6) ** 2 - mean**2).sum()), scores[own] - mean
-    assert errors.sem_irt[5] == pytest.approx(sem)
-    assert errors.psem_item[5] == pytest.approx(np.sqrt((residual**2).sum()))
-    by_genre = np.hypot(residual[:48].sum(), residual[48:].sum())
-    assert errors.psem_subtest[5] == pytest.approx(by_genre)
-    lower, upper = errors.band()
-    assert (upper - lower)[5] == pytest.approx(2 * NormalDist().inv_cdf(0.975) * by_genre / sem**2)
-    assert errors.se_theta[5] < errors.se_theta.mean()
-    assert errors.se_personal[5] > 4 * errors.se_theta[5]
-    assert errors.se_personal.argmax() == 5
-
-
-def test_bias_and_unexpected_ratings_find_what_was_planted():
-    scores, facets, truth = crossed((40, 2, 4, 4))
-    cell = (facets["rater"] == 1) & (facets["criterion"] == 2)
-    scores[cell] = np.maximum(scores[cell] - 1, 1)
-    slip = np.flatnonzero(facets["person"] == truth["person"].argmin())[-1]
-    scores[slip] = 5
-    fit = fit_facets(scores, facets)
-    logit, tau = locations(fit, facets), fit.scales["all"].threshold[1:]
-    size = brentq(
-        lambda b: (probabilities(logit[cell] + b, tau) @ range(1, 6) - scores[cell]).sum(), -5, 5
-    )
-    found = bias(fit, "rater", "criterion")
-    worst = found.t.argmin()
-    assert (found.labels["rater"][worst], found.labels["criterion"][worst]) == (1, 2)
-    assert found.size[worst] == pytest.approx(size)
-    assert found.p[worst] < 0.001
-    odd = unexpected_ratings(fit)
-    assert (odd.row[0], odd.score[0]) == (slip, 5)
-    assert odd.expected[0] == pytest.approx(probabilities(logit, tau)[slip] @ range(1, 6))
-
-
-def test_separation_matches_huebner_skar_table_5():
-    """The tolerances allow for standard errors printed to two decimals."""
-    found = separation([47.47, 49.91, 50.43, 50.95, 47.89, 53.36], [0.72] * 5 + [0.73])
-    assert (found.sd, found.mse, found.reliability) == pytest.approx((2.16, 0.52, 0.89), abs=0.005)
-    figures = (found.adjusted_variance, found.separation, found.strata)
-    assert figures == pytest.approx((4.13, 2.82, 4.09), abs=0.02)
-
-
-def test_the_fixed_chi_square_of_two_elements_is_their_squared_z():
-    found = separation([0, 1], [0.3, 0.4])
-    assert (found.chi_square, found.df) == (pytest.approx(4), 1)
-    assert found.p == pytest.approx(2 * NormalDist().cdf(-2))

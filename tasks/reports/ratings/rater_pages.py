@@ -116,6 +116,8 @@ def _summary(own: Row, everyone: Row, sources: Sources, leanings: list[Row]) -> 
         if abs(row["t"] or 0) > CLEAR_T
     ]
     lines = [line for line, _ in findings if line]
+    if own["anchor"] == "element":
+        lines.append(f"{severity} is anchored: it comes from earlier ratings, not from these.")
     if own["examinees"] < FEW_EXAMINEES:
         lines.append("These figures rest on few examinees, so read them with care.")
     tone = "warn" if any(stands_out for _, stands_out in findings) else "calm"
@@ -126,8 +128,8 @@ def _severity(own: Row, everyone: Row, step: float) -> tuple[str, bool]:
     if own["extreme"]:
         end = "highest" if own["extreme"] == "maximum" else "lowest"
         return f"All your ratings are the {end} possible, so they tell no examinees apart.", True
-    if own["measure"] is None:
-        return "Your ratings are not linked well enough to others' to measure severity.", True
+    if own["measure"] is None or own["se"] is None:
+        return "These ratings are too few, or too weakly linked, to show your severity.", False
     gap = own["fair_average"] - everyone["fair_average"]
     if abs(own["measure"] - everyone["measure"]) < 2 * own["se"] or abs(gap) < NOTICEABLE * step:
         return "On the same work, your ratings are not clearly higher or lower than others'.", False

@@ -1,0 +1,158 @@
+"""Ratings as users have them: the right result, or a message with the place."""
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+ROW = pl.int_range(pl.len())
+WIDE = {"facets": 'facets = ["task", "rater"]'}
+CRITERIA = 'score = ["voice", "content", "spelling"]'
+
+
+def test_wide_and_split_files_equal_the_long_one(panel):
+    long = panel.run()
+    panel.ratings = panel.ratings.pivot("criterion", values="score")
+    assert_frame_equal(panel.run(ratings=CRITERIA, **WIDE).scores, long.scores)
+    assert CRITERIA in panel.refusal(**WIDE)
+    panel.ratings[:50].write_csv(panel.folder / "part1.csv")
+    panel.ratings[50:].select(reversed(panel.ratings.columns)).write_parquet(
+        panel.folder / "part2.parquet"
+    )
+    split = panel.run(ratings=CRITERIA, source='file = "part*"', **WIDE)
+    assert_frame_equal(split.elements, long.elements)
+
+
+def test_every_fault_is_listed_with_its_line(panel):
+    panel.ratings = pl.concat([panel.ratings, panel.ratings[3]]).cast({"score": pl.String})
+    for row, text in ((0, "2.5"), (5, "5"), (7, "good")):
+        panel.set(row == ROW, "score", text)
+    panel.set(ROW == 9, "rater", None)
+    message = panel.refusal(ratings="score_range = [1, 4]")
+    assert "5 problems" in message
+    for place in ("line 2, column score (value '2.5')", "line 7,", "line 9,", "line 11,"):
+        assert place in message
+    assert "1 rating repeated" in message
+    assert "line 5," in message
+    assert "line 362," in message
+    assert "step = 0.5" in message
+
+
+def test_half_points_are_categories_and_keep_their_units(panel):
+    whole = panel.run().scores
+    panel.ratings = panel.ratings.with_columns(pl.col("score") / 2)
+    halves = panel.run(ratings="step = 0.5\nscore_range = [0.5, 2]").scores
+    for name in ("measure", "se_personal", "theta_lower"):
+        assert halves[name].to_list() == pytest.approx(whole[name].to_list())
+    for name in ("mean_score", "fair_average", "psem", "raw_score", "sem_ctt", "csem_absolute"):
+        assert (2 * halves[name]).to_list() == pytest.approx(whole[name].to_list())
+
+
+@pytest.mark.parametrize("code", [9, 99, -1, 6])
+def test_an_undeclared_code_is_not_taken_for_a_score(panel, code):
+    panel.set(ROW == 4, "score", code)
+    assert f"line 6, column score (value '{code}')" in panel.refusal()
+
+
+def test_missing_codes_and_blanks_are_counted_and_never_scored(panel):
+    panel.set(pl.col("person_id") == "kid3", "score", 9)
+    panel.set(ROW == 0, "score", None)
+    ran = panel.run(ratings="missing = [9]")
+    assert ran.outcome.manifest["ratings"] == {
+        "read": 360,
+        "rated": 341,
+        "left_out": {"the score is blank": 1, "the score is a missing code": 18},
+    }
+    assert ran.outcome.manifest["examinees"]["not_scored"] == {"not_rated": 1}
+    absent = ran.scores.row(17, named=True)
+    assert (absent["person_id"], absent["measure"], absent["sem_ctt"]) == ("kid3", None, None)
+    assert "within the scores" in panel.refusal(ratings="missing = [9, 1]\nscore_range = [1, 4]")
+
+
+def test_an_unused_category_keeps_its_place(panel):
+    panel.set(pl.col("score") == 3, "score", 2)
+    ran = panel.run()
+    assert ran.thresholds["modelled"].to_list() == [True, True, False, True]
+    assert ran.scores["raw_score"].sum() == panel.ratings["score"].sum()
+    assert "category 3" in ran.notes
+
+
+def test_labels_in_another_case(panel):
+    clean = panel.run()
+    panel.set(ROW == 1, "criterion", "Content")
+    assert_frame_equal(panel.run().scores, clean.scores)
+    panel.set(ROW == 1, "person_id", "KID20")
+    assert "exact_labels" in panel.refusal()
+
+
+def test_kept_and_unused_columns(panel):
+    panel.ratings = panel.ratings.with_columns(school=pl.when(ROW % 18 == 3).then(pl.lit("Oak")))
+    assert "does not use: 'school'" in panel.refusal()
+    assert panel.run(ratings='keep = ["school"]').scores["school"].to_list() == ["Oak"] * 20
+    panel.set(ROW == 5, "school", "Elm")
+    assert "line 7, column school" in panel.refusal(ratings='keep = ["school"]')
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ('[responses]\nfile = "x.csv"', "both [responses] and [ratings]"),
+        ('[mfrm]\npartial_credit = "criteria"', "the nearest is 'criterion'"),
+        ('[gstudy]\ndesign = "person x task x"', "a facet's name"),
+        ('[gstudy]\ndesign = "person x task x rater"', "leaves out criterion"),
+        ('[gstudy]\nsum_over = "criterion"\nd_study = { criterion = 3 }', "cannot vary it"),
+        ('[gstudy]\nfixed = "task"\nd_study = { task = 5 }', "is fixed"),
+        ('[agreement]\nreliability = "rho"', "Choose from spearman"),
+        ("[scoring]\ncuts = { pass = 50 }", "between 1 and 4"),
+        ("score_range = [0, 300]", "256 categories"),
+    ],
+)
+def test_faults_in_the_study_file(panel, more, said):
+    assert said in panel.refusal(more)
+
+
+SPECIFICATION = """\
+Facets = 3
+Inter-rater = 1
+Positive = 2
+Noncentered = 2
+Umean = 50, 10
+Models = ?B,?,?B,R4
+Labels =
+1, Judge
+1-3
+*
+2, Pupil
+1-21
+*
+3, Trait
+1-3
+*
+Data = data.txt
+"""
+
+
+def test_a_facets_file_equals_the_table_and_counts_what_it_drops(panel):
+    panel.ratings = panel.ratings.filter(task="story").drop("task")
+    table = panel.run("[mfrm]\norigin = 50\nunits = 10", facets='facets = ["rater", "criterion"]')
+    numbers = panel.ratings.select(
+        pl.col("rater").rank("dense"),
+        pl.col("person_id").str.strip_prefix("kid"),
+        pl.col("criterion").rank("dense"),
+        "score",
+    )
+    (panel.folder / "spec.txt").write_text(SPECIFICATION)
+    data = numbers.write_csv(include_header=False) + "1,21,1,9\n7,1,1,2\n"
+    (panel.folder / "data.txt").write_text(data)
+    source = 'facets_spec = "spec.txt"\nperson = "pupil"'
+    ran = panel.run('[gstudy]\nsum_over = "trait"', source=source, facets="")
+    assert ran.scores["measure"][:20].to_list() == pytest.approx(table.scores["measure"].to_list())
+    assert ran.scores.row(20)[:2] == ("21", "not_rated")
+    assert sorted(ran.outcome.manifest["ratings"]["left_out"].values()) == [1, 1]
+    assert ran.bias.select("facet_1", "facet_2").unique().rows() == [("Judge", "Trait")]
+    assert "sets the model" in panel.refusal("[mfrm]\nunits = 2", source=source, facets="")
+
+
+def test_an_exported_specification_gives_the_same_scores(panel):
+    first = panel.run('[mfrm]\nexport = true\npartial_credit = "criterion"\nunits = 10')
+    (panel.folder / "spec.txt").write_bytes(first.files["facets.txt"])
+    assert_frame_equal(panel.run(source='facets_spec = "spec.txt"', facets="").scores, first.scores)
