@@ -37,7 +37,7 @@ def tables(manifest: dict[str, Any]) -> dict[str, tuple[str, Rows]]:
         "counts": ("Examinees", _numbers(manifest.get("examinees"), depth=2) + ratings),
         "convergence": ("Calibration", _numbers(manifest.get("calibration"), depth=3)),
         "reliability": ("Reliability", _reliability(manifest)),
-        "holds": ("The reasons are in the run's report and manifest", _numbers(holds, depth=1)),
+        "holds": ("The report gives any reasons", _numbers(holds, depth=1)),
         "what-changed": ("Since the run before", _changes(manifest.get("changes") or {})),
     }
     return {key: (description, rows) for key, (description, rows) in found.items() if rows}

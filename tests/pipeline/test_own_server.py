@@ -72,15 +72,19 @@ def test_a_real_study_cut_short_three_ways_resumes_to_the_same_result(
 ):
     desk.item_test()
     study = desk.write("study.toml", "cut short")
+
+    def published():
+        return {p: p.is_file() and p.read_bytes() for p in (desk.results / "runs").rglob("*")}
+
     first = run_study(study)
-    before = {path: path.read_bytes() for path in Path(first["run_dir"]).iterdir()}
+    before = published()
     shutil.rmtree(desk.results / "cache")
 
     def cut_short(signal_name, stage):
         script = Path(__file__).with_name("signalled_command.py")
         done = desk.command(signal_name, stage, "run", study, script=script)
         assert "Traceback" not in done.stderr
-        assert {path: path.read_bytes() for path in desk.results.glob("runs/*/*")} == before
+        assert published() == before
         return done.returncode
 
     assert cut_short("SIGKILL", "sem") == -signal.SIGKILL
