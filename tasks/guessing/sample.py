@@ -11,7 +11,8 @@ from ...schemas.study.source import TableSource
 from ..reading import ROW_NAMES
 from ..reading.files import Input
 from ..reading.rows import InputFile
-from .names import ID_HEADINGS
+from ..reading.wide import check_item_count
+from .names import ID_HEADINGS, family
 
 SAMPLE_CELLS = 3_000_000
 RUN = 256  # rows taken together, so that a long file still shows its repeated ids
@@ -45,6 +46,7 @@ def read_sample(source: TableSource, whole_groups_of: str | None = None) -> Samp
     parts: list[tuple[pl.DataFrame, np.ndarray]] = []
     rows, stride = 0, 1
     with files.open(files.files[0]) as opened:
+        check_item_count(opened.file.name, sum(1 for name in opened.columns if family(name)))
         grid = opened.grid
         headings = map(grid.heading, range(len(grid.headings)))
         own = {opened.file.expected.find(text) or text: text for text in headings}
