@@ -136,10 +136,14 @@ class Results:
         def named(when: str, table: pl.DataFrame) -> pl.DataFrame:
             return table.select(shown).select(pl.all().name.prefix(f"{when}_"))
 
-        changed = pl.DataFrame({"row": new.rows[shared], "change": "changed"}).hstack(
-            named("old", self.then.filter(shared))
-            .hstack(named("new", self.now.filter(shared)))
-            .with_columns(score_change=pl.Series(self.score_change[shared], nan_to_null=True))
+        changed = (
+            pl.DataFrame({"row": new.rows[shared]})
+            .with_columns(change=pl.lit("changed"))
+            .hstack(
+                named("old", self.then.filter(shared))
+                .hstack(named("new", self.now.filter(shared)))
+                .with_columns(score_change=pl.Series(self.score_change[shared], nan_to_null=True))
+            )
         )
         parts = [changed]
         for side, table, when, change in (

@@ -88,13 +88,7 @@ def band(
         f"The {plain(100 * scoring['level'])}% band uses {whose}: {figure(theta)} plus or minus "
         f"{figure(z)} x {figure(se)} is {figure(theta - z * se)} to {figure(theta + z * se)}."
     )
-    for side, is_open in zip(("lower", "higher"), open_ends, strict=True):
-        if is_open:
-            text += (
-                f" The test cannot show how much {side} the ability may be, so on that side the "
-                "band runs to the end of the scale."
-            )
-    working.step("Band", text)
+    working.step("Band", text + _open_ends(lower, upper))
     working.check("theta_lower", lower)
     working.check("theta_upper", upper)
     return lower, upper
@@ -119,8 +113,18 @@ def calibrated_band(
     quoted = "" if limits else ", as the run's table has it,"
     limits = limits or (row["theta_lower"], row["theta_upper"])
     coverage = plain(100 * run.settings["scoring"]["level"])
-    working.step("Band", f"{text} The {coverage}% band{quoted} is {between(*limits, figure)}.")
+    text += f" The {coverage}% band{quoted} is {between(*limits, figure)}."
+    working.step("Band", text + _open_ends(*limits))
     return limits
+
+
+def _open_ends(lower: float, upper: float) -> str:
+    return "".join(
+        f" The test cannot show how much {side} the ability may be, so on that side the band runs "
+        "to the end of the scale."
+        for side, end in (("lower", lower), ("higher", upper))
+        if math.isinf(end)
+    )
 
 
 def is_calibrated(run: Run) -> bool:
