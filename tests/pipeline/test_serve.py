@@ -166,10 +166,9 @@ def in_a_browser(serving, password, rerun):
         shows(f"maths-{YEAR}", rerun["name"], "Held", "MissingFiles")
         page.goto(f"{serving.url}/v2/deployments/deployment/{rerun['deployment_id']}")
         shows(NEXT_YEARS_RUN)
-        page.get_by_role("link", name=rerun["name"]).click()
-        page.get_by_role("tab", name="Artifacts").click()
-        page.get_by_role("link", name=f"maths-{YEAR}-what-changed").first.click()
-        shows("reports to reissue")
+        changed = serving.artifacts(rerun)[f"maths-{YEAR}-what-changed"]
+        page.goto(f"{serving.url}/v2/artifacts/artifact/{changed['id']}")
+        shows("bank: parameter changed", "400")
     assert outside == []
 
 
