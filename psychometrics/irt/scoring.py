@@ -69,7 +69,7 @@ def errors_at(
 
     def prepare(block: Block) -> Callable[[Ints | slice], list[Floats | Ints]]:
         own, by_subtest = items.take(block.items), subtest_total(subtests[block.items], count)
-        top = own.categories - 1
+        top, falling = own.categories - 1, own.slope < 0
         taken_by_all = np.isin(np.arange(count), subtests[block.items])[:, None]
 
         def sums(rows: Ints | slice) -> list[Floats | Ints]:
@@ -83,9 +83,17 @@ def errors_at(
             observed, expected = by_subtest(scores), by_subtest(mean)
             between = residual_variance(observed - expected, over_items)
             raw = over_items(observed)
+            at_end = (raw == possible) * 1 - (raw == 0)
+            if falling.any():  # on such an item, the lowest score is the best news
+                lost = (top[falling, None] - 2 * scores[falling]) * (block.codes[rows].T >= 0)[
+                    falling
+                ]
+                signed = raw + over_items(lost.astype(float))
+                unbounded = (signed == possible) * 1 - (signed == 0)
+                at_end = np.where(unbounded, unbounded, at_end)
             return [
                 raw,
-                (raw == possible) * 1 - (raw == 0),
+                at_end,
                 over_items(expected),
                 over_items(variance),
                 residual_variance(np.subtract(scores, mean, out=scores), over_items),

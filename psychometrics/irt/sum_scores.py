@@ -79,7 +79,7 @@ def number_correct_csem(items: Items, theta: ArrayLike) -> Floats:
 class RawScoreTable:
     """One value for each raw score from 0."""
 
-    theta: Floats  # finite and strictly increasing
+    theta: Floats  # finite, and strictly increasing unless it was given
     se: Floats
     extreme: Ints  # -1 or 1 where the score bounds theta on one side only, else 0
 
@@ -114,6 +114,22 @@ def raw_score_table(
         raise NoTable("some raw scores on these items have no finite theta")
     extreme[[0, -1]] = -1, 1
     return RawScoreTable(theta, se, extreme)
+
+
+def table_at(items: Items, theta: ArrayLike) -> RawScoreTable:
+    """The errors of a given theta for each raw score, which may tie or lie far out at the ends.
+
+    There T is flat and the CSEM vast, so it is cut back until no 95% band reaches further inward
+    than that of a less extreme score.
+    """
+    theta = np.asarray(theta, dtype=float)
+    se = number_correct_csem(items, theta)
+    upper = np.fmin.accumulate((theta + Z_95 * se)[::-1])[::-1]
+    lower = np.fmax.accumulate(theta - Z_95 * se)
+    raw = np.arange(len(theta))
+    extreme = np.where(raw < items.floor.sum() + ADJUSTMENT, -1, 0).astype(np.int8)
+    extreme[-1] = 1
+    return RawScoreTable(theta, np.fmin(upper - theta, theta - lower) / Z_95, extreme)
 
 
 def score_by_raw(

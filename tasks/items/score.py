@@ -11,7 +11,7 @@ from ...psychometrics.arrays import Floats
 from ...psychometrics.irt.person_fit import FlagCuts
 from ...psychometrics.irt.responses import MISSING, Responses
 from ...psychometrics.irt.scoring import errors_at, subtest_numbers
-from ...psychometrics.irt.sum_scores import number_correct_csem, score_by_raw
+from ...psychometrics.irt.sum_scores import score_by_raw, table_at
 from ...psychometrics.irt.theta import estimate_theta
 from ...schemas.item_outputs import PERSON_FIT
 from ...schemas.study.items import Scoring, ThetaMethod
@@ -60,12 +60,12 @@ def thetas_of(marks: Marks, scorer: Scorer) -> tuple[Floats, Floats, Floats]:
     """Theta, its SE, and the side on which it is unbounded."""
     items, responses = scorer.items, scorer.booklet.scored(marks, "scoring")
     if scorer.supplied:
-        table, raw = np.array([*scorer.supplied, np.nan]), responses.codes.sum(axis=1)
+        table, raw = table_at(items, scorer.supplied), responses.codes.sum(axis=1)
         # The table is for the whole form, so it gives no score to one who was spared an item.
         spared = marks[[item.column for item in scorer.booklet.items]] == NOT_ADMINISTERED
         raw[spared.any(axis=0) | (responses.codes < 0).any(axis=1)] = -1
-        se = np.append(number_correct_csem(items, table[:-1]), np.nan)
-        return table[raw], se[raw], np.zeros(len(raw))
+        theta, se = np.append(table.theta, np.nan), np.append(table.se, np.nan)
+        return theta[raw], se[raw], np.append(table.extreme, 0.0)[raw]
     if scorer.by_raw_score:
         return score_by_raw(responses, items, scorer.theta, scorer.prior)
     blocks = responses.blocks(items.categories)

@@ -9,7 +9,7 @@ from ...psychometrics import Population, marginal_reliability
 from ...psychometrics.classical import item_statistics
 from ...psychometrics.irt.cohort import population_from_raw_scores
 from ...psychometrics.irt.item_fit import item_fit
-from ...psychometrics.irt.sum_scores import NoTable, number_correct_csem, raw_score_table
+from ...psychometrics.irt.sum_scores import NoTable, number_correct_csem, raw_score_table, table_at
 from ...psychometrics.residuals import mean_squares
 from ...schemas.item_outputs import CUTS, FORMS, ITEMS, RAW_TO_SCALE
 from ...schemas.study.reporting import ScaleSettings
@@ -116,16 +116,15 @@ def _raw_score_rows(
     items = scorer.items
     equal_slopes = items.has_sufficient_score.all() and np.ptp(items.slope) == 0
     if scorer.supplied:
-        theta = np.array(scorer.supplied)
-        se = number_correct_csem(items, theta)
+        table = table_at(items, scorer.supplied)
     elif scorer.by_raw_score or equal_slopes:
         try:
             table = raw_score_table(items, scorer.theta, scorer.prior)
         except NoTable:
             return []
-        theta, se = table.theta, table.se
     else:
         return []
+    theta, se = table.theta, table.se
     raw = scorer.booklet.lowest_raw_score + np.arange(len(theta))
     columns: Row = {"raw_score": raw, "n": frequencies, "theta": theta, "se_theta": se}
     if settings:
