@@ -45,8 +45,7 @@ def plan_test(
     """Without an items file, `items` is the response file, whose columns are then the items."""
     item_map, bank = _read_both(items, bank_source, model)
     bank = bank.with_columns(Spellings(item_map.frame["item_id"]).respell(bank["item_id"]))
-    usable = bank.filter(~pl.col("item_id").is_in(list(recalibrate)))
-    frame = completed(item_map.frame, usable, model or _commonest_model(bank))
+    frame = completed(item_map.frame, bank, model, recalibrate)
     item_map = ItemMap(frame, item_map.table)
     setting = items.options if isinstance(items, ItemSettings) else None
     options = options_of(frame["accepted"].to_list(), setting)
@@ -94,35 +93,51 @@ def _read_both(
     return item_map, bank
 
 
-def _commonest_model(bank: pl.DataFrame) -> str:
-    return min(bank["model"].mode(), default="2pl")
+def _model_by_default(stated: pl.DataFrame, model: str | None, polytomous: pl.Expr) -> pl.Expr:
+    """The study's, or else the commonest among the bank's items that are most like each."""
+    commonest = pl.col("bank_model").drop_nulls().mode().min()
+
+    def among(which: pl.Expr | bool) -> pl.Expr:
+        return pl.lit(stated.filter(which).select(commonest).item(), pl.String)
+
+    steps = pl.col("bank_points")
+    named = pl.coalesce(
+        pl.lit(model, pl.String),
+        "bank_model",
+        commonest.over("battery", polytomous),
+        pl.when(polytomous).then(among(steps > 1)).otherwise(among(steps == 1)),
+        among(True),
+        pl.lit("2pl"),
+    )
+    as_polytomous, as_right_wrong = named.replace(_AS_POLYTOMOUS), named.replace(_AS_RIGHT_WRONG)
+    return pl.when(polytomous).then(as_polytomous).otherwise(as_right_wrong)
 
 
-def completed(frame: pl.DataFrame, bank: pl.DataFrame, model: str) -> pl.DataFrame:
+def completed(
+    frame: pl.DataFrame, bank: pl.DataFrame, model: str | None, recalibrate: tuple[str, ...] = ()
+) -> pl.DataFrame:
     """The item map with its blanks filled in from the bank, or else with the defaults."""
     steps = pl.sum_horizontal(pl.col("b", *step_columns(bank.columns)).is_not_null())
     stated = bank.unique("item_id").select(
         "item_id", bank_model="model", bank_min="min_score", bank_key="key", bank_points=steps
     )
     points = pl.col("max_score") - pl.col("min_score")
-    by_default = (
-        pl.when(points > 1)
-        .then(pl.lit(_AS_POLYTOMOUS.get(model, model)))
-        .otherwise(pl.lit(_AS_RIGHT_WRONG.get(model, model)))
-    )
+    kept = ~pl.col("item_id").is_in(list(recalibrate))
     return (
         frame.select(list(ITEM_MAP.columns))
         .join(stated, on="item_id", how="left", maintain_order="left")
         .with_columns(
             pl.col("role").fill_null("operational"),
             accepted=pl.Series(map(key_options, frame["key"]), dtype=pl.List(pl.String)),
-            banked=pl.col("bank_points").is_not_null(),
+            banked=pl.col("bank_points").is_not_null() & kept,
             min_score=pl.coalesce("min_score", "bank_min", 0),
         )
         .with_columns(
             pl.col("max_score").fill_null(pl.col("min_score") + pl.coalesce("bank_points", 1))
         )
-        .with_columns(points=points, used_model=pl.coalesce("bank_model", "model", by_default))
+        .with_columns(points=points, by_default=_model_by_default(stated, model, points > 1))
+        .with_columns(pl.when(kept).then(name).alias(name) for name in stated.columns[1:])
+        .with_columns(used_model=pl.coalesce("bank_model", "model", "by_default"))
     )
 
 
