@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from ...psychometrics import Population
+from ...psychometrics.irt.cohort import presumed_population
 from ...schemas.study.items import Fitting, ModelSettings
-from ...tasks.items.bank import Parameters, parameters_of, prior_of
+from ...tasks.items.bank import Parameters, as_items, parameters_of, prior_of
 from ...tasks.items.calibrate import Fit, calibrate_field_test, calibrate_items
 from ...tasks.items.forms import Sitting
 from ...tasks.items.linking import (
@@ -25,6 +26,7 @@ class Calibrated:
     prior: Population
     fits: list[Fit]  # of the operational items, then of the field test
     comparisons: list[Comparison]  # of the bank with this year's data
+    notes: tuple[str, ...] = ()
 
     @property
     def parameters(self) -> dict[str, Parameters]:
@@ -39,8 +41,11 @@ def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Cal
     battery, bank, fitting = sittings[0].booklet.battery, plan.bank.read(), model.fitting
     banked = {item: known for item, known in parameters_of(bank).items() if item in plan.fixed}
     anchors = {item: banked[item] for item in operational_ids(sittings) if item in banked}
-    on_any_form = (item.id for form in plan.forms for item in form.items if item.battery == battery)
+    on_any_form = [item.id for form in plan.forms for item in form.items if item.battery == battery]
     prior, counted = prior_of(bank, on_any_form), [sitting.counted() for sitting in sittings]
+    in_use = [banked[item] for item in dict.fromkeys(on_any_form) if item in banked]
+    presumed = presumed_population(as_items(in_use)) if in_use else Population()
+    drift = model.drift * (1 if "drift" in model.model_fields_set else presumed.sd)
 
     fits, comparisons = [], []
     for forms in linked_sets(counted) if anchors else []:
@@ -57,21 +62,25 @@ def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Cal
                 fits.append(link_new_items.labelled(**labels)(forms, free, own, model.link, prior))
                 prior = prior or prior_of(fits[-1].rows.read(), operational_ids(forms))
             if checks:
-                comparisons.append(
-                    compare_with_bank.labelled(**labels)(forms, free, own, model.drift)
-                )
+                comparisons.append(compare_with_bank.labelled(**labels)(forms, free, own, drift))
     if not fits and len(anchors) < len(operational_ids(sittings)):
         fits = [
             calibrate_items.labelled(battery=battery)(counted, [*anchors.values()], prior, fitting)
         ]
         prior = prior or prior_of(fits[0].rows.read(), operational_ids(sittings))
-    prior = prior or Population()
+    note = (
+        f"The bank states no prior, and its scale is not near 0 and 1. From its items, a mean of "
+        f"{presumed.mean:.4g} and an SD of {presumed.sd:.4g} are taken for the flags, EAP and MAP. "
+        "To set them, give the bank `prior_mean` and `prior_sd`."
+    )
+    notes = (note,) * (prior is None and presumed != Population())
+    prior = prior or presumed
     if any(fit.holds for fit in fits):
         return Calibrated(anchors, {}, prior, fits, comparisons)
 
     estimated = {item: own for fit in fits for item, own in parameters_of(fit.rows.read()).items()}
     fits += _field_test(sittings, banked | estimated, prior, fitting)
-    return Calibrated(anchors, estimated, prior, fits, comparisons)
+    return Calibrated(anchors, estimated, prior, fits, comparisons, notes)
 
 
 def _field_test(

@@ -8,9 +8,9 @@ from ...tasks.items.composite import battery_weights
 from ...tasks.items.plan import Plan, plan_test
 from ...tasks.items.provisional import response_problems
 from ...tasks.items.supplied_table import supplied_thetas
-from ...tasks.items.validate import Cohort, Sheet, validate
+from ...tasks.items.validate import Cohort, Sheet, keys_among_missing_codes, validate
 from ...tasks.mixtures import Beside, beside
-from ...tasks.norms import read_norms
+from ...tasks.norms import read_norms, require_known_batteries
 from . import battery
 
 
@@ -21,10 +21,16 @@ def validated(study: ItemStudy) -> tuple[Plan, Cohort]:
             study.items or study.responses, model.bank, model.type, model.recalibrate, accepted
         )
         battery_weights(study.composite, plan.batteries)
+        raise_if_any(keys_among_missing_codes(study.responses, plan.forms))
     except InputError as error:
         more = response_problems(study.responses, study.items, has_bank=bool(model.bank))
         raise InputError(*error.problems, *more) from None
     return plan, validate(study.responses, [Sheet.of(form) for form in plan.forms])
+
+
+def check_norms(study: ItemStudy, plan: Plan) -> None:
+    if study.norms.table:
+        require_known_batteries(read_norms(study.norms.table, study.norms.by), plan.batteries)
 
 
 def saved_mixtures(study: ItemStudy) -> Beside:
@@ -43,6 +49,7 @@ def check(study: ItemStudy) -> list[str]:
         ]
         for name in plan.batteries:
             lines += _holds(study, plan, cohort, name, problems)
+        check_norms(study, plan)
     if study.norms.table:
         with noting(problems):
             read_norms(study.norms.table, study.norms.by)

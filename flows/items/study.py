@@ -17,12 +17,13 @@ from ...tasks.tables import joined_if_any
 from ..rescoring import check_named_runs, compared, with_rescore
 from . import battery
 from .calibration import calibrated
-from .checking import saved_mixtures, validated
+from .checking import check_norms, saved_mixtures, validated
 from .reports import reports
 
 
 def stages(study: ItemStudy) -> Outcome:
     plan, cohort = validated(study)
+    check_norms(study, plan)
     saved = saved_mixtures(study)
     kept = record.input_files(cohort.people, plan.forms, cohort.chunks, plan.bank)
     check_named_runs(study, kept)
@@ -59,7 +60,7 @@ def stages(study: ItemStudy) -> Outcome:
         if used := [f.battery.mixture for f in finished if f.battery.mixture]:
             kept["bank.mixture.json"] = mixture_file("items", saved, used)
     rescore = compared(study, tables.published, kept)
-    steps = (*keys, *fits, *comparisons, *finished, rescore)
+    steps = (*keys, *filter(None, calibrations), *fits, *comparisons, *finished, rescore)
     notes = dict.fromkeys(note for step in steps for note in step.notes)
     results = Results(
         cohort.people.rows or 0, tables, tuple(f.battery for f in finished), holds, tuple(notes)
@@ -71,13 +72,13 @@ def _with_examinees(
     study: ItemStudy, plan: Plan, people: Stored, finished: list[battery.Finished], tables: Tables
 ) -> Tables:
     own = {each.battery.name or "": each.battery.people for each in finished if each.battery.people}
-    if len(own) == 1:
+    if len(plan.batteries) == 1:
         return replace(tables, **vars(*own.values()))
     weights = battery_weights(study.composite, plan.batteries)
     combined = combine(
         people,
-        {name: each.scores for name, each in own.items()},
-        [weights[name] for name in own],
+        {name: own[name].scores if name in own else None for name in plan.batteries if name},
+        [weights[name] for name in plan.batteries],
         study.scoring.band,
         study.scoring.level,
         study.scale,

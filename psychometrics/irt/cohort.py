@@ -8,6 +8,17 @@ from .quadrature import normal_log_weights
 from .sum_scores import raw_score_probabilities
 from .theta.posterior_mean import posterior_nodes
 
+USUAL_CENTRE, USUAL_SLOPES = 4.0, (0.2, 5.0)  # of the median item, on a scale near 0 and 1
+
+
+def presumed_population(items: Items) -> Population:
+    """N(0, 1), unless the items show another scale: then their centre, with an SD of one logit."""
+    sloped = items.take(items.slope != 0)
+    centre, slope = np.nanmedian(sloped.difficulties), np.median(np.abs(sloped.slope))
+    if abs(centre) <= USUAL_CENTRE and USUAL_SLOPES[0] <= slope <= USUAL_SLOPES[1]:
+        return Population()
+    return Population(float(centre), float(1 / slope))
+
 
 def population_from_raw_scores(items: Items, counts: Floats, start: Population) -> Population:
     """The normal distribution under which these counts of each raw score are likeliest, by EM."""

@@ -179,6 +179,13 @@ class ItemStudy(Operated):
         return self
 
     @model_validator(mode="after")
+    def _chances_have_their_columns(self) -> Self:
+        chances = {f"p_{level}" for level in (self.scale.levels if self.scale else ())}
+        if clashes := [name for name in self.responses.keep if name in chances]:
+            raise ValueError(f"`keep` names {clashes}, which the scores table has as well")
+        return self
+
+    @model_validator(mode="after")
     def _tables_have_a_scale(self) -> Self:
         if self.scale is None and (self.scoring.table or self.norms.table):
             raise ValueError("a supplied `table` is in scale scores, so the study needs a [scale]")

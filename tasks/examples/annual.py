@@ -74,6 +74,7 @@ reference = "M"
 group_by = ["school"]
 """
 BANK = 'bank = "bank.csv"  # copy it from the 2026 run\n'
+ORIGIN = 'populations = "by_form"  # so that form A sets the scale\n'
 
 
 def write(folder: Path, command: str, seed: int, examinees: int | None, items: int | None) -> None:
@@ -108,7 +109,7 @@ def write(folder: Path, command: str, seed: int, examinees: int | None, items: i
         )
         people.select("person_id", "theta").write_csv(own / "true_persons.csv", float_precision=4)
         pl.concat(_item_map(form, pool) for form in means).write_csv(own / "items.csv")
-        text = STUDY.format(command=command, year=year, bank=BANK * later)
+        text = STUDY.format(command=command, year=year, bank=BANK if later else ORIGIN)
         (own / "study.toml").write_text(text, "utf-8")
 
 

@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from ...psychometrics import Calibration, Population
+from ...psychometrics.irt.linking import Link
 from ...schemas.errors import InputError, Problem, counted, listed
 from ...schemas.study.items import Fitting
 from ..cache import Stored, stage, store
 from .bank import Parameters, bank_table
-from .calibration_data import RESPONSES, CalibrationData
+from .calibration_data import NOBODY, RESPONSES, CalibrationData
 from .forms import Booklet, Item, Sitting
 
 FEW_EXAMINEES = 100
@@ -76,11 +78,37 @@ def calibrate_items(
             "Look for items that repeat or give away another, and drop them; or use a simpler "
             "model, or `all_items = true` under [model.priors].",
         )
-    return Fit(store(bank_table(rows)), record, holds, tuple(_warnings(rows)))
+    table = bank_table(rows)
+    if groups and not anchors and settings.populations == "auto":
+        # The scale that one population gives, so that no score jumps with the test's verdict.
+        unit = 1.0 if any(i.model in ("rasch", "pcm") for i in data.items) else fit.population.sd
+        table, record = rescaled(table, record, Link(unit, fit.population.mean).inverse, prior)
+    return Fit(store(table), record, holds, tuple(_warnings(rows)))
+
+
+def rescaled(
+    rows: pl.DataFrame, record: FitRecord, line: Link, prior: Population | None
+) -> tuple[pl.DataFrame, FitRecord]:
+    """Bank rows and their record on another scale. Without a `prior`, the cohort is theirs."""
+    cohort = line.population(record.population)
+    rows = rows.with_columns(
+        pl.col("a", "se_a") / line.slope,
+        pl.col(r"^b\d*$") * line.slope + line.intercept,
+        pl.col(r"^se_b\d*$") * line.slope,
+        prior_mean=(prior or cohort).mean,
+        prior_sd=(prior or cohort).sd,
+    )
+    by_form = tuple(
+        replace(form, **vars(line.population(Population(form.mean, form.sd))))
+        for form in record.by_form
+    )
+    return bank_table(rows.to_dicts()), replace(record, population=cohort, by_form=by_form)
 
 
 def _operational_data(sittings: list[Sitting], anchors: list[Parameters]) -> CalibrationData:
     data = CalibrationData(sittings, lambda booklet: booklet.operational)
+    if not data.forms:
+        raise InputError(NOBODY)
     if faults := data.uncalibratable(anchors):
         raise InputError(*_empty_category_problems(faults, banked=bool(anchors)))
     return data
@@ -115,7 +143,11 @@ def calibrate_field_test(
         if faults := data.uncalibratable(anchors):
             left_out.update(dict.fromkeys(faults, "nobody has one of its scores"))
             continue
-        fit = data.fit(anchors, settings)[0]
+        try:
+            fit = data.fit(anchors, settings)[0]
+        except InputError as error:
+            left_out |= dict.fromkeys(sorted(new), error.problems[0].what)
+            break
         if fit.converged:
             rows = data.bank_rows(fit, fit.standard_errors(), anchors, prior)
         else:

@@ -9,6 +9,7 @@ import scipy
 
 from ...psychometrics import Beta, Calibration, LogNormal, Normal, Population, Priors, calibrate
 from ...psychometrics.irt.calibration import CannotCalibrate, StandardErrors
+from ...psychometrics.irt.calibration.checks import check_linked
 from ...psychometrics.irt.responses import Booklets, Responses
 from ...schemas.errors import InputError, Problem, listed
 from ...schemas.study.items import AlphaAndBeta, Fitting, PriorSettings
@@ -18,6 +19,11 @@ from .forms import Booklet, Item, Sitting, read_marks
 OWN_POPULATION = 50  # examinees that a form needs for a mean and SD of its own
 FORMS_DIFFER = 0.01  # the p-value below which forms get their own populations
 RESPONSES = "the responses"
+NOBODY = Problem(
+    RESPONSES,
+    "nobody attempted the test, or one of its batteries, so its items cannot be calibrated",
+    "Check the missing codes in [responses], and `min_attempted` in [missing].",
+)
 
 
 class CalibrationData:
@@ -26,23 +32,29 @@ class CalibrationData:
     def __init__(
         self, sittings: Sequence[Sitting], choose: Callable[[Booklet], Sequence[Item]]
     ) -> None:
-        self.sittings = sittings
         self.versions: dict[str, list[Item]] = defaultdict(list)
         for sitting in sittings:
             for item in choose(sitting.booklet):
                 self.versions[item.id].append(item)
         self.ids = list(self.versions)
         self.items = [versions[0] for versions in self.versions.values()]
-        self.counts = np.zeros((max(item.points for item in self.items) + 1, len(self.ids)), int)
+        most = max((item.points for item in self.items), default=1)
+        self.counts = np.zeros((most + 1, len(self.ids)), int)
+        self.forms: list[str | None] = []  # those on which someone responded to these items
+        self.responded: list[int] = []
         column, parts = {item: place for place, item in enumerate(self.ids)}, []
         for sitting in sittings:
             booklet, own = sitting.booklet, choose(sitting.booklet)
-            columns, chunks = np.array([column[item.id] for item in own]), []
+            columns, chunks = np.array([column[item.id] for item in own], np.intp), []
             for chunk in sitting.chunks:
                 chunks.append(booklet.scored(read_marks(chunk), "calibration", own).codes)
                 for score, row in enumerate(self.counts):
                     row[columns] += (chunks[-1] == score).sum(axis=0, dtype=np.int32)
-            parts.append((columns, Responses(np.vstack(chunks))))
+            codes = np.vstack(chunks)
+            if responded := np.count_nonzero(codes.max(axis=1, initial=-1) >= 0):
+                parts.append((columns, Responses(codes)))
+                self.forms.append(booklet.form)
+                self.responded.append(int(responded))
         self.booklets = Booklets(parts, len(self.ids))
 
     def uncalibratable(self, anchors: Collection[Parameters]) -> dict[str, list[int]]:
@@ -60,7 +72,11 @@ class CalibrationData:
         """The fit, and each form's group in it. With one population there are no groups."""
         used = [anchor for anchor in anchors if anchor.id in self.versions]
         fixed = ([self.ids.index(anchor.id) for anchor in used], as_items(used)) if used else None
-        sizes = np.array([sitting.examinees for sitting in self.sittings])
+        if not self.forms:
+            raise InputError(NOBODY)
+        sizes = np.array(self.responded)
+        if settings.populations != "one" and len(sizes) > 1:
+            self._require_links(used)
         large = np.flatnonzero(sizes >= min(OWN_POPULATION, sizes.max()))
         group = np.searchsorted(
             large, np.where(np.isin(range(len(sizes)), large), range(len(sizes)), sizes.argmax())
@@ -80,18 +96,32 @@ class CalibrationData:
                     max_iterations=settings.max_iterations,
                 )
             except CannotCalibrate as error:
-                forms = [self.sittings[large[which]].booklet.form for which in error.which]
-                raise InputError(_cannot_calibrate(error, forms)) from None
+                remedy = "Use more items, a simpler model or a bank."
+                raise InputError(Problem(RESPONSES, str(error), remedy)) from None
 
         if settings.populations == "one" or len(large) == 1:
             return fitted(None), {}
-        apart = fitted(np.repeat(group, sizes))
+        apart = fitted(np.repeat(group, [len(part) for _, part in self.booklets.parts]))
         if settings.populations == "auto":
             together = fitted(None)
             gain, extra = apart.loglik - together.loglik, apart.n_parameters - together.n_parameters
             if together.converged and scipy.special.chdtrc(extra, max(2 * gain, 0)) > FORMS_DIFFER:
                 return together, {}
-        return apart, {s.booklet.form: int(g) for s, g in zip(self.sittings, group, strict=True)}
+        return apart, dict(zip(self.forms, group.tolist(), strict=True))
+
+    def _require_links(self, anchors: Sequence[Parameters]) -> None:
+        """Form by form, since a small one would otherwise be taken as equal to the largest."""
+        taken = (columns[part.highest >= 0] for columns, part in self.booklets.parts)
+        anchored = np.isin(self.ids, [anchor.id for anchor in anchors])
+        try:
+            check_linked(enumerate(taken), anchored, len(self.forms))
+        except CannotCalibrate as error:
+            forms = listed(self.forms[which] for which in error.which)
+            what = f"no shared item links these forms to the bank or the first form: {forms}"
+            remedy = (
+                'Add common items. If forms were handed out at random, set `populations = "one"`.'
+            )
+            raise InputError(Problem(RESPONSES, what, remedy)) from None
 
     def bank_rows(
         self,
@@ -132,13 +162,3 @@ def _priors(settings: PriorSettings) -> Priors:
             kind = Beta if isinstance(given, AlphaAndBeta) else normal
             chosen[name] = kind(**dict(given)) if given else None
     return Priors(**chosen, all_items=settings.all_items)
-
-
-def _cannot_calibrate(error: CannotCalibrate, forms: list[str | None]) -> Problem:
-    if error.fault == "unlinked groups":
-        return Problem(
-            RESPONSES,
-            f"no shared item links these forms to the bank or the first form: {listed(forms)}",
-            'Add common items. If forms were handed out at random, set `populations = "one"`.',
-        )
-    return Problem(RESPONSES, str(error), "Use more items, a simpler model or a bank.")

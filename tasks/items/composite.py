@@ -39,19 +39,24 @@ def battery_weights(settings: Composite, batteries: list[str | None]) -> dict[st
 @stage("composite")
 def combine(
     people: Stored,
-    batteries: dict[str, Stored],
+    batteries: dict[str, Stored | None],
     weights: list[float],
     band: str,
     level: float,
     scale: ScaleSettings | None,
 ) -> Combined:
-    """`batteries` holds each one's scores. Without a weighted battery there is no composite."""
+    """`batteries` holds each one's scores, or None if nobody in the file was given it.
+
+    Without a weighted battery there is no composite, whether or not anyone else took it.
+    """
     whole: list[Stored] = []
     each: dict[str, list[Stored]] = {name: [] for name in batteries}
     rows = WINDOW_ROWS // len(batteries)
     for start in range(0, people.rows or 0, rows):
         who = people.scan().slice(start, rows).collect()
-        parts = [scores.scan().slice(start, rows).collect() for scores in batteries.values()]
+        taken = {n: s.scan().slice(start, rows).collect() for n, s in batteries.items() if s}
+        absent = _not_administered(who, next(iter(taken.values())))
+        parts = [taken.get(name, absent) for name in batteries]
         theta, model, personal, lower, upper = (
             _across(parts, name)
             for name in ("theta", "se_theta", "se_personal", "theta_lower", "theta_upper")
@@ -80,6 +85,15 @@ def combine(
             )
             own.append(store(part.insert_column(1, pl.lit(name).alias("battery"))))
     return Combined(joined(whole), joined([part for own in each.values() for part in own]))
+
+
+def _not_administered(who: pl.DataFrame, like: pl.DataFrame) -> pl.DataFrame:
+    blank = who.hstack(like[:, who.width :].clear(who.height))
+    return blank.with_columns(
+        status=pl.lit("not_administered"),
+        n_attempted=pl.col("n_attempted").fill_null(0),
+        flags=pl.lit(""),
+    )
 
 
 def _across(parts: list[pl.DataFrame], name: str) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any, get_args
 
@@ -11,6 +11,7 @@ import polars as pl
 import scipy
 
 from ...psychometrics import Items, Population
+from ...psychometrics.irt.cohort import presumed_population
 from ...psychometrics.irt.drift import anchor_drift
 from ...psychometrics.irt.linking import Link, LinkMethod, Weights, link
 from ...schemas.errors import InputError, Problem, listed
@@ -19,7 +20,7 @@ from ...schemas.study.items import Fitting
 from ..cache import Stored, stage, store
 from ..tables import rows_of, table_of
 from .bank import Parameters, as_items, bank_table, parameters_of
-from .calibrate import Fit, fit_record
+from .calibrate import Fit, fit_record, rescaled
 from .calibration_data import CalibrationData
 from .forms import Sitting
 
@@ -83,7 +84,8 @@ class _Anchors:
 
     def link(self, method: Any, used: np.ndarray) -> Link:
         free, bank = self.free.take(used), self.bank.take(used)
-        return link(free, bank, method, weights=Weights.normal(), shift_only=self.same_unit)
+        weights = Weights.normal(presumed_population(self.bank))
+        return link(free, bank, method, weights=weights, shift_only=self.same_unit)
 
     def for_linking(self, sittings: Sequence[Sitting]) -> np.ndarray:
         """Those with the role of anchor, or all if none has it."""
@@ -156,17 +158,6 @@ def link_new_items(
     except ValueError as error:
         remedy = 'Set `link = "fixed"` in [model], which names any item at fault.'
         raise InputError(Problem("the responses", f"no {method} link: {error}", remedy)) from None
-    cohort = line.population(free.record.population)
-    steps = pl.col(r"^b\d*$")
-    rows = rows.filter(pl.col("item_id").is_in(list(wanted))).with_columns(
-        pl.col("a") / line.slope,
-        steps * line.slope + line.intercept,
-        prior_mean=(prior or cohort).mean,
-        prior_sd=(prior or cohort).sd,
-    )
-    by_form = tuple(
-        replace(form, **vars(line.population(Population(form.mean, form.sd))))
-        for form in free.record.by_form
-    )
-    record = replace(free.record, population=cohort, by_form=by_form)
-    return Fit(store(bank_table(rows.to_dicts())), record)
+    rows = rows.filter(pl.col("item_id").is_in(list(wanted)))
+    rows, record = rescaled(rows, free.record, line, prior)
+    return Fit(store(rows), record)

@@ -1,6 +1,6 @@
 """From the response file to checked chunks of marks, form by form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from dataclasses import dataclass
@@ -127,6 +127,14 @@ def _states(source: ResponseSettings) -> dict[str | None, int]:
     for name, state in STATES.items():
         states |= dict.fromkeys(map(response_code, getattr(source, name)), state)
     return states
+
+
+def keys_among_missing_codes(source: ResponseSettings, forms: Iterable[Form]) -> Iterator[Problem]:
+    """Everyone who gave such a key would be read as not having answered."""
+    states, items = _states(source), (item for form in forms for item in form.items)
+    if lost := [i.id for i in items if i.measures and any(key in states for key in i.key)]:
+        what = f"a missing code in [responses] is also the key of {listed(dict.fromkeys(lost))}"
+        yield Problem(STUDY, what, "Correct the key, or recode the missing responses.")
 
 
 def _setting_problems(

@@ -204,4 +204,5 @@ def test_forms_get_their_own_populations_when_they_differ(study, gap, population
     )
     ran = study.run(responses='form = "form"')
     assert len(ran.outcome.manifest["calibration"]["by_form"]) == populations
-    assert ((ran.bank["b"] - study.bank["b"]).abs() < 3.5 * ran.bank["se_b"]).all()
+    on_cohort_scale = (study.bank["b"] - gap / 2) / np.hypot(1, gap / 2)
+    assert ((ran.bank["b"] - on_cohort_scale).abs() < 3.5 * ran.bank["se_b"]).all()

@@ -108,7 +108,7 @@ def calibrate(
     for sample in samples:
         add_by_category(counts, sample.block, sample.totals, np.array(len(sample.block.rows)))
     check_categories(counts, sizes, ~anchored)
-    check_linked(blocks, anchored, n_groups)
+    check_linked(((block.group, block.items) for block in blocks), anchored, n_groups)
     parameters = Parameters.of(models, counts, fixed, n_groups, D, priors or Priors())
     check_enough_items(sizes, parameters.size // n_groups)
 

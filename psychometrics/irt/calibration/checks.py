@@ -1,13 +1,12 @@
 """Data from which no calibration can come."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
 import scipy
 
 from ...arrays import Bools, Floats, Ints
-from ..responses import Block
 
 Fault = Literal["empty category", "too few items", "unlinked groups"]
 
@@ -40,12 +39,12 @@ def check_enough_items(categories: Ints, free_parameters: int) -> None:
         )
 
 
-def check_linked(blocks: Sequence[Block], anchored: Bools, groups: int) -> None:
-    """Every group must reach the anchors, or else the first group, through shared items."""
+def check_linked(taken: Iterable[tuple[int, Ints]], anchored: Bools, groups: int) -> None:
+    """Every group must reach the anchors, or else the first group, through the items it took."""
     if groups == 1 and not anchored.any():
         return
     origin = groups + len(anchored)
-    edges = [(block.group, groups + item) for block in blocks for item in block.items.tolist()]
+    edges = [(group, groups + item) for group, items in taken for item in items.tolist()]
     edges += [(origin, groups + item) for item in np.flatnonzero(anchored)] or [(origin, 0)]
     graph = scipy.sparse.coo_array((np.ones(len(edges)), np.transpose(edges)), (origin + 1,) * 2)
     subset = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
