@@ -41,9 +41,10 @@ def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Cal
     battery, bank, fitting = sittings[0].booklet.battery, plan.bank.read(), model.fitting
     banked = {item: known for item, known in parameters_of(bank).items() if item in plan.fixed}
     anchors = {item: banked[item] for item in operational_ids(sittings) if item in banked}
-    on_any_form = [item.id for form in plan.forms for item in form.items if item.battery == battery]
-    prior, counted = prior_of(bank, on_any_form), [sitting.counted() for sitting in sittings]
-    in_use = [banked[item] for item in dict.fromkeys(on_any_form) if item in banked]
+    on_any_form = [item for form in plan.forms for item in form.items if item.battery == battery]
+    prior = prior_of(bank, (item.id for item in on_any_form))
+    counted = [sitting.counted() for sitting in sittings]
+    in_use = [*{i.id: banked[i.id] for i in on_any_form if i.counts and i.id in banked}.values()]
     presumed = presumed_population(as_items(in_use)) if in_use else Population()
     drift = model.drift * (1 if "drift" in model.model_fields_set else presumed.sd)
 

@@ -113,10 +113,15 @@ def bank_problems(item_map: ItemMap, bank: pl.DataFrame, name: str) -> Iterator[
 
 
 def _changed_keys(item_map: ItemMap, name: str) -> Iterator[Problem]:
-    compared = item_map.frame.select(_keyed & _measures, "bank_key", now="accepted").iter_rows()
+    versions = pl.col("bank_key").str.count_matches(KEY_SEPARATOR, literal=True) + 1
+    keys = pl.col("accepted").list.join("|")
+    # Forms that had different keys now agree, so one of those keys was corrected.
+    merged = ((keys.n_unique() < versions) & (pl.len() >= versions)).over("item_id")
+    compared = item_map.frame.select(_keyed & _measures, "bank_key", now="accepted", merged=merged)
     changed = pl.Series(
-        bool(used and then) and tuple(now) not in map(key_options, then.split(KEY_SEPARATOR))
-        for used, then, now in compared
+        bool(used and then)
+        and (fewer or tuple(now) not in map(key_options, then.split(KEY_SEPARATOR)))
+        for used, then, now, fewer in compared.iter_rows()
     )
     items = listed(item_map.frame.filter(changed)["item_id"].unique(maintain_order=True))
     yield from item_map.problems(

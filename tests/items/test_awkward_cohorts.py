@@ -77,6 +77,16 @@ def test_a_key_cannot_be_a_missing_code(study):
     assert "also the key of q3" in study.refusal(responses='omitted = ["5"]', bank=True)
 
 
+def test_a_key_corrected_to_another_forms_key_is_a_changed_key(study):
+    study.responses = study.frame(np.where(study.x[:2] == 1, "B", "C"))
+    study.item_column("key", "B")
+    hand_out(study, list("AB"), A=range(12), B=range(12))
+    study.bank = study.bank.with_columns(key=pl.Series(["B / C"] + ["B"] * 11))
+    assert "was calibrated (q1)" in study.refusal(responses=FORM, bank=True)
+    study.items[12, "key"] = "C"
+    assert study.run(responses=FORM, bank=True).outcome.status == "released"
+
+
 def test_a_bank_on_another_scale_gives_the_same_results(study):
     study.bank = study.bank.with_columns(  # so that the median item has a = 1 and b = 0
         pl.col("a") / pl.median("a"), pl.col("b") - pl.median("b")
