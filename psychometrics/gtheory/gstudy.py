@@ -11,6 +11,9 @@ from ..arrays import Floats, ratio
 from .design import Design
 from .observations import Observations, observe
 from .reml import fit_reml
+from .strata import complete_scripts
+
+ALWAYS_IN_FULL = 10_000  # scores
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class GStudy:
     grand_mean: float
     n_persons: int
     n_scores: int
+    n_estimated_from: int  # fewer where "auto" left out the scripts that lack a criterion
     layout: Design  # the design as most persons meet it; projections follow it
     sizes: dict[str, float]  # levels that a person has of each facet, within its nest in `layout`
     weights: dict[str, float]  # the share of each component in a person's mean score
@@ -67,16 +71,20 @@ def g_study(
 
     `facets` holds a label per score for "person" and each facet; NaN scores are left out. "auto"
     is ANOVA for balanced data and REML otherwise. "anova" on unbalanced data is Henderson's
-    Method 1. Fixed facets change the D study, not the components.
+    Method 1. In a large study, "auto" estimates from `complete_scripts`; "reml" uses every score.
+    Fixed facets change the D study, not the components.
     """
     if method not in ("auto", "anova", "reml"):
         raise ValueError(f"The method must be 'auto', 'anova' or 'reml', not {method!r}.")
     data = observe(scores, facets, design, fixed)
     parts, name = data.partitions, data.design.name
     require_estimable(data)
+    used = data
     if method == "auto":
         method = "anova" if parts.balanced else "reml"
-    fit = fit_reml(data) if method == "reml" else None
+        if method == "reml" and parts.size > ALWAYS_IN_FULL:
+            used = complete_scripts(data)
+    fit = fit_reml(used) if method == "reml" else None
     variance = fit.variances if fit else parts.components(data.scores[None])[0]
     unknown = np.full(len(variance), np.nan)
     se = parts.standard_errors(data.scores[None])[0] if parts.balanced else unknown
@@ -100,6 +108,7 @@ def g_study(
         grand_mean=float(data.scores.mean()),
         n_persons=parts.levels(data.person),
         n_scores=parts.size,
+        n_estimated_from=used.partitions.size,
         layout=data.layout,
         sizes=data.sizes,
         weights={name(effect): data.weight(effect) for effect in parts.effects},
@@ -107,7 +116,7 @@ def g_study(
         mean_error_variance=float(
             (np.maximum(variance, 0) * in_mean) @ [not e <= data.fixed for e in parts.kept]
         ),
-        reml_criterion=fit.criterion if fit else np.nan,
+        reml_criterion=fit.criterion if fit and used is data else np.nan,
         converged=fit.converged if fit else True,
         exact=fit.exact if fit else True,
     )

@@ -13,6 +13,9 @@ from .anova import Partitions
 from .blocks import Model
 from .design import Design
 from .long import first_rows
+from .observations import Observations, observe
+
+MOSTLY = 0.7  # of the scores
 
 
 @dataclass(frozen=True)
@@ -25,16 +28,40 @@ class Stratum:
     constant: float = 0.0  # what rescaling the mean adds to -2 log-likelihood
 
 
+def _crossed(design: Design) -> list[str]:
+    """The facets that are neither nested nor a nest."""
+    nests = frozenset[str]().union(*design.nested_in.values())
+    return [f for f in design.conditions if not design.nested_in[f] and f not in nests]
+
+
+def complete_scripts(data: Observations) -> Observations:
+    """Without the few scripts that lack a level of the largest facet that most have in full.
+
+    One blank criterion would otherwise rule out the split, and cost many times the work.
+    """
+    parts, design = data.partitions, data.design
+    if len(design.conditions) < 3:  # such a model is quick as it is
+        return data
+    for facet in sorted(_crossed(design), key=lambda f: -parts.levels(frozenset([f]))):
+        script = frozenset(design.facets) - {facet}
+        full = (parts.counts(script) == parts.levels(frozenset([facet])))[parts.groups(script)]
+        if full.all():
+            break
+        if full.mean() >= MOSTLY:
+            codes = {name: code[full] for name, code in parts.codes.items()}
+            rest = observe(data.scores[full], codes, design, (), checked=False)
+            if rest.partitions.kept == parts.kept and rest.partitions.separable:
+                return rest
+    return data
+
+
 def strata(scores: Floats, parts: Partitions, design: Design) -> list[Stratum]:
     """Split by the largest facet that is complete everywhere, if there is one."""
     everything, kept = frozenset(design.facets), parts.kept
     complete = [
         facet
-        for facet in design.conditions
-        if all(
-            not nests if f == facet else facet not in nests for f, nests in design.nested_in.items()
-        )
-        and parts.levels(everything - {facet}) * parts.levels(frozenset([facet])) == parts.size
+        for facet in _crossed(design)
+        if parts.levels(everything - {facet}) * parts.levels(frozenset([facet])) == parts.size
     ]
     if not complete or len(design.conditions) == 1:
         return [Stratum(Model(parts, design, kept), scores[:, None], np.eye(len(kept)))]

@@ -15,6 +15,7 @@ from .read import Located
 
 RARE = 0.01  # of the ratings
 MOST_STRAY_CODES = 3
+MOST_SLIPS = 12
 _DECLARE = "If it belongs to the scale, state the scale's ends, as in `score_range = [1, 5]`."
 
 
@@ -115,3 +116,13 @@ def rare_ends(score: pl.Series) -> list[str]:
         for name, end in ends.items()
         if (count := int((score == end).sum())) < RARE / 5 * len(score)
     ]
+
+
+def rare_labels(labels: pl.Series) -> list[str]:
+    """A note for tasks or criteria so seldom used that they look mistyped."""
+    counts = labels.alias("label").value_counts().sort("label")
+    rare = counts.filter(pl.col("count") <= MOST_SLIPS, pl.col("count") < RARE * pl.max("count"))
+    note = (
+        f"Hardly any rating has {labels.name} {listed(map(repr, rare['label']))}. Is it mistyped?"
+    )
+    return [note][: rare.height]

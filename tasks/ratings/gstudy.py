@@ -65,6 +65,11 @@ def _notes(study: GStudy) -> Iterator[str]:
             f"These ratings cannot separate {listed(study.confounded)} from higher effects, "
             "which include them: see components."
         )
+    if left_out := study.n_scores - study.n_estimated_from:
+        yield (
+            f"The G study's components leave out {left_out:,} ratings of incomplete scripts, which "
+            'count everywhere else. `method = "reml"` in [gstudy] uses all, but is far slower.'
+        )
     if not study.exact:
         yield (
             "With so many raters, REML estimated its traces: components may differ from the "

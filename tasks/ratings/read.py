@@ -139,7 +139,7 @@ def _respellings(labels: pl.Series) -> dict[str, str]:
     counts = labels.drop_nulls().alias("label").value_counts()
     usual: dict[str, str] = {}
     ranked = counts.sort("count", "label", descending=[True, False])["label"]
-    found = {label: usual.setdefault(folded(label), label) for label in ranked}
+    found = {label: usual.setdefault(folded(label.rstrip(".")), label) for label in ranked}
     return {variant: label for variant, label in found.items() if variant != label}
 
 

@@ -16,8 +16,8 @@ from ..facets_file import read_specification
 from ..norms import NORM_COLUMNS
 from ..reading.faults import refusal
 from ..reading.names import Spellings
-from ..scale import SCALE_COLUMNS
-from .checks import off_the_scale, rare_ends, repeats
+from ..scale import HARMLESS_COLUMNS, SCALE_COLUMNS
+from .checks import off_the_scale, rare_ends, rare_labels, repeats
 from .panel import ID, STUDY, Panel, known_names, stored
 from .read import Located, Read, read_ratings
 
@@ -49,6 +49,7 @@ def validate_table(source: RatingSource, scale_facet: str | None, anchored: bool
     ratings, declared = read.located.ratings, source.score_range
     if not (declared or anchored or ratings.is_empty()):
         read.notes.extend(rare_ends(ratings["score"]))
+    read.notes.extend(note for f in facets if f != rater for note in rare_labels(ratings[f]))
     read.notes.extend(
         f"{counted(n, 'cell')} held no rating: {why}." for why, n in read.left_out.items() if n
     )
@@ -127,6 +128,7 @@ def _clashes(facets: list[str], kept: tuple[str, ...]) -> list[Problem]:
         what = f"a facet cannot be called {listed(taken)}, which the outputs use"
         problems.append(Problem(STUDY, what, "Give it another name, in the data too."))
     ours = {*SCORES.columns, *PATTERN.columns, *SCALE_COLUMNS, *NORM_COLUMNS} - {ID}
+    ours |= set(HARMLESS_COLUMNS)
     if taken := [name for name in kept if name in ours]:
         what = f"`keep` names {listed(taken)}, which the scores table has as well"
         remedy = "Rename the column in the file, or list it under `ignore`."

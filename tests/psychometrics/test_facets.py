@@ -207,7 +207,7 @@ def test_an_unused_category_keeps_its_place_unless_squeezed():
         (2.5, {}, r"whole category numbers \(1 in all, the first at index 7: 2.5"),
         (np.inf, {}, "whole category numbers"),
         (9, {"score_range": (1, 5)}, r"off the scale \(1 in all, the first at index 7: 9"),
-        (999, {}, "more than 255 categories"),
+        (999, {}, "more than 256 categories"),
         (1, {"partial_credit": "item"}, "'item' is not a facet"),
         (1, {"anchors": {"person": {0: 1}}}, "name the facet that floats"),
         (1, {"anchors": {"rater": {"nobody": 1}}}, "nothing fixes the origin of person and rater"),

@@ -79,7 +79,10 @@ def test_an_unused_category_keeps_its_place(panel):
 def test_labels_in_another_case(panel):
     clean = panel.run()
     panel.set(ROW == 1, "criterion", "Content")
+    panel.set(ROW == 2, "task", "story.")
     assert_frame_equal(panel.run().scores, clean.scores)
+    panel.set(ROW == 2, "task", "stroy")
+    assert "task 'stroy'. Is it mistyped?" in panel.run().notes
     panel.set(ROW == 1, "person_id", "KID20")
     assert "exact_labels" in panel.refusal()
 

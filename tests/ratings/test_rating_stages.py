@@ -180,3 +180,16 @@ def test_sums_are_complete_within_each_task(panel):
     ran = panel.run(SUMMED)
     assert "leaves out 1 sum " in ran.notes
     assert ran.person_components["n_scores"].to_list() == [5] + [6] * 19
+
+
+def test_a_large_study_takes_its_components_from_complete_scripts(panel, monkeypatch):
+    panel.draw(pool=2, each=2)
+    everything = panel.ratings
+    panel.ratings = everything[3:]
+    without_script = panel.run()
+    panel.ratings = everything[1:]
+    monkeypatch.setattr("scoreband.psychometrics.gtheory.gstudy.ALWAYS_IN_FULL", 100)
+    ran = panel.run()
+    assert "leave out 2 ratings" in ran.notes
+    assert_frame_equal(ran.components, without_script.components, abs_tol=1e-6)
+    assert ran.person_components["n_scores"][0] == 11

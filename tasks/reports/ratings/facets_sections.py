@@ -14,7 +14,8 @@ ELEMENTS_SHOWN = 60
 SCALES_SHOWN = 12
 BIASES_SHOWN = 20
 MOST_BEYOND = {2: 0.05, 3: 0.01}  # shares of standardised residuals, by Eckes's rule
-CLEAR_MISFIT = (pl.col("infit") > MISFIT[1]) & (pl.col("infit_z") > 3)
+# Among thousands of raters some z is above 3 by chance, so the bar rises with their number.
+CLEAR_MISFIT = (pl.col("infit") > MISFIT[1]) & (pl.col("infit_z") > (5 + 2 * pl.len().log()).sqrt())
 
 
 def measures(subject: Subject) -> Section:

@@ -146,8 +146,7 @@ def _mark(table: pl.DataFrame, name: str | None) -> Mark:
     table = table.select("g_score", "csem_absolute").sort(pl.all())
     if table.height <= MOST_POINTS:
         return Points(table["g_score"].to_numpy(), table["csem_absolute"].to_numpy(), name)
-    bins = table.group_by(
-        pl.int_range(pl.len()).alias("bin") * BINS // pl.len(), maintain_order=True
-    )
+    place = (pl.col("g_score").rank("min") - 1) * BINS // pl.len()  # ties share a bin
+    bins = table.group_by(place.alias("bin"), maintain_order=True)
     means = bins.agg(pl.mean("g_score"), (pl.col("csem_absolute") ** 2).mean().sqrt())
     return Line(means["g_score"].to_numpy(), means["csem_absolute"].to_numpy(), name)
