@@ -6,13 +6,16 @@ from ...schemas.study import RatingStudy
 from ...schemas.study.ratings import AgreementSettings, GStudySettings
 from ...tasks.cache import Stored
 from ...tasks.facets_file import data_files
+from ...tasks.mixtures import Beside, beside
 from ...tasks.norms import read_norms
 from ...tasks.ratings.agreement import checked_settings
 from ...tasks.ratings.anchors import read_anchors
 from ...tasks.ratings.design import Plan, plan_design
 from ...tasks.ratings.gstudy import checked_projections
+from ...tasks.ratings.mixture import task_facets
 from ...tasks.ratings.model import Model, plan_model
 from ...tasks.ratings.validate import Validated, validate_specification, validate_table
+from ...tasks.reports.listing import Naming
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Checked:
     agreement: AgreementSettings
     parts: tuple[str, ...]
     norms: Stored | None
+    tasks: tuple[str, ...]
+    saved: Beside
 
     @property
     def notes(self) -> list[str]:
@@ -35,6 +40,7 @@ class Checked:
 
 def checked(study: RatingStudy) -> Checked:
     source, mfrm, gstudy = study.ratings, study.mfrm, study.gstudy
+    Naming.of(study.report, source.keep)
     anchors = read_anchors(mfrm.anchors, mfrm.anchored) if mfrm.anchors else None
     if source.facets_spec:
         data = validate_specification(source, data_files(source.facets_spec, source.encoding))
@@ -53,4 +59,6 @@ def checked(study: RatingStudy) -> Checked:
         checked_settings(panel, study.agreement),
         panel.facets if parts is None else tuple(panel.named(parts, "`parts`")),
         read_norms(study.norms.table, study.norms.by) if study.norms.table else None,
+        task_facets(study, panel, plan),
+        beside(mfrm.anchors if study.scoring.band == "calibrated" else None, "ratings"),
     )

@@ -3,19 +3,27 @@
 from ...schemas.errors import counted
 from ...schemas.study import RatingStudy
 from ...tasks.cache import Stored
+from ...tasks.mixtures import cuts_of, mixture_file
 from ...tasks.norms import with_norms
 from ...tasks.outcome import Outcome
+from ...tasks.ratings import record
 from ...tasks.ratings.agreement import agreement
 from ...tasks.ratings.calibrate import calibrate
 from ...tasks.ratings.csems import OwnErrors, own_errors
 from ...tasks.ratings.cuts import Cut, compare_at_cuts, locate_cuts
 from ...tasks.ratings.export import export_specification
 from ...tasks.ratings.gstudy import Projections, estimate_components, project
+from ...tasks.ratings.mixture import rating_band
+from ...tasks.ratings.panel import Panel
 from ...tasks.ratings.results import Results, outcome_of
 from ...tasks.ratings.score import score_people, with_errors
 from ...tasks.scale import classification_table, real_cuts
+from ..rescoring import check_named_runs, compared, harmless, with_rescore
+from .audit import rules_of
 from .inputs import Checked, checked
 from .reports import reports
+
+MOST_RATER_PAGES = 500
 
 
 def check(study: RatingStudy) -> list[str]:
@@ -34,6 +42,8 @@ def check(study: RatingStudy) -> list[str]:
 def stages(study: RatingStudy) -> Outcome:
     given = checked(study)
     data, panel, plan = given.data, given.data.panel, given.plan
+    kept = record.input_files(data.people, panel.ratings, given.model.options, given.norms)
+    check_named_runs(study, kept)
     estimating = None if plan.obstacle else estimate_components.submit(plan, study.gstudy.method)
     agreeing = agreement.submit(panel, given.agreement, plan.summed)
     fit = calibrate(panel, given.model, given.parts)
@@ -50,16 +60,33 @@ def stages(study: RatingStudy) -> Outcome:
         projections = project(estimated, given.gstudy, at, panel.rater)
         tables |= {"components": estimated.components, **projections.tables}
         notes += [*estimated.notes, *projections.notes]
+    band = None
+    if fit.persons and study.scoring.band == "calibrated":
+        level, at = study.scoring.level, cuts_of(study.scale)
+        band = rating_band(panel, fit.options, given.tasks, given.saved, level, at)
+        notes += band.chosen.notes
+        kept["anchors.mixture.json"] = mixture_file("ratings", given.saved, [band.chosen.mixture])
+    if fit.fitted:
+        kept[f"{record.FITTED}.parquet"] = fit.fitted
     if fit.persons:
         own = _own_errors(given, projections)
         scored = score_people(data.people, fit.persons, study.scoring.false_alarm_rate)
         scores = with_errors(
-            data.people, scored, agreed.sem, own.components, study.scoring, study.scale
+            data.people,
+            scored,
+            agreed.sem,
+            own.components,
+            study.scoring,
+            study.scale,
+            band and band.people,
         )
         found = _reported(study, given, scores, cuts, projections)
         found |= {"person_components": own.components, "projected_csems": own.projected}
         tables = {name: table for name, table in found.items() if table} | tables
         notes += own.notes
+    rescore = compared(study, tables, kept)
+    for_raters, said = _rater_pages_wanted(study, panel)
+    notes += [*rescore.notes, *said]
     results = Results(
         panel=panel,
         examinees=data.people.rows or 0,
@@ -71,11 +98,21 @@ def stages(study: RatingStudy) -> Outcome:
         cuts=tuple(cuts),
         tables=tables,
         notes=tuple(dict.fromkeys(notes)),
+        mixture=band.chosen.mixture if band else None,
     )
-    files = reports(study, results)
+    files = reports(study, results, rescore, for_raters, rules_of(study, given, fit))
     if study.mfrm.export:
         files["facets.txt"] = export_specification(panel, fit.options, study.name)
-    return outcome_of(results, files)
+    return with_rescore(outcome_of(results, files), rescore, kept)
+
+
+def _rater_pages_wanted(study: RatingStudy, panel: Panel) -> tuple[bool, list[str]]:
+    if panel.rater is None or study.report.raters is False:
+        return False, []
+    if study.report.raters or panel.ratings.read([panel.rater]).n_unique() <= MOST_RATER_PAGES:
+        return True, []
+    note = f"With over {MOST_RATER_PAGES} raters, feedback pages need `raters = true` in [report]."
+    return False, [note]
 
 
 def _own_errors(given: Checked, projections: Projections | None) -> OwnErrors:
@@ -94,9 +131,9 @@ def _reported(
 ) -> dict[str, Stored | None]:
     """The scores with their norms, and how they stand to the cuts."""
     norms = study.norms
-    tables: dict[str, Stored | None] = {"scores": scores}
+    tables: dict[str, Stored | None] = {"scores": (reported := harmless(study, scores))}
     if given.norms or norms.local:
-        tables["scores"] = with_norms(scores, None, given.norms, norms.local, norms.by)
+        tables["scores"] = with_norms(reported, None, given.norms, norms.local, norms.by)
     if study.scale and real_cuts(study.scale):
         tables["classification"] = classification_table(scores, None, study.scale)
     if cuts:
