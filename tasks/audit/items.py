@@ -7,6 +7,7 @@ from ...psychometrics.irt.person_fit import FlagCuts
 from ...psychometrics.irt.responses import Responses
 from ...psychometrics.irt.scoring import errors_at, subtest_numbers
 from ...psychometrics.mixture.fitting import SAMPLE
+from ...psychometrics.mixture.items_estimate import FEWEST
 from ...psychometrics.simulation.disturbances import simulate_cohort
 from ...psychometrics.simulation.item_trial import USUAL_SHARES, item_trial
 from ...psychometrics.simulation.items import CHANCE
@@ -17,6 +18,7 @@ from .findings import SEED, Audited
 
 FORMAT_SDS = (0.0, 0.3, 0.6)  # in SDs of the population
 COMPACT_RESPONSES, COMPACT_EXAMINEES = 260_000, (1000, 4000)
+COMPACT_SUBTESTS_TAKEN = 3000  # by the examinees that the mixture is estimated from
 
 
 def _marks(booklet: Booklet, scores: Ints) -> Marks:
@@ -73,8 +75,6 @@ def audit_form(
 def compact_item_audit(scorer: Scorer, level: float) -> Audited:
     """One small disturbed cohort, for the technical report."""
     examinees = int(np.clip(COMPACT_RESPONSES // len(scorer.parameters), *COMPACT_EXAMINEES))
-    format_sd, random = (
-        FORMAT_SDS[len(set(scorer.booklet.subtests)) > 1],
-        np.random.default_rng(SEED),
-    )
-    return _audited(scorer, format_sd, level, examinees, random, sample=min(examinees // 2, 1000))
+    subtests, random = len(set(scorer.booklet.subtests)), np.random.default_rng(SEED)
+    sample = int(np.clip(COMPACT_SUBTESTS_TAKEN // subtests, FEWEST, examinees // 4))
+    return _audited(scorer, FORMAT_SDS[subtests > 1], level, examinees, random, sample=sample)
