@@ -26,7 +26,8 @@ def roster_notes(
     ]
     parts += [pl.col("old_level")] * ("old_level" in names)
     if "old_raw_score" in names:
-        parts.append(pl.format("raw score {}", "old_raw_score"))
+        raw = pl.col("old_raw_score").round(4).cast(pl.String).str.strip_suffix(".0")
+        parts.append("raw score " + raw)
     was = pl.concat_str(parts, separator=", ", ignore_nulls=True)
     added = pl.when(pl.col("change") == "added").then(pl.lit("Added"))
     notes = table.select("person_id", was=added.otherwise(was)).collect()

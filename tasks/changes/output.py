@@ -69,7 +69,7 @@ def _examinees(found: Comparison, most: int | None) -> list[Block]:
 def _cells(row: dict[str, Any], score: str) -> dict[str, str]:
     def text(value: Any) -> str:
         if isinstance(value, float):
-            return f"{value:.3f}" if score != "scale_score" else f"{value:.10g}"
+            return f"{round(value, 4):.10g}"
         return ABSENT if value in (None, "") else str(value)
 
     def pair(*names: str, between: str = "", if_changed: bool = False) -> str:

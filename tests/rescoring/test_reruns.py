@@ -39,7 +39,8 @@ def test_a_rescore_is_reported_and_an_unchanged_run_repeats_it_from_the_cache(
     assert "item dropped" in report
     assert not re.search(r"kid\d|Pupil|Tiny", report)
     was = first.scores.filter(person_id="kid1").row(0, named=True)
-    note = "Was {scale_score} ({scale_lower} to {scale_upper}), {level}".format(**was)
+    note = "Was {scale_score} ({scale_lower} to {scale_upper}), {level}, raw score {raw_score}<"
+    note = note.format(**was)
     assert note in (folder / "roster.html").read_text("utf-8")
     assert note in (folder / "rosters" / "Tiny.html").read_text("utf-8")
 
