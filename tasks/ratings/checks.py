@@ -14,6 +14,8 @@ from .panel import STUDY
 from .read import Located
 
 RARE = 0.01  # of the ratings
+VERY_RARE = 0.002
+USUAL_CODES = (-1, 9, 99)
 MOST_STRAY_CODES = 3
 MOST_SLIPS = 12
 _DECLARE = "If it belongs to the scale, state the scale's ends, as in `score_range = [1, 5]`."
@@ -55,6 +57,10 @@ def off_the_scale(
     whole = steps.filter(~between & ~huge).round().to_numpy().astype(np.int64)
     stray = huge | steps.round().is_in([] if anchored else _strays(whole))
     problems += found.where(stray, "far from all the others", f"{NOT_A_RATING} {_DECLARE}")
+    if not (anchored or stray.any()):
+        lone = steps.round().is_in(_lone_ends(whole))
+        what = "at an end of the scale that hardly any other reaches"
+        problems += found.where(lone, what, f"{NOT_A_RATING} {_DECLARE}")
     if not stray.any() and len(whole) and np.ptp(whole) >= limits.CATEGORIES:
         what = f"the scores run from {score.min():g} to {score.max():g}, which is more than the "
         remedy = "Set `step` to the distance between categories, or round the scores to fewer."
@@ -71,11 +77,26 @@ def _strays(steps: np.ndarray) -> list[float]:
     for place in np.flatnonzero(gaps > 1):
         above = np.arange(len(values)) > place
         for side in (above, ~above):
-            if side.sum() <= MOST_STRAY_CODES and side.sum() < (~side).sum():
+            fewer = side.sum() < (~side).sum() or counts[side].sum() < counts[~side].sum()
+            if side.sum() <= MOST_STRAY_CODES and fewer and (~side).sum() > 1:
                 usual = np.median(np.diff(values[~side]))
                 rare = counts[side].sum() < RARE * counts.sum()
-                stray |= side & (gaps[place] > usual * (1 if rare else 2))
+                code = side.sum() == 1 and values[side][0] in USUAL_CODES
+                stray |= side & (gaps[place] > usual * (1 if rare or code else 2))
     return values[stray].astype(float).tolist()
+
+
+def _lone_ends(steps: np.ndarray) -> list[float]:
+    """One 6 beside hundreds of 5s is a slip, for a real scale thins out towards its ends.
+
+    Slips seldom repeat, so two need 160 in the next category, three 540, and ten 20,000.
+    """
+    values, counts = np.unique(steps, return_counts=True)
+    return [
+        float(values[end])
+        for end, inner in ([(0, 1), (-1, -2)] if len(values) > 2 else [])
+        if counts[end] < VERY_RARE * len(steps) and counts[inner] >= 20 * int(counts[end]) ** 3
+    ]
 
 
 def _outside(
@@ -114,7 +135,7 @@ def rare_ends(score: pl.Series) -> list[str]:
         f"The {name} score, {end:g}, is given only {counted(count, 'time')}. If it is not on the "
         "scale, correct it. State the scale's ends with `score_range` to have them checked."
         for name, end in ends.items()
-        if (count := int((score == end).sum())) < RARE / 5 * len(score)
+        if (count := int((score == end).sum())) < VERY_RARE * len(score)
     ]
 
 

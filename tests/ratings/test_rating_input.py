@@ -3,6 +3,9 @@
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from scoreband.schemas.study.ratings import RatingSource
+from scoreband.tasks.ratings.checks import off_the_scale
+from scoreband.tasks.ratings.read import Located
 
 ROW = pl.int_range(pl.len())
 WIDE = {"facets": 'facets = ["task", "rater"]'}
@@ -51,6 +54,29 @@ def test_half_points_are_categories_and_keep_their_units(panel):
 def test_an_undeclared_code_is_not_taken_for_a_score(panel, code):
     panel.set(ROW == 4, "score", code)
     assert f"line 6, column score (value '{code}')" in panel.refusal()
+
+
+@pytest.mark.parametrize(
+    ("counts", "refused"),
+    [
+        ({1: 90, 2: 200, 3: 300, 4: 200, 5: 90, 6: 1}, 1),
+        ({0: 2, 1: 200, 2: 500, 3: 400}, 2),
+        ({0: 50, 1: 60, 8: 5, 9: 7}, 12),
+        ({**dict.fromkeys(range(1, 8), 20), 9: 10}, 10),
+        ({-1: 10, 1: 20, 2: 30, 3: 20}, 10),
+        ({1: 1, 2: 15, 3: 600, 4: 900, 5: 200, 6: 3}, 0),
+        ({1: 20, 2: 50, 3: 40, 5: 10}, 0),
+        ({1: 20, 2: 50, 4: 40, 5: 10}, 0),
+        ({0: 20, 5: 50, 10: 10}, 0),
+    ],
+)
+def test_strays_are_told_from_rare_and_unused_categories(counts, refused):
+    scores = pl.DataFrame({"score": [float(k) for k, n in counts.items() for _ in range(n)]})
+    origins = scores.select(file=None, line=ROW, column=pl.lit("score"))
+    source = RatingSource(file="r.csv", facets="rater")
+    problems = off_the_scale(Located("r.csv", scores, origins), source, None, False)
+    assert [int(problem.what.split()[0]) for problem in problems] == [refused][:refused]
+    assert all("score_range" in p.remedy and "`missing" in p.remedy for p in problems)
 
 
 def test_missing_codes_and_blanks_are_counted_and_never_scored(panel):
