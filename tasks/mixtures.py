@@ -13,8 +13,8 @@ from ..psychometrics.mixture import PATTERNS, CalibratedBand, Estimate, ItemMixt
 from ..schemas.checks import checked
 from ..schemas.errors import InputError, Problem, counted, listed
 from ..schemas.mixture_file import PATTERN, MixtureFile, SavedMixture
+from ..schemas.study import ItemStudy, Study
 from ..schemas.study.reporting import ScaleSettings
-from ..schemas.study.source import TableSource
 from .cache import Stored, stage, store_bytes
 from .scale import real_cuts
 
@@ -37,11 +37,17 @@ class Chosen:
     notes: tuple[str, ...]
 
 
-def beside(source: TableSource | None, kind: Kind) -> Beside:
+def mixture_path(study: Study) -> Path | None:
     """For `bank.csv` that is `bank.mixture.json`, so that banks can share a folder."""
-    if source is None:
+    source = study.model.bank if isinstance(study, ItemStudy) else study.mfrm.anchors
+    wanted = study.scoring.band == "calibrated"
+    return source.file[0].with_suffix(SUFFIX) if source and wanted else None
+
+
+def beside(study: Study) -> Beside:
+    if (path := mixture_path(study)) is None:
         return Beside()
-    path = source.file[0].with_suffix(SUFFIX)
+    kind = "items" if isinstance(study, ItemStudy) else "ratings"
     return read_mixtures(path, kind) if path.exists() else Beside(path.name)
 
 

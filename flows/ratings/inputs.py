@@ -15,7 +15,6 @@ from ...tasks.ratings.gstudy import checked_projections
 from ...tasks.ratings.mixture import task_facets
 from ...tasks.ratings.model import Model, plan_model
 from ...tasks.ratings.validate import Validated, validate_specification, validate_table
-from ...tasks.reports.listing import Naming
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,6 @@ class Checked:
 
 def checked(study: RatingStudy) -> Checked:
     source, mfrm, gstudy = study.ratings, study.mfrm, study.gstudy
-    Naming.of(study.report, source.keep)
     anchors = read_anchors(mfrm.anchors, mfrm.anchored) if mfrm.anchors else None
     if source.facets_spec:
         data = validate_specification(source, data_files(source.facets_spec, source.encoding))
@@ -60,5 +58,5 @@ def checked(study: RatingStudy) -> Checked:
         panel.facets if parts is None else tuple(panel.named(parts, "`parts`")),
         read_norms(study.norms.table, study.norms.by) if study.norms.table else None,
         task_facets(study, panel, plan),
-        beside(mfrm.anchors if study.scoring.band == "calibrated" else None, "ratings"),
+        beside(study),
     )

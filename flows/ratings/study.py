@@ -8,7 +8,7 @@ from ...tasks.norms import with_norms
 from ...tasks.outcome import Outcome
 from ...tasks.ratings import record
 from ...tasks.ratings.agreement import agreement
-from ...tasks.ratings.calibrate import calibrate
+from ...tasks.ratings.calibrate import Calibration, calibrate
 from ...tasks.ratings.csems import OwnErrors, own_errors
 from ...tasks.ratings.cuts import Cut, compare_at_cuts, locate_cuts
 from ...tasks.ratings.export import export_specification
@@ -30,12 +30,18 @@ def check(study: RatingStudy) -> list[str]:
     given = checked(study)
     panel, plan = given.data.panel, given.plan
     ratings = panel.ratings.read()
+    # Whether panels are linked, and which cuts and designs are possible, only the fits can tell.
+    fit = calibrate(panel, given.model, given.parts)
+    _cuts(study, given, fit)
+    if given.gstudy.asks_for_designs and not plan.obstacle:
+        project(estimate_components(plan, study.gstudy.method), given.gstudy, {}, panel.rater)
     return [
         f"{counted(given.data.people.rows or 0, 'examinee')}, {counted(ratings.height, 'rating')} "
         f"from {ratings['score'].min():g} to {ratings['score'].max():g}",
         *(f"{facet}: {counted(ratings[facet].n_unique(), 'level')}" for facet in panel.facets),
         *([] if plan.obstacle else [f"G study: {plan.design}"]),
         *(f"Note: {note}" for note in given.notes),
+        *(f"A run would be held: {hold}" for hold in fit.holds),
     ]
 
 
@@ -47,11 +53,8 @@ def stages(study: RatingStudy) -> Outcome:
     estimating = None if plan.obstacle else estimate_components.submit(plan, study.gstudy.method)
     agreeing = agreement.submit(panel, given.agreement, plan.summed)
     fit = calibrate(panel, given.model, given.parts)
-    cuts, projections, tables, notes = [], None, dict(fit.tables), [*given.notes, *fit.notes]
-    if fit.persons and fit.fair_curve:
-        cuts = locate_cuts(
-            fit.persons, fit.fair_curve, plan.persons, study.scoring.cuts, study.scale
-        )
+    cuts = _cuts(study, given, fit)
+    projections, tables, notes = None, dict(fit.tables), [*given.notes, *fit.notes]
     agreed = agreeing.result()
     tables |= agreed.tables
     notes += agreed.notes
@@ -104,6 +107,13 @@ def stages(study: RatingStudy) -> Outcome:
     if study.mfrm.export:
         files["facets.txt"] = export_specification(panel, fit.options, study.name)
     return with_rescore(outcome_of(results, files), rescore, kept)
+
+
+def _cuts(study: RatingStudy, given: Checked, fit: Calibration) -> list[Cut]:
+    if not (fit.persons and fit.fair_curve):
+        return []
+    sums = given.plan.persons
+    return locate_cuts(fit.persons, fit.fair_curve, sums, study.scoring.cuts, study.scale)
 
 
 def _rater_pages_wanted(study: RatingStudy, panel: Panel) -> tuple[bool, list[str]]:

@@ -11,6 +11,7 @@ from typing import Self
 from ...schemas.errors import InputError
 from ...schemas.study.load import files_of, load_study, read_settings
 from ...schemas.study.operations import YEAR, MissingFiles, Schedule
+from ...tasks.mixtures import mixture_path
 from ..runner import run_name
 
 
@@ -52,7 +53,9 @@ class Served:
                 study = load_study(self.path, year)
                 data = getattr(study, "responses" if study.kind == "items" else "ratings")
                 unwatched = [*files_of(getattr(data, "file", None)), *files_of(study.report)]
-                return year, [file for file in files_of(study) if file not in unwatched]
+                files, saved = files_of(study), mixture_path(study)
+                files += [saved] if saved and saved.exists() else []
+                return year, [file for file in files if file not in unwatched]
         return None
 
 

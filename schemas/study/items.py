@@ -173,16 +173,15 @@ class ItemStudy(Operated):
     @model_validator(mode="after")
     def _groups_are_read(self) -> Self:
         read = {*self.responses.keep, *["form"] * bool(self.responses.form)}
-        wanted = [*self.report.group_by, *self.norms.by, *(dif.by for dif in self.dif)]
+        wanted = [*self.report.columns, *self.norms.by, *(dif.by for dif in self.dif)]
         if unread := [name for name in wanted if name not in read]:
-            raise ValueError(f"list {unread} under `keep` in [responses], to group by them")
+            raise ValueError(f"list {unread} under `keep` in [responses], to show or group by them")
         return self
 
     @model_validator(mode="after")
     def _chances_have_their_columns(self) -> Self:
-        chances = {f"p_{level}" for level in (self.scale.levels if self.scale else ())}
-        if clashes := [name for name in self.responses.keep if name in chances]:
-            raise ValueError(f"`keep` names {clashes}, which the scores table has as well")
+        if self.scale:
+            self.scale.require_own_columns(self.responses.keep)
         return self
 
     @model_validator(mode="after")

@@ -23,7 +23,7 @@ from .wording import Wording
 RESERVED = ("person", "person_id", "score", "expected", "residual", "z", "threshold")
 """Names that the outputs use beside those of the facets."""
 
-_WITH_A_SPECIFICATION = {"facets_spec", "person", "rater", "encoding", "allow_repeats"}
+_WITH_A_SPECIFICATION = {"facets_spec", "person", "facets", "rater", "encoding", "allow_repeats"}
 
 
 def _ascending(ends: tuple[float, float]) -> tuple[float, float]:
@@ -154,6 +154,10 @@ class GStudySettings(Section):
     costs: dict[str, NonNegativeFloat] = {}
     limits: dict[str, Annotated[int, Field(ge=1, le=1000)]] = {}
 
+    @property
+    def asks_for_designs(self) -> bool:
+        return bool(self.d_study or self.d_design or self.costs or self.limits)
+
 
 class AgreementSettings(Section):
     reliability: str = "spearman"  # behind the general SEM
@@ -206,9 +210,11 @@ class RatingStudy(Operated):
 
     @model_validator(mode="after")
     def _tables_agree(self) -> Self:
-        wanted = [*self.report.group_by, *self.norms.by]
+        wanted = [*self.report.columns, *self.norms.by]
         if unread := [name for name in wanted if name not in self.ratings.keep]:
-            raise ValueError(f"list {unread} under `keep` in [ratings], to group by them")
+            raise ValueError(f"list {unread} under `keep` in [ratings], to show or group by them")
+        if self.scale:
+            self.scale.require_own_columns(self.ratings.keep)
         if self.scale is None and self.norms.table:
             raise ValueError("a supplied `table` is in scale scores, so the study needs a [scale]")
         if self.ratings.facets_spec and self.mfrm.stated:

@@ -41,6 +41,11 @@ class ScaleSettings(Section):
     def ends(self) -> tuple[float | None, float | None]:
         return self.lowest, self.highest
 
+    def require_own_columns(self, kept: tuple[str, ...]) -> None:
+        """The chance of reaching each level has a column named after it."""
+        if clashes := [name for name in kept if name in {f"p_{level}" for level in self.levels}]:
+            raise ValueError(f"`keep` names {clashes}, which the scores table has as well")
+
 
 class ReportSettings(Section):
     group_by: Names = ()
@@ -55,6 +60,11 @@ class ReportSettings(Section):
     font: str | None = None
     fonts: tuple[StudyPath, ...] = ()
     wording: Wording = Wording()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those of the data that the reports need."""
+        return (*self.group_by, *(self.name or ()), *self.show)
 
     @field_validator("students")
     @classmethod

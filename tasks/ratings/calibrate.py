@@ -58,7 +58,7 @@ def calibrate(panel: Panel, model: Model, parts: tuple[str, ...]) -> Calibration
     try:
         fit, notes = _fitted(ratings, panel, options)
     except DisconnectedError as error:
-        hold = f"{_worded(error)}\n  subsets.csv lists the members of each subset."
+        hold = f"{_worded(error)}\n  A run's subsets.csv lists the members of each subset."
         subsets = {"subsets": _subsets_table(error)}
         return Calibration(FitRecord(), model.options, subsets, holds=(hold,))
     except NoFiniteSolutionError as error:

@@ -74,6 +74,10 @@ def validate_specification(source: RatingSource, data_files: tuple[Path, ...]) -
     spec = read_specification(source.facets_spec, person=source.person, encoding=source.encoding)
     facets = [facet for facet in spec.facets if facet != ID]
     raise_if_any(_clashes(facets, ()))
+    stated = known_names(source.facets, facets, "`facets`") or facets
+    if unlisted := [facet for facet in facets if facet not in stated]:
+        what = f"`facets` leaves out {listed(unlisted)}, which {name} has"
+        raise refusal(STUDY, what, "List every facet but the examinees, or remove `facets`.")
     origins = spec.ratings.select(
         pl.when(pl.col("file") != name).then("file"), "line", column=pl.lit(None, pl.String)
     )

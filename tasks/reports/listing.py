@@ -26,7 +26,6 @@ from typing import Any, Self
 
 import polars as pl
 
-from ...schemas.errors import InputError, Problem, listed
 from ...schemas.study.reporting import ReportSettings, ScaleSettings
 from ..scale import level_names, real_cuts
 
@@ -74,11 +73,7 @@ class Naming:
 
     @classmethod
     def of(cls, settings: ReportSettings, kept: Iterable[str]) -> Self:
-        kept = list(kept)
         name = tuple(filter(_NAME.fullmatch, kept)) if settings.name is None else settings.name
-        if unread := [each for each in (*name, *settings.show) if each not in kept]:
-            what = f"[report] names {listed(unread)}, which the study does not keep"
-            raise InputError(Problem("the study file", what, "List them under `keep`."))
         return cls(name, settings.group_by, settings.show)
 
     def columns(self, table: pl.LazyFrame) -> list[pl.Expr]:

@@ -55,6 +55,16 @@ def test_the_year_of_a_run_is_that_of_the_schedules_time_zone(desk):
     assert "/" not in served.deployment_name
 
 
+def test_the_calibrated_bands_estimates_are_watched_with_the_bank(desk):
+    desk.item_test("now")
+    more = '[scoring]\nband = "calibrated"'
+    served = Served.at(desk.write("study.toml", "maths", more, folder="now"))
+    saved = desk.folder / "bank.mixture.json"
+    assert saved not in served.watched()[1]
+    saved.write_text("{}")
+    assert saved in served.watched()[1]
+
+
 def test_one_change_is_offered_once_the_files_have_settled(desk, monkeypatch):
     desk.item_test(str(YEAR - 1))
     served = Served.at(desk.write("study.toml", "maths", folder="{year}"))

@@ -76,6 +76,10 @@ class PanelFolder:
             tables = {name: table.read() for name, table in outcome.tables.items()}
             return Ran(outcome, tables, {n: f.read_bytes() for n, f in outcome.files.items()})
 
+    def check(self, *args, **kwargs):
+        with using_cache(self.folder / "cache"):
+            return flow.check(load_study(self.write(*args, **kwargs)))
+
     def refusal(self, *args, **kwargs):
         with pytest.raises(InputError) as caught:
             self.run(*args, **kwargs)

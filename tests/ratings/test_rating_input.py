@@ -3,6 +3,7 @@
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from scoreband.schemas.errors import InputError
 from scoreband.schemas.study.ratings import RatingSource
 from scoreband.tasks.ratings.checks import off_the_scale
 from scoreband.tasks.ratings.read import Located
@@ -133,10 +134,20 @@ def test_kept_and_unused_columns(panel):
         ('[agreement]\nreliability = "rho"', "Choose from spearman"),
         ("[scoring]\ncuts = { pass = 50 }", "between 1 and 4"),
         ("score_range = [0, 300]", "256 categories"),
+        ('[report]\nshow = "school"', "['school'] under `keep`"),
+        ('keep = "p_A"\n[scale]\nslope = 1\nintercept = 0\nlevels = { A = 1 }', "has as well"),
     ],
 )
-def test_faults_in_the_study_file(panel, more, said):
-    assert said in panel.refusal(more)
+def test_check_finds_faults_in_the_study_file(panel, more, said):
+    with pytest.raises(InputError) as caught:
+        panel.check(more)
+    assert said in str(caught.value)
+
+
+def test_check_names_disconnected_panels(panel):
+    room = pl.col("person_id").str.ends_with("1").cast(pl.String)
+    panel.ratings = panel.ratings.with_columns(pl.col("rater") + room)
+    assert "would be held: The ratings form 2 subsets" in panel.check()[-1]
 
 
 SPECIFICATION = """\
@@ -178,6 +189,8 @@ def test_a_facets_file_equals_the_table_and_counts_what_it_drops(panel):
     assert ran.scores.row(20)[:2] == ("21", "not_rated")
     assert sorted(ran.outcome.manifest["ratings"]["left_out"].values()) == [1, 1]
     assert ran.bias.select("facet_1", "facet_2").unique().rows() == [("Judge", "Trait")]
+    assert panel.check(source=source, facets='facets = ["judge", "trait"]')[1] == "Judge: 3 levels"
+    assert "leaves out Trait" in panel.refusal(source=source, facets='facets = "judge"')
     assert "sets the model" in panel.refusal("[mfrm]\nunits = 2", source=source, facets="")
 
 

@@ -52,7 +52,7 @@ def test_a_groups_own_roster_names_nobody_else_and_no_other_column(awkward):
 
 
 def test_a_name_column_must_be_kept(study):
-    with pytest.raises(InputError, match="surname, which the study does not keep"):
+    with pytest.raises(InputError, match=r"surname.* under `keep`"):
         study(examinees=3).run('name = "surname"')
 
 
