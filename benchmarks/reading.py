@@ -16,7 +16,7 @@ import polars as pl
 from scoreband.schemas.study.items import ResponseSettings
 from scoreband.tasks.cache import using_cache
 from scoreband.tasks.items.forms import read_marks
-from scoreband.tasks.items.validate import Cohort, Sheet, validate
+from scoreband.tasks.items.inputs.validate import Cohort, Sheet, validate
 from timing import report
 
 ITEMS = tuple(f"item_{number}" for number in range(1, 66))

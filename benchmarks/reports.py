@@ -19,8 +19,8 @@ import polars as pl
 from scoreband.flows.items import study as flow
 from scoreband.schemas.study import ItemStudy, load_study
 from scoreband.tasks.cache import Stored, store, using_cache
-from scoreband.tasks.items.assemble import PersonTables
 from scoreband.tasks.items.results import Results
+from scoreband.tasks.items.scoring.assemble import PersonTables
 from scoreband.tasks.reports.groups import split
 from scoreband.tasks.reports.heading import Heading
 from scoreband.tasks.reports.items.listing import Sources, item_listing

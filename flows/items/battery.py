@@ -4,18 +4,18 @@ from dataclasses import dataclass, replace
 
 from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored, gather
-from ...tasks.items.assemble import PersonTables
+from ...tasks.items.analysis.dif import dif_table
+from ...tasks.items.analysis.key_check import KeyFindings, check_keys
+from ...tasks.items.analysis.statistics import Fitted, booklet_tables
 from ...tasks.items.bank import parameters_of
-from ...tasks.items.calibrate import calibrate_items
-from ...tasks.items.dif import dif_table
-from ...tasks.items.drift_impact import drift_impact
+from ...tasks.items.calibration.calibrate import calibrate_items
+from ...tasks.items.calibration.drift_impact import drift_impact
 from ...tasks.items.forms import Sitting
-from ...tasks.items.key_check import KeyFindings, check_keys
-from ...tasks.items.mixture import item_mixture
+from ...tasks.items.inputs.supplied_table import supplied_thetas
 from ...tasks.items.results import Battery, Tables
-from ...tasks.items.score import Scorer
-from ...tasks.items.statistics import Fitted, booklet_tables
-from ...tasks.items.supplied_table import supplied_thetas
+from ...tasks.items.scoring.assemble import PersonTables
+from ...tasks.items.scoring.mixture import item_mixture
+from ...tasks.items.scoring.score import Scorer
 from ...tasks.mixtures import Beside
 from ...tasks.norms import read_norms, with_norms
 from ...tasks.scale import classification_table, real_cuts

@@ -6,9 +6,8 @@ from ...psychometrics import Population
 from ...psychometrics.irt.cohort import presumed_population
 from ...schemas.study.items import Fitting, ModelSettings
 from ...tasks.items.bank import Parameters, as_items, parameters_of, prior_of
-from ...tasks.items.calibrate import Fit, calibrate_field_test, calibrate_items
-from ...tasks.items.forms import Sitting
-from ...tasks.items.linking import (
+from ...tasks.items.calibration.calibrate import Fit, calibrate_field_test, calibrate_items
+from ...tasks.items.calibration.linking import (
     FEWEST_EXAMINEES,
     Comparison,
     calibrate_freely,
@@ -16,7 +15,8 @@ from ...tasks.items.linking import (
     link_new_items,
     linked_sets,
 )
-from ...tasks.items.plan import Plan
+from ...tasks.items.forms import Sitting
+from ...tasks.items.inputs.plan import Plan
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 from ...schemas.errors import InputError, Problem, counted, noting, raise_if_any
 from ...schemas.study import ItemStudy
 from ...tasks.items.bank import parameters_of
-from ...tasks.items.calibrate import require_calibratable
-from ...tasks.items.composite import battery_weights
-from ...tasks.items.plan import Plan, plan_test
-from ...tasks.items.provisional import response_problems
-from ...tasks.items.supplied_table import supplied_thetas
-from ...tasks.items.validate import Cohort, Sheet, keys_among_missing_codes, validate
+from ...tasks.items.calibration.calibrate import require_calibratable
+from ...tasks.items.inputs.plan import Plan, plan_test
+from ...tasks.items.inputs.provisional import response_problems
+from ...tasks.items.inputs.supplied_table import supplied_thetas
+from ...tasks.items.inputs.validate import Cohort, Sheet, keys_among_missing_codes, validate
+from ...tasks.items.scoring.composite import battery_weights
 from ...tasks.mixtures import Beside, beside
 from ...tasks.norms import read_norms, require_known_batteries
 from . import battery
@@ -34,7 +34,7 @@ def check_norms(study: ItemStudy, plan: Plan) -> None:
 
 
 def saved_mixtures(study: ItemStudy) -> Beside:
-    return beside(study.model.bank if study.scoring.band == "calibrated" else None, "items")
+    return beside(study)
 
 
 def check(study: ItemStudy) -> list[str]:

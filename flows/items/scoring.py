@@ -9,10 +9,11 @@ from ...schemas.mixture_file import SavedMixture
 from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored, gather
 from ...tasks.cache.stages import Labelled, P, R, Stage
-from ...tasks.items.assemble import FormResults, PersonTables, assemble
+from ...tasks.items.analysis.tally import Tally, tally_chunk
 from ...tasks.items.forms import Sitting
-from ...tasks.items.mixture import band_chunk
-from ...tasks.items.score import (
+from ...tasks.items.scoring.assemble import FormResults, PersonTables, assemble
+from ...tasks.items.scoring.mixture import band_chunk
+from ...tasks.items.scoring.score import (
     Scorer,
     classical_chunk,
     cuts_for_flags,
@@ -20,7 +21,6 @@ from ...tasks.items.score import (
     score_chunk,
     sem_chunk,
 )
-from ...tasks.items.tally import Tally, tally_chunk
 from ...tasks.mixtures import cuts_of
 
 

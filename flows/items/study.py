@@ -6,9 +6,9 @@ from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored
 from ...tasks.items import record
 from ...tasks.items.bank import updated_bank
-from ...tasks.items.composite import battery_weights, by_battery, combine
-from ...tasks.items.plan import Plan
+from ...tasks.items.inputs.plan import Plan
 from ...tasks.items.results import Results, Tables
+from ...tasks.items.scoring.composite import battery_weights, by_battery, combine
 from ...tasks.items.summary import outcome_of
 from ...tasks.mixtures import mixture_file
 from ...tasks.norms import read_norms

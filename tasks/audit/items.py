@@ -13,7 +13,7 @@ from ...psychometrics.simulation.item_trial import USUAL_SHARES, item_trial
 from ...psychometrics.simulation.items import CHANCE
 from ..cache import stage
 from ..items.forms import Booklet, Marks
-from ..items.score import Scorer, cuts_for_flags, thetas_of
+from ..items.scoring.score import Scorer, cuts_for_flags, thetas_of
 from .findings import SEED, Audited
 
 FORMAT_SDS = (0.0, 0.3, 0.6)  # in SDs of the population

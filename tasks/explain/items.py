@@ -14,7 +14,7 @@ from ...schemas.study.items import Missing, Scoring
 from ..items import record
 from ..items.bank import parameters_of
 from ..items.forms import Booklet, Marks
-from ..items.score import Scorer, thetas_of
+from ..items.scoring.score import Scorer, thetas_of
 from ..past_runs import Run
 from ..reports.document import Block, Section, Subheading, Table, Text
 from ..reports.formats import whole

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from ...schemas.errors import listed
-from ..items.validate import RESERVED_COLUMNS
+from ..items.inputs.validate import RESERVED_COLUMNS
 from ..reading import ROW_NAMES, ROW_NUMBERS, response_code
 from . import names
 from .draft import Draft

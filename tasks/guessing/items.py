@@ -7,7 +7,7 @@ import polars as pl
 
 from ...schemas.errors import counted, listed
 from ...schemas.item_inputs import ITEM_MAP
-from ..items.item_map import key_options
+from ..items.inputs.item_map import key_options
 from .answers import Answers, Mask
 from .beside import Beside
 from .draft import Draft

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, fields
 from ...psychometrics import Population
 from ...schemas.mixture_file import SavedMixture
 from ..cache import Stored
-from .assemble import PersonTables
-from .calibrate import FitRecord
-from .score import Scorer
+from .calibration.calibrate import FitRecord
+from .scoring.assemble import PersonTables
+from .scoring.score import Scorer
 
 
 @dataclass(frozen=True)

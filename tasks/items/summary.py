@@ -8,8 +8,8 @@ import polars as pl
 from ...schemas.errors import counted
 from ..cache import Stored
 from ..outcome import Outcome
-from .assemble import FLAGS
 from .results import Battery, Results
+from .scoring.assemble import FLAGS
 
 
 def outcome_of(results: Results, files: dict[str, Stored]) -> Outcome:

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scoreband.psychometrics import score
 from scoreband.schemas.study.items import BankSource
 from scoreband.tasks.items.bank import as_items, parameters_of
-from scoreband.tasks.items.bank_file import read_bank
+from scoreband.tasks.items.inputs.bank_file import read_bank
 
 THETA = np.linspace(-2, 2, 5)
 

@@ -34,7 +34,7 @@ def awkward(programme):
 
 
 def test_the_working_follows_from_the_bank_by_hand(awkward, monkeypatch):
-    monkeypatch.setattr("scoreband.tasks.items.validate.CHUNK_ROWS", 50)
+    monkeypatch.setattr("scoreband.tasks.items.inputs.validate.CHUNK_ROWS", 50)
     run = awkward.run('[missing]\nnot_reached = { scoring = "ignore" }')
     row, text = run.scores.filter(person_id="kid159").row(0, named=True), told(run, "kid159")
     marked, gaps = awkward.responses.row(159, named=True), dict.fromkeys("xyz", 0.0)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from ...items.assemble import PersonTables
 from ...items.results import Battery
+from ...items.scoring.assemble import PersonTables
 from ..charts import Line, Panel
 from ..document import Block, Column, Figure, Section, Subheading, Table, Text
 from ..formats import number, whole

@@ -13,9 +13,9 @@ from ....schemas.study.items import Missing, Scoring
 from ....schemas.study.reporting import ScaleSettings
 from ...audit.findings import Audited
 from ...cache import Stored
-from ...items.assemble import PersonTables
 from ...items.bank import Parameters, parameters_of
 from ...items.results import Battery, Results
+from ...items.scoring.assemble import PersonTables
 from ..document import Column
 from ..formats import HIDDEN, number
 from ..listing import Ruler

@@ -3,13 +3,19 @@
 import numpy as np
 import polars as pl
 
-from ...psychometrics.irt.responses import Responses
-from ...psychometrics.mixture import ItemMixture, Reported, Taken, calibrated_band, estimate_mixture
-from ...psychometrics.mixture.composite import composite_band
-from ...schemas.mixture_file import SavedMixture
-from ..cache import Stored, stage, store
-from ..mixtures import Beside, Chosen, band_columns, chosen, named
-from .forms import read_marks
+from ....psychometrics.irt.responses import Responses
+from ....psychometrics.mixture import (
+    ItemMixture,
+    Reported,
+    Taken,
+    calibrated_band,
+    estimate_mixture,
+)
+from ....psychometrics.mixture.composite import composite_band
+from ....schemas.mixture_file import SavedMixture
+from ...cache import Stored, stage, store
+from ...mixtures import Beside, Chosen, band_columns, chosen, named
+from ..forms import read_marks
 from .score import Scorer
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from ...schemas.checks import checked
-from ...schemas.item_outputs import SCORES, SEMS
-from ...schemas.study.reporting import ScaleSettings
-from ..cache import Stored, stage, store
-from ..mixtures import with_band
-from ..scale import with_scale_scores
-from ..tables import joined
+from ....schemas.checks import checked
+from ....schemas.item_outputs import SCORES, SEMS
+from ....schemas.study.reporting import ScaleSettings
+from ...cache import Stored, stage, store
+from ...mixtures import with_band
+from ...scale import with_scale_scores
+from ...tables import joined
 
 WINDOW_ROWS = 1_000_000  # held in memory at once
 FLAGS = ("variable_subtests", "misfit")

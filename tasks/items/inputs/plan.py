@@ -6,15 +6,15 @@ from typing import Any
 
 import polars as pl
 
-from ...schemas.errors import InputError, raise_if_any
-from ...schemas.item_inputs import ITEM_MAP
-from ...schemas.study.items import BankSource, ItemSettings, ResponseSettings
-from ..cache import Stored, stage, store
-from ..reading import response_code
-from ..reading.names import Spellings
-from .bank import bank_table, step_columns
+from ....schemas.errors import InputError, raise_if_any
+from ....schemas.item_inputs import ITEM_MAP
+from ....schemas.study.items import BankSource, ItemSettings, ResponseSettings
+from ...cache import Stored, stage, store
+from ...reading import response_code
+from ...reading.names import Spellings
+from ..bank import bank_table, step_columns
+from ..forms import CREDIT_TO_ALL, OTHER, Form, Item
 from .bank_file import read_bank
-from .forms import CREDIT_TO_ALL, OTHER, Form, Item
 from .item_map import ItemMap, key_options, read_item_map
 from .plan_checks import bank_problems, item_problems, unkeyed_options, unknown_items
 

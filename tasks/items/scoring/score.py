@@ -6,18 +6,18 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from ...psychometrics import Items, Population, classical_sems, flag_cuts, person_fit
-from ...psychometrics.arrays import Floats
-from ...psychometrics.irt.person_fit import FlagCuts
-from ...psychometrics.irt.responses import MISSING, Responses
-from ...psychometrics.irt.scoring import errors_at, subtest_numbers
-from ...psychometrics.irt.sum_scores import score_by_raw, table_at
-from ...psychometrics.irt.theta import estimate_theta
-from ...schemas.item_outputs import PERSON_FIT
-from ...schemas.study.items import Scoring, ThetaMethod
-from ..cache import Stored, stage, store
-from .bank import Parameters, as_items
-from .forms import NOT_ADMINISTERED, Booklet, Marks, read_marks
+from ....psychometrics import Items, Population, classical_sems, flag_cuts, person_fit
+from ....psychometrics.arrays import Floats
+from ....psychometrics.irt.person_fit import FlagCuts
+from ....psychometrics.irt.responses import MISSING, Responses
+from ....psychometrics.irt.scoring import errors_at, subtest_numbers
+from ....psychometrics.irt.sum_scores import score_by_raw, table_at
+from ....psychometrics.irt.theta import estimate_theta
+from ....schemas.item_outputs import PERSON_FIT
+from ....schemas.study.items import Scoring, ThetaMethod
+from ...cache import Stored, stage, store
+from ..bank import Parameters, as_items
+from ..forms import NOT_ADMINISTERED, Booklet, Marks, read_marks
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from ...psychometrics.arrays import Floats, Ints
-from ...psychometrics.classical import item_sums
-from ...psychometrics.irt.item_fit import item_fit_sums
-from ...psychometrics.keys import option_sums
-from ..cache import Stored, stage
-from ..tables import read_arrays, store_arrays
-from .forms import STATES, Booklet, read_marks
+from ....psychometrics.arrays import Floats, Ints
+from ....psychometrics.classical import item_sums
+from ....psychometrics.irt.item_fit import item_fit_sums
+from ....psychometrics.keys import option_sums
+from ...cache import Stored, stage
+from ...tables import read_arrays, store_arrays
+from ..forms import STATES, Booklet, read_marks
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ...schemas.errors import Problem, counted, raise_if_any
-from ...schemas.item_inputs import MIRT_BANK
-from ...schemas.study.items import BankSource
-from ..reading import ROW_NAMES, read_table, typed
-from .bank import POLYTOMOUS, bank_table, step_cells, step_columns
+from ....schemas.errors import Problem, counted, raise_if_any
+from ....schemas.item_inputs import MIRT_BANK
+from ....schemas.study.items import BankSource
+from ...reading import ROW_NAMES, read_table, typed
+from ..bank import POLYTOMOUS, bank_table, step_cells, step_columns
 
 Row = dict[str, Any]
 MIRT_COLUMNS = r"a\d+|ak\d+|d\d*|g|u|se_d"

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ...psychometrics import Calibration, Population
-from ...psychometrics.irt.linking import Link
-from ...schemas.errors import InputError, Problem, counted, listed
-from ...schemas.study.items import Fitting
-from ..cache import Stored, stage, store
-from .bank import Parameters, bank_table
+from ....psychometrics import Calibration, Population
+from ....psychometrics.irt.linking import Link
+from ....schemas.errors import InputError, Problem, counted, listed
+from ....schemas.study.items import Fitting
+from ...cache import Stored, stage, store
+from ..bank import Parameters, bank_table
+from ..forms import Booklet, Item, Sitting
 from .calibration_data import NOBODY, RESPONSES, CalibrationData
-from .forms import Booklet, Item, Sitting
 
 FEW_EXAMINEES = 100
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ...psychometrics.classical import item_statistics
-from ...psychometrics.keys import likely_miskeys, likely_reversed, option_statistics
-from ...schemas.item_outputs import OPTIONS
-from ..cache import Stored, stage
-from ..tables import rows_of, table_of
-from .forms import Booklet, Item
+from ....psychometrics.classical import item_statistics
+from ....psychometrics.keys import likely_miskeys, likely_reversed, option_statistics
+from ....schemas.item_outputs import OPTIONS
+from ...cache import Stored, stage
+from ...tables import rows_of, table_of
+from ..forms import Booklet, Item
 from .tally import Tally
 
 

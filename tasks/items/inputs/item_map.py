@@ -7,11 +7,11 @@ from difflib import get_close_matches
 
 import polars as pl
 
-from ...schemas.errors import Problem, counted, raise_if_any
-from ...schemas.item_inputs import ITEM_MAP
-from ...schemas.study.items import ItemSettings, ResponseSettings
-from ..reading import TextTable, read_responses, read_table, response_code, typed_with_problems
-from ..reading.names import folded, nearest_hint
+from ....schemas.errors import Problem, counted, raise_if_any
+from ....schemas.item_inputs import ITEM_MAP
+from ....schemas.study.items import ItemSettings, ResponseSettings
+from ...reading import TextTable, read_responses, read_table, response_code, typed_with_problems
+from ...reading.names import folded, nearest_hint
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from ...schemas.errors import InputError, Problem
-from ...schemas.item_inputs import ITEM_MAP, MOST_POINTS, ROLES
-from ...schemas.study.items import ItemSettings, ResponseSettings
-from ..reading import read_table, typed_with_problems
-from .bank import bank_table
-from .forms import OTHER
+from ....schemas.errors import InputError, Problem
+from ....schemas.item_inputs import ITEM_MAP, MOST_POINTS, ROLES
+from ....schemas.study.items import ItemSettings, ResponseSettings
+from ...reading import read_table, typed_with_problems
+from ..bank import bank_table
+from ..forms import OTHER
 from .item_map import misspelt_columns
 from .plan import completed, forms_of, options_of
 from .plan_checks import MOST_OPTIONS

@@ -10,19 +10,19 @@ import numpy as np
 import polars as pl
 import scipy
 
-from ...psychometrics import Items, Population
-from ...psychometrics.irt.cohort import presumed_population
-from ...psychometrics.irt.drift import anchor_drift
-from ...psychometrics.irt.linking import Link, LinkMethod, Weights, link
-from ...schemas.errors import InputError, Problem, listed
-from ...schemas.item_outputs import DRIFT, LINKING
-from ...schemas.study.items import Fitting
-from ..cache import Stored, stage, store
-from ..tables import rows_of, table_of
-from .bank import Parameters, as_items, bank_table, parameters_of
+from ....psychometrics import Items, Population
+from ....psychometrics.irt.cohort import presumed_population
+from ....psychometrics.irt.drift import anchor_drift
+from ....psychometrics.irt.linking import Link, LinkMethod, Weights, link
+from ....schemas.errors import InputError, Problem, listed
+from ....schemas.item_outputs import DRIFT, LINKING
+from ....schemas.study.items import Fitting
+from ...cache import Stored, stage, store
+from ...tables import rows_of, table_of
+from ..bank import Parameters, as_items, bank_table, parameters_of
+from ..forms import Sitting
 from .calibrate import Fit, fit_record, rescaled
 from .calibration_data import CalibrationData
-from .forms import Sitting
 
 FEWEST_EXAMINEES = 200  # below this a free calibration says little about drift
 

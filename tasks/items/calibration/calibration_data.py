@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ...psychometrics import Beta, Calibration, LogNormal, Normal, Population, Priors, calibrate
-from ...psychometrics.irt.calibration import CannotCalibrate, StandardErrors
-from ...psychometrics.irt.calibration.checks import check_linked
-from ...psychometrics.irt.responses import Booklets, Responses
-from ...schemas.errors import InputError, Problem, listed
-from ...schemas.study.items import AlphaAndBeta, Fitting, PriorSettings
-from .bank import Parameters, as_items, step_cells, written_key
-from .forms import Booklet, Item, Sitting, read_marks
+from ....psychometrics import Beta, Calibration, LogNormal, Normal, Population, Priors, calibrate
+from ....psychometrics.irt.calibration import CannotCalibrate, StandardErrors
+from ....psychometrics.irt.calibration.checks import check_linked
+from ....psychometrics.irt.responses import Booklets, Responses
+from ....schemas.errors import InputError, Problem, listed
+from ....schemas.study.items import AlphaAndBeta, Fitting, PriorSettings
+from ..bank import Parameters, as_items, step_cells, written_key
+from ..forms import Booklet, Item, Sitting, read_marks
 
 OWN_POPULATION = 50  # examinees that a form needs for a mean and SD of its own
 FORMS_DIFFER = 0.01  # the p-value below which forms get their own populations

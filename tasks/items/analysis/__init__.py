@@ -1,0 +1,1 @@
+"""What the responses say about the items: counts, keys, statistics and DIF."""

@@ -1,0 +1,1 @@
+"""Estimating the items' parameters, and linking them to the bank."""

@@ -1,0 +1,1 @@
+"""Reading and checking the items file, the bank and the responses."""

@@ -1,0 +1,1 @@
+"""Each examinee's score and band, chunk by chunk, and the composite."""
