@@ -30,6 +30,12 @@ flow(lambda: [step(number) for number in range(6)], name="empty")()
 """
 
 
+def private_homes(folder: Path) -> None:
+    homes = {"SCOREBAND_HOME": f"{folder}/home", "PREFECT_HOME": f"{folder}/prefect"}
+    os.environ.update(TELEMETRY_OFF | homes)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
 def timed(*command: str | Path, **environment: str) -> tuple[float, float]:
     """Wall seconds, and the peak memory in GB of the process or its largest child."""
     start = time.perf_counter()
@@ -100,6 +106,10 @@ def large(folder: Path, *, largest: bool) -> None:
         6,
         f"{memory:.1f} GB against {theirs:.1f} GB",
     )
+    study.write_text(study.read_text() + '[scoring]\nband = "calibrated"\n')
+    seconds = run(study)[0]
+    note = f"adds {seconds / ours - 1:.0%}"
+    report("The same with the calibrated band (the run without it)", seconds, ours, 1 / 1.5, note)
     if largest:
         seconds, memory = run(example(folder, 10_000_000))
         note = f"{seconds / ours:.1f} times as long, {memory:.1f} GB"
@@ -111,8 +121,6 @@ if __name__ == "__main__":
     parser.add_argument("--skip-largest", action="store_true", help="it needs 20 GB of disk")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        homes = {"SCOREBAND_HOME": f"{scratch}/home", "PREFECT_HOME": f"{scratch}/prefect"}
-        os.environ.update(TELEMETRY_OFF | homes)
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        private_homes(Path(scratch))
         small(Path(scratch))
         large(Path(scratch), largest=not arguments.skip_largest)
