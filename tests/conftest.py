@@ -42,3 +42,8 @@ def prefect_server(private_homes):
         patch.setenv("PREFECT_API_AUTH_STRING", server.password)
         server.wait()
         yield server
+
+
+def pytest_collection_modifyitems(items):
+    """Serving waits for a real schedule, so it starts first and the rest run meanwhile."""
+    items.sort(key=lambda item: item.path.name != "test_serve.py")
