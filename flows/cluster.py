@@ -88,7 +88,9 @@ def dask_cluster(address: str, lease: Path) -> Iterator[tuple[TaskRunner[Any], C
     try:
         from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
-        raise SetupError("--dask needs scoreband's `dask` extra: pip install '.[dask]'") from None
+        raise SetupError(
+            '--dask needs the `dask` extra: in a clone of scoreband, pip install ".[dask]"'
+        ) from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # our messages say what failed
 
     with ExitStack() as threads, ExitStack() as connection:  # closing it frees the threads

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..schemas.errors import InputError, Problem
+from ..schemas.errors import STUDY, InputError, Problem
 from ..schemas.study import Study
 from ..schemas.study.rescoring import RUN_ID
 from ..tasks.cache import Stored
@@ -37,7 +37,7 @@ def _named(study: Study, setting: str) -> Run | None:
     except InputError as error:
         found = error.problems[0]
         what = f"[rescoring] {setting} cannot be used: {found.file}: {found.what}"
-        raise InputError(Problem("the study file", what, found.remedy)) from None
+        raise InputError(Problem(STUDY, what, found.remedy)) from None
 
 
 def check_named_folders(study: Study) -> None:

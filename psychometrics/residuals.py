@@ -21,6 +21,11 @@ def residual_variance(residuals: Floats, by_person: Total, by_part: Total | None
     return by_person(np.square(residuals if by_part is None else by_part(residuals)))
 
 
+def z_of(level: float) -> float:
+    """How many standard errors a normal band of this level reaches on each side."""
+    return NormalDist().inv_cdf(0.5 + level / 2)
+
+
 @dataclass(frozen=True)
 class PersonalErrors:
     """SEMs in raw-score points at each person's theta, and the standard errors of that theta."""
@@ -52,9 +57,7 @@ class PersonalErrors:
         """Lower and upper limits of theta; infinite on the outer side of an extreme score."""
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, not {level}")
-        half = NormalDist().inv_cdf(0.5 + level / 2) * (
-            self.se_personal if personal else self.se_theta
-        )
+        half = z_of(level) * (self.se_personal if personal else self.se_theta)
         return (
             np.where(self.extreme < 0, -np.inf, self.theta - half),
             np.where(self.extreme > 0, np.inf, self.theta + half),

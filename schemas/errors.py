@@ -7,6 +7,7 @@ from dataclasses import dataclass
 PLACES_SHOWN = 3
 PROBLEMS_SHOWN = 40
 VALUE_WIDTH = 40
+STUDY = "the study file"  # a problem's `file`, where a stage knows the settings but not their path
 
 
 @dataclass(frozen=True)

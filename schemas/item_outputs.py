@@ -5,7 +5,15 @@ from collections.abc import Sequence
 import pandera.polars as pa
 import polars as pl
 
-from .rules import BAND_HOLDS_SCORE, count, number, rule, text
+from .rules import (
+    BAND_HOLDS_SCORE,
+    PERSONAL_SE_IS_NO_SMALLER,
+    correlation,
+    count,
+    number,
+    rule,
+    text,
+)
 
 STATUSES = ("scored", "not_attempted", "not_administered", "incomplete")
 CLASSICAL_SEMS = (
@@ -49,7 +57,7 @@ SCORES = pa.DataFrameSchema(
             ),
         ),
         rule("raw score within its maximum", pl.col("raw_score") <= pl.col("max_raw_score")),
-        rule("personal SE at least the model's", pl.col("se_personal") >= pl.col("se_theta")),
+        PERSONAL_SE_IS_NO_SMALLER,
         BAND_HOLDS_SCORE,
     ],
     name="scores",
@@ -69,7 +77,6 @@ SEMS = pa.DataFrameSchema(
 )
 
 _booklet = {"form": text(), "battery": text()}
-_correlation = number(-1.000001, 1.000001)
 
 ITEMS = pa.DataFrameSchema(
     {
@@ -79,7 +86,7 @@ ITEMS = pa.DataFrameSchema(
         "points": count(),
         "n": count(),
         "p_value": number(0, 1),
-        "r_item_rest": _correlation,
+        "r_item_rest": correlation(),
         **{
             name: number(0, 1)
             for name in ("omitted", "not_reached", "multiple", "not_administered")
@@ -115,7 +122,7 @@ OPTIONS = pa.DataFrameSchema(
         "score": count(),
         "n": count(),
         "share": number(0, 1),
-        "r_option_rest": _correlation,
+        "r_option_rest": correlation(),
         "likely_key": pa.Column(pl.Boolean),
     },
     name="options",
@@ -139,21 +146,6 @@ RAW_TO_SCALE = pa.DataFrameSchema(
 CUTS = pa.DataFrameSchema(
     {**_booklet, "level": text(), "cut": number(), "theta": number(), "csem": number(0)},
     name="cuts",
-)
-
-CLASSIFICATION = pa.DataFrameSchema(
-    {
-        "battery": text(),
-        "error": pa.Column(pl.String, pa.Check.isin(["model", "personal"])),
-        "level": text(),  # whose cut it is; null for all levels together
-        "n": count(),
-        **{
-            name: number(-1e-9, 1 + 1e-9)
-            for name in ("accuracy", "false_positive", "false_negative", "consistency")
-        },
-        "kappa": _correlation,
-    },
-    name="classification",
 )
 
 _linked_forms = {"battery": text(), "forms": text()}

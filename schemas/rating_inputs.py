@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandera.polars as pa
 import polars as pl
 
-from .item_inputs import optional
+from .rules import optional
 from .study.ratings import RatingSource
 
 NOT_A_RATING = "If it means that no rating was made, list it under `missing` in [ratings]."

@@ -3,11 +3,18 @@
 import pandera.polars as pa
 import polars as pl
 
-from .rules import BAND_HOLDS_SCORE, count, number, rule, text
+from .rules import (
+    BAND_HOLDS_SCORE,
+    PERSONAL_SE_IS_NO_SMALLER,
+    correlation,
+    count,
+    number,
+    rule,
+    text,
+)
 
 STATUSES = ("scored", "not_rated", "not_measurable")
 _scored = pl.col("status") == "scored"
-_correlation = number(-1.000001, 1.000001)
 _share = number(0, 1.000001)
 
 
@@ -58,7 +65,7 @@ SCORES = pa.DataFrameSchema(
                 pl.col("measure", "theta", "theta_lower", "theta_upper").is_not_null() == _scored
             ),
         ),
-        rule("personal SE at least the model's", pl.col("se_personal") >= pl.col("se_theta")),
+        PERSONAL_SE_IS_NO_SMALLER,
         rule(
             "a reason for each missing CSEM",
             pl.col("csem_absolute").is_not_null() | pl.col("csem_reason").is_not_null(),
@@ -154,9 +161,9 @@ RATER_PAIRS = pa.DataFrameSchema(
         "rater_2": _label(),
         "n": count(),
         "n_persons": count(),
-        **dict.fromkeys(("pearson", "spearman", "kendall_tau_b"), _correlation),
+        **dict.fromkeys(("pearson", "spearman", "kendall_tau_b"), correlation()),
         **dict.fromkeys(("exact_agreement", "adjacent_agreement"), _share),
-        **dict.fromkeys(("kappa", "kappa_linear", "kappa_quadratic"), _correlation),
+        **dict.fromkeys(("kappa", "kappa_linear", "kappa_quadratic"), correlation()),
         **{name: number(0) for name in ("se_kappa", "se_kappa_linear", "se_kappa_quadratic")},
     },
     name="rater_pairs",

@@ -1,14 +1,28 @@
-"""Building blocks of the schemas for the tables that scoreband makes."""
+"""Building blocks of the schemas for tables."""
+
+from typing import Any
 
 import pandera.polars as pa
 import polars as pl
 
 LARGEST = 1e300
+FINITE = pa.Check.in_range(-1e6, 1e6)
+
+
+def optional(dtype: Any, remedy: str, *checks: pa.Check, regex: bool = False) -> pa.Column:
+    """A column that a user may supply."""
+    return pa.Column(
+        dtype, list(checks), nullable=True, required=False, description=remedy, regex=regex
+    )
 
 
 def number(lowest: float = -LARGEST, highest: float = LARGEST) -> pa.Column:
     """A finite number, or null where it is undefined."""
     return pa.Column(pl.Float64, pa.Check.in_range(lowest, highest), nullable=True)
+
+
+def correlation() -> pa.Column:
+    return number(-1.000001, 1.000001)
 
 
 def count() -> pa.Column:
@@ -26,4 +40,7 @@ def rule(name: str, holds: pl.Expr) -> pa.Check:
 
 BAND_HOLDS_SCORE = rule(
     "band holds theta", pl.col("theta").is_between(pl.col("theta_lower"), pl.col("theta_upper"))
+)
+PERSONAL_SE_IS_NO_SMALLER = rule(
+    "personal SE at least the model's", pl.col("se_personal") >= pl.col("se_theta")
 )

@@ -4,7 +4,8 @@ import polars as pl
 
 from ..psychometrics.reporting import Frequencies, percentile_ranks, stanines
 from ..schemas.errors import InputError, Problem, counted, listed
-from ..schemas.item_inputs import NORMS, optional
+from ..schemas.rules import optional
+from ..schemas.shared_tables import NORMS
 from ..schemas.study.source import TableSource
 from .cache import Stored, stage, store
 from .reading import read_table, typed

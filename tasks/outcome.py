@@ -2,8 +2,11 @@
 
 from typing import Any, Literal
 
+import polars as pl
 from pydantic import BaseModel, ConfigDict
 
+from ..schemas.errors import counted
+from ..schemas.shared_tables import FLAGS
 from .cache import Stored
 
 
@@ -22,3 +25,31 @@ class Outcome(BaseModel):
     @property
     def status(self) -> Literal["released", "held"]:
         return "held" if self.holds else "released"
+
+
+def examinee_counts(read: int, scores: Stored | None) -> dict[str, Any]:
+    """The manifest's `examinees`: read = scored + not scored, with each reason."""
+    if scores is None:
+        return {"read": read, "scored": 0, "not_scored": {"held": read}}
+    table = scores.scan()
+    statuses = dict(table.group_by("status").len().sort("status").collect().iter_rows())
+    flagged = table.select(pl.col("flags").str.contains(flag).sum().alias(flag) for flag in FLAGS)
+    return {
+        "read": read,
+        "scored": statuses.pop("scored", 0),
+        "not_scored": statuses,
+        "flagged": flagged.collect().row(0, named=True),
+    }
+
+
+def count_lines(counts: dict[str, Any], detail: str = "") -> list[str]:
+    """`examinee_counts` for the terminal. `detail` follows the number of examinees."""
+
+    def spelt(found: dict[str, int]) -> str:
+        return ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in found.items())
+
+    outcomes = spelt({"scored": counts["scored"]} | counts["not_scored"])
+    lines = [f"{counted(counts['read'], 'examinee')}{detail}: {outcomes}"]
+    if "flagged" in counts:
+        lines.append(f"Flagged: {spelt(counts['flagged'])}")
+    return lines

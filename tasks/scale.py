@@ -5,7 +5,7 @@ import polars as pl
 
 from ..psychometrics.arrays import Floats
 from ..psychometrics.reporting import Scale, classification, classification_sums
-from ..schemas.item_outputs import CLASSIFICATION
+from ..schemas.shared_tables import CLASSIFICATION
 from ..schemas.study.reporting import ScaleSettings
 from .cache import Stored, stage
 from .tables import rows_of, table_of

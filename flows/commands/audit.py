@@ -1,8 +1,7 @@
 """Measure how often each band holds the truth, on cohorts simulated from the study's own test."""
 
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from . import HELD, options
@@ -10,25 +9,16 @@ from . import HELD, options
 EXAMINEES = 10_000
 
 
-def _whole(lowest: int, highest: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (text.isdecimal() and lowest <= int(text) <= highest):
-            raise ArgumentTypeError(f"give a whole number from {lowest} to {highest}")
-        return int(text)
-
-    return parse
-
-
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("study", type=Path, metavar="STUDY", help="the study file")
     parser.add_argument(
         "--examinees",
-        type=_whole(200, 200_000),
+        type=options.whole_number(200, 200_000),
         default=EXAMINEES,
         metavar="N",
         help=f"in each simulated cohort (default: {EXAMINEES})",
     )
-    parser.add_argument("--seed", type=_whole(0, 2**32), default=1, help="default: 1")
+    parser.add_argument("--seed", type=options.whole_number(0, 2**32), default=1, help="default: 1")
     options.add_year(parser)
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 

@@ -2,7 +2,18 @@
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
 from pathlib import Path
+
+
+def whole_number(lowest: int, highest: int | None = None) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if text.isdecimal() and lowest <= int(text) and (highest is None or int(text) <= highest):
+            return int(text)
+        ends = f"of {lowest} or more" if highest is None else f"from {lowest} to {highest}"
+        raise ArgumentTypeError(f"give a whole number {ends}")
+
+    return parse
 
 
 def _year(text: str) -> int:

@@ -3,23 +3,19 @@
 The UI listens on loopback. Any other --host needs a password in SCOREBAND_PASSWORD.
 """
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from . import options
-
-
-def _port(text: str) -> int:
-    if not (text.isdecimal() and int(text) < 2**16):
-        raise ArgumentTypeError("give a port from 0 to 65535")
-    return int(text)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("studies", nargs="+", type=Path, metavar="STUDY", help="the study files")
     options.add_out(parser)
     parser.add_argument("--host", help="the address to listen on (default: 127.0.0.1)")
-    parser.add_argument("--port", type=_port, help="default: 4270; 0 picks a free one")
+    parser.add_argument(
+        "--port", type=options.whole_number(0, 65_535), help="default: 4270; 0 picks a free one"
+    )
     options.add_dask(parser)
 
 

@@ -1,20 +1,12 @@
 """Write a simulated study of any size, with the true values."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from argparse import ArgumentParser, Namespace
 from importlib import import_module
 from pathlib import Path
 
+from .options import whole_number
+
 EXAMPLES = ["verbal", "annual", "writing"]
-
-
-def _at_least(lowest: int) -> Callable[[str], int]:
-    def number(text: str) -> int:
-        if int(text) < lowest:
-            raise ArgumentTypeError(f"must be {lowest} or more")
-        return int(text)
-
-    return number
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,9 +14,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="a new or empty folder (default: EXAMPLE)"
     )
-    parser.add_argument("--examinees", type=_at_least(1), metavar="N")
-    parser.add_argument("--items", type=_at_least(3), metavar="N", help="verbal only")
-    parser.add_argument("--seed", type=_at_least(0), default=1)
+    parser.add_argument("--examinees", type=whole_number(1), metavar="N")
+    parser.add_argument("--items", type=whole_number(3), metavar="N", help="verbal only")
+    parser.add_argument("--seed", type=whole_number(0), default=1)
 
 
 def main(arguments: Namespace) -> int:

@@ -17,10 +17,8 @@ from ...tasks.items.scoring.assemble import PersonTables
 from ...tasks.items.scoring.mixture import item_mixture
 from ...tasks.items.scoring.score import Scorer
 from ...tasks.mixtures import Beside
-from ...tasks.norms import read_norms, with_norms
-from ...tasks.scale import classification_table, real_cuts
 from ...tasks.tables import joined_if_any
-from ..rescoring import harmless
+from ..reported import reported
 from .calibration import Calibrated
 from .scoring import on, score_sittings, tallies
 
@@ -99,20 +97,6 @@ def scored(
     summary = Battery(battery.name, record, fit.prior, examinees, compared, mixture, commonest)
     notes += band_notes
     return Finished(summary, tables, [*notes, *(n for dif in gather(difs) for n in dif.notes)])
-
-
-def reported(study: ItemStudy, scores: Stored, battery: str | None) -> tuple[Stored, Stored | None]:
-    """The scores, held harmless and with their norms, and the accuracy of their levels."""
-    norms, classification = study.norms, None
-    if study.scale and real_cuts(study.scale):
-        classification = classification_table.labelled(battery=battery)(
-            scores, battery, study.scale
-        )
-    scores = harmless(study, scores, battery)
-    if norms.table or norms.local:
-        table = read_norms(norms.table, norms.by) if norms.table else None
-        scores = with_norms.labelled(battery=battery)(scores, battery, table, norms.local, norms.by)
-    return scores, classification
 
 
 def _diagnostics(battery: Checked, fit: Calibrated | None, fitted: list[Fitted | None]) -> Tables:

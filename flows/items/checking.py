@@ -9,8 +9,9 @@ from ...tasks.items.inputs.provisional import response_problems
 from ...tasks.items.inputs.supplied_table import supplied_thetas
 from ...tasks.items.inputs.validate import Cohort, Sheet, keys_among_missing_codes, validate
 from ...tasks.items.scoring.composite import battery_weights
-from ...tasks.mixtures import Beside, beside
-from ...tasks.norms import read_norms, require_known_batteries
+from ...tasks.mixtures import beside
+from ...tasks.norms import require_known_batteries
+from ..reported import norm_table
 from . import battery
 
 
@@ -29,12 +30,8 @@ def validated(study: ItemStudy) -> tuple[Plan, Cohort]:
 
 
 def check_norms(study: ItemStudy, plan: Plan) -> None:
-    if study.norms.table:
-        require_known_batteries(read_norms(study.norms.table, study.norms.by), plan.batteries)
-
-
-def saved_mixtures(study: ItemStudy) -> Beside:
-    return beside(study)
+    if table := norm_table(study):
+        require_known_batteries(table, plan.batteries)
 
 
 def check(study: ItemStudy) -> list[str]:
@@ -50,11 +47,10 @@ def check(study: ItemStudy) -> list[str]:
         for name in plan.batteries:
             lines += _holds(study, plan, cohort, name, problems)
         check_norms(study, plan)
-    if study.norms.table:
-        with noting(problems):
-            read_norms(study.norms.table, study.norms.by)
     with noting(problems):
-        saved_mixtures(study)
+        norm_table(study)
+    with noting(problems):
+        beside(study)
     raise_if_any(dict.fromkeys(problems))
     return lines
 

@@ -10,21 +10,21 @@ from ...tasks.items.inputs.plan import Plan
 from ...tasks.items.results import Results, Tables
 from ...tasks.items.scoring.composite import battery_weights, by_battery, combine
 from ...tasks.items.summary import outcome_of
-from ...tasks.mixtures import mixture_file
-from ...tasks.norms import read_norms
+from ...tasks.mixtures import beside, mixture_file
 from ...tasks.outcome import Outcome
 from ...tasks.tables import joined_if_any
+from ..reported import norm_table, reported
 from ..rescoring import check_named_runs, compared, with_rescore
 from . import battery
 from .calibration import calibrated
-from .checking import check_norms, saved_mixtures, validated
+from .checking import check_norms, validated
 from .reports import reports
 
 
 def stages(study: ItemStudy) -> Outcome:
     plan, cohort = validated(study)
     check_norms(study, plan)
-    saved = saved_mixtures(study)
+    saved = beside(study)
     kept = record.input_files(cohort.people, plan.forms, cohort.chunks, plan.bank)
     check_named_runs(study, kept)
     batteries = [
@@ -55,7 +55,7 @@ def stages(study: ItemStudy) -> Outcome:
     if not holds:
         bank = updated_bank(plan.bank, [fit.rows for fit in fits])
         tables = _with_examinees(study, plan, cohort.people, finished, replace(tables, bank=bank))
-        norms = study.norms.table and read_norms(study.norms.table, study.norms.by)
+        norms = norm_table(study)
         kept |= record.scoring_files({f.battery.name: f.battery.prior for f in finished}, norms)
         if used := [f.battery.mixture for f in finished if f.battery.mixture]:
             kept["bank.mixture.json"] = mixture_file("items", saved, used)
@@ -83,7 +83,7 @@ def _with_examinees(
         study.scoring.level,
         study.scale,
     )
-    scores, classification = battery.reported(study, combined.scores, None)
+    scores, classification = reported(study, combined.scores)
     subtests = {name: each.subtests for name, each in own.items() if each.subtests}
     return replace(
         tables,

@@ -7,7 +7,6 @@ from ...schemas.study.ratings import AgreementSettings, GStudySettings
 from ...tasks.cache import Stored
 from ...tasks.facets_file import data_files
 from ...tasks.mixtures import Beside, beside
-from ...tasks.norms import read_norms
 from ...tasks.ratings.agreement import checked_settings
 from ...tasks.ratings.anchors import read_anchors
 from ...tasks.ratings.design import Plan, plan_design
@@ -15,6 +14,7 @@ from ...tasks.ratings.gstudy import checked_projections
 from ...tasks.ratings.mixture import task_facets
 from ...tasks.ratings.model import Model, plan_model
 from ...tasks.ratings.validate import Validated, validate_specification, validate_table
+from ..reported import norm_table
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def checked(study: RatingStudy) -> Checked:
         checked_projections(panel, plan, gstudy),
         checked_settings(panel, study.agreement),
         panel.facets if parts is None else tuple(panel.named(parts, "`parts`")),
-        read_norms(study.norms.table, study.norms.by) if study.norms.table else None,
+        norm_table(study),
         task_facets(study, panel, plan),
         beside(study),
     )

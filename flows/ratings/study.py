@@ -4,7 +4,6 @@ from ...schemas.errors import counted
 from ...schemas.study import RatingStudy
 from ...tasks.cache import Stored
 from ...tasks.mixtures import cuts_of, mixture_file
-from ...tasks.norms import with_norms
 from ...tasks.outcome import Outcome
 from ...tasks.ratings import record
 from ...tasks.ratings.agreement import agreement
@@ -17,8 +16,8 @@ from ...tasks.ratings.mixture import rating_band
 from ...tasks.ratings.panel import Panel
 from ...tasks.ratings.results import Results, outcome_of
 from ...tasks.ratings.score import score_people, with_errors
-from ...tasks.scale import classification_table, real_cuts
-from ..rescoring import check_named_runs, compared, harmless, with_rescore
+from ..reported import reported
+from ..rescoring import check_named_runs, compared, with_rescore
 from .audit import rules_of
 from .inputs import Checked, checked
 from .reports import reports
@@ -140,12 +139,8 @@ def _reported(
     projections: Projections | None,
 ) -> dict[str, Stored | None]:
     """The scores with their norms, and how they stand to the cuts."""
-    norms = study.norms
-    tables: dict[str, Stored | None] = {"scores": (reported := harmless(study, scores))}
-    if given.norms or norms.local:
-        tables["scores"] = with_norms(reported, None, given.norms, norms.local, norms.by)
-    if study.scale and real_cuts(study.scale):
-        tables["classification"] = classification_table(scores, None, study.scale)
+    final, classification = reported(study, scores)
+    tables = {"scores": final, "classification": classification}
     if cuts:
         sem = projections.as_run.sem_absolute if projections else None
         tables |= vars(compare_at_cuts(scores, given.plan.persons, cuts, study.scoring.level, sem))

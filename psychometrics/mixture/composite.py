@@ -1,13 +1,13 @@
 """A band for the weighted mean of several batteries, from their calibrated bands."""
 
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats, over_items
+from ..residuals import z_of
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def composite_band(
     Each battery's band is read as a normal curve with the same limits, and the batteries as
     independent. Where a band is open, theta and `se` stand in for its missing limit.
     """
-    z, share = NormalDist().inv_cdf(0.5 + level / 2), np.divide(weights, np.sum(weights))
+    z, share = z_of(level), np.divide(weights, np.sum(weights))
     low = np.where(np.isinf(lower), theta - z * se, lower)
     high = np.where(np.isinf(upper), theta + z * se, upper)
     centre = over_items((share * (low + high) / 2).T)

@@ -1,6 +1,6 @@
 """The study file of an item test."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -12,24 +12,13 @@ from pydantic import (
 )
 
 from .operations import Operated
-from .reporting import ReportSettings, ScaleSettings, Share
+from .reporting import Band, FalseAlarmRate, Norms, ReportSettings, ScaleSettings, Share
 from .section import Section
-from .source import Names, ResponseSource, TableSource
+from .source import Codes, Names, ResponseSource, TableSource, as_codes, as_list
 
 ItemModel = Literal["rasch", "1pl", "2pl", "3pl", "pcm", "gpcm", "grm"]
 ThetaMethod = Literal["wle", "ml", "eap", "map"]
 Treatment = Literal["wrong", "ignore"]
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _as_codes(value: Any) -> Any:
-    return [str(code) if isinstance(code, int | float) else code for code in _as_list(value)]
-
-
-Codes = Annotated[tuple[str, ...], BeforeValidator(_as_codes)]
 
 
 class ResponseSettings(ResponseSource):
@@ -116,9 +105,9 @@ class ModelSettings(Fitting):
 
 class Scoring(Section):
     theta: ThetaMethod = "wle"
-    band: Literal["personal", "model", "calibrated"] = "personal"
+    band: Band = "personal"
     level: Share = 0.95
-    false_alarm_rate: float = Field(default=0.01, ge=0.0005, le=0.25)
+    false_alarm_rate: FalseAlarmRate = 0.01
     method: Literal["pattern", "number_correct"] = "pattern"
     table: TableSource | None = None  # raw to scale scores, in place of the one produced
 
@@ -133,15 +122,9 @@ class Scoring(Section):
         return self
 
 
-class Norms(Section):
-    table: TableSource | None = None
-    local: bool = False
-    by: Names = ()  # kept columns, such as grade, each of whose groups has its own norms
-
-
 class Dif(Section):
     by: str  # a kept column
-    reference: Annotated[str, BeforeValidator(lambda value: _as_codes(value)[0])]
+    reference: Annotated[str, BeforeValidator(lambda value: as_codes(value)[0])]
     purify: bool = True
     min_group: PositiveInt = 100
 
@@ -167,7 +150,7 @@ class ItemStudy(Operated):
     scale: ScaleSettings | None = None
     norms: Norms = Norms()
     composite: Composite = Composite()
-    dif: Annotated[tuple[Dif, ...], BeforeValidator(_as_list)] = ()
+    dif: Annotated[tuple[Dif, ...], BeforeValidator(as_list)] = ()
     report: ItemReportSettings = ItemReportSettings()
 
     @model_validator(mode="after")

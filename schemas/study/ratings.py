@@ -13,11 +13,10 @@ from pydantic import (
 )
 
 from .. import limits
-from .items import Codes, Norms
 from .operations import Operated
-from .reporting import ReportSettings, ScaleSettings, Share
+from .reporting import Band, FalseAlarmRate, Norms, ReportSettings, ScaleSettings, Share
 from .section import Section, StudyPath
-from .source import Names, TableSource
+from .source import Codes, Names, TableSource, as_list
 from .wording import Wording
 
 RESERVED = ("person", "person_id", "score", "expected", "residual", "z", "threshold")
@@ -35,7 +34,7 @@ def _ascending(ends: tuple[float, float]) -> tuple[float, float]:
 Ends = Annotated[tuple[float, float], AfterValidator(_ascending)]
 Sizes = Annotated[
     tuple[Annotated[float, Field(ge=1)], ...],
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+    BeforeValidator(as_list),
     Field(min_length=1),
 ]
 
@@ -166,11 +165,11 @@ class AgreementSettings(Section):
 
 
 class RatingScoring(Section):
-    band: Literal["personal", "model", "calibrated"] = "personal"
+    band: Band = "personal"
     level: Share = 0.95
     parts: Names | None = None  # facets whose levels are an examinee's parts; by default each
     tasks: Names | None = None  # facets whose levels are separate performances
-    false_alarm_rate: float = Field(default=0.01, ge=0.0005, le=0.25)
+    false_alarm_rate: FalseAlarmRate = 0.01
     cuts: dict[str, float] = {}  # as mean ratings
 
 

@@ -8,10 +8,12 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from .section import Section, StudyPath
-from .source import Names
+from .source import Names, TableSource
 from .wording import Wording
 
 Share = Annotated[float, Field(gt=0, lt=1)]
+Band = Literal["personal", "model", "calibrated"]
+FalseAlarmRate = Annotated[float, Field(ge=0.0005, le=0.25)]
 
 
 class ScaleSettings(Section):
@@ -47,6 +49,12 @@ class ScaleSettings(Section):
             raise ValueError(f"`keep` names {clashes}, which the scores table has as well")
 
 
+class Norms(Section):
+    table: TableSource | None = None
+    local: bool = False
+    by: Names = ()  # kept columns, such as grade, each of whose groups has its own norms
+
+
 class ReportSettings(Section):
     group_by: Names = ()
     min_group_size: PositiveInt = 10
@@ -70,7 +78,9 @@ class ReportSettings(Section):
     @classmethod
     def _can_print(cls, students: bool) -> bool:
         if students and not (find_spec("typst") and find_spec("pikepdf")):
-            raise ValueError("student reports need the pdf extra: pip install 'scoreband[pdf]'")
+            raise ValueError(
+                'student reports need the pdf extra: in a clone of scoreband, pip install ".[pdf]"'
+            )
         return students
 
     @field_validator("logo")

@@ -24,6 +24,17 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 """One column name or a list of them."""
 
 
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def as_codes(value: Any) -> Any:
+    return [str(code) if isinstance(code, int | float) else code for code in as_list(value)]
+
+
+Codes = Annotated[tuple[str, ...], BeforeValidator(as_codes)]
+
+
 class NoMatch(ValueError):
     """A pattern that matches no file."""
 

@@ -1,7 +1,6 @@
 """Cohorts simulated in a study's own rating design, and scored on its anchors."""
 
 from dataclasses import dataclass, replace
-from statistics import NormalDist
 
 import numpy as np
 import polars as pl
@@ -10,9 +9,11 @@ from ...psychometrics.arrays import Floats
 from ...psychometrics.facets import FacetsFit
 from ...psychometrics.mixture import Rated, calibrated_rating_band, estimate_rating_mixture
 from ...psychometrics.mixture.records import CONSISTENT
+from ...psychometrics.residuals import z_of
 from ...psychometrics.simulation.coverage import Limits, Trial
 from ...psychometrics.simulation.rated_cohort import Unevenness, simulate_rated, universe_scores
 from ...schemas.errors import InputError
+from ...schemas.shared_tables import FLAGS
 from ...schemas.study.ratings import AgreementSettings, GStudySettings
 from ..cache import Stored, stage, store
 from ..ratings import fit_tables
@@ -22,7 +23,7 @@ from ..ratings.cuts import NO_SPREAD
 from ..ratings.design import Plan, plan_design
 from ..ratings.mixture import refitted
 from ..ratings.panel import ID, Panel
-from ..ratings.score import FLAGS, errors_of, score_people
+from ..ratings.score import errors_of, score_people
 from .findings import SEED, Audited
 
 COHORTS = (Unevenness(), Unevenness(0.5, 0.0, 0.05), Unevenness(0.5, 0.5, 0.05))
@@ -94,7 +95,7 @@ def _trial(
     def universe(location: Floats) -> Floats:
         return universe_scores(real, points, location, uneven)
 
-    z, bands = NormalDist().inv_cdf(0.5 + level / 2), {}
+    z, bands = z_of(level), {}
     if sem := agreement.function(panel, rules.agreement, rules.plan.summed).sem:
         mean = scored["mean_score"].to_numpy()
         bands["classical"] = (mean - z * sem, mean + z * sem)

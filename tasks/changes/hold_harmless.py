@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from ...schemas.errors import InputError, Problem, listed
+from ...schemas.errors import STUDY, InputError, Problem, listed
 from ...schemas.study.reporting import ScaleSettings
 from ..cache import Stored, stage, store
 from ..past_runs import Run
@@ -13,7 +13,7 @@ from .results import SCALED, batteries, scores_of
 
 def _refusal(released: Run, what: str, remedy: str) -> InputError:
     return InputError(
-        Problem("the study file", f"[rescoring] hold_harmless: run {released.id} {what}", remedy)
+        Problem(STUDY, f"[rescoring] hold_harmless: run {released.id} {what}", remedy)
     )
 
 

@@ -1,11 +1,11 @@
 """The steps that item tests and ratings share: from the errors to the band, scale and level."""
 
 import math
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
+from ...psychometrics.residuals import z_of
 from ...schemas.study.reporting import ScaleSettings
 from ..past_runs import Run
 from ..reports.formats import percent
@@ -75,7 +75,7 @@ def band(
 ) -> tuple[float, float]:
     """`errors` are the model's and the personal one. `open_ends` is for below, then above."""
     scoring = run.settings["scoring"]
-    z, is_personal = NormalDist().inv_cdf(0.5 + scoring["level"] / 2), scoring["band"] == "personal"
+    z, is_personal = z_of(scoring["level"]), scoring["band"] == "personal"
     se = errors[is_personal]
     lower = -math.inf if open_ends[0] else theta - z * se
     upper = math.inf if open_ends[1] else theta + z * se

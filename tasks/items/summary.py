@@ -3,17 +3,13 @@
 from dataclasses import asdict
 from typing import Any
 
-import polars as pl
-
-from ...schemas.errors import counted
 from ..cache import Stored
-from ..outcome import Outcome
+from ..outcome import Outcome, count_lines, examinee_counts
 from .results import Battery, Results
-from .scoring.assemble import FLAGS
 
 
 def outcome_of(results: Results, files: dict[str, Stored]) -> Outcome:
-    counts = _counts(results)
+    counts = examinee_counts(results.examinees, results.tables.scores)
     return Outcome(
         tables=results.tables.published,
         files=files,
@@ -22,21 +18,6 @@ def outcome_of(results: Results, files: dict[str, Stored]) -> Outcome:
         summary=_lines(results, counts),
         manifest={"examinees": counts, "calibration": _calibration(results)},
     )
-
-
-def _counts(results: Results) -> dict[str, Any]:
-    """Rows read = scored + not scored, with each reason."""
-    counts: dict[str, Any] = {"read": results.examinees, "scored": 0}
-    if results.tables.scores is None:
-        return counts | {"not_scored": {"held": results.examinees}}
-    scores = results.tables.scores.scan()
-    statuses = dict(scores.group_by("status").len().sort("status").collect().iter_rows())
-    flagged = scores.select(pl.col("flags").str.contains(flag).sum().alias(flag) for flag in FLAGS)
-    return counts | {
-        "scored": statuses.pop("scored", 0),
-        "not_scored": statuses,
-        "flagged": flagged.collect().row(0, named=True),
-    }
 
 
 def _calibration(results: Results) -> dict[str, Any]:
@@ -59,13 +40,7 @@ def _calibration(results: Results) -> dict[str, Any]:
 
 
 def _lines(results: Results, counts: dict[str, Any]) -> list[str]:
-    def spelt(found: dict[str, int]) -> list[str]:
-        return [f"{number:,} {name.replace('_', ' ')}" for name, number in found.items()]
-
-    outcomes = ", ".join(spelt({"scored": counts["scored"]} | counts["not_scored"]))
-    lines = [f"{counted(counts['read'], 'examinee')}: {outcomes}"]
-    if "flagged" in counts:
-        lines.append(f"Flagged: {', '.join(spelt(counts['flagged']))}")
+    lines = count_lines(counts)
     assert results.tables.forms is not None
     values = results.tables.forms.read()["marginal_reliability"].drop_nulls().sort()
     if len(values):

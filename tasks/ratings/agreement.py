@@ -9,14 +9,14 @@ from ...psychometrics.agreement import RELIABILITIES, RaterAgreement, rater_agre
 from ...psychometrics.agreement.intraclass import SHROUT_FLEISS
 from ...psychometrics.arrays import Floats, Ints
 from ...psychometrics.gtheory import sum_over
-from ...schemas.errors import counted, listed
+from ...schemas.errors import STUDY, counted, listed
 from ...schemas.rating_outputs import AGREEMENT, ICC, RATER_PAIRS
 from ...schemas.study.ratings import AgreementSettings
 from ..cache import Stored, stage
 from ..reading.faults import refusal
 from ..tables import rows_of, table_of
 from .fit_tables import first_seen
-from .panel import ID, PERSON, STUDY, Panel, coded, frame_of, labels_of, stored
+from .panel import ID, PERSON, Panel, coded, frame_of, labels_of, stored
 
 MOST_PAIRED_RATINGS = 30_000_000
 MOSTLY_COMPLETE = 0.8

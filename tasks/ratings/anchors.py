@@ -6,14 +6,14 @@ from typing import Any
 import polars as pl
 
 from ...psychometrics.facets import COMMON_SCALE, FacetsFit
-from ...schemas.errors import Problem, counted, raise_if_any
+from ...schemas.errors import STUDY, Problem, counted, raise_if_any
 from ...schemas.rating_inputs import ANCHORS
 from ...schemas.study.source import TableSource
 from ..cache import Stored, stage, store
 from ..reading import read_table, typed
 from ..reading.names import folded
 from ..tables import table_of
-from .panel import STUDY, known_names, shown
+from .panel import known_names, shown
 
 THRESHOLD = "threshold"  # in place of a facet, for the thresholds of the one rating scale
 SETTINGS = ("origin", "units", "step", "positive")  # that the measures depend on

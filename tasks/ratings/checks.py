@@ -5,12 +5,11 @@ import polars as pl
 
 from ...psychometrics.facets.ratings import LARGEST_SCORE
 from ...schemas import limits
-from ...schemas.errors import Problem, counted, listed
+from ...schemas.errors import STUDY, Problem, counted, listed
 from ...schemas.rating_inputs import NOT_A_RATING
 from ...schemas.study.ratings import RatingSource
 from ..reading import response_code
 from ..reading.names import Spellings
-from .panel import STUDY
 from .read import Located
 
 RARE = 0.01  # of the ratings

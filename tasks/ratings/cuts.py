@@ -1,18 +1,19 @@
 """Cut scores on each method's own scale, and whose band contains them."""
 
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 import polars as pl
 
+from ...psychometrics.residuals import z_of
+from ...schemas.errors import STUDY
 from ...schemas.rating_outputs import CUTS, METHODS, NEAR_CUTS
 from ...schemas.study.reporting import ScaleSettings
 from ..cache import Stored, stage
 from ..reading.faults import refusal
 from ..scale import real_cuts
 from ..tables import table_of
-from .panel import ID, STUDY, stored
+from .panel import ID, stored
 
 COHORT_MEAN = "Cohort mean"
 NO_SPREAD = 1e-6  # score points
@@ -71,7 +72,7 @@ def compare_at_cuts(
     if sums:
         people = people.join(sums.read(), on=ID, how="left", maintain_order="left")
         per_score = pl.col("ratings_per_score")
-    z, own = NormalDist().inv_cdf(0.5 + level / 2), pl.col("csem_absolute")
+    z, own = z_of(level), pl.col("csem_absolute")
     csem = pl.when(own <= NO_SPREAD).then(pl.lit(sem_absolute, pl.Float64)).otherwise(own)
 
     def on_measure(at: float, error: str) -> pl.Expr:

@@ -12,10 +12,10 @@ from ...psychometrics.gtheory import Design, infer_design, parse_design, sum_ove
 from ...psychometrics.gtheory.gstudy import require_estimable
 from ...psychometrics.gtheory.long import combine
 from ...psychometrics.gtheory.observations import observe
-from ...schemas.errors import counted, listed
+from ...schemas.errors import STUDY, counted, listed
 from ..cache import Stored, stage, store
 from ..reading.faults import refusal
-from .panel import ID, PERSON, STUDY, Panel, coded, labels_of
+from .panel import ID, PERSON, Panel, coded, labels_of
 
 MOST_DEFAULT_FACETS = 4  # each further one doubles the number of effects
 FEW_EXAMINEES = 30  # scored on anchors, so few can seem to contradict a design that is right
@@ -30,6 +30,7 @@ class Plan:
     nested_in: dict[str, tuple[str, ...]] | None = None
     fixed: tuple[str, ...] = ()
     summed: tuple[str, ...] = ()
+    rater: str | None = None
     obstacle: str | None = None  # to the G study; each person's own CSEM may still be had
     notes: tuple[str, ...] = ()
 
@@ -73,7 +74,7 @@ def plan_design(
     ratings = panel.ratings.read()
     if ratings.drop("score").is_duplicated().any():
         return Plan(summed=over, obstacle="Some ratings are repeated.")
-    table, plan = _scores(ratings, panel.rater, Plan(fixed=fixed, summed=over))
+    table, plan = _scores(ratings, Plan(fixed=fixed, summed=over, rater=panel.rater))
     scores, codes = table["score"].to_numpy(), {c.name: c.to_numpy() for c in table.drop("score")}
     if design is None:
         return _default(scores, codes, plan)
@@ -93,7 +94,7 @@ def plan_design(
     return plan
 
 
-def _scores(ratings: pl.DataFrame, rater: str | None, plan: Plan) -> tuple[pl.DataFrame, Plan]:
+def _scores(ratings: pl.DataFrame, plan: Plan) -> tuple[pl.DataFrame, Plan]:
     """The scores that G theory sees: ratings, or their complete sums."""
     scores, codes, over = ratings["score"].to_numpy(), coded(ratings), plan.summed
     counts, notes = np.ones(len(scores)), []
@@ -102,7 +103,7 @@ def _scores(ratings: pl.DataFrame, rater: str | None, plan: Plan) -> tuple[pl.Da
         within = [
             facet
             for facet, own in codes.items()
-            if facet not in (PERSON, rater, *over)
+            if facet not in (PERSON, plan.rater, *over)
             and (
                 not codes[PERSON].any() or combine([own, codes[PERSON]], len(own)).max() > own.max()
             )

@@ -11,13 +11,13 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from ...psychometrics.gtheory import Design, DStudy, GStudy, cheapest_design, d_study, g_study
-from ...schemas.errors import listed
+from ...schemas.errors import STUDY, listed
 from ...schemas.rating_outputs import CHEAPEST_DESIGN, COMPONENTS, D_STUDY
 from ...schemas.study.ratings import GStudySettings
 from ..cache import Stored, stage, store_json
 from ..reading.faults import refusal
 from .design import Plan, refusing, stated_design
-from .panel import PERSON, STUDY, Panel, frame_of, stored
+from .panel import PERSON, Panel, frame_of, stored
 
 MOST_DESIGNS = 10_000
 _ARRAYS = ("variance", "se", "df", "mean_square")
@@ -38,7 +38,7 @@ class Estimated:
 
 @stage("g study")
 def estimate_components(plan: Plan, method: Literal["auto", "anova", "reml"]) -> Estimated:
-    study = g_study(*plan.read(), plan.design, fixed=plan.fixed, method=method)
+    study = g_study(*plan.read(), plan.design, fixed=plan.fixed, method=method, rater=plan.rater)
     includes = [
         "; ".join(part for part, holder in study.confounded.items() if holder == effect) or None
         for effect in study.effects

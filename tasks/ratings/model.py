@@ -7,13 +7,13 @@ from typing import Any
 import polars as pl
 
 from ...psychometrics.facets import COMMON_SCALE, FacetsOptions
-from ...schemas.errors import Problem, listed, raise_if_any
+from ...schemas.errors import STUDY, Problem, listed, raise_if_any
 from ...schemas.study.ratings import FacetsModel
 from ..cache import Stored, stage, store_json
 from ..reading.faults import refusal
 from ..reading.names import Spellings
 from .anchors import NOBODY, THRESHOLD, Anchors, contradictions
-from .panel import ID, PERSON, STUDY, Panel, shown
+from .panel import ID, PERSON, Panel, shown
 from .read import Located
 from .validate import Validated
 

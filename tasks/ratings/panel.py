@@ -10,14 +10,13 @@ import polars as pl
 
 from ...psychometrics.arrays import Ints
 from ...schemas.checks import checked
-from ...schemas.errors import listed
+from ...schemas.errors import STUDY, listed
 from ..cache import Stored, store
 from ..reading.faults import refusal
 from ..reading.names import Spellings, nearest_hint
 
 ID = "person_id"
 PERSON = "person"  # what designs, the study file and the `facet` column call the examinees
-STUDY = "the study file"
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,15 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import polars as pl
-
 from ...schemas.errors import counted
 from ...schemas.mixture_file import SavedMixture
 from ..cache import Stored
-from ..outcome import Outcome
+from ..outcome import Outcome, count_lines, examinee_counts
 from .agreement import Agreement
 from .calibrate import Calibration
 from .cuts import Cut
 from .gstudy import Reliability
 from .panel import Panel
-from .score import FLAGS
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ def outcome_of(results: Results, files: dict[str, Stored]) -> Outcome:
     rated, agreed = results.panel.ratings.rows or 0, results.agreement
     ratings = {"read": rated + sum(results.left_out.values()), "rated": rated}
     manifest = {
-        "examinees": _examinees(results),
+        "examinees": examinee_counts(results.examinees, results.tables.get("scores")),
         "ratings": ratings | {"left_out": results.left_out},
         "calibration": asdict(results.calibration.record),
         "agreement": {"reliability": agreed.reliability, "value": agreed.value, "sem": agreed.sem},
@@ -56,30 +53,8 @@ def outcome_of(results: Results, files: dict[str, Stored]) -> Outcome:
     )
 
 
-def _examinees(results: Results) -> dict[str, Any]:
-    """Examinees read = scored + not scored, with each reason."""
-    counts: dict[str, Any] = {"read": results.examinees, "scored": 0}
-    if "scores" not in results.tables:
-        return counts | {"not_scored": {"held": results.examinees}}
-    scores = results.tables["scores"].read(["status", "flags"])
-    statuses = dict(scores["status"].value_counts().sort("status").iter_rows())
-    flagged = scores.select(pl.col("flags").str.contains(flag).sum().alias(flag) for flag in FLAGS)
-    return counts | {
-        "scored": statuses.pop("scored", 0),
-        "not_scored": statuses,
-        "flagged": flagged.row(0, named=True),
-    }
-
-
 def _lines(results: Results, counts: dict[str, Any]) -> list[str]:
-    def spelt(found: dict[str, int]) -> str:
-        return ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in found.items())
-
-    ratings = counted(results.panel.ratings.rows or 0, "rating")
-    outcomes = spelt({"scored": counts["scored"]} | counts["not_scored"])
-    lines = [f"{counted(counts['read'], 'examinee')} with {ratings}: {outcomes}"]
-    if "flagged" in counts:
-        lines.append(f"Flagged: {spelt(counts['flagged'])}")
+    lines = count_lines(counts, f" with {counted(results.panel.ratings.rows or 0, 'rating')}")
     if (agreed := results.agreement).sem is not None:
         lines.append(f"Classical: {agreed.reliability} {agreed.value:.2f}, SEM {agreed.sem:.2f}")
     separation = results.tables.get("separation")

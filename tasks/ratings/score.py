@@ -7,14 +7,13 @@ import polars as pl
 from ...psychometrics.residuals import PersonalErrors
 from ...schemas.checks import checked
 from ...schemas.rating_outputs import CSEMS, SCORES
+from ...schemas.shared_tables import FLAGS
 from ...schemas.study.ratings import RatingScoring
 from ...schemas.study.reporting import ScaleSettings
 from ..cache import Stored, stage, store
 from ..mixtures import with_band
 from ..scale import with_scale_scores
 from .panel import ID, frame_of
-
-FLAGS = ("variable_subtests", "misfit")
 
 
 @stage("score")

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from ...schemas.errors import Problem, counted, listed, raise_if_any
+from ...schemas.errors import STUDY, Problem, counted, listed, raise_if_any
 from ...schemas.mixture_file import PATTERN
 from ...schemas.rating_inputs import long_ratings
 from ...schemas.rating_outputs import SCORES
@@ -18,7 +18,7 @@ from ..reading.faults import refusal
 from ..reading.names import Spellings
 from ..scale import HARMLESS_COLUMNS, SCALE_COLUMNS
 from .checks import off_the_scale, rare_ends, rare_labels, repeats
-from .panel import ID, STUDY, Panel, known_names, stored
+from .panel import ID, Panel, known_names, stored
 from .read import Located, Read, read_ratings
 
 

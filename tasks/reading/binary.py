@@ -38,7 +38,7 @@ def read_stats(file: InputFile) -> Grid:
     except ImportError:
         raise file.refusal(
             "reading SPSS, Stata and SAS files needs the `stats` extra",
-            "Install scoreband[stats], or save the file as CSV.",
+            'Run pip install ".[stats]" in a clone of scoreband, or save the file as CSV.',
         ) from None
     kind = "an SPSS, Stata or SAS file"
     with reading_as(file, kind):

@@ -1,8 +1,8 @@
 """The calibrated band's likeliest pattern, in a listing and in a roster's words."""
 
-from statistics import NormalDist
-
 import polars as pl
+
+from ...psychometrics.residuals import z_of
 
 PHRASES = {
     "chance": "Answers{where} look like chance",
@@ -28,7 +28,7 @@ def widened_by(names: pl.Schema, otherwise: pl.Expr, level: float) -> pl.Expr:
     """A calibrated band against the model's. It counts as wider only where a pattern widens it."""
     if "pattern_probability" not in names:
         return otherwise
-    z = NormalDist().inv_cdf(0.5 + level / 2)
+    z = z_of(level)
     ratio = (pl.col("theta_upper") - pl.col("theta_lower")) / (2 * z * pl.col("se_theta"))
     return pl.when(_DISTURBED & ratio.is_finite()).then(ratio).otherwise(1.0)
 

@@ -7,19 +7,21 @@ import numpy as np
 import polars as pl
 
 from ...schemas.errors import counted
-from ..cache import Stored
+from ..cache import Stored, store_bytes
 from ..cache.keys import code_hash, versions
-from .document import Block, Cell, Fact, Facts, Notice, Section, Table, Terms, Text
+from .document import Block, Cell, Fact, Facts, Notice, Section, Table, Terms, Text, page
 from .formats import HIDDEN, number, percent, whole, words
+from .heading import Heading
 from .listing import group_key, group_name
 from .summaries import collected, tally
 from .suppression import hidden_in_line, hidden_in_table
 
 LINES_IN_SUMMARY = 8
 GROUPS_SHOWN = 100
+MANY_FLAGS = 2  # times the false-alarm rate
 
 
-def summary(
+def _summary(
     facts: Sequence[Fact], holds: Sequence[str], notes: Sequence[str], rest: Sequence[Section]
 ) -> list[Section]:
     """The whole report: one screen of holds, facts and what needs attention, then the rest."""
@@ -38,6 +40,17 @@ def summary(
     return [Section("Summary", blocks), *rest, further]
 
 
+def technical_page(
+    heading: Heading,
+    facts: Sequence[Fact],
+    holds: Sequence[str],
+    notes: Sequence[str],
+    rest: Sequence[Section],
+) -> Stored:
+    whole_report = _summary(facts, holds, notes, rest)
+    return store_bytes(page(heading, "Technical report", whole_report), ".html")
+
+
 def too_few(examinees: int, minimum: int) -> Text:
     return Text(
         f"With {counted(examinees, 'examinee')}, fewer than the minimum group size of {minimum}, "
@@ -45,7 +58,17 @@ def too_few(examinees: int, minimum: int) -> Text:
     )
 
 
-def accounting(scores: pl.LazyFrame, meanings: Mapping[str, str]) -> Table:
+def accounting(
+    scores: Stored | None, read: int, scored: int, meanings: Mapping[str, str]
+) -> tuple[list[Block], list[str]]:
+    """How the Data section opens, and what in that needs attention."""
+    if scores is None:
+        return [Text(f"{counted(read, 'examinee')} read. None is scored.")], []
+    attention = [f"No score for {counted(read - scored, 'examinee')}: see Data."]
+    return [_statuses(scores.scan(), meanings)], attention * (read != scored)
+
+
+def _statuses(scores: pl.LazyFrame, meanings: Mapping[str, str]) -> Table:
     """Rows read, by their `status`. `meanings` says what each status stands for."""
     counts = dict(tally(scores, "status").rows())
     total = sum(counts.values())
@@ -65,6 +88,11 @@ def flag_counts(scores: pl.LazyFrame) -> dict[str, int]:
         for flag in filter(None, (flags or "").split(";")):
             counts[flag] = counts.get(flag, 0) + n
     return counts
+
+
+def is_raised_too_often(flagged: int, scored: int, false_alarm_rate: float) -> bool:
+    by_chance = false_alarm_rate * scored
+    return flagged > MANY_FLAGS * by_chance + 3 * by_chance**0.5
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def test_spss_missing_codes_stay_distinct(responses, tmp_path):
 
 def test_the_missing_extra_is_named(table, refused, save, monkeypatch):
     monkeypatch.setitem(sys.modules, "polars_readstat", None)
-    assert "scoreband[stats]" in refused(table, save("$FL2", "a.sav"))
+    assert 'pip install ".[stats]"' in refused(table, save("$FL2", "a.sav"))
 
 
 def test_a_sheet_keeps_its_row_numbers_and_precision(table, workbook):

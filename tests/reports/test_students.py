@@ -116,7 +116,7 @@ def test_bad_settings_are_refused_before_any_work(study, setting, message):
 
 def test_the_missing_extra_is_named_before_any_work(study, monkeypatch):
     monkeypatch.setattr("scoreband.schemas.study.reporting.find_spec", lambda _: None)
-    with pytest.raises(InputError, match=r"scoreband\[pdf\]"):
+    with pytest.raises(InputError, match=r'pip install "\.\[pdf\]"'):
         load_study(study().write("students = true"))
 
 

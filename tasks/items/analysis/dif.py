@@ -9,14 +9,13 @@ import polars as pl
 
 from ....psychometrics.dif import FOCAL, REFERENCE, dif, dif_sums, pool_forms, purified
 from ....psychometrics.irt.responses import Responses
-from ....schemas.errors import InputError, Problem, listed
+from ....schemas.errors import STUDY, InputError, Problem, listed
 from ....schemas.item_outputs import DIF
 from ....schemas.study.items import Dif
 from ...cache import Stored, stage
 from ...reading.names import folded
 from ...tables import rows_of, table_of
 from ..forms import Sitting, read_marks
-from ..inputs.plan_checks import STUDY
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from ....psychometrics.irt.calibration import RIGHT_WRONG
-from ....schemas.errors import Problem, listed
+from ....schemas.errors import STUDY, Problem, listed
 from ....schemas.item_inputs import MOST_POINTS
 from ..bank import KEY_SEPARATOR, POLYTOMOUS
 from ..forms import CREDIT_TO_ALL, OTHER
 from .item_map import ItemMap, key_options
 
-STUDY = "the study file"
 MOST_OPTIONS = 120
 
 _points, _role = pl.col("points"), pl.col("role")

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from ....schemas.checks import checked
-from ....schemas.errors import InputError, Problem, listed, raise_if_any
+from ....schemas.errors import STUDY, InputError, Problem, listed, raise_if_any
 from ....schemas.item_outputs import SCORES, marks_schema
 from ....schemas.mixture_file import PATTERN
 from ....schemas.study.items import Missing, ResponseSettings
@@ -32,7 +32,6 @@ from ..forms import (
     Sitting,
 )
 from .plan import Plan
-from .plan_checks import STUDY
 
 CHUNK_ROWS = 100_000
 UNKNOWN, UNEXPLAINED_BLANK = -5, -6

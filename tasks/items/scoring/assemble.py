@@ -8,6 +8,7 @@ import polars as pl
 
 from ....schemas.checks import checked
 from ....schemas.item_outputs import SCORES, SEMS
+from ....schemas.shared_tables import FLAGS
 from ....schemas.study.reporting import ScaleSettings
 from ...cache import Stored, stage, store
 from ...mixtures import with_band
@@ -15,7 +16,6 @@ from ...scale import with_scale_scores
 from ...tables import joined
 
 WINDOW_ROWS = 1_000_000  # held in memory at once
-FLAGS = ("variable_subtests", "misfit")
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ import numpy as np
 import polars as pl
 
 from ....psychometrics.reporting import composite, profile
-from ....schemas.errors import InputError, Problem, listed
+from ....schemas.errors import STUDY, InputError, Problem, listed
 from ....schemas.item_outputs import PERSON_FIT
+from ....schemas.shared_tables import FLAGS
 from ....schemas.study.items import Composite
 from ....schemas.study.reporting import ScaleSettings
 from ...cache import Stored, stage, store
 from ...mixtures import cuts_of
 from ...tables import joined
-from ..inputs.plan_checks import STUDY
-from .assemble import FLAGS, WINDOW_ROWS, scores_table
+from .assemble import WINDOW_ROWS, scores_table
 from .mixture import composite_columns
 
 _STANDINGS = pl.Series(["weakness", "even", "strength", None])

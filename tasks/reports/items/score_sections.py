@@ -2,12 +2,11 @@
 
 import polars as pl
 
-from ....schemas.errors import counted
 from ..charts import Panel, Rule
-from ..document import Block, Column, Figure, Section, Table, Text
+from ..document import Block, Column, Figure, Section, Table
 from ..formats import number, percent, whole, words
 from ..listing import MUCH_WIDER
-from ..sections import accounting, flag_counts, group_table, too_few
+from ..sections import accounting, flag_counts, group_table, is_raised_too_often, too_few
 from ..summaries import collected, histogram
 from .item_sections import information
 from .subject import BOOKLET, THETA, Subject, titled
@@ -23,17 +22,11 @@ FLAGS = {
     "misfit": "The pattern of answers is unlikely under the model (lz*)",
 }
 LOW_RELIABILITY = 0.8
-MANY_FLAGS = 2  # times the false-alarm rate
 
 
 def data(subject: Subject) -> Section:
     scores, examinees = subject.results.tables.scores, subject.results.examinees
-    blocks: list[Block] = [Text(f"{counted(examinees, 'examinee')} read. None is scored.")]
-    attention = []
-    if scores:
-        blocks = [accounting(scores.scan(), STATUSES)]
-        if unscored := examinees - subject.scored:
-            attention.append(f"No score for {counted(unscored, 'examinee')}: see Data.")
+    blocks, attention = accounting(scores, examinees, subject.scored, STATUSES)
     counts = {"examinees": "Examinees", "attempted": "Attempted", "items": "Items that count"}
     columns = [*BOOKLET, *(Column(key, name, whole) for key, name in counts.items())]
     blocks.append(Table.of("Who took what", subject.forms.to_dicts(), columns))
@@ -123,6 +116,6 @@ def flags(subject: Subject) -> Section:
             f"{titled(FLAGS[flag], battery)}, for {percent(n / scored)} of examinees. "
             f"By chance it would be {percent(rate)}."
             for flag, n in raised.items()
-            if flag in FLAGS and n > MANY_FLAGS * rate * scored + 3 * (rate * scored) ** 0.5
+            if flag in FLAGS and is_raised_too_often(n, scored, rate)
         ]
     return Section("Flags", blocks, attention)

@@ -6,15 +6,15 @@ import polars as pl
 
 from ....schemas.errors import counted
 from ...audit.findings import Audited
-from ...cache import Stored, stage, store_bytes
+from ...cache import Stored, stage
 from ...changes.findings import Changes
 from ...changes.section import section as what_changed
 from ...items.results import Results
 from .. import audit
-from ..document import Fact, Section, page
+from ..document import Fact, Section
 from ..formats import number, percent, span, whole
 from ..heading import Heading
-from ..sections import provenance, summary
+from ..sections import provenance, technical_page
 from ..summaries import collected
 from . import (
     bank_sections,
@@ -58,8 +58,7 @@ def technical_report(
 ) -> Stored:
     subject = Subject(results, setup, audits)
     sections = [what_changed(changes, subject.minimum), *(section(subject) for section in SECTIONS)]
-    whole_report = summary(_facts(subject), results.holds, results.notes, sections)
-    return store_bytes(page(heading, "Technical report", whole_report), ".html")
+    return technical_page(heading, _facts(subject), results.holds, results.notes, sections)
 
 
 def _facts(subject: Subject) -> list[Fact]:

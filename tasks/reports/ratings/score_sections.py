@@ -2,13 +2,12 @@
 
 import polars as pl
 
-from ....schemas.errors import counted
 from ...ratings.cuts import COHORT_MEAN
 from ..charts import Panel, Rule
-from ..document import Block, Column, Figure, Section, Table, Text
+from ..document import Column, Figure, Section, Table
 from ..formats import number, percent, whole, words
 from ..listing import MUCH_WIDER
-from ..sections import accounting, flag_counts, group_table, too_few
+from ..sections import accounting, flag_counts, group_table, is_raised_too_often, too_few
 from ..summaries import histogram
 from .subject import METHODS, Subject, label, scatter, short, unit_of
 
@@ -24,12 +23,8 @@ FLAGS = {
 
 
 def data(subject: Subject) -> Section:
-    results, attention = subject.results, []
-    blocks: list[Block] = [Text(f"{counted(results.examinees, 'examinee')} read. None is scored.")]
-    if scores := results.tables.get("scores"):
-        blocks = [accounting(scores.scan(), STATUSES)]
-        if unscored := results.examinees - subject.scored.height:
-            attention.append(f"No score for {counted(unscored, 'examinee')}: see Data.")
+    results, scores = subject.results, subject.results.tables.get("scores")
+    blocks, attention = accounting(scores, results.examinees, subject.scored.height, STATUSES)
     ratings = results.panel.ratings.read()
     counts = {"Rated": ratings.height, **{f"Left out: {k}": n for k, n in results.left_out.items()}}
     if subject.record.ratings_used not in (None, ratings.height):
@@ -97,7 +92,7 @@ def personal(subject: Subject) -> Section:
         f"{FLAGS[flag]}, for {percent(n / scored.height)} of examinees. "
         f"By chance it would be about {percent(rate)}."
         for flag, n in raised.items()
-        if n > 2 * rate * scored.height + 3 * (rate * scored.height) ** 0.5
+        if is_raised_too_often(n, scored.height, rate)
     ]
     return Section(
         title, [Figure("The personal standard error", reading, panels), flags], attention

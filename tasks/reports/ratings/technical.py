@@ -6,55 +6,17 @@ import polars as pl
 
 from ....schemas.errors import counted
 from ...audit.findings import Audited
-from ...cache import Stored, stage, store_bytes
+from ...cache import Stored, stage
 from ...changes.findings import Changes
 from ...changes.section import section as what_changed
 from ...ratings.results import Results
 from .. import audit
-from ..document import Fact, Section, Terms, page
+from ..document import Fact, Section
 from ..formats import number, percent, whole
 from ..heading import Heading
-from ..sections import provenance, summary
-from . import agreement_section, facets_sections, gtheory_section, score_sections
+from ..sections import provenance, technical_page
+from . import agreement_section, facets_sections, gtheory_section, methods, score_sections
 from .subject import Setup, Subject
-
-
-def _methods(subject: Subject) -> Section:
-    record, setup, facets = subject.record, subject.setup, subject.results.panel.facets
-    scales = (
-        f"Partial credit by {record.partial_credit}" if record.partial_credit else "Rating scale"
-    )
-    parts = facets if setup.scoring.parts is None else setup.scoring.parts
-    error = "the model's standard error"
-    if setup.scoring.band == "personal":
-        error += (
-            ", multiplied by PSEM / model SEM where that is above 1. PSEM is the largest of the "
-            f"personal SEMs over single ratings{''.join(f', over {facet}' for facet in parts)}"
-        )
-    band = f"the measure plus and minus a normal quantile times {error}"
-    if setup.scoring.band == "calibrated":
-        band = (
-            "the calibrated band, which is scoreband's own method and not a published one. It is a "
-            "posterior interval that allows for variation between tasks and raters and for erratic "
-            "ratings, widened where needed to hold the reported measure"
-        )
-    terms = {
-        "Rasch model": f"{scales}, with the facets {', '.join(facets)}. Joint maximum likelihood "
-        "without bias correction. Each SE takes the other measures as known.",
-        "Units": f"Measure = {record.origin:g} + {record.units:g} \N{MULTIPLICATION SIGN} logit.",
-        "Band": f"{percent(setup.scoring.level, 0)}: {band}. "
-        "The band of a lowest or highest possible score is open on its outer side.",
-        "General SEM": "The SD times the root of one minus the reliability.",
-        "G-theory CSEM": f"From each examinee's own variance components, by {setup.csem.upper()}. "
-        "At a cut, a CSEM of 0 gives way to the study's absolute SEM.",
-        "Cuts": "The fair average carries a cut between measures and mean ratings.",
-        "Missing ratings": "Left out, and never counted as low.",
-        "Privacy": f"No examinee is named. Summaries of fewer than {subject.minimum} are hidden.",
-        "Sources": "Huebner and Skar (2021), Practical Assessment, Research & Evaluation 26(14); "
-        "Lohman and Al-Mahrazi, Personal Standard Errors of Measurement.",
-    }
-    return Section("Methods", [Terms(terms)] * (not subject.results.holds))
-
 
 # To add a section, add its function here. One that has nothing to show returns no blocks.
 SECTIONS: list[Callable[[Subject], Section]] = [
@@ -68,7 +30,7 @@ SECTIONS: list[Callable[[Subject], Section]] = [
     gtheory_section.section,
     score_sections.personal,
     lambda subject: audit.section(subject.audits, subject.mixtures, subject.setup.scoring.band),
-    _methods,
+    methods.section,
     lambda subject: provenance(subject.results.tables),
 ]
 
@@ -83,8 +45,7 @@ def technical_report(
 ) -> Stored:
     subject = Subject(results, setup, audits)
     sections = [what_changed(changes, subject.minimum), *(section(subject) for section in SECTIONS)]
-    whole_report = summary(_facts(subject), results.holds, results.notes, sections)
-    return store_bytes(page(heading, "Technical report", whole_report), ".html")
+    return technical_page(heading, _facts(subject), results.holds, results.notes, sections)
 
 
 def _facts(subject: Subject) -> list[Fact]:

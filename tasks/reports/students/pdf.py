@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from ....schemas.errors import InputError, Problem
+from ....schemas.errors import STUDY, InputError, Problem
 from ...cache import Stored, stage, store_bytes
 from ..listing import Ruler
 from ..stamp import RUN_ID_MARK
 from ..summaries import batches
 from .content import Page
-from .typesetting import STUDY, Style, Typesetter, forget_fonts, typesetter
+from .typesetting import Style, Typesetter, forget_fonts, typesetter
 
 if TYPE_CHECKING:
     from pikepdf import Pdf

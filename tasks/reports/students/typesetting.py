@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any, Self
 
-from ....schemas.errors import InputError, Problem, listed, raise_if_any
+from ....schemas.errors import STUDY, InputError, Problem, listed, raise_if_any
 from ....schemas.study.reporting import ReportSettings
 from ....schemas.study.wording import Wording
 from ...disk import file_sha256
@@ -22,7 +22,6 @@ from ..document import TEMPLATES
 from ..heading import Heading
 
 FONT = "DejaVu Sans"  # comes with Matplotlib, so pages look the same on every machine
-STUDY = "the study file"
 PROBE = b"#text(font: json(bytes(sys.inputs.fonts)), sys.inputs.text)"
 NOTO = {"CJK": "CJK", "HIRAGANA": "CJK", "KATAKANA": "CJK", "HANGUL": "CJK"}
 

@@ -1,0 +1,37 @@
+"""The tables and columns that item tests and rated assessments have in common."""
+
+import pandera.polars as pa
+import polars as pl
+
+from .rules import FINITE, correlation, count, number, optional, text
+
+FLAGS = ("variable_subtests", "misfit")  # the codes in the `flags` column of `scores`
+BATTERY = optional(pl.String, "Name the battery.")
+SCALE_SCORE = pa.Column(pl.Float64, FINITE, description="Give a scale score.")
+
+NORMS = pa.DataFrameSchema(
+    {
+        "battery": BATTERY,
+        "scale_score": SCALE_SCORE,
+        "percentile_rank": pa.Column(
+            pl.Float64, pa.Check.in_range(0, 100), description="Give a rank from 0 to 100."
+        ),
+        "stanine": optional(pl.Int64, "Give 1 to 9, or leave it blank.", pa.Check.in_range(1, 9)),
+    },
+    name="norms",
+)
+
+CLASSIFICATION = pa.DataFrameSchema(
+    {
+        "battery": text(),
+        "error": pa.Column(pl.String, pa.Check.isin(["model", "personal"])),
+        "level": text(),  # whose cut it is; null for all levels together
+        "n": count(),
+        **{
+            name: number(-1e-9, 1 + 1e-9)
+            for name in ("accuracy", "false_positive", "false_negative", "consistency")
+        },
+        "kappa": correlation(),
+    },
+    name="classification",
+)
