@@ -66,17 +66,18 @@ def g_study(
     *,
     fixed: Sequence[str] = (),
     method: Literal["auto", "anova", "reml"] = "auto",
+    rater: str | None = "rater",
 ) -> GStudy:
     """Estimate variance components (Huebner & Skar's Table 6) from long data.
 
     `facets` holds a label per score for "person" and each facet; NaN scores are left out. "auto"
     is ANOVA for balanced data and REML otherwise. "anova" on unbalanced data is Henderson's
     Method 1. In a large study, "auto" estimates from `complete_scripts`; "reml" uses every score.
-    Fixed facets change the D study, not the components.
+    Fixed facets change the D study, not the components. So does `rater`: see `layout`.
     """
     if method not in ("auto", "anova", "reml"):
         raise ValueError(f"The method must be 'auto', 'anova' or 'reml', not {method!r}.")
-    data = observe(scores, facets, design, fixed)
+    data = observe(scores, facets, design, fixed, rater=rater)
     parts, name = data.partitions, data.design.name
     require_estimable(data)
     used = data

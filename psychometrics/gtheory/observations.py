@@ -23,6 +23,7 @@ class Observations:
     design: Design
     fixed: frozenset[str]
     persons: Labels
+    rater: str | None = None
 
     @property
     def person(self) -> Effect:
@@ -53,7 +54,8 @@ class Observations:
         """The design as most persons meet it.
 
         Raters from one pool are crossed with tasks in the study, yet nested in tasks for a person
-        whose scripts go to different raters.
+        whose scripts go to different raters. Never the reverse, which one rater for each script
+        fits as well: a projection to more raters would then bring more tasks with them.
         """
         parts, layout = self.partitions, self.design
         person = parts.groups(self.person)
@@ -63,7 +65,9 @@ class Observations:
             return np.bincount(person[first_rows(groups)]).astype(float)
 
         each = {facet: met(facet) for facet in layout.conditions}
-        rank = {f: (each[f].sum(), parts.levels(layout.effect(f)), f) for f in each}
+        rank = {
+            f: (f == self.rater, each[f].sum(), parts.levels(layout.effect(f)), f) for f in each
+        }
         for inner, outer in permutations(layout.conditions, 2):
             if rank[inner] > rank[outer] and inner not in layout.nested_in[outer]:
                 if_nested, if_crossed = each[inner].sum(), each[inner] @ each[outer]
@@ -95,6 +99,7 @@ def observe(
     design: Design | str | None,
     fixed: Sequence[str],
     checked: bool = True,
+    rater: str | None = None,
 ) -> Observations:
     """Check long data against a design. With no design, persons are crossed with every facet.
 
@@ -120,7 +125,7 @@ def observe(
     if checked:
         _check_agreement(design, partitions)
     kept = frozenset(fixed) & set(design.facets)
-    return Observations(data.scores[rows], partitions, design, kept, data.labels[PERSON])
+    return Observations(data.scores[rows], partitions, design, kept, data.labels[PERSON], rater)
 
 
 def _check_agreement(design: Design, parts: Partitions) -> None:

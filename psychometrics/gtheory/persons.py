@@ -67,6 +67,7 @@ def person_study(
     fixed: Sequence[str] = (),
     method: Literal["reml", "anova"] = "reml",
     checked: bool = True,
+    rater: str | None = "rater",
 ) -> PersonStudy:
     """Estimate each person's components from that person's scores alone.
 
@@ -75,7 +76,7 @@ def person_study(
     """
     if method not in ("reml", "anova"):
         raise ValueError(f"The method must be 'reml' or 'anova', not {method!r}.")
-    data = observe(scores, facets, design, fixed, checked)
+    data = observe(scores, facets, design, fixed, checked, rater)
     design, parts, count = data.design, data.partitions, len(data.persons)
     named = _within_person(design)
     effects, person = list(named.values()), parts.codes[PERSON]

@@ -34,7 +34,12 @@ def own_errors(
     assert plan.persons is not None
     try:
         study = person_study(
-            *plan.read(), plan.design, fixed=plan.fixed, method=method, checked=False
+            *plan.read(),
+            plan.design,
+            fixed=plan.fixed,
+            method=method,
+            checked=False,
+            rater=plan.rater,
         )
     except ValueError as error:
         return OwnErrors(notes=(f"There are no conditional SEMs. {error}",))

@@ -144,6 +144,18 @@ def test_check_finds_faults_in_the_study_file(panel, more, said):
     assert said in str(caught.value)
 
 
+def test_single_marking_says_nothing_about_a_second_marker(panel):
+    panel.draw(persons=30, pool=5, each=1)
+    panel.ratings = panel.ratings.rename({"rater": "marker"})
+    facets = 'facets = ["task", "marker", "criterion"]\nrater = "marker"'
+    study = '[gstudy]\nsum_over = "criterion"\n'
+    ran = panel.run(study, facets=facets)
+    assert ran.outcome.manifest["gstudy"]["sizes"] == {"task": 2, "marker": 1}
+    assert set(ran.d_study["n_marker"]) == set(ran.projected_csems["n_marker"]) == {1}
+    with pytest.raises(InputError, match="cannot separate 'person x task'"):
+        panel.check(study + "d_study = { marker = 2 }", facets=facets)
+
+
 def test_check_names_disconnected_panels(panel):
     room = pl.col("person_id").str.ends_with("1").cast(pl.String)
     panel.ratings = panel.ratings.with_columns(pl.col("rater") + room)
