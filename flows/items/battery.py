@@ -7,22 +7,18 @@ from ...tasks.cache import Stored, gather
 from ...tasks.items.analysis.dif import dif_table
 from ...tasks.items.analysis.key_check import KeyFindings, check_keys
 from ...tasks.items.analysis.statistics import Fitted, booklet_tables
-from ...tasks.items.bank import parameters_of
-from ...tasks.items.calibration.calibrate import calibrate_items
 from ...tasks.items.calibration.drift_impact import drift_impact
 from ...tasks.items.forms import Sitting
 from ...tasks.items.inputs.supplied_table import supplied_thetas
 from ...tasks.items.results import Battery, Tables
-from ...tasks.items.scoring.assemble import PersonTables
 from ...tasks.items.scoring.mixture import item_mixture
 from ...tasks.items.scoring.score import Scorer
 from ...tasks.mixtures import Beside
 from ...tasks.tables import joined_if_any
 from ..reported import reported
 from .calibration import Calibrated
+from .comparison import compared_models
 from .scoring import on, score_sittings, tallies
-
-COMPARED_MODELS = ("1pl", "2pl", "3pl")
 
 
 @dataclass(frozen=True)
@@ -91,7 +87,9 @@ def scored(
         drift_impact=_impact(study, found.people.scores, sittings, scorers, fit),
         dif=joined_if_any(dif.table for dif in gather(difs)),
     )
-    compared, notes = _compared(study, people, battery) if study.report.compare_models else ({}, [])
+    compared, notes = {}, []
+    if study.report.compare_models:
+        compared, notes = compared_models(study, people, battery.name, sittings, battery.tallies)
     commonest = scorers[sittings.index(max(sittings, key=lambda sitting: sitting.examinees))]
     examinees = replace(found.people, scores=scores)
     summary = Battery(battery.name, record, fit.prior, examinees, compared, mixture, commonest)
@@ -132,23 +130,3 @@ def _impact(
     sound = [anchor for anchor in fit.anchors.values() if anchor.id not in drifting]
     stage = drift_impact.labelled(battery=sittings[0].booklet.battery)
     return stage(scores, affected, sound, study.model.fitting, study.scale)
-
-
-def _compared(
-    study: ItemStudy, people: Stored, battery: Checked
-) -> tuple[dict[str, PersonTables], list[str]]:
-    """The paper's three models, each calibrated on these data alone."""
-    if any(item.points > 1 for s in battery.sittings for item in s.booklet.operational):
-        return {}, ["The models were not compared: that needs right/wrong items only."]
-    compared, notes = {}, []
-    for model in COMPARED_MODELS:
-        sittings = [sitting.counted().under(model) for sitting in battery.sittings]
-        stage = calibrate_items.labelled(battery=battery.name, model=model)
-        fit = stage(sittings, [], None, study.model.fitting)
-        if fit.holds or fit.record is None:
-            notes.append(f"The {model.upper()} did not converge, so it is not in the comparison.")
-            continue
-        parameters, prior = parameters_of(fit.rows.read()), fit.record.population
-        scorers = [Scorer.of(s.booklet, parameters, prior, study.scoring) for s in sittings]
-        compared[model] = score_sittings(study, people, sittings, scorers, battery.tallies).people
-    return compared, notes

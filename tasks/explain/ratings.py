@@ -145,14 +145,12 @@ def _measure(row: dict[str, Any], model: dict[str, Any], expected: float) -> str
     if row["extreme"]:
         return (
             "Every rating is at the same end of the scale, which no measure fits best. So by "
-            "rule the "
-            f"total is moved a little inward, to {figure(expected)}, which gives a measure of "
-            f"{measure}."
+            f"rule the total is moved a little inward, to {figure(expected)}, which gives a "
+            f"measure of {measure}."
         )
     return (
         f"Allowing for how severe each rater is and how hard each task, a measure of {measure} "
-        "makes "
-        f"the expected ratings add up to {figure(expected)}."
+        f"makes the expected ratings add up to {figure(expected)}."
     )
 
 
@@ -181,8 +179,7 @@ def _rating_table(
         headings += ["Expected", "Residual"]
         note = (
             "In brackets is each element's own measure, such as a rater's severity. Expected is "
-            "the "
-            "model's average rating at the examinee's measure, and the residual is the rating "
+            "the model's average rating at the examinee's measure, and the residual is the rating "
             "minus that."
         )
         if any(fit["residual"] is None for fit in fits):

@@ -12,7 +12,7 @@ Any kind of study can make one. Its columns, of which the first five are needed:
     widening              how much wider the band is than the model's, from `widening`
     pattern, pattern_part, pattern_chance   from `patterns.pattern_columns`
     best, worst           the parts to name, where it is they that widen the band
-    raw_score, max_raw_score, and the norms in `NORMS`
+    raw_score, max_raw_score, and the norms in `NORM_COLUMNS`
     part:<name>           a struct of observed, expected and maximum (which may be null)
     area:<name>           a struct of score, lower, upper and standing, for a profile
 
@@ -29,7 +29,6 @@ import polars as pl
 from ...schemas.study.reporting import ReportSettings, ScaleSettings
 from ..scale import level_names, real_cuts
 
-NORMS = ("percentile_rank", "stanine", "local_percentile_rank", "local_stanine")
 WIDER, MUCH_WIDER = 1.25, 1.5
 NO_GROUP, EVERYONE = "(blank)", "all"
 _NAME = re.compile(
@@ -109,3 +108,22 @@ class Ruler:
         low = low if scale.lowest is None else scale.lowest
         high = high if scale.highest is None else scale.highest
         return cls(low, high, scale.decimals, coverage, first, cuts)
+
+
+def printed_scores(names: pl.Schema, ruler: Ruler) -> list[pl.Expr]:
+    """`score`, `lower` and `upper`: on the scale, or else in theta."""
+    is_scaled = "scale_score" in names
+    prefix = "scale" if is_scaled else "theta"
+    columns = {"score": "scale_score" if is_scaled else "theta"}
+    columns |= {end: f"{prefix}_{end}" for end in ("lower", "upper")}
+    return [
+        pl.col(source).cast(pl.Float64).round(ruler.decimals, "half_away_from_zero").alias(name)
+        for name, source in columns.items()
+    ]
+
+
+def level_chances(ruler: Ruler) -> list[pl.Expr]:
+    return [
+        (100 * pl.col(f"p_{level}")).round().cast(pl.Int8).alias(f"chance:{level}")
+        for level in ruler.cuts
+    ]

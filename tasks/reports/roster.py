@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import polars as pl
 
 from ..cache import Stored, stage, store_bytes
+from ..norms import NORM_COLUMNS
 from .document import templates
 from .formats import number, percent, whole, words
 from .groups import keyed
 from .heading import Heading
-from .listing import MUCH_WIDER, NORMS, Ruler, group_name, prefixed
+from .listing import MUCH_WIDER, Ruler, group_name, prefixed
 from .patterns import pattern_in_words
 from .summaries import collected
 from .workbook import Sheet, workbook
@@ -61,7 +62,7 @@ def roster(
         ]
     else:
         sheets = [Sheet("Examinees", _shown(rows, (), ruler.decimals))]
-    decimals = {words(name): 0 for name in ("raw_score", *NORMS)}
+    decimals = {words(name): 0 for name in ("raw_score", *NORM_COLUMNS)}
     page = templates().get_template("roster.html")
     text = page.render(
         heading=heading,
@@ -117,7 +118,7 @@ def _shown(rows: pl.DataFrame, by: tuple[str, ...], places: int) -> pl.DataFrame
     """Under the reader's headings. A user's own heading is set apart if it is one of ours."""
     ours = {"person_id": "ID", "name": "Name", "score": "Score", "lower": "Band from"}
     ours |= {"upper": "Band to", "level": "Level", "reasons": LOOK, "note": "Note", "was": WAS}
-    ours |= {name: words(name) for name in ("raw_score", *NORMS)}
+    ours |= {name: words(name) for name in ("raw_score", *NORM_COLUMNS)}
     columns = [rows[name].alias(label) for name, label in ours.items() if name in rows]
 
     def add(values: pl.Series, label: str) -> None:

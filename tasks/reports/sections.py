@@ -9,7 +9,7 @@ import polars as pl
 from ...schemas.errors import counted
 from ..cache import Stored, store_bytes
 from ..cache.keys import code_hash, versions
-from .document import Block, Cell, Fact, Facts, Notice, Section, Table, Terms, Text, page
+from .document import Block, Cell, Column, Fact, Facts, Notice, Section, Table, Terms, Text, page
 from .formats import HIDDEN, number, percent, whole, words
 from .heading import Heading
 from .listing import group_key, group_name
@@ -150,6 +150,22 @@ def _group_row(name: str, sums: np.ndarray, hidden: np.ndarray, minimum: int) ->
         for count, hide in zip(counts, hidden, strict=True)
     ]
     return [name, whole(n), number(total / n), number(sd), *at_levels]
+
+
+def accuracy_table(title: str, classification: pl.DataFrame, note: str, *first: Column) -> Table:
+    """The run's `classification` table, after the columns `first`."""
+    table = classification.with_columns(
+        pl.col("level").fill_null("All levels"), pl.col("error").str.to_titlecase()
+    )
+    shares = ("accuracy", "false_positive", "false_negative", "consistency")
+    columns = [
+        *first,
+        Column("error", "Errors used"),
+        Column("level", "Cut"),
+        *(Column(key, words(key), percent) for key in shares),
+        Column("kappa", "Kappa", number),
+    ]
+    return Table.of(title, table.to_dicts(), columns, note)
 
 
 def provenance(tables: Mapping[str, Stored]) -> Section:

@@ -6,7 +6,8 @@ import polars as pl
 
 from ...cache import Stored, stage, store
 from ...items.results import Results
-from ..listing import NORMS, WIDER, Naming, Ruler, prefixed, widening
+from ...norms import NORM_COLUMNS
+from ..listing import WIDER, Naming, Ruler, level_chances, prefixed, printed_scores, widening
 from ..patterns import pattern_columns, widened_by
 from .item_sections import COUNTED
 
@@ -49,20 +50,19 @@ def item_listing(sources: Sources, naming: Naming, ruler: Ruler, is_personal: bo
         above &= pl.col("raw_score") == pl.col("max_raw_score")
         below &= pl.col("raw_score") == 0
     side = pl.when(above).then(1).when(below).then(-1).otherwise(0)
-    chances = [
-        (100 * pl.col(f"p_{level}")).round().cast(pl.Int8).alias(f"chance:{level}")
-        for level in ruler.cuts
-        if sources.batteries
-    ]
     tables = [
         scores.select(
             "person_id",
             "status",
             "flags",
             *naming.columns(scores),
-            *_reported(names, ruler),
-            *(name for name in ("level", "raw_score", "max_raw_score", *NORMS) if name in names),
-            *chances,
+            *printed_scores(names, ruler),
+            *(
+                name
+                for name in ("level", "raw_score", "max_raw_score", *NORM_COLUMNS)
+                if name in names
+            ),
+            *(level_chances(ruler) if sources.batteries else []),
             widening(widened_by(names, ratio, ruler.coverage)),
             *pattern_columns(names),
             extreme=pl.when("extreme").then(side).otherwise(0),
@@ -82,24 +82,13 @@ def item_listing(sources: Sources, naming: Naming, ruler: Ruler, is_personal: bo
     return store(_with_contrast(listing) if parts else listing)
 
 
-def _reported(names: pl.Schema, ruler: Ruler) -> list[pl.Expr]:
-    is_scaled = "scale_score" in names
-    prefix = "scale" if is_scaled else "theta"
-    columns = {"score": "scale_score" if is_scaled else "theta"}
-    columns |= {end: f"{prefix}_{end}" for end in ("lower", "upper")}
-    return [
-        pl.col(source).cast(pl.Float64).round(ruler.decimals, "half_away_from_zero").alias(name)
-        for name, source in columns.items()
-    ]
-
-
 def _areas(battery_scores: Stored, examinees: int, ruler: Ruler) -> list[pl.LazyFrame]:
     """The batteries lie one below another, each with every examinee."""
     table, areas = battery_scores.scan(), []
     for start in range(0, battery_scores.rows or 0, examinees):
         own = table.slice(start, examinees)
         name = own.head(1).select("battery").collect().item()
-        area = pl.struct(*_reported(table.collect_schema(), ruler), "standing")
+        area = pl.struct(*printed_scores(table.collect_schema(), ruler), "standing")
         areas.append(own.select(area.alias(f"area:{name}")))
     return areas
 

@@ -5,6 +5,7 @@ import polars as pl
 from ..charts import Bundle, Line, Panel, Rule
 from ..document import Block, Column, Figure, Section, Table, Text
 from ..formats import HIDDEN, number, percent, whole
+from ..sections import accuracy_table
 from ..summaries import collected, tally
 from ..suppression import hidden_in_line
 from .item_sections import FORMS_NAMED
@@ -44,22 +45,11 @@ def cuts(subject: Subject) -> Section:
 def _classification(subject: Subject, table: pl.DataFrame) -> Table:
     if len(subject.results.batteries) > 1:
         table = table.with_columns(pl.col("battery").fill_null("Composite"))
-    table = table.with_columns(
-        pl.col("level").fill_null("All levels"), pl.col("error").str.to_titlecase()
-    )
-    shares = ("accuracy", "false_positive", "false_negative", "consistency")
-    columns = [
-        BOOKLET[0],
-        Column("error", "Errors used"),
-        Column("level", "Cut"),
-        *(Column(key, key.replace("_", " ").capitalize(), percent) for key in shares),
-        Column("kappa", "Kappa", number),
-    ]
     note = (
         "By Rudner's method. Accuracy is the expected share placed where their true score lies; "
         "consistency is the share placed alike by two independent sittings."
     )
-    return Table.of("Classification accuracy and consistency", table.to_dicts(), columns, note)
+    return accuracy_table("Classification accuracy and consistency", table, note, BOOKLET[0])
 
 
 def conversion(subject: Subject) -> Section:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from ...cache import Stored, stage, store
+from ...norms import NORM_COLUMNS
 from ...ratings.panel import ID
 from ..formats import words
-from ..listing import NORMS, WIDER, Naming, Ruler, widening
+from ..listing import WIDER, Naming, Ruler, level_chances, printed_scores, widening
 from ..patterns import pattern_columns, widened_by
 
 MOST_LEVELS = 100  # of a facet whose levels are shown as parts
@@ -29,9 +30,6 @@ def rating_listing(
 ) -> Stored:
     table = scores.scan()
     names = table.collect_schema()
-    prefix = "scale" if "scale_score" in names else "theta"
-    reported = {"score": "scale_score" if prefix == "scale" else "theta"}
-    reported |= {end: f"{prefix}_{end}" for end in ("lower", "upper")}
     above, below = (pl.col(f"theta_{end}").is_infinite() for end in ("upper", "lower"))
     ratio = pl.col("se_personal") / pl.col("se_theta") if is_personal else pl.lit(1.0)
     ratio = widened_by(names, ratio, ruler.coverage)
@@ -41,16 +39,9 @@ def rating_listing(
         "status",
         "flags",
         *naming.columns(table),
-        *(
-            pl.col(source).cast(pl.Float64).round(ruler.decimals, "half_away_from_zero").alias(name)
-            for name, source in reported.items()
-        ),
-        *(name for name in ("level", *NORMS) if name in names),
-        *(
-            (100 * pl.col(f"p_{level}")).round().cast(pl.Int8).alias(f"chance:{level}")
-            for level in ruler.cuts
-            if parts
-        ),
+        *printed_scores(names, ruler),
+        *(name for name in ("level", *NORM_COLUMNS) if name in names),
+        *(level_chances(ruler) if parts else []),
         widening(ratio),
         *pattern_columns(names),
         extreme=pl.when(above).then(1).when(below).then(-1).otherwise(0),

@@ -7,7 +7,14 @@ from ..charts import Panel, Rule
 from ..document import Column, Figure, Section, Table
 from ..formats import number, percent, whole, words
 from ..listing import MUCH_WIDER
-from ..sections import accounting, flag_counts, group_table, is_raised_too_often, too_few
+from ..sections import (
+    accounting,
+    accuracy_table,
+    flag_counts,
+    group_table,
+    is_raised_too_often,
+    too_few,
+)
 from ..summaries import histogram
 from .subject import METHODS, Subject, label, scatter, short, unit_of
 
@@ -128,16 +135,6 @@ def cuts(subject: Subject) -> Section:
     level = percent(subject.setup.scoring.level, 0)
     blocks = [Table.of(f"Examinees whose {level} band contains the cut", rows, columns, note)]
     if (table := subject.table("classification")) is not None:
-        shares = ("accuracy", "false_positive", "false_negative", "consistency")
-        columns = [
-            Column("error", "Errors used"),
-            Column("level", "Cut"),
-            *(Column(key, words(key), percent) for key in shares),
-            Column("kappa", "Kappa", number),
-        ]
-        table = table.with_columns(
-            pl.col("level").fill_null("All levels"), pl.col("error").str.to_titlecase()
-        )
         name = "Classification accuracy and consistency of the Rasch measures"
-        blocks.append(Table.of(name, table.to_dicts(), columns, "By Rudner's method."))
+        blocks.append(accuracy_table(name, table, "By Rudner's method."))
     return Section(title, blocks)

@@ -9,8 +9,9 @@ from itertools import pairwise
 from typing import Any
 
 from ....schemas.study.wording import Wording
+from ...norms import NORM_COLUMNS
 from ..formats import number, words
-from ..listing import MUCH_WIDER, NORMS, WIDER, Ruler, prefixed
+from ..listing import MUCH_WIDER, WIDER, Ruler, prefixed
 
 Row = Mapping[str, Any]
 LIKELY = 50  # percent; a page names no pattern that is less likely than not
@@ -76,7 +77,7 @@ class Page:
         if row.get("max_raw_score") is not None:
             points = {"points": row["raw_score"], "maximum": row["max_raw_score"]}
             facts["raw_score"] = self.say("out_of", **points)
-        facts |= {key: f"{row[key]:g}" for key in NORMS if row.get(key) is not None}
+        facts |= {key: f"{row[key]:g}" for key in NORM_COLUMNS if row.get(key) is not None}
         return [(self.say(key), value) for key, value in facts.items() if value and self.say(key)]
 
     def _sentences(self) -> list[str]:
