@@ -67,7 +67,7 @@ def _reliability(manifest: dict[str, Any]) -> Rows:
     if manifest["kind"] == "ratings":
         agreement, separation = manifest["agreement"], table("separation")
         found = {
-            agreement["reliability"]: agreement["value"],
+            agreement["reliability"] or "reliability": agreement["value"],
             "classical SEM": agreement["sem"],
             "separation reliability": separation["reliability"][0] if len(separation) else None,
             "G study": manifest["gstudy"],

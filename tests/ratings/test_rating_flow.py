@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from scoreband.flows import run_study
+from scoreband.flows import artifacts, run_study
 from scoreband.tasks.examples import writing
 
 EXAMPLE = Path(__file__).parents[2] / "data/writing"
@@ -66,6 +66,16 @@ def test_only_what_changed_is_recomputed(panel, monkeypatch):
     data = panel.folder / "data.txt"
     data.write_text(data.read_text().rstrip().rpartition("\n")[0])
     assert run()["ratings"]["rated"] == 359
+
+
+def test_a_study_without_rater_agreement_has_artifacts(panel):
+    panel.draw(each=1)
+    found = panel.run().outcome.manifest
+    assert found["agreement"]["reliability"] is None
+    manifest = found | {"kind": "ratings", "holds": [], "notes": [], "outputs": {}}
+    shown = {row["measure"] for row in artifacts.tables(manifest)["reliability"][1]}
+    assert "G study: dependability" in shown
+    assert "classical SEM" not in shown
 
 
 def test_check_refuses_a_design_that_the_data_contradict(panel):
