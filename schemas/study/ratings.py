@@ -1,5 +1,6 @@
 """The study file of a rated assessment."""
 
+import re
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
@@ -95,6 +96,9 @@ class RatingSource(TableSource):
         names = [self.id, *self.facet_columns, *self.score, *kept, *self.ignore]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"column {twice[0]!r} is named twice")
+        used = [self.id, *self.all_facets, *self.score, *kept]
+        if odd := [name for name in used if re.fullmatch(r"\*|\^.*\$", name)]:  # patterns to Polars
+            raise ValueError(f"a column cannot be called {odd[0]!r}: rename it in the file")
         return self
 
     @model_validator(mode="after")

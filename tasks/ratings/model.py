@@ -44,6 +44,11 @@ def plan_model(data: Validated, settings: FacetsModel, anchors: Anchors | None) 
     except ValueError as error:
         what = str(error).replace(ID, PERSON)
         raise refusal(STUDY, what, "Correct [mfrm] or the anchors.") from None
+    if ID not in options.get("positive", [ID]):
+        notes.append(
+            "The examinees are not among the `positive` facets, so higher ratings give lower "
+            "measures, scale scores and levels."
+        )
 
     by_rater = [(panel.rater, f) for f in panel.facets if panel.rater and f != panel.rater]
     bias = specified.get("bias") or by_rater

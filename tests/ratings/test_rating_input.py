@@ -133,6 +133,7 @@ def test_kept_and_unused_columns(panel):
         ('[gstudy]\nfixed = "task"\nd_study = { task = 5 }', "is fixed"),
         ('[agreement]\nreliability = "rho"', "Choose from spearman"),
         ("[scoring]\ncuts = { pass = 50 }", "between 1 and 4"),
+        ('keep = "*"', "cannot be called '*'"),
         ("score_range = [0, 300]", "256 categories"),
         ('[report]\nshow = "school"', "['school'] under `keep`"),
         ('keep = "p_A"\n[scale]\nslope = 1\nintercept = 0\nlevels = { A = 1 }', "has as well"),
@@ -154,6 +155,10 @@ def test_single_marking_says_nothing_about_a_second_marker(panel):
     assert set(ran.d_study["n_marker"]) == set(ran.projected_csems["n_marker"]) == {1}
     with pytest.raises(InputError, match="cannot separate 'person x task'"):
         panel.check(study + "d_study = { marker = 2 }", facets=facets)
+
+
+def test_a_reversed_scale_is_pointed_out(panel):
+    assert "higher ratings give lower" in panel.check('[mfrm]\npositive = "rater"')[-1]
 
 
 def test_check_names_disconnected_panels(panel):
