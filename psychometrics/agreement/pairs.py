@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints
+from ..codes import combine, first_rows
 from ..gtheory.design import PERSON
-from ..gtheory.long import Labels, Long, combine, first_rows, read_long
+from ..gtheory.long import Labels, Long, read_long
 from .tables import table_statistics
 
 
@@ -67,9 +68,9 @@ def compare(data: Long, rater: str, rows: tuple[Ints, Ints], adjacent: float) ->
             f"Nothing was scored by more than one {rater}, so agreement cannot be measured."
         )
     raters, labels = data.codes[rater], data.labels[rater]
-    pair = combine([raters[first], raters[second]], len(first))
+    pair = combine([raters[first], raters[second]])
     at = first_rows(pair)
-    persons = first_rows(combine([pair, data.codes[PERSON][first]], len(first)))
+    persons = first_rows(combine([pair, data.codes[PERSON][first]]))
     return RaterPairs(
         rater_1=labels[raters[first[at]]],
         rater_2=labels[raters[second[at]]],

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints, ratio
+from ..codes import first_rows, renumber
 from ..gtheory.design import PERSON
-from ..gtheory.long import Long, first_rows, number, read_long, sum_over
+from ..gtheory.long import Long, read_long, sum_over
 from .intraclass import MCGRAW_WONG, SHROUT_FLEISS, Intraclass, intraclass
 from .pairs import RaterPairs, compare, paired_rows
 from .tables import table_statistics
@@ -91,7 +92,7 @@ def rater_agreement(
     if sums.n_incomplete == len(sums.scores):
         raise ValueError(f"No {rater} scored every {' and '.join(average_over)} of any target.")
     means = read_long(sums.scores / sums.counts, sums.facets)
-    target, judge = means.groups([PERSON, *others]), number(means.codes[rater])[1]
+    target, judge = means.groups([PERSON, *others]), renumber(means.codes[rater])[1]
     order = first_rows(means.groups([PERSON, *others, rater]))
     values, target, judge = means.scores[order], target[order], judge[order]
     shape = int(target.max()) + 1, int(judge.max()) + 1

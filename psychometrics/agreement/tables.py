@@ -3,16 +3,16 @@
 import numpy as np
 
 from ..arrays import Floats, Ints, ratio, within
-from ..gtheory.long import combine, first_rows, number
+from ..codes import combine, first_rows, renumber
 
 
 def table_statistics(
     table: Ints, first: Floats, second: Floats, adjacent: float
 ) -> dict[str, Floats]:
     """Each statistic by name, for tables numbered from 0. It is NaN where it is undefined."""
-    values, codes = number(np.concatenate([first, second]))
+    values, codes = renumber(np.concatenate([first, second]))
     x, y = np.split(codes, 2)
-    cells = combine([table, x, y], len(table))
+    cells = combine([table, x, y])
     rows = first_rows(cells)
     table, x, y, count = table[rows], x[rows], y[rows], np.bincount(cells).astype(float)
     tables = int(table.max()) + 1
@@ -21,7 +21,7 @@ def table_statistics(
     share = count / n[table]
 
     # Both raters' margins, over the values that either of them gave in that table.
-    margin = combine([np.tile(table, 2), np.concatenate([x, y])], 2 * len(table))
+    margin = combine([np.tile(table, 2), np.concatenate([x, y])])
     at = first_rows(margin)
     owner, value = np.tile(table, 2)[at], values[np.concatenate([x, y])[at]]
     row, column = np.split(margin, 2)

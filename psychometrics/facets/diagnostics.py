@@ -9,10 +9,10 @@ import scipy
 from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import Floats, Ints, ratio, within
+from ..codes import combine, one_of_each
 from ..residuals import PersonalErrors, residual_variance
 from .extremes import inward
 from .fit import FacetsFit
-from .ratings import combine, one_of_each
 from .scales import matching_shift, probabilities
 
 

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Bools, Floats, Ints, ratio, within
+from ..codes import combine, one_of_each
 from ..residuals import mean_square_sums, mean_squares
 from .estimate import Estimates
 from .fitted import Fitted
 from .options import FacetsOptions
 from .origins import Origin
-from .ratings import Ratings, combine, one_of_each
+from .ratings import Ratings
 from .scales import probabilities
 from .separation import Separation, separation
 

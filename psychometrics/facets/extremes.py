@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
-from .ratings import Ratings, renumber
+from ..codes import renumber
+from .ratings import Ratings
 from .scales import Declared, Steps, matching_shift
 
 

@@ -14,8 +14,9 @@ import numpy as np
 import scipy
 
 from ..arrays import Bools, Floats, Ints
+from ..codes import one_of_each
 from ..irt.curves import deviations
-from .ratings import Ratings, one_of_each
+from .ratings import Ratings
 from .scales import probabilities
 
 

@@ -1,6 +1,6 @@
 """Long ratings as integer codes, in one fixed order so that the rows' order never matters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import Bools, Ints
+from ..codes import combine, renumber
 from .options import COMMON_SCALE, FacetsOptions, as_text
 
 MOST_CATEGORIES = 256
@@ -29,35 +30,6 @@ class Ratings:
 
     def texts(self, facet: str) -> list[str]:
         return [as_text(label) for label in self.labels[facet].tolist()]
-
-
-def renumber(keys: Ints) -> tuple[Ints, Ints]:
-    """The distinct values in order, and each key's place among them."""
-    if len(keys) and (low := int(keys.min())) >= 0 and int(keys.max()) - low < 4 * len(keys):
-        shifted = (keys - low if low else keys).astype(np.intp, copy=False)
-        seen = np.zeros(int(shifted.max()) + 1, dtype=bool)
-        seen[shifted] = True
-        distinct = np.flatnonzero(seen).astype(keys.dtype) + low
-        return distinct, shifted if seen.all() else (np.cumsum(seen) - 1)[shifted]
-    return np.unique(keys, return_inverse=True)
-
-
-def combine(columns: Sequence[Ints]) -> Ints:
-    """Number the distinct combinations of codes from 0, in sorted order."""
-    keys, span = columns[0], int(columns[0].max(initial=0)) + 1
-    for codes in columns[1:]:
-        size = int(codes.max(initial=0)) + 1
-        if span * size >= 2**62:
-            keys, span = renumber(keys)[1], len(keys)
-        keys, span = codes if span == 1 else keys * size + codes, span * size
-    return renumber(keys)[1]
-
-
-def one_of_each(codes: Ints) -> Ints:
-    """A position for each code from 0 to the largest; 0 for a code that never occurs."""
-    position = np.zeros(int(codes.max(initial=-1)) + 1, dtype=np.intp)
-    position[codes] = np.arange(len(codes))
-    return position
 
 
 def describe_rows(faulty: Bools, values: NDArray[Any], rows: Ints | None = None) -> str:

@@ -12,8 +12,9 @@ import numpy as np
 import scipy
 
 from ..arrays import Bools, Floats, Ints
+from ..codes import combine, one_of_each, renumber
 from .origins import Origin
-from .ratings import Ratings, combine, one_of_each, renumber
+from .ratings import Ratings
 
 SAME = 1e-6  # shifts closer than this are equal; the trial shifts have SD 1
 SHOWN = 6
@@ -74,7 +75,7 @@ def _merge(codes: list[Ints], classes: list[Ints]) -> tuple[list[Ints], list[Int
         for facet in np.argsort([-len(joined) for joined in classes], kind="stable"):
             own, size = rows[facet], int(classes[facet].max()) + 1
             others = [row for index, row in enumerate(rows) if index != facet]
-            context = combine(others or [np.zeros_like(own)])
+            context = combine(others, len(own))
             partner = own[one_of_each(context)][context]
             if (partner == own).all():
                 continue

@@ -10,8 +10,8 @@ from itertools import combinations
 import numpy as np
 
 from ..arrays import Floats, Ints
+from ..codes import combine, first_rows
 from .design import Effect
-from .long import combine, first_rows
 
 _NOTHING: Effect = frozenset()
 

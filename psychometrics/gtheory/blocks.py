@@ -7,9 +7,9 @@ import numpy as np
 import scipy
 
 from ..arrays import Floats, Ints
+from ..codes import first_rows, renumber
 from .anova import Partitions
 from .design import Design, Effect
-from .long import first_rows, number
 from .patterns import patterns
 
 
@@ -61,7 +61,7 @@ class Model:
             self.kinds.append(parts.groups(effect - {*largest})[first_rows(parts.groups(effect))])
         self.patterns = []
         for rows in patterns(parts, block, facets):
-            local = number(columns[rows[0]].ravel())[1]
+            local = renumber(columns[rows[0]].ravel())[1]
             score, term = np.divmod(first_rows(local), len(sizes))
             own = np.array([self.groups[k][rows[0]] for k in self.own])
             met = columns[rows[:, score], term]

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats
+from ..codes import renumber
 from .design import PERSON, Design, as_design
 from .dstudy import DStudy, d_study
 from .gstudy import GStudy, g_study
-from .long import Labels, number, read_long
+from .long import Labels, read_long
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,8 @@ def composite_study(
             f"A composite over {over!r} needs every other facet nested in it and persons crossed "
             f"with it, unlike {str(design)!r}. Fix the facet in a G study instead."
         )
-    used, level = number(data.codes[over])
-    person = number(data.codes[PERSON])[1]
+    used, level = renumber(data.codes[over])
+    person = renumber(data.codes[PERSON])[1]
     shape = int(person.max()) + 1, len(used)
     cell = person * len(used) + level
     counts = np.bincount(cell, minlength=shape[0] * shape[1]).reshape(shape)

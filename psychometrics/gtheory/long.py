@@ -8,34 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import Floats, Ints
+from ..codes import combine, first_rows, renumber
 
 Labels = NDArray[Any]
-
-
-def number(labels: Labels) -> tuple[Labels, Ints]:
-    """The distinct labels in sorted order, and each entry's place among them."""
-    if labels.dtype.kind in "iu" and labels.size:
-        low = labels.min()
-        if int(labels.max()) - int(low) < min(8 * labels.size, np.iinfo(labels.dtype).max):
-            shifted = (labels - low).astype(np.intp, copy=False)
-            used = np.bincount(shifted) > 0
-            return np.flatnonzero(used).astype(labels.dtype) + low, (used.cumsum() - 1)[shifted]
-    return np.unique(labels, return_inverse=True)
-
-
-def combine(codes: Iterable[Ints], size: int) -> Ints:
-    """Number the combinations that occur, from 0, with the first code varying slowest."""
-    joint = np.zeros(size, np.int64)
-    for code in codes:
-        joint = number(joint * (int(code.max()) + 1) + code)[1]
-    return joint
-
-
-def first_rows(groups: Ints) -> Ints:
-    """The first row of each group."""
-    first = np.full(int(groups.max()) + 1, len(groups))
-    np.minimum.at(first, groups, np.arange(len(groups)))
-    return first
 
 
 @dataclass(frozen=True)
@@ -97,7 +72,7 @@ def read_long(scores: ArrayLike, facets: Mapping[str, ArrayLike]) -> Long:
             raise ValueError(f"A label of {name!r} is missing. Every rating needs one.")
         if array.dtype.kind == "O":
             array = np.asarray(array.tolist())  # text sorts far faster than objects
-        labels[name], code = number(array)
+        labels[name], code = renumber(array)
         codes[name] = code[present]
     return Long(values[present], codes, labels)
 

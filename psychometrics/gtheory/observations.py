@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats
+from ..codes import first_rows
 from .anova import Partitions
 from .design import PERSON, Design, Effect, as_design, crossed_design
-from .long import Labels, first_rows, read_long
+from .long import Labels, read_long
 
 
 @dataclass(frozen=True)

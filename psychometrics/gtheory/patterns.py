@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..arrays import Ints
+from ..codes import combine, first_rows
 from .anova import Partitions
 from .design import Effect
-from .long import combine, first_rows
 
 
 def patterns(parts: Partitions, block: Effect, facets: Sequence[Effect]) -> Iterator[Ints]:

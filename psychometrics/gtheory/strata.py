@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Floats
+from ..codes import first_rows
 from .anova import Partitions
 from .blocks import Model
 from .design import Design
-from .long import first_rows
 from .observations import Observations, observe
 
 MOSTLY = 0.7  # of the scores

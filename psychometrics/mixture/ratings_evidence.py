@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from ..arrays import Floats, Ints
+from ..codes import combine, one_of_each
 from ..facets import FacetsFit
-from ..facets.ratings import combine, one_of_each
 from ..irt.curves import LogitItems, central_moment
 from ..irt.responses import summable
 from .grid import Grid, whole

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..facets.ratings import combine
+from ..codes import combine
 from ..mixture import Rated
 from .coverage import FITS
 

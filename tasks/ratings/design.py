@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from ...psychometrics.arrays import Floats, Ints
+from ...psychometrics.codes import combine
 from ...psychometrics.gtheory import Design, infer_design, parse_design, sum_over
 from ...psychometrics.gtheory.gstudy import require_estimable
-from ...psychometrics.gtheory.long import combine
 from ...psychometrics.gtheory.observations import observe
 from ...schemas.errors import STUDY, counted, listed
 from ..cache import Stored, stage, store
