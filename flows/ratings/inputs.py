@@ -44,7 +44,7 @@ def checked(study: RatingStudy) -> Checked:
         data = validate_specification(source, data_files(source.facets_spec, source.encoding))
     else:
         scale_facet = mfrm.partial_credit or (anchors.partial_credit if anchors else None)
-        by_element = scale_facet if isinstance(source.score_range, dict) else None
+        by_element = None if isinstance(source.score_range, tuple) else scale_facet
         data = validate_table(source, by_element, bool(anchors and anchors.has_thresholds))
     panel, parts = data.panel, study.scoring.parts
     model = plan_model(data, mfrm, anchors)

@@ -14,7 +14,7 @@ from .read import Located
 
 RARE = 0.01  # of the ratings
 VERY_RARE = 0.002
-USUAL_CODES = (-1, 9, 99)
+THIN_TAIL = 0.25  # of its range: the gaps that a long scale's last few scores may leave
 MOST_STRAY_CODES = 3
 MOST_SLIPS = 12
 _DECLARE = "If it belongs to the scale, state the scale's ends, as in `score_range = [1, 5]`."
@@ -56,6 +56,15 @@ def off_the_scale(
     whole = steps.filter(~between & ~huge).round().to_numpy().astype(np.int64)
     stray = huge | steps.round().is_in([] if anchored else _strays(whole))
     problems += found.where(stray, "far from all the others", f"{NOT_A_RATING} {_DECLARE}")
+    if scale_facet and not (anchored or stray.any() or between.any()):
+        own = pl.DataFrame(
+            {"steps": steps.round().cast(pl.Int64), "of": found.ratings[scale_facet]}
+        )
+        for (label,), rows in own.group_by("of", maintain_order=True):
+            if values := _strays(rows["steps"].to_numpy()):
+                stray |= (cut_off := (own["of"] == label) & steps.round().is_in(values))
+                what = f"far from all the others for {label}"
+                problems += found.where(cut_off, what, f"{NOT_A_RATING} {_DECLARE}")
     if not (anchored or stray.any()):
         lone = steps.round().is_in(_lone_ends(whole))
         what = "at an end of the scale that hardly any other reaches"
@@ -80,8 +89,10 @@ def _strays(steps: np.ndarray) -> list[float]:
             if side.sum() <= MOST_STRAY_CODES and fewer and (~side).sum() > 1:
                 usual = np.median(np.diff(values[~side]))
                 rare = counts[side].sum() < RARE * counts.sum()
-                code = side.sum() == 1 and values[side][0] in USUAL_CODES
-                stray |= side & (gaps[place] > usual * (1 if rare or code else 2))
+                wide = max(usual * (1 if rare else 2), THIN_TAIL * np.ptp(values[~side]))
+                negative = values[side].max() < 0 <= values[~side].min()
+                code = negative or (side is above and values[side].tolist() in ([9], [99]))
+                stray |= side & (gaps[place] > (usual if code else wide))
     return values[stray].astype(float).tolist()
 
 

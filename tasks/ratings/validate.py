@@ -45,8 +45,10 @@ def validate_table(source: RatingSource, scale_facet: str | None, anchored: bool
     if scale_facet:
         (scale_facet,) = known_names([scale_facet], facets, "`partial_credit`")
     read = read_ratings(source, rater)
-    read.problems.extend(off_the_scale(read.located, source, scale_facet, anchored))
     ratings, declared = read.located.ratings, source.score_range
+    if scale_facet == rater and not declared:
+        scale_facet = None  # raters share one rubric, however little of it each uses
+    read.problems.extend(off_the_scale(read.located, source, scale_facet, anchored))
     if not (declared or anchored or ratings.is_empty()):
         read.notes.extend(rare_ends(ratings["score"]))
     read.notes.extend(note for f in facets if f != rater for note in rare_labels(ratings[f]))

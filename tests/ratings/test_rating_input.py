@@ -69,6 +69,8 @@ def test_an_undeclared_code_is_not_taken_for_a_score(panel, code):
         ({1: 20, 2: 50, 3: 40, 5: 10}, 0),
         ({1: 20, 2: 50, 4: 40, 5: 10}, 0),
         ({0: 20, 5: 50, 10: 10}, 0),
+        ({9: 1, **dict.fromkeys(range(14, 80), 5), 88: 1}, 0),
+        ({-9: 1, **dict.fromkeys(range(80), 5), 99: 1}, 2),
     ],
 )
 def test_strays_are_told_from_rare_and_unused_categories(counts, refused):
@@ -78,6 +80,13 @@ def test_strays_are_told_from_rare_and_unused_categories(counts, refused):
     problems = off_the_scale(Located("r.csv", scores, origins), source, None, False)
     assert [int(problem.what.split()[0]) for problem in problems] == [refused][:refused]
     assert all("score_range" in p.remedy and "`missing" in p.remedy for p in problems)
+
+
+def test_a_criterion_with_a_scale_of_its_own_has_strays_of_its_own(panel):
+    panel.set((pl.col("criterion") == "spelling") & (pl.col("score") > 2), "score", 2)
+    panel.set(ROW == 2, "score", 4)
+    message = panel.refusal('[mfrm]\npartial_credit = "criterion"')
+    assert "1 score far from all the others for spelling" in message
 
 
 def test_missing_codes_and_blanks_are_counted_and_never_scored(panel):
