@@ -13,13 +13,12 @@ from .curves import deviations, mean_score
 from .items import Items, Population
 from .responses import Responses, equal_rows
 from .theta import Method
-from .theta.extremes import ADJUSTMENT
+from .theta.extremes import ADJUSTMENT, Z_95
 from .theta.polynomials import knots
 from .theta.posterior_mean import posterior_nodes
 
 NEGLIGIBLE = 1e-150  # products of anything smaller underflow, which is many times slower
 FLAT = 1e-9  # score points per unit of theta
-Z_95 = 1.959964
 SMALLEST_STEP = 1e-6  # in theta, between neighbouring raw scores
 
 

@@ -41,7 +41,7 @@ def roster(
     order, total = ["priority", "row"], listing.rows or 0
     notes = [
         f"The band is meant to include the true score {percent(ruler.coverage, 0)} of the time. "
-        "A second look is suggested where there is no score, where the answers are flagged as "
+        "A second look is suggested where there is no score, where the result is flagged as "
         "unusual, or where a band much wider than usual crosses a cut. None of these says why."
     ]
     if total > LISTED_IN_FULL:

@@ -31,7 +31,7 @@ def plain_loglik(x, a, b, c=0.0, nodes=401):
         (20_000, 30, "2pl", 0),  # binned weighted scores
         (20_000, 30, "1pl", 0),  # raw-score groups
         (20_000, 6, "2pl", 0),  # response patterns
-        (1_500, 400, "2pl", 0),  # a long test needs many nodes
+        (3_000, 400, "2pl", 0),  # a long test needs many nodes, and has wide bins
         (3_000, 25, "2pl", 0.4),
         (3_000, 25, "3pl", 0.02),
     ],

@@ -154,6 +154,9 @@ class _Binned:
         block = sample.block
         if sample.weights is not None or len(block.gaps):
             return None
+        width *= (
+            max(1, len(block.items) / 64) ** 0.5
+        )  # a narrower posterior is smoother in the score
         most = items.slope[block.items] * (block.categories - 1) / width
         bins = np.arange(np.floor(most[most < 0].sum()) - 2, most[most > 0].sum() + 3)
         if len(block.rows) < 2 * len(bins) or not items.has_sufficient_score[block.items].all():
@@ -167,7 +170,7 @@ class _Binned:
             bins[0],
             items.offsets[category - 1, item],
             np.outer(bins * width, nodes) + base,
-            slices(*block.design.shape, cells=SPREAD_CELLS),
+            slices(*block.design.shape, cells=max(SPREAD_CELLS, 2 * len(bins) * len(item))),
         )
 
     def add_up(self, rows: slice) -> Floats:

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from ...arrays import Bools, Floats, Ints, over_items, ratio
+from ...residuals import z_of
 from ..items import Items, Population
 from ..responses import Block, Responses, equal_rows, per_person, summable
 from .polynomials import knots
 
 ADJUSTMENT = 0.3  # score points, as in Winsteps and FACETS
-Z_95 = 1.959964
+Z_95 = z_of(0.95)
 
 
 def adjusted_theta(items: Items, answered: Bools, side: Floats) -> tuple[Floats, Floats]:
