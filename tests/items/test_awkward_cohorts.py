@@ -1,5 +1,7 @@
 """Files in which a form, a battery or a whole cohort is missing, and banks out of the ordinary."""
 
+from statistics import NormalDist
+
 import numpy as np
 import polars as pl
 import pytest
@@ -150,6 +152,6 @@ def test_a_supplied_table_gives_no_low_score_a_band_to_the_top():
     theta = np.array([-5, -5, -5, *np.linspace(-2, 2, 9), 6])
     table = table_at(items, theta)
     for sign in (-1, 1):
-        assert (np.diff(theta + sign * 1.959964 * table.se) > -1e-9).all()
+        assert (np.diff(theta + sign * NormalDist().inv_cdf(0.975) * table.se) > -1e-9).all()
     assert_allclose(table.se[6:10], number_correct_csem(items, theta[6:10]))
     assert table.extreme.tolist() == [-1] * 3 + [0] * 9 + [1]
