@@ -73,6 +73,17 @@ class Responses:
             if len(over):
                 raise ValueError(f"items {over.tolist()} have scores above their highest category")
 
+    def patterns(self, categories: Ints) -> "tuple[Responses, Ints] | None":
+        """On a test with fewer possible patterns than examinees: those seen, and each person's."""
+        if np.log(categories + 1).sum() >= np.log(len(self) / 2):
+            return None
+        self.check_fit(categories)
+        shape = tuple(categories + 1)
+        number = np.ravel_multi_index(tuple(self.codes.T - MISSING), shape)
+        seen = np.bincount(number) > 0
+        distinct = np.column_stack(np.unravel_index(np.flatnonzero(seen), shape)) + MISSING
+        return Responses(distinct.astype(np.int8)), (np.cumsum(seen) - 1)[number]
+
     def blocks(self, categories: Ints, groups: Ints | None = None) -> list["Block"]:
         """Everyone who answered something, by group and by the items that they answered."""
         self.check_fit(categories)

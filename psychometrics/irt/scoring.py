@@ -40,6 +40,9 @@ def score(
     items = fit.items if isinstance(fit, Calibration) else fit
     prior = prior or (fit.population if isinstance(fit, Calibration) else Population())
     responses = Responses.of(x)
+    if few := responses.patterns(items.categories):
+        each = score(few[0], items, theta, subtests, prior=prior)
+        return Scores(**{name: values.take(few[1], axis=-1) for name, values in vars(each).items()})
     blocks = responses.blocks(items.categories)
     estimates = estimate_theta(responses, blocks, items, theta, prior)
     return errors_at(blocks, items, subtest_numbers(subtests, len(items)), *estimates)

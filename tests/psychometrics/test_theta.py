@@ -89,6 +89,17 @@ def test_a_blank_test_has_no_score(method):
     assert np.isnan(score([[np.nan] * 3], items, method).theta).all()
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_scoring_each_pattern_once_changes_no_digit(method):
+    random = np.random.default_rng(2)
+    items = Items.from_abc([1, 1.4, 0.8], [[-1, np.nan], [0, 1], [0.5, np.nan]], [0.2, 0, 0])
+    x = items.draw(random.normal(size=500), random).astype(float)
+    x[random.random(x.shape) < 0.3] = np.nan
+    pooled, plain = (score(rows, items, method, [0, 1, 1]) for rows in (x, x[:60]))
+    for name, values in vars(plain).items():
+        assert_array_equal(getattr(pooled, name)[..., :60], values)
+
+
 def test_eap_of_a_very_long_test_far_from_the_prior():
     items = Items.from_abc(np.ones(1500), np.full(1500, 5.0))
     people = score([np.arange(1500) % 2], items, "eap", prior=Population(0, 0.4))
