@@ -56,9 +56,7 @@ def commands(study: Path) -> None:
     out, text = study.with_name("results"), study.read_text()
     show(
         "`init`",
-        timed(
-            SCOREBAND, "init", study.with_name("wide.csv"), "--out", study.parent / "new/study.toml"
-        ),
+        timed(SCOREBAND, "init", study.with_name("wide.csv"), "--out", study.with_name("new.toml")),
     )
     show("`run`", timed(SCOREBAND, "run", study))
     show("`run`, all cached", timed(SCOREBAND, "run", study))
