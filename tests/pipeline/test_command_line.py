@@ -123,7 +123,7 @@ def test_a_full_disk_publishes_nothing_and_the_next_run_resumes(main, desk, room
 @pytest.mark.usefixtures("prefect_server")
 def test_on_a_terminal_a_bug_ends_the_spinner_with_its_traceback(desk):
     desk.settings(fault="bug")
-    desk.environment = {"TERM": "xterm", "TTY_INTERACTIVE": "1"}
+    desk.environment = {"TERM": "xterm", "TTY_INTERACTIVE": "1", "PYTHON_COLORS": "0"}
     screen, terminal = pty.openpty()
     process = desk.start("run", "study.toml", stderr=terminal)
     os.close(terminal)

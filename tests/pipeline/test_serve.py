@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import sys
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -40,7 +41,13 @@ class Serving:
         return self.until(said)
 
     def post(self, path, **body):
-        return self.api.post(path, json=body).raise_for_status().json()
+        # 503 is Prefect's "database busy, ask again", which its own client also retries.
+        for _ in range(20):
+            response = self.api.post(path, json=body)
+            if response.status_code != httpx.codes.SERVICE_UNAVAILABLE:
+                break
+            time.sleep(0.25)
+        return response.raise_for_status().json()
 
     def runs(self, name):
         return self.post("/flow_runs/filter", flow_runs={"name": {"like_": name}})
