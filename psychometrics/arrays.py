@@ -16,6 +16,8 @@ Total = Callable[[Floats], Floats]
 
 def over_items(values: Floats) -> Floats:
     """Sum the first axis in order, so that the zeros of unanswered items change no digit."""
+    if values.ndim > 1 and values[:1].size == 1:
+        return values.cumsum(axis=0)[-1]  # NumPy would add a lone column pairwise
     return np.ascontiguousarray(values).sum(axis=0)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from ..arrays import Floats, Ints, ratio
+from ..arrays import Floats, Ints, over_items, ratio
 from .curves import deviations, mean_score
 from .items import Items, Population
 from .responses import Responses, equal_rows
@@ -64,8 +64,7 @@ class Characteristic(NamedTuple):
 
     @classmethod
     def of(cls, items: Items, theta: Floats) -> "Characteristic":
-        # Running sums, because NumPy adds up a lone column in another order.
-        return cls(*(part.cumsum(axis=0)[-1] for part in cls.by_item(items, theta)))
+        return cls(*map(over_items, cls.by_item(items, theta)))
 
 
 def number_correct_csem(items: Items, theta: ArrayLike) -> Floats:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, over_items
 from ..parallel import threaded
 from ..residuals import PersonalErrors
 from .fitting import SAMPLE, Values, evenly, likeliest, scrambled
@@ -25,11 +25,6 @@ from .records import (
 FEWEST = 30  # examinees that an estimate needs
 MOST_RATINGS = 60_000
 TINY = 1e-300
-
-
-def _over_nodes(values: Floats) -> Floats:
-    """In order, even for a lone column."""
-    return np.cumsum(values, axis=0)[-1]
 
 
 @dataclass(frozen=True)
@@ -74,18 +69,18 @@ class Likelihood:
         """Pattern, task or rater, and probability."""
         data, tasks, judgements = self.data, self.performances, self.judgements
         others = posterior[:, data.by_person.owner] / tasks.total
-        uneven = _over_nodes(others * tasks.disturbed)
-        others = np.rint(others * (PEAK / _over_nodes(others)))
+        uneven = over_items(others * tasks.disturbed)
+        others = np.rint(others * (PEAK / over_items(others)))
         back = self.shares[0] * (self.narrow.T @ others) + self.shares[1] * (self.wide.T @ others)
         ability = back * self.performed + TINY  # the posterior of ability on each task
-        ability /= _over_nodes(ability)
-        erratic = _over_nodes(
+        ability /= over_items(ability)
+        erratic = over_items(
             ability[:, data.by_task.owner] * judgements.disturbed / judgements.total
         )
         sound = np.exp(data.by_task.total(np.log(judgements.usual / judgements.total + TINY)))
         usual = self.narrow @ np.rint(self.performed * sound) * (self.shares[0] / PEAK)
         undisturbed = np.exp(data.by_person.total(np.log(usual / tasks.total + TINY)))
-        consistent = _over_nodes(posterior * undisturbed)
+        consistent = over_items(posterior * undisturbed)
 
         sizes, owner = [len(consistent), len(uneven), len(erratic)], data.by_person.owner
         chances = np.concatenate([consistent, uneven, erratic])
@@ -117,7 +112,7 @@ def calibrated_rating_band(
         above = [posterior.above((cut - theta) / rated.units) for cut in cuts]
         found[:, data.persons] = [
             *limits,
-            *likelihood.likeliest_pattern(weights / _over_nodes(weights)),
+            *likelihood.likeliest_pattern(weights / over_items(weights)),
             *(chance if rated.units > 0 else 1 - chance for chance in above),
         ]
 

@@ -5,13 +5,12 @@ Arguments are persons x batteries, on scales that share a unit, with NaN for a m
 """
 
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from ..arrays import Bools, Floats, Ints, ratio
+from ..arrays import Bools, Floats, Ints, over_items, ratio
 from ..residuals import residual_variance
 
 
@@ -51,13 +50,13 @@ def composite(
         raise ValueError(f"weights must be 0 or more and not all 0, not {given.tolist()}")
     thetas, model, personal, side = (column[given > 0] for column in columns)
     share = (given[given > 0] / given.sum())[:, None]
-    mean = _total(share * thetas)
+    mean = over_items(share * thetas)
     scored = ~np.isnan(mean)
-    between = residual_variance(share * (thetas - mean), _total)
+    between = residual_variance(share * (thetas - mean), over_items)
     return Composite(
         mean,
-        np.where(scored, np.sqrt(_total(np.square(share * model))), np.nan),
-        np.sqrt(np.maximum(_total(np.square(share * personal)), between)),
+        np.where(scored, np.sqrt(over_items(np.square(share * model))), np.nan),
+        np.sqrt(np.maximum(over_items(np.square(share * personal)), between)),
         scored & (side < 0).any(axis=0),
         scored & (side > 0).any(axis=0),
     )
@@ -82,7 +81,7 @@ def profile(
 
     def of_others(values: Floats | Bools) -> Floats:
         known = np.where(present, values, 0.0)
-        return np.stack([_total(np.delete(known, own, axis=0)) for own in range(len(known))])
+        return np.stack([over_items(np.delete(known, own, axis=0)) for own in range(len(known))])
 
     if len(thetas) < 2:
         raise ValueError("a profile needs two batteries or more")
@@ -99,11 +98,6 @@ def _by_battery(theta: ArrayLike, *more: ArrayLike) -> list[Floats]:
     if np.ndim(theta) != 2:
         raise ValueError(f"theta must be persons x batteries, not of shape {np.shape(theta)}")
     return [np.broadcast_to(np.asarray(x, dtype=float), np.shape(theta)).T for x in (theta, *more)]
-
-
-def _total(values: Floats) -> Floats:
-    """Battery by battery, so that a lone examinee's sum is made in the same order."""
-    return reduce(np.add, values)
 
 
 def _critical(level: float, comparisons: Floats | int) -> Floats:
