@@ -1,6 +1,5 @@
 """How well each examinee's responses fit the model at their theta."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +7,16 @@ import scipy
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints, over_items, ratio
-from ..residuals import MeanSquares, mean_square_sums, mean_squares
+from ..parallel import slices, threaded
+from ..residuals import MeanSquares, mean_square_sums, mean_square_terms, mean_squares
+from .at_theta import AtTheta
 from .curves import deviations
 from .items import Items, Population
-from .responses import Block, Responses, per_person
-from .scoring import score, subtest_numbers, subtest_total
+from .responses import Responses
+from .scoring import score, subtest_numbers
 from .theta import Method
 
+CHUNK_CELLS = 2**19
 NO_SPREAD = 1e-9  # a variance this small, relative to the uncorrected one, is rounding error
 
 
@@ -32,69 +34,27 @@ def person_fit(
     x: ArrayLike | Responses, items: Items, theta: ArrayLike, subtests: ArrayLike | None = None
 ) -> PersonFit:
     responses, at = Responses.of(x), np.asarray(theta, dtype=float)
+    responses.check_fit(items.categories)
     parts = subtest_numbers(subtests, len(items))
-    by_item: dict[int, tuple[Ints, Floats]] = {}
+    columns = np.argsort(parts, kind="stable")
+    own, parts = items.take(columns), parts[columns]
 
-    def prepare(block: Block) -> Callable[[Ints | slice], list[Floats]]:
-        own, by_subtest = items.take(block.items), subtest_total(parts[block.items])
-        categories = np.arange(len(items.offsets) + 1, dtype=np.int8)[:, None, None]
+    def of_chunk(rows: Ints) -> tuple[Floats, Floats]:
+        codes = responses.codes.take(rows, axis=0).take(columns, axis=1)
+        return _statistics(AtTheta(codes, at[rows], own, parts), own)
 
-        def statistics(rows: Ints | slice) -> list[Floats]:
-            persons = block.rows[rows]
-            scores = np.ascontiguousarray(block.codes[rows].T)
-            p, log_p, gradient, _ = own.curves(at[persons])
-            deviation = deviations(p)
-            p, chosen = p * (scores >= 0) if len(block.gaps) else p, (scores == categories) * 1.0
-            squares, leverage = np.square(deviation), p * gradient
-            variance, information = _by_item(p, squares), _by_item(leverage, gradient)
-            pull = _by_item(chosen, gradient)
-            all_pull, all_information = over_items(pull), over_items(information)
-
-            def standardised(values: Floats, mean: Floats, square: Floats) -> list[Floats]:
-                """A sum over responses as a z value: plain, and with Snijders' correction."""
-                excess = over_items(_by_item(chosen, values) - mean)
-                spread = over_items(square - np.square(mean))
-                covariance = over_items(_by_item(leverage, values))
-                slope = ratio(covariance, all_information)
-                left = spread - slope * covariance
-                return [
-                    ratio(excess, np.sqrt(np.maximum(spread, 0))),
-                    ratio(
-                        excess - slope * all_pull,
-                        np.sqrt(np.where(left > NO_SPREAD * spread, left, 0)),
-                    ),
-                ]
-
-            fourth, weighted_log = _by_item(p * squares, squares), p * log_p
-            distinct = 1 if persons[0] == persons[-1] else len(persons)
-            sums = mean_square_sums(
-                _by_item(chosen, deviation),
-                variance,
-                fourth,
-                lambda values: np.append(over_items(values), values[:, :distinct].sum(axis=1)),
-            )
-            by_item[int(persons[0])] = block.items, sums[:, len(persons) :]
-            part_information = by_subtest(information)
-            chi2 = over_items(np.nan_to_num(ratio(by_subtest(pull) ** 2, part_information)))
-            return [
-                *sums[:, : len(persons)],
-                *standardised(log_p, weighted_log.sum(axis=0), _by_item(weighted_log, log_p)),
-                standardised(squares, variance, fourth)[1],
-                np.maximum(chi2 - ratio(all_pull**2, all_information), 0),
-                (part_information > 0).sum(axis=0) - 1,
-            ]
-
-        return statistics
-
-    blocks = responses.blocks(items.categories)
-    results = per_person(blocks, len(responses), prepare, 11, cells=2**16)
-    lz, lz_star, psem_z, chi2, df = results[6:]
+    # In order of theta, so that a chunk needs the curves at few points.
+    order = np.argsort(at)
+    order = order[np.isfinite(at[order])]
+    chunks = [order[run] for run in slices(len(order), len(items), cells=CHUNK_CELLS)]
+    results, item_sums = np.full((len(at), 11), np.nan), np.zeros((6, len(items)))
+    for rows, (by_person, by_item) in zip(chunks, threaded(of_chunk, chunks), strict=True):
+        results[rows] = by_person.T
+        item_sums[:, columns] += by_item
+    *sums, lz, lz_star, psem_z, chi2, df = np.ascontiguousarray(results.T)
     chi2 = np.where(df > 0, chi2, np.nan)
-    item_sums = np.zeros((6, len(items)))
-    for _, (which, sums) in sorted(by_item.items()):
-        item_sums[:, which] += sums
     return PersonFit(
-        **vars(mean_squares(results[:6])),
+        **vars(mean_squares(sums)),
         lz=lz,
         lz_star=lz_star,
         psem_z=psem_z,
@@ -104,12 +64,43 @@ def person_fit(
     )
 
 
-def _by_item(weights: Floats, values: Floats) -> Floats:
-    """The sum over categories of a product."""
-    total = weights[0] * values[0]
-    for weight, value in zip(weights[1:], values[1:], strict=True):
-        total += weight * value
-    return total
+def _statistics(chunk: AtTheta, items: Items) -> tuple[Floats, Floats]:
+    """`mean_square_sums`, lz, lz*, psem_z, chi-square and its df by person; the sums by item."""
+    p, log_p, gradient, _ = items.curves(chunk.points)
+    deviation = deviations(p)
+    squares = np.square(deviation)
+
+    def expected(values: Floats) -> Floats:
+        return (p * values).sum(axis=0)
+
+    pull, information = chunk.by_part(gradient, expected(gradient**2))
+    all_pull, all_information = over_items(pull), over_items(information)
+
+    def standardised(observed: Floats, values: Floats) -> tuple[Floats, Floats]:
+        """A sum of values over responses as a z value: plain, and with Snijders' correction."""
+        each = expected(values)
+        mean, spread, covariance = chunk.by_person(
+            each, expected(np.square(values - each)), expected(values * gradient)
+        )
+        slope = ratio(covariance, all_information)
+        left = spread - slope * covariance
+        left[left <= NO_SPREAD * spread] = 0
+        return (
+            ratio(observed - mean, np.sqrt(np.maximum(spread, 0))),
+            ratio(observed - mean - slope * all_pull, np.sqrt(np.maximum(left, 0))),
+        )
+
+    moments = deviation, expected(squares), expected(np.square(squares))
+    *sums, loglik = chunk.by_person(*mean_square_terms(*moments), log_p)
+    chi2 = over_items(np.nan_to_num(ratio(pull**2, information)))
+    by_person = [
+        *sums,
+        *standardised(loglik, log_p),
+        standardised(sums[1], squares)[1],
+        np.maximum(chi2 - ratio(all_pull**2, all_information), 0),
+        (information > 0).sum(axis=0) - 1,
+    ]
+    return np.stack(by_person), mean_square_sums(*moments, chunk.by_item)
 
 
 @dataclass(frozen=True)

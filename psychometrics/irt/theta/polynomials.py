@@ -51,6 +51,12 @@ def through(values: Floats) -> Floats:
     return powers
 
 
+def point_weights(t: Floats) -> Floats:
+    """Lagrange's weights, t x POINTS: how much the value at each point counts at t."""
+    powers = np.broadcast_to(_TO_POWERS[:, :, None], (*_TO_POWERS.shape, len(t)))
+    return np.ascontiguousarray(np.polynomial.polynomial.polyval(t, powers, tensor=False).T)
+
+
 def value_and_slope(powers: Floats, t: Floats) -> tuple[Floats, Floats]:
     slope = powers[-1].copy()
     value = slope * t + powers[-2]
