@@ -6,9 +6,9 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import Floats, Ints, over_items, ratio
+from .arrays import Floats, Ints, Total, over_items, ratio
 from .irt.responses import Block, Responses, per_person
-from .irt.scoring import subtest_numbers, subtest_total
+from .irt.scoring import subtest_numbers
 from .parallel import slices, threaded
 from .residuals import residual_variance
 
@@ -40,7 +40,7 @@ def classical_sems(
     means = np.asarray(means, dtype=float)
 
     def prepare(block: Block) -> Callable[[Ints | slice], list[Floats]]:
-        by_subtest = subtest_total(parts[block.items])
+        by_subtest = _subtest_total(parts[block.items])
 
         def variances(rows: Ints | slice) -> list[Floats]:
             scores = np.ascontiguousarray(block.codes[rows].T)
@@ -74,6 +74,13 @@ def classical_sems(
     blocks = responses.blocks(points + 1)
     results = per_person(blocks, len(responses), prepare, len(fields(ClassicalSems)), cells=2**16)
     return ClassicalSems(*np.sqrt(results))
+
+
+def _subtest_total(subtests: Ints) -> Total:
+    """Adds items x persons values into subtests x persons."""
+    members = [np.flatnonzero(subtests == subtest) for subtest in np.unique(subtests)]
+    runs = [slice(own[0], own[-1] + 1) if np.ptp(own) < len(own) else own for own in members]
+    return lambda values: np.stack([over_items(values[run]) for run in runs])
 
 
 @dataclass(frozen=True)

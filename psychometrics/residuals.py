@@ -4,7 +4,6 @@ Arguments hold one value per response, 0 where there is none. A `Total` says how
 the same code serves wide item responses and long ratings.
 """
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -75,23 +74,24 @@ class MeanSquares:
     outfit_z: Floats
 
 
-def mean_square_terms(residuals: Floats, variance: Floats, fourth: Floats) -> Iterator[Floats]:
-    """The six values of each response whose sums make `mean_squares`."""
-    present = (variance > 0).astype(float)
+def mean_square_sums(residuals: Floats, variance: Floats, fourth: Floats, total: Total) -> Floats:
+    """The six sums behind `mean_squares`. Those of separate chunks of data add up."""
+    present = variance > 0
     precision = 1 / np.maximum(variance, 1e-100)
     squares = np.square(residuals)
-    yield from (present, squares, variance)
-    yield squares * precision
-    yield fourth - np.square(variance)
-    yield fourth * precision * precision - present
+    return np.stack(
+        [
+            total(present.astype(float)),
+            total(squares),
+            total(variance),
+            total(squares * precision),
+            total(fourth - np.square(variance)),
+            total(fourth * precision * precision - present),
+        ]
+    )
 
 
-def mean_square_sums(residuals: Floats, variance: Floats, fourth: Floats, total: Total) -> Floats:
-    """Those of separate chunks of data add up."""
-    return np.stack([total(term) for term in mean_square_terms(residuals, variance, fourth)])
-
-
-def mean_squares(sums: Floats | Sequence[Floats]) -> MeanSquares:
+def mean_squares(sums: Floats) -> MeanSquares:
     """Infit and outfit, with no floor on the variance and no trimming of outliers."""
     count, squares, variance, standardised, infit_spread, outfit_spread = sums
     infit, outfit = ratio(squares, variance), ratio(standardised, count)

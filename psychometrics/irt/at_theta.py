@@ -1,83 +1,113 @@
 """Sums over responses of curves at each examinee's own theta, without a curve for each examinee.
 
 The curves are evaluated at eight points of each short interval of theta that holds someone. A
-sparse product picks out and adds up each examinee's responses, in the order of the items, and the
-sum is interpolated to their theta. It is good to about 1e-11 of its size, in the tails too.
+matrix product adds them up over each examinee's responses, and the sum is interpolated to their
+theta. It is good to about 1e-11 of its size, in the tails too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
-import scipy
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, over_items
+from ..parallel import slices, threaded
 from .items import Items
+from .responses import Block, Responses, add_by_category
 from .theta.polynomials import POINTS, point_weights
 
 WIDTH = 0.4  # of an interval, in logits of the steepest item
+CHUNK_CELLS = 2**20
 
 
 class AtTheta:
-    """Adds up tables that are categories x items x `points`, or items x `points` where the
-    response does not matter. `parts` numbers each item's subtest, and never falls."""
+    """Examinees in order of theta. Each sum takes a table of categories x items x `points`, or
+    of items x `points` where the response does not matter."""
 
-    def __init__(self, codes: Ints, theta: Floats, items: Items, parts: Ints) -> None:
+    def __init__(self, block: Block, theta: Floats, items: Items) -> None:
         width = WIDTH / max((np.abs(items.slope) * (items.categories - 1)).max(), 1e-6)
-        below, beyond = np.divmod(theta / width, 1)
-        occupied, interval = np.unique(below, return_inverse=True)
-        self.points = width * (occupied[:, None] + (POINTS + 1) / 2).ravel()
-        self._weights = point_weights(2 * beyond - 1)
-        self._shape = len(occupied), len(items), len(items.offsets) + 1
-        self._starts = np.flatnonzero(np.diff(parts, prepend=-1))
-        self._everyone = self._chosen(codes, interval)
-        # Where the response does not matter, one complete row stands for its whole interval.
-        complete = np.diff(self._everyone[0].indptr) == len(items)
-        kind = np.where(complete, interval, -1 - np.arange(len(codes)))
-        _, examples, self._example = np.unique(kind, return_index=True, return_inverse=True)
-        self._examples = self._chosen(codes[examples], interval[examples])
-        self._by_cell = self._everyone[0].T @ self._weights
+        below = np.floor(theta / width)
+        self._edges = np.flatnonzero(np.diff(below, prepend=-np.inf, append=np.inf))
+        self._weights = point_weights(2 * (theta / width - below) - 1)
+        self._categories = len(items.offsets) + 1
+        self.points = width * (below[self._edges[:-1], None] + (POINTS + 1) / 2).ravel()
+        self.block, self.design = block, block.design.astype(float)
 
-    def by_person(self, *tables: Floats) -> list[Floats]:
-        return [sums[0] for sums in self._interpolated(tables, by_part=False)]
+    def by_person(self, table: Floats) -> Floats:
+        return self.by_part(table, np.ones((1, 1)))[0]
 
-    def by_part(self, *tables: Floats) -> list[Floats]:
-        """Subtests x persons for each table."""
-        return self._interpolated(tables, by_part=True)
+    def by_part(self, table: Floats, members: Floats) -> Floats:
+        """Parts x persons, where `members` is an items x parts indicator."""
+        total = np.zeros((members.shape[1], len(self.design)))
+        for piece in _exact_pieces(table.reshape(*table.shape[:-1], -1, len(POINTS))):
+            by_part = (piece[..., None] * members[:, None, None]).reshape(*table.shape[:-1], -1)
+            sums = self._summed(by_part, self._edges).reshape(len(POINTS), *total.shape)
+            sums *= self._weights[:, None]
+            total += over_items(sums)
+        return total
+
+    def counted(self, table: Floats) -> Floats:
+        """Columns x persons, for a table of whole numbers with columns in place of points."""
+        return self._summed(table, self._edges[[0, -1]])
+
+    def _summed(self, table: Floats, edges: Ints) -> Floats:
+        """Each run of persons between two `edges` takes the next equal share of the columns."""
+        base, weights = (self.block.linear if table.ndim == 3 else self.block.linear_in_gaps)(table)
+        sums = base.reshape(len(edges) - 1, -1).T.repeat(np.diff(edges), axis=1)
+        if len(weights):
+            shares = weights.T.reshape(-1, len(sums), len(weights))
+            for share, (start, stop) in zip(shares, pairwise(edges), strict=True):
+                sums[:, start:stop] += share @ self.design[start:stop, -len(weights) :].T
+        return sums
 
     def by_item(self, table: Floats) -> Floats:
-        products = self._by_cell * self._side_by_side([table])
-        return products.reshape(*self._shape[:2], -1).sum(axis=0).sum(axis=1)
+        return (self._counts * table).sum(axis=0).sum(axis=1)
 
-    def _chosen(self, codes: Ints, interval: Ints) -> "list[scipy.sparse.csr_array]":
-        """A 1 for each response: with a row for each person, and for each person and subtest."""
-        _, items, categories = self._shape
-        cells = codes + np.arange(items, dtype=np.int32) * categories
-        cells += interval.astype(np.int32)[:, None] * (items * categories)
-        if codes.min() >= 0:
-            cells, counts = cells.ravel(), np.tile(np.diff(self._starts, append=items), len(codes))
-        else:
-            cells, counts = cells[codes >= 0], np.add.reduceat(codes >= 0, self._starts, 1, np.intp)
-        ones, ends = np.ones(len(cells)), np.append(0, np.cumsum(counts)).astype(np.int32)
-        return [
-            scipy.sparse.csr_array((ones, cells, own), (len(own) - 1, np.prod(self._shape)))
-            for own in (ends[:: len(self._starts)], ends)
-        ]
+    @cached_property
+    def _counts(self) -> Floats:
+        """Categories x items x points: the responses, each shared among its interval's points."""
+        runs = [slice(*edges) for edges in pairwise(self._edges)]
+        by_column = np.hstack([self.design[run].T @ self._weights[:, run].T for run in runs])
+        everyone = np.add.reduceat(self._weights, self._edges[:-1], axis=1).T.ravel()
+        counts = np.zeros((self._categories, len(self.block.items), len(self.points)))
+        add_by_category(counts, self.block, by_column, everyone)
+        return counts
 
-    def _side_by_side(self, tables: Sequence[Floats]) -> Floats:
-        """A row for each interval, item and category, and a column for each table and point."""
-        whole = np.empty((*self._shape, len(tables), len(POINTS)))
-        for place, table in enumerate(tables):
-            by_interval = table.reshape(-1, self._shape[1], self._shape[0], len(POINTS))
-            whole[..., place, :] = by_interval.transpose(2, 1, 0, 3)
-        return whole.reshape(-1, len(tables) * len(POINTS))
 
-    def _interpolated(self, tables: Sequence[Floats], *, by_part: bool) -> list[Floats]:
-        found = {}
-        for dimensions in {table.ndim for table in tables}:
-            alike = [table for table in tables if table.ndim == dimensions]
-            rows = (self._everyone if dimensions == 3 else self._examples)[by_part]
-            sums = rows @ self._side_by_side(alike)
-            sums = sums.reshape(-1, len(self._starts) if by_part else 1, len(alike), len(POINTS))
-            sums = sums if dimensions == 3 else sums.take(self._example, axis=0)
-            found[dimensions] = iter(np.einsum("nstp,np->tsn", sums, self._weights))
-        return [next(found[table.ndim]) for table in tables]
+def _exact_pieces(table: Floats) -> Iterator[Floats]:
+    """Pieces of a table whose sums over items are exact, in whatever order BLAS adds them.
+
+    One is enough unless some values are huge, as outfit's are far from a steep item.
+    """
+    while True:
+        largest = np.abs(table).reshape(-1, *table.shape[-3:]).max(axis=0).sum(axis=0).max(axis=-1)
+        unit = np.ldexp(1.0, np.maximum(np.frexp(largest)[1] - 50, -1000))[..., None]
+        yield (piece := np.rint(table / unit) * unit)
+        if not (coarse := unit > 2.0**-36).any():
+            return
+        table = (table - piece) * coarse
+
+
+def at_own_theta(
+    responses: Responses,
+    items: Items,
+    theta: Floats,
+    work: Callable[[AtTheta], Sequence[Floats]],
+    results: int,
+) -> Floats:
+    """Results x persons, a chunk at a time; NaN for those with no theta."""
+    responses.check_fit(items.categories)
+    out, order = np.full((results, len(theta)), np.nan), np.argsort(theta)
+    order = order[np.isfinite(theta)[order]]
+
+    def run(chunk: slice) -> None:
+        rows = order[chunk]
+        codes = responses.codes.take(rows, axis=0)
+        block = Block(rows, np.arange(len(items)), codes, items.categories)
+        for result, values in zip(out, work(AtTheta(block, theta[rows], items)), strict=True):
+            result[rows] = values
+
+    columns = max(int((items.categories - 1).sum()), 32)
+    list(threaded(run, slices(len(order), columns, cells=CHUNK_CELLS)))
+    return out

@@ -5,6 +5,7 @@ items, or one row per item. Results are categories x items x thetas.
 """
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -159,8 +160,16 @@ def mean_score(p: Floats) -> Floats:
 
 
 def deviations(p: Floats) -> Floats:
-    """Each category less the expected one."""
-    return np.arange(len(p)).reshape(-1, *[1] * (p.ndim - 1)) - mean_score(p)
+    """Each category less the expected one: the sum over j of (k - j) p_j.
+
+    Not k less the mean, which loses every digit where category k is almost certain.
+    """
+    deviation = np.zeros_like(p)
+    for category, below in enumerate(accumulate(accumulate(p[:-1])), start=1):
+        deviation[category] = below
+    for back, above in enumerate(accumulate(accumulate(p[:0:-1])), start=2):
+        deviation[-back] -= above
+    return deviation
 
 
 def central_moment(p: Floats, order: int) -> Floats:

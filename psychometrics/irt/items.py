@@ -79,6 +79,11 @@ class Items:
         """Items whose responses bear on theta through slope x score alone."""
         return (self.floor == 0) & ~(self.graded & (self.categories > 2))
 
+    @property
+    def weighted_scores(self) -> Floats:
+        """Slope x score, categories x items."""
+        return np.outer(np.arange(len(self.offsets) + 1), self.slope)
+
     def take(self, which: Ints | Bools) -> Self:
         return type(self)(
             self.slope[which], self.offsets[:, which], self.floor[which], self.graded[which]

@@ -6,17 +6,15 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from ..arrays import Floats, Ints, over_items, ratio
-from ..parallel import slices, threaded
-from ..residuals import MeanSquares, mean_square_sums, mean_square_terms, mean_squares
-from .at_theta import AtTheta
+from ..arrays import Floats, over_items, ratio
+from ..residuals import MeanSquares, mean_square_sums, mean_squares
+from .at_theta import AtTheta, at_own_theta
 from .curves import deviations
 from .items import Items, Population
 from .responses import Responses
-from .scoring import score, subtest_numbers
+from .scoring import score, subtest_members, subtest_numbers
 from .theta import Method
 
-CHUNK_CELLS = 2**19
 NO_SPREAD = 1e-9  # a variance this small, relative to the uncorrected one, is rounding error
 
 
@@ -33,74 +31,49 @@ class PersonFit(MeanSquares):
 def person_fit(
     x: ArrayLike | Responses, items: Items, theta: ArrayLike, subtests: ArrayLike | None = None
 ) -> PersonFit:
-    responses, at = Responses.of(x), np.asarray(theta, dtype=float)
-    responses.check_fit(items.categories)
-    parts = subtest_numbers(subtests, len(items))
-    columns = np.argsort(parts, kind="stable")
-    own, parts = items.take(columns), parts[columns]
+    members = subtest_members(subtest_numbers(subtests, len(items)))
+    by_item: dict[int, Floats] = {}
 
-    def of_chunk(rows: Ints) -> tuple[Floats, Floats]:
-        codes = responses.codes.take(rows, axis=0).take(columns, axis=1)
-        return _statistics(AtTheta(codes, at[rows], own, parts), own)
+    def statistics(chunk: AtTheta) -> list[Floats]:
+        p, log_p, gradient, _ = items.curves(chunk.points)
+        deviation = deviations(p)
+        squares = np.square(deviation)
 
-    # In order of theta, so that a chunk needs the curves at few points.
-    order = np.argsort(at)
-    order = order[np.isfinite(at[order])]
-    chunks = [order[run] for run in slices(len(order), len(items), cells=CHUNK_CELLS)]
-    results, item_sums = np.full((len(at), 11), np.nan), np.zeros((6, len(items)))
-    for rows, (by_person, by_item) in zip(chunks, threaded(of_chunk, chunks), strict=True):
-        results[rows] = by_person.T
-        item_sums[:, columns] += by_item
-    *sums, lz, lz_star, psem_z, chi2, df = np.ascontiguousarray(results.T)
-    chi2 = np.where(df > 0, chi2, np.nan)
-    return PersonFit(
-        **vars(mean_squares(sums)),
-        lz=lz,
-        lz_star=lz_star,
-        psem_z=psem_z,
-        subtest_chi2=chi2,
-        subtest_p=scipy.special.chdtrc(np.maximum(df, 1), chi2),
-        item_sums=item_sums,
-    )
+        def expected(values: Floats) -> Floats:
+            return (p * values).sum(axis=0)
 
+        pull = chunk.by_part(gradient, members)
+        information = chunk.by_part(expected(gradient**2), members)
+        all_pull, all_information = over_items(pull), over_items(information)
 
-def _statistics(chunk: AtTheta, items: Items) -> tuple[Floats, Floats]:
-    """`mean_square_sums`, lz, lz*, psem_z, chi-square and its df by person; the sums by item."""
-    p, log_p, gradient, _ = items.curves(chunk.points)
-    deviation = deviations(p)
-    squares = np.square(deviation)
+        def standardised(observed: Floats, values: Floats) -> tuple[Floats, Floats]:
+            """A sum of values over responses as a z value: plain, and with Snijders' correction."""
+            mean = expected(values)
+            excess = observed - chunk.by_person(mean)
+            spread = np.maximum(chunk.by_person(expected(np.square(values - mean))), 0)
+            covariance = chunk.by_person(expected(values * gradient))
+            slope = ratio(covariance, all_information)
+            left = spread - slope * covariance
+            left = np.where(left > NO_SPREAD * spread, left, 0)
+            return ratio(excess, np.sqrt(spread)), ratio(excess - slope * all_pull, np.sqrt(left))
 
-    def expected(values: Floats) -> Floats:
-        return (p * values).sum(axis=0)
+        moments = deviation, expected(squares), expected(np.square(squares))
+        sums = mean_square_sums(*moments, chunk.by_person)
+        by_item[int(chunk.block.rows[0])] = mean_square_sums(*moments, chunk.by_item)
+        df = (information > 0).sum(axis=0) - 1
+        chi2 = over_items(np.nan_to_num(ratio(pull**2, information)))
+        chi2 = np.where(df > 0, np.maximum(chi2 - ratio(all_pull**2, all_information), 0), np.nan)
+        return [
+            *vars(mean_squares(sums)).values(),
+            *standardised(chunk.by_person(log_p), log_p),
+            standardised(sums[1], squares)[1],
+            chi2,
+            scipy.special.chdtrc(np.maximum(df, 1), chi2),
+        ]
 
-    pull, information = chunk.by_part(gradient, expected(gradient**2))
-    all_pull, all_information = over_items(pull), over_items(information)
-
-    def standardised(observed: Floats, values: Floats) -> tuple[Floats, Floats]:
-        """A sum of values over responses as a z value: plain, and with Snijders' correction."""
-        each = expected(values)
-        mean, spread, covariance = chunk.by_person(
-            each, expected(np.square(values - each)), expected(values * gradient)
-        )
-        slope = ratio(covariance, all_information)
-        left = spread - slope * covariance
-        left[left <= NO_SPREAD * spread] = 0
-        return (
-            ratio(observed - mean, np.sqrt(np.maximum(spread, 0))),
-            ratio(observed - mean - slope * all_pull, np.sqrt(np.maximum(left, 0))),
-        )
-
-    moments = deviation, expected(squares), expected(np.square(squares))
-    *sums, loglik = chunk.by_person(*mean_square_terms(*moments), log_p)
-    chi2 = over_items(np.nan_to_num(ratio(pull**2, information)))
-    by_person = [
-        *sums,
-        *standardised(loglik, log_p),
-        standardised(sums[1], squares)[1],
-        np.maximum(chi2 - ratio(all_pull**2, all_information), 0),
-        (information > 0).sum(axis=0) - 1,
-    ]
-    return np.stack(by_person), mean_square_sums(*moments, chunk.by_item)
+    results = at_own_theta(Responses.of(x), items, np.asarray(theta, dtype=float), statistics, 9)
+    item_sums = sum((by_item[first] for first in sorted(by_item)), np.zeros((6, len(items))))
+    return PersonFit(*results, item_sums=item_sums)
 
 
 @dataclass(frozen=True)

@@ -194,6 +194,15 @@ class Block:
         return table[self.items].sum(axis=0), -table[self.items[self.gaps]]
 
 
+def add_by_category(counts: Floats, block: Block, by_column: Floats, everyone: Floats) -> None:
+    """Add a block's sums by design column to a categories x items x ... table."""
+    category, place = block.columns
+    item, scored = block.items[place], category != MISSING
+    counts[0, block.items] += everyone
+    np.subtract.at(counts[0], item, by_column)
+    counts[category[scored], item[scored]] += by_column[scored]
+
+
 def per_person(
     blocks: Sequence[Block],
     persons: int,

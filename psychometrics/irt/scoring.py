@@ -1,16 +1,17 @@
 """Each examinee's theta, with the personal SEMs of Lohman & Al-Mahrazi."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Floats, Ints, Total, over_items
+from ..arrays import Floats, Ints, over_items
 from ..residuals import PersonalErrors, residual_variance
+from .at_theta import AtTheta, at_own_theta
 from .calibration import Calibration
+from .curves import central_moment, deviations, mean_score
 from .items import Items, Population
-from .responses import Block, Responses, per_person
+from .responses import Responses
 from .theta import Method, estimate_theta
 
 
@@ -43,9 +44,8 @@ def score(
     if few := responses.patterns(items.categories):
         each = score(few[0], items, theta, subtests, prior=prior)
         return Scores(**{name: values.take(few[1], axis=-1) for name, values in vars(each).items()})
-    blocks = responses.blocks(items.categories)
-    estimates = estimate_theta(responses, blocks, items, theta, prior)
-    return errors_at(blocks, items, subtest_numbers(subtests, len(items)), *estimates)
+    estimates = estimate_theta(responses, items, theta, prior)
+    return errors_at(responses, items, subtest_numbers(subtests, len(items)), *estimates)
 
 
 def subtest_numbers(labels: ArrayLike | None, items: int) -> Ints:
@@ -56,62 +56,41 @@ def subtest_numbers(labels: ArrayLike | None, items: int) -> Ints:
     return np.unique(np.asarray(labels), return_inverse=True)[1]
 
 
-def subtest_total(subtests: Ints, count: int | None = None) -> Total:
-    """Adds items x persons values into subtests x persons: those present, or all `count`."""
-    numbers = np.unique(subtests) if count is None else range(count)
-    members = [np.flatnonzero(subtests == subtest) for subtest in numbers]
-    runs = [slice(m[0], m[-1] + 1) if len(m) and np.ptp(m) < len(m) else m for m in members]
-    return lambda values: np.stack([over_items(values[run]) for run in runs])
+def subtest_members(subtests: Ints) -> Floats:
+    """An items x subtests indicator."""
+    return np.eye(int(subtests.max()) + 1)[subtests]
 
 
 def errors_at(
-    blocks: list[Block], items: Items, subtests: Ints, theta: Floats, se: Floats, side: Floats
+    responses: Responses, items: Items, subtests: Ints, theta: Floats, se: Floats, side: Floats
 ) -> Scores:
     """The model's and the personal SEMs at thetas that are already estimated."""
-    count = int(subtests.max()) + 1
+    members, top = subtest_members(subtests), items.categories - 1
+    points = np.arange(len(items.offsets) + 1.0)[:, None, None]
+    # On an item with a falling curve, the lowest score is the best news.
+    good_news = np.where(items.slope[:, None] < 0, top[:, None] - points, points)
+    counted = np.dstack([good_news, points * members])
 
-    def prepare(block: Block) -> Callable[[Ints | slice], list[Floats | Ints]]:
-        own, by_subtest = items.take(block.items), subtest_total(subtests[block.items], count)
-        top, falling = own.categories - 1, own.slope < 0
-        taken_by_all = np.isin(np.arange(count), subtests[block.items])[:, None]
+    def sums(chunk: AtTheta) -> list[Floats]:
+        p = items.probabilities(chunk.points)
+        signed, *observed = chunk.counted(counted)
+        possible = chunk.counted(top[:, None] * members)
+        expected, raw = chunk.by_part(mean_score(p), members), np.sum(observed, axis=0)
+        between = residual_variance(observed - expected, over_items)
+        taken, most = possible > 0, possible.sum(axis=0)
+        unbounded, at_end = ((own == most) * 1.0 - (own == 0) for own in (signed, raw))
+        return [
+            np.where(unbounded, unbounded, at_end),
+            chunk.by_person(central_moment(p, 2)),
+            residual_variance(deviations(p), chunk.by_person),
+            np.where(taken.sum(axis=0) > 1, between, np.nan),
+            raw,
+            over_items(expected),
+            *np.where(taken, observed, np.nan),
+            *np.where(taken, expected, np.nan),
+        ]
 
-        def sums(rows: Ints | slice) -> list[Floats | Ints]:
-            scores = block.codes[rows].T.astype(float, order="C")
-            mean, variance = own.mean_and_variance(theta[block.rows[rows]])
-            possible, taken = top.sum(), taken_by_all
-            if len(block.gaps):
-                answered = (scores >= 0) * 1.0
-                scores, mean, variance = scores * answered, mean * answered, variance * answered
-                possible, taken = top @ answered, by_subtest(answered) > 0
-            observed, expected = by_subtest(scores), by_subtest(mean)
-            between = residual_variance(observed - expected, over_items)
-            raw = over_items(observed)
-            at_end = (raw == possible) * 1 - (raw == 0)
-            if falling.any():  # on such an item, the lowest score is the best news
-                lost = (top[falling, None] - 2 * scores[falling]) * (block.codes[rows].T >= 0)[
-                    falling
-                ]
-                signed = raw + over_items(lost.astype(float))
-                unbounded = (signed == possible) * 1 - (signed == 0)
-                at_end = np.where(unbounded, unbounded, at_end)
-            return [
-                raw,
-                at_end,
-                over_items(expected),
-                over_items(variance),
-                residual_variance(np.subtract(scores, mean, out=scores), over_items),
-                np.where(taken.sum(axis=0) > 1, between, np.nan),
-                *np.where(taken, observed, np.nan),
-                *np.where(taken, expected, np.nan),
-            ]
-
-        return sums
-
-    results = per_person(blocks, len(theta), prepare, 6 + 2 * count)
-    raw, at_end, true_score = results[:3]
-    extreme = np.where(side != 0, side, np.nan_to_num(at_end)).astype(np.int8)
-    sem_irt, psem_item, psem_subtest = np.sqrt(results[3:6])
-    observed, expected = np.split(results[6:], 2)
-    return Scores(
-        theta, se, extreme, sem_irt, psem_item, psem_subtest, raw, true_score, observed, expected
-    )
+    results = at_own_theta(responses, items, theta, sums, 6 + 2 * members.shape[1])
+    extreme = np.where(side != 0, side, np.nan_to_num(results[0])).astype(np.int8)
+    sems = np.sqrt(np.maximum(results[1:4], 0))
+    return Scores(theta, se, extreme, *sems, *results[4:6], *np.split(results[6:], 2))

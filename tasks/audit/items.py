@@ -52,8 +52,7 @@ def _audited(
         guess=float(items.floor[items.floor > 0].mean()) if items.floor.any() else CHANCE,
     )
     estimates = thetas_of(_marks(booklet, cohort.scores), scorer)
-    blocks = Responses(cohort.scores).blocks(items.categories)
-    people = errors_at(blocks, items, subtests, *estimates)
+    people = errors_at(Responses(cohort.scores), items, subtests, *estimates)
     trial = item_trial(
         cohort, items, subtests, people, prior, level=level, cuts=cuts, sample=sample
     )

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 from scoreband.psychometrics import (
     Items,
     Population,
@@ -14,6 +15,8 @@ from scoreband.psychometrics import (
     person_fit,
     score,
 )
+from scoreband.psychometrics.irt.responses import Responses
+from scoreband.psychometrics.irt.scoring import errors_at
 
 SUBTESTS = np.repeat([0, 1, 2], [20, 20, 25])
 
@@ -126,3 +129,24 @@ def test_marginal_reliability_is_near_the_squared_correlation_with_true_theta():
     x, items, theta, _ = cohort(20_000)
     observed = np.corrcoef(score(x, items, "eap").theta, theta)[0, 1] ** 2
     assert marginal_reliability(items, Population()) == pytest.approx(observed, abs=0.005)
+
+
+@pytest.mark.parametrize("missing", [0, 0.3])
+def test_sums_at_theta_keep_their_digits_in_the_tails_and_beside_a_very_steep_item(missing):
+    """Against the logistic curve itself. A miss on the steep item has a z squared near 1e30."""
+    random = np.random.default_rng(5)
+    a, b = np.append(random.lognormal(0, 0.4, 19), 9), np.append(random.normal(size=19), -6)
+    theta = np.append(random.normal(0, 1.5, 500), [-25, -12, 12, 25])
+    logit = a * (theta[:, None] - b)
+    x = (random.logistic(size=logit.shape) < logit) * 1.0
+    x[:50, -1] = 0
+    x[random.random(x.shape) < missing] = np.nan
+    residual = x * expit(-logit) - (1 - x) * expit(logit)
+    variance = expit(logit) * expit(-logit) + 0 * x
+
+    items = Items.from_abc(a, b)
+    people = errors_at(Responses.of(x), items, np.zeros(20, dtype=int), theta, theta, 0 * theta)
+    assert_allclose(people.sem_irt**2, np.nansum(variance, axis=1), rtol=1e-9)
+    assert_allclose(people.psem_item**2, np.nansum(residual**2, axis=1), rtol=1e-9, atol=1e-13)
+    outfit = np.nanmean(residual**2 / variance, axis=1)
+    assert_allclose(person_fit(x, items, theta).outfit[:500], outfit[:500], rtol=1e-9)

@@ -133,12 +133,13 @@ def test_row_order_chunk_size_and_company_change_no_digit(seed, method, missing,
     for rows in (random.permutation(400), random.permutation(400)[:7], [0], [399]):
         assert_array_equal(results(rows), together[:, rows])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "scoreband.psychometrics.irt.responses.slices",
-            lambda rows, *_, **__: [
-                slice(start, min(start + 57, rows)) for start in range(0, rows, 57)
-            ],
-        )
+        for module in ("responses", "at_theta"):
+            patch.setattr(
+                f"scoreband.psychometrics.irt.{module}.slices",
+                lambda rows, *_, **__: [
+                    slice(start, min(start + 57, rows)) for start in range(0, rows, 57)
+                ],
+            )
         assert_array_equal(results(slice(None)), together)
 
 

@@ -10,10 +10,10 @@ from ...arrays import Floats, Ints
 from ...parallel import one_blas_thread
 from ..items import Items, Population
 from ..quadrature import REACH
-from ..responses import Block, Booklets, Responses
+from ..responses import Block, Booklets, Responses, add_by_category
 from .checks import CannotCalibrate, check_categories, check_enough_items, check_linked
 from .climb import Convergence, climb
-from .expectation import Sample, add_by_category
+from .expectation import Sample
 from .objective import Point
 from .parameters import MODELS, RIGHT_WRONG, Parameters
 from .priors import Priors

@@ -10,11 +10,9 @@ from ...arrays import Floats, Ints
 from ...parallel import slices, threaded
 from ..items import Items
 from ..quadrature import posterior
-from ..responses import MISSING, Block
+from ..responses import Block, add_by_category
 
-BIN_WIDTH = (
-    0.15  # of the weighted score times the population SD; cubic error is about 1e-7 a person
-)
+BIN_WIDTH = 0.15  # of the weighted score times the SD; cubic error is about 1e-7 a person
 SPREAD_CELLS = 2**19
 
 
@@ -59,15 +57,6 @@ def _spread(design: Floats, bins: Ints, shares: Floats, size: int) -> Floats:
     starts = np.arange(0, bins.size + 1, bins.shape[1], dtype=np.int32)
     matrix = scipy.sparse.csc_array((shares.ravel(), bins.ravel(), starts), (size, len(design)))
     return np.column_stack([matrix @ design, matrix @ np.ones(len(design))])
-
-
-def add_by_category(counts: Floats, block: Block, by_column: Floats, everyone: Floats) -> None:
-    """Add a block's sums by design column to a categories x items x ... table."""
-    category, place = block.columns
-    item, scored = block.items[place], category != MISSING
-    counts[0, block.items] += everyone
-    np.subtract.at(counts[0], item, by_column)
-    counts[category[scored], item[scored]] += by_column[scored]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Theta by ML, WLE, EAP or MAP."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Literal, get_args
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from ...arrays import Floats
 from ..items import Items, Population
-from ..responses import Block, Responses, per_person
+from ..responses import Responses, per_person, summable
 from .extremes import adjusted_theta, se_at_chance
 from .modes import ModeFinder, Tables
 from .posterior_mean import PosteriorMeans, posterior_nodes
@@ -18,14 +17,15 @@ MODE_CELLS = 2**19  # larger chunks than usual: much of the work is per person, 
 
 
 def estimate_theta(
-    responses: Responses, blocks: Sequence[Block], items: Items, method: str, prior: Population
+    responses: Responses, items: Items, method: str, prior: Population
 ) -> tuple[Floats, Floats, Floats]:
     """Theta, its SE, and the side (-1, 1) on which the likelihood has no maximum, or 0."""
     if method not in get_args(Method):
         raise ValueError(f"theta must be one of {get_args(Method)}, not {method!r}")
+    blocks = responses.blocks(items.categories)
     if method == "eap":
         nodes = posterior_nodes(items, prior)
-        means = partial(PosteriorMeans, nodes, items.curves(nodes).log_p, prior)
+        means = partial(PosteriorMeans, items, nodes, summable(items.curves(nodes).log_p), prior)
         theta, se, side = per_person(blocks, len(responses), means, 3)
     else:
         finder = partial(ModeFinder, Tables.of(items, method, prior), method, prior)

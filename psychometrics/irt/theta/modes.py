@@ -44,12 +44,11 @@ class Tables:
         def shaped(table: Floats) -> Floats:
             return summable(table).reshape(*table.shape[:-1], *points.shape)
 
-        worth = summable(np.outer(np.arange(len(curves.p)), items.slope))
         return cls(
             knots,
             points,
             shaped(curves.gradient),
-            worth if items.has_sufficient_score.all() else None,
+            summable(items.weighted_scores) if items.has_sufficient_score.all() else None,
             shaped(np.stack([curves.information, curves.skew])) if method == "wle" else None,
             _at_knots(shaped(curves.log_p)),
         )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...arrays import Floats
+from ...arrays import Floats, over_items
 from ..items import Items, Population
 
 DEGREE = 7
@@ -11,6 +11,7 @@ SATURATED = 25.0  # logits past which an item's curve is flat
 
 POINTS = -np.cos(np.linspace(0, np.pi, DEGREE + 1))  # Chebyshev points on [-1, 1], ends included
 _TO_POWERS = np.linalg.inv(np.vander(POINTS, increasing=True))
+_BARYCENTRIC = (-1.0) ** np.arange(DEGREE + 1) / np.where(np.abs(POINTS) == 1, 2, 1)
 
 
 def knots(items: Items, prior: Population) -> Floats:
@@ -52,9 +53,9 @@ def through(values: Floats) -> Floats:
 
 
 def point_weights(t: Floats) -> Floats:
-    """Lagrange's weights, t x POINTS: how much the value at each point counts at t."""
-    powers = np.broadcast_to(_TO_POWERS[:, :, None], (*_TO_POWERS.shape, len(t)))
-    return np.ascontiguousarray(np.polynomial.polynomial.polyval(t, powers, tensor=False).T)
+    """How much the value at each of POINTS counts at each t (Berrut & Trefethen, 2004, Eq. 5.4)."""
+    weights = _BARYCENTRIC[:, None] / (t - POINTS[:, None] + 1e-100)  # t may be one of the points
+    return weights * (1 / over_items(weights))
 
 
 def value_and_slope(powers: Floats, t: Floats) -> tuple[Floats, Floats]:

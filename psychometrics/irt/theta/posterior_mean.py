@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...arrays import Floats, Ints, within
+from ...arrays import Floats, Ints
 from ..items import Items, Population
 from ..quadrature import node_spacing, normal_log_weights, spaced
 from ..responses import Block, summable
@@ -28,20 +28,32 @@ def posterior_nodes(items: Items, prior: Population) -> Floats:
 class PosteriorMeans:
     """Gives theta, its standard error, and 0: there is no side on which it is unbounded."""
 
-    def __init__(self, nodes: Floats, log_p: Floats, prior: Population, block: Block) -> None:
-        self.nodes, self.design = nodes, block.design
-        base, self.weights = block.linear(summable(log_p))
-        self.base = base + summable(normal_log_weights(nodes, prior.mean, prior.sd))
+    def __init__(
+        self, items: Items, nodes: Floats, log_p: Floats, prior: Population, block: Block
+    ) -> None:
+        self.design, self.powers = block.design, nodes ** np.arange(3)[:, None]
+        if items.has_sufficient_score.all():
+            # Up to a constant, the log-likelihood is that of no points plus weighted score x theta.
+            self.worth = block.linear(summable(items.weighted_scores))[1]
+            base, self.weights = block.linear_in_gaps(log_p[0])
+        else:
+            self.worth, (base, self.weights) = None, block.linear(log_p)
+        self.base = (base + summable(normal_log_weights(nodes, prior.mean, prior.sd)))[:, None]
 
     def __call__(self, rows: Ints | slice) -> tuple[Floats, Floats, Floats]:
-        log_joint = self.weights.T @ self.design[rows].astype(float).T  # nodes x persons
-        log_joint += self.base[:, None]
-        log_joint -= log_joint.max(axis=0)
-        # Most nodes are far from any one examinee, and the exponential is the costly step.
-        kept = np.flatnonzero(log_joint > -1.5 * NEGLIGIBLE)
-        node, person = np.divmod(kept, log_joint.shape[1])
-        total, theta = within(person, log_joint.shape[1]), self.nodes[node]
-        density = np.exp(log_joint.ravel()[kept])
-        mass = total(density)
-        mean = total(density * theta) / mass
-        return mean, np.sqrt(total(density * theta**2) / mass - mean**2), np.zeros_like(mean)
+        design = self.design[rows].astype(float)
+        log_joint = self.base  # nodes x persons
+        if len(self.weights):
+            log_joint = self.weights.T @ design[:, -len(self.weights) :].T
+            log_joint += self.base
+        if self.worth is not None:
+            linear = self.powers[1][:, None] * (design @ self.worth)
+            log_joint = np.add(linear, log_joint, out=linear)
+        # Single precision is four times as fast, and its error is below the quadrature's.
+        density = np.empty(log_joint.shape, dtype=np.float32)
+        np.subtract(log_joint, log_joint.max(axis=0), out=density)
+        density.clip(-80, 0, out=density)  # numbers near underflow are slow
+        np.copyto(log_joint, np.exp(density, out=density))
+        mass, first, second = np.einsum("kq,qn->kn", self.powers, log_joint)
+        mean = first / mass
+        return mean, np.sqrt(second / mass - mean**2), np.zeros_like(mean)

@@ -68,8 +68,7 @@ def thetas_of(marks: Marks, scorer: Scorer) -> tuple[Floats, Floats, Floats]:
         return theta[raw], se[raw], np.append(table.extreme, 0.0)[raw]
     if scorer.by_raw_score:
         return score_by_raw(responses, items, scorer.theta, scorer.prior)
-    blocks = responses.blocks(items.categories)
-    return estimate_theta(responses, blocks, items, scorer.theta, scorer.prior)
+    return estimate_theta(responses, items, scorer.theta, scorer.prior)
 
 
 def _of_those_scored(marks: Marks, scorer: Scorer, theta: Floats) -> Responses:
@@ -85,7 +84,7 @@ def sem_chunk(chunk: Stored, thetas: Stored, scorer: Scorer, band: str, level: f
     subtests = subtest_numbers(booklet.subtests, len(items))
     estimates = thetas.read(["theta", "se_theta", "side"]).to_numpy(order="fortran").T
     responses = _of_those_scored(marks, scorer, estimates[0])
-    people = errors_at(responses.blocks(items.categories), items, subtests, *estimates)
+    people = errors_at(responses, items, subtests, *estimates)
     lower, upper = people.band(level, personal=band == "personal")
     given, possible = _points_outside_theta(booklet, marks, responses)
     unscored = people.raw_score * 0  # NaN or 0
