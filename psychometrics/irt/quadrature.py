@@ -31,7 +31,8 @@ def posterior(log_joint: Floats) -> tuple[Floats, Floats]:
     peak = log_joint.max(axis=1, keepdims=True)
     log_joint -= peak
     # Clipped, because arithmetic on numbers near underflow is many times slower.
-    weights = np.exp(np.maximum(log_joint, -200, out=log_joint), out=log_joint)
+    floor = np.log(np.finfo(log_joint.dtype).tiny) / 3
+    weights = np.exp(log_joint.clip(floor, 0, out=log_joint), out=log_joint)
     total = weights.sum(axis=1, keepdims=True)
     weights *= 1 / total
     return weights, (peak + np.log(total))[:, 0]

@@ -24,7 +24,6 @@ class Convergence:
     reason: str
     iterations: int
     max_gradient: float
-    last_step: float  # the largest change that one more iteration would make to a parameter
     nodes: int
     unsettled: Ints  # the items to look at when it did not converge
 
@@ -68,7 +67,6 @@ def climb(point: Point, tolerance: float, max_iterations: int) -> tuple[Point, C
         reason or "converged",
         iterations,
         gradient,
-        longest,
         len(point.nodes),
         unsettled,
     )

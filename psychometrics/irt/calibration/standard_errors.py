@@ -1,7 +1,8 @@
 """Standard errors from the log posterior's observed information, by Louis's (1982) identity."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -97,34 +98,47 @@ def _subtract_missing_information(information: Floats, point: Point, block: Bloc
     by_group = group_gradients(point.nodes, point.group_table)[:, block.group].T
     base, weights = block.linear(point.curves.log_p)
     base = base + point.log_weights[block.group]
+    # Single precision is twice as fast, and changes an SE by about 1e-6 of itself.
+    steps = (by_category[1:] - by_category[0]).astype(np.float32)
+    lowest = np.hstack([by_category[0], by_group]).astype(np.float32)
 
     def covariance(job: tuple[Ints, range]) -> Floats:
         rows, terms = job
-        shares = posterior(block.design[rows].astype(float) @ weights + base)[0]
-        codes = block.codes[rows].take(place, axis=1)
+        codes = block.codes.take(rows, axis=0).take(place, axis=1)
+        kind = np.float32 if terms.stop == 1 else np.float64  # higher powers need the range
+        log_joint = block.design.take(rows, axis=0).astype(kind) @ weights.astype(kind)
+        shares = posterior(np.add(log_joint, base.astype(kind), out=log_joint))[0]
         total, scale = np.zeros((len(free), len(free))), 0.0
-        before, polynomial, norm = np.zeros(1), np.ones_like(shares), np.zeros(1)
-        for term in range(terms.stop):  # Lanczos' recurrence
-            centre = (shares * polynomial**2) @ point.nodes
-            raised = (point.nodes - centre[:, None]) * polynomial - norm * before
-            norm = np.sqrt((shares * raised**2).sum(axis=1, keepdims=True))
-            before, polynomial = polynomial, raised / np.maximum(norm, 1e-12)
-            if term in terms:
-                kernel = shares * polynomial
-                projection = np.zeros((len(rows), len(free)))
-                projection[:, -2:] = kernel @ by_group
-                for category, gradients in enumerate(by_category):
-                    np.copyto(projection[:, :-2], kernel @ gradients, where=codes == category)
-                added = projection.T @ projection
-                total += added
-                scale = scale or added.trace()
-                if added.trace() < 1e-4 * scale:
-                    break
+        for kernel in islice(_kernels(shares, point.nodes), terms.start, terms.stop):
+            projection = kernel @ lowest
+            for category, step in enumerate(steps, start=1):
+                projection[:, :-2] += (kernel @ step) * (codes == category)
+            if len(block.gaps):
+                projection[:, :-2] *= codes >= 0
+            added = projection.T @ projection
+            total += added
+            scale = scale or added.trace()
+            if added.trace() < 1e-4 * scale:
+                break
         return total
 
     everyone = np.arange(len(block.rows))
     some = everyone[:: -(-len(everyone) // SMALL_TERMS_FROM)]
     for rows, terms in ((everyone, range(1)), (some, range(1, MOST_TERMS))):
-        jobs = [(rows[run], terms) for run in slices(len(rows), min(len(free), 128))]
+        jobs = [(rows[run], terms) for run in slices(len(rows), min(len(free), 64))]
         total = sum(threaded(covariance, jobs)) * (len(everyone) / len(rows))
         np.subtract.at(information, (free[:, None], free), total)
+
+
+def _kernels(shares: Floats, nodes: Floats) -> Iterator[Floats]:
+    """Each posterior times its orthonormal polynomials from degree 1, by Lanczos' recurrence."""
+    nodes = nodes.astype(shares.dtype)
+    raised, before = nodes - (shares @ nodes)[:, None], 1.0
+    while True:
+        weighted = shares * raised
+        norm = np.sqrt(np.maximum(np.vecdot(weighted, raised), 1e-24))[:, None]
+        weighted /= norm
+        yield weighted.astype(np.float32, copy=False)
+        polynomial = raised / norm
+        centre = (weighted * polynomial) @ nodes
+        raised, before = (nodes - centre[:, None]) * polynomial - norm * before, polynomial
