@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arrays import Floats, Ints, Total, over_items, ratio
-from .irt.responses import Block, Responses, per_person
+from .irt.responses import Block, Responses, per_person, score_counts
 from .irt.scoring import subtest_numbers
 from .parallel import slices, threaded
 from .residuals import residual_variance
@@ -102,15 +102,19 @@ def item_sums(responses: Responses) -> Floats:
 
     def add_up(rows: slice) -> Floats:
         codes = responses.codes[rows]
-        present, scores = (codes >= 0).astype(float), np.maximum(codes, 0).astype(float)
-        count, raw = present.sum(axis=1), scores.sum(axis=1)
-        share = (count > 1) / np.maximum(count - 1, 1)
-        full = count == codes.shape[1]
+        count = (codes >= 0).sum(axis=1, dtype=np.int32)
+        raw = codes.sum(axis=1, dtype=np.int32) + (codes.shape[1] - count)  # MISSING is -1
+        # Those with the same count and raw score have the same weights.
+        kinds, kind = np.unique(raw * (codes.shape[1] + 1.0) + count, return_inverse=True)
+        raw, count = np.divmod(kinds, codes.shape[1] + 1)
+        share, full = (count > 1) / np.maximum(count - 1, 1), count == codes.shape[1]
         weights = np.stack([np.ones(len(raw)), count > 1, full, full * raw, full * raw**2])
         weights = np.vstack([weights, share, share * raw, share**2 * raw ** np.arange(3)[:, None]])
-        return np.stack([weights @ present, weights @ scores, weights @ np.square(scores)])
+        counts = score_counts(codes, kind, len(kinds), max(int(codes.max()), 0) + 1)
+        return weights @ np.tensordot(np.arange(len(counts)) ** np.arange(3)[:, None], counts, 1)
 
-    return np.sum(list(threaded(add_up, slices(*responses.codes.shape))), axis=0)
+    chunks = slices(*responses.codes.shape, cells=2**21)
+    return np.sum(list(threaded(add_up, chunks)), axis=0)
 
 
 def item_statistics(sums: Floats) -> ItemStatistics:

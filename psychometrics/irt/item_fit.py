@@ -9,10 +9,10 @@ import scipy
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints, ratio
-from ..parallel import one_blas_thread, slices
+from ..parallel import one_blas_thread, slices, threaded
 from .items import Items, Population
 from .quadrature import REACH, node_spacing, normal_log_weights, spaced
-from .responses import Responses
+from .responses import Responses, score_counts
 from .sum_scores import convolve, item_distributions
 
 BUNDLE = 24  # items that share one distribution of the score on all the others
@@ -32,14 +32,15 @@ class ItemFit:
 def item_fit_sums(responses: Responses, categories: Ints) -> Ints:
     """Categories x items x raw scores, over complete cases. Those of separate chunks add up."""
     responses.check_fit(categories)
-    items, scores = len(categories), int((categories - 1).sum()) + 1
-    counts = np.zeros(categories.max() * items * scores, dtype=np.int64)
-    for rows in slices(*responses.codes.shape, cells=2**21):
+    scores = int((categories - 1).sum()) + 1
+
+    def add_up(rows: slice) -> Ints:
         codes = responses.codes[rows]
-        codes = codes[codes.min(axis=1) >= 0].astype(np.intp)
-        cells = (codes * items + np.arange(items)) * scores + codes.sum(axis=1, keepdims=True)
-        counts += np.bincount(cells.ravel(), minlength=len(counts))
-    return counts.reshape(-1, items, scores)
+        codes = codes if codes.min() >= 0 else codes[codes.min(axis=1) >= 0]
+        return score_counts(codes, codes.sum(axis=1, dtype=np.int32), scores, categories.max())
+
+    parts = threaded(add_up, slices(*responses.codes.shape, cells=2**20))
+    return reduce(np.add, parts, np.int64(0)).transpose(0, 2, 1)
 
 
 def item_fit(

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from ..arrays import Bools, Floats, Ints
@@ -192,6 +193,13 @@ class Block:
     def linear_in_gaps(self, table: Floats) -> tuple[Floats, Floats]:
         """The same for an items x ... table; the weights are for the design's last columns."""
         return table[self.items].sum(axis=0), -table[self.items[self.gaps]]
+
+
+def score_counts(codes: Ints, kind: Ints, kinds: int, categories: int) -> Ints:
+    """Categories x kinds x items: how many examinees of each kind have each score."""
+    ones, persons = np.ones(len(kind), dtype=np.int32), np.arange(len(kind) + 1)
+    by_kind = scipy.sparse.csc_array((ones, kind, persons), (kinds, len(kind)))
+    return np.stack([by_kind @ (codes == score).astype(np.int32) for score in range(categories)])
 
 
 def add_by_category(counts: Floats, block: Block, by_column: Floats, everyone: Floats) -> None:

@@ -111,8 +111,11 @@ class Booklet:
         return replace(self, items=tuple(item for item in self.items if item.counts))
 
     def attempts(self, marks: Marks) -> NDArray[np.int32]:
-        own = marks[[item.column for item in self.operational]]
-        return ((own >= 0) | (own == MULTIPLE)).sum(axis=0, dtype=np.int32)
+        count = np.full(marks.shape[1], len(self.operational), dtype=np.int32)
+        for item in self.operational:
+            if (own := marks[item.column]).min(initial=0) < 0:
+                count -= (own < 0) & (own != MULTIPLE)
+        return count
 
     def scored(
         self, marks: Marks, purpose: Purpose, items: Sequence[Item] | None = None
@@ -125,8 +128,10 @@ class Booklet:
                 lookup[STATES[state]] = 0
         scores = np.empty((len(items), marks.shape[1]), dtype=np.int8)
         for row, item in zip(scores, items, strict=True):
-            lookup[: len(item.options)] = item.option_scores
-            lookup.take(marks[item.column].view(np.uint8), out=row, mode="clip")
+            row[:] = marks[item.column]
+            if item.key or row.min(initial=0) < 0:
+                lookup[: len(item.options)] = item.option_scores
+                lookup.take(marks[item.column].view(np.uint8), out=row, mode="clip")
         codes = np.ascontiguousarray(scores.T)
         codes[self.attempts(marks) < self.missing.min_attempted] = MISSING
         return Responses(codes)

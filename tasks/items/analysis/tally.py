@@ -51,7 +51,7 @@ def tally_chunk(chunk: Stored, booklet: Booklet) -> Stored:
     tally = Tally(
         attempted.sum(),
         np.array(
-            [np.count_nonzero((own == state) & attempted, axis=1) for state in STATES.values()]
+            [[np.count_nonzero((row == s) & attempted) for row in own] for s in STATES.values()]
         ),
         operational,
         (item_sums(everything) if booklet.field_test else operational)[..., responses.n_items :],
