@@ -1,17 +1,20 @@
 """Publishing DIR/runs/<run id>/, whole or not at all."""
 
 import json
+import operator
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from filelock import FileLock, Timeout
 from pydantic_core import to_json
 
-from .cache import Stored
 from .disk import PRIVATE_FILE, file_sha256, private_folder, writing_to
 from .outcome import Outcome
 from .reports.stamp import stamped
@@ -19,6 +22,7 @@ from .spreadsheet import write_csv
 
 FORMAT_VERSION = 1
 DRAFT = ".publishing"
+WRITERS = 3  # much of their time is spent waiting for the disk
 
 
 def publish(outcome: Outcome, out: Path, provenance: dict[str, Any]) -> dict[str, Any]:
@@ -61,25 +65,34 @@ def remove_dead_draft(out: Path) -> None:
 
 def _write_outputs(outcome: Outcome, folder: Path, run_id: str) -> dict[str, str]:
     """Returns the hash of each file, but for the CSV twins of the Parquet tables."""
-    parquet = {f"{name}.parquet": table for name, table in outcome.tables.items()}
-    hashes = {}
-    for name, stored in [*parquet.items(), *outcome.files.items()]:
-        hashes[name] = _copy(stored, _new_file(folder, name), run_id)
-    for name, table in outcome.tables.items():
-        write_csv(table.scan(), _new_file(folder, f"{name}.csv"))
-    for path in folder.rglob("*"):
-        if path.is_file():
-            _flush(path)
-    return dict(sorted(hashes.items()))
+    parquet = [(f"{name}.parquet", table) for name, table in outcome.tables.items()]
+    copies = [*parquet, *outcome.files.items()]
+    for _, stored in copies:
+        stored.require_intact()
+    writes = [partial(_copy, own.path, _new_file(folder, name), run_id) for name, own in copies]
+    writes += [
+        partial(_write_twin, table.scan(), _new_file(folder, f"{name}.csv"))
+        for name, table in outcome.tables.items()
+    ]
+    with ThreadPoolExecutor(WRITERS) as writers:
+        list(writers.map(operator.call, writes))
+    return {
+        name: file_sha256(folder / name) if own.suffix == ".pdf" else own.sha256
+        for name, own in sorted(dict(copies).items())
+    }
 
 
-def _copy(stored: Stored, path: Path, run_id: str) -> str:
-    stored.require_intact()
-    if stored.suffix == ".pdf":
-        path.write_bytes(stamped(stored.read_bytes(), run_id))
-        return file_sha256(path)
-    shutil.copyfile(stored.path, path)
-    return stored.sha256
+def _copy(source: Path, path: Path, run_id: str) -> None:
+    if source.suffix == ".pdf":
+        path.write_bytes(stamped(source.read_bytes(), run_id))
+    else:
+        shutil.copyfile(source, path)
+    _flush(path)
+
+
+def _write_twin(table: pl.LazyFrame, path: Path) -> None:
+    write_csv(table, path)
+    _flush(path)
 
 
 def _new_file(folder: Path, name: str) -> Path:
