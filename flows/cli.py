@@ -12,6 +12,7 @@ from importlib import import_module, metadata
 from ..schemas.errors import InputError
 from ..tasks.disk import SetupError
 from .commands import BAD_INPUT, COMMANDS
+from .garbage import rare_collections
 
 
 def build_parser() -> ArgumentParser:
@@ -44,7 +45,8 @@ def exit_status(command: Callable[[], int]) -> int:
     atexit.register(gc.freeze)  # or Python spends 0.3 s collecting what it is about to drop
     before = signal.signal(signal.SIGTERM, _terminate)
     try:
-        return command()
+        with rare_collections():
+            return command()
     except (InputError, SetupError) as error:
         print(error, file=sys.stderr)
         return BAD_INPUT

@@ -1,15 +1,18 @@
 """Running a study, from Python or for the command line."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from ..tasks.disk import require_writable
 from . import studies
+from .garbage import rare_collections
 from .progress import Progress
 from .server import prefect_server
+
+# Stages import these when they need them. Our own server takes long enough to start to hide that.
+LATER_IMPORTS = ("scipy.sparse", "scipy.special", "xlsxwriter", "..tasks.reports.drawing")
 
 
 def run_study(
@@ -33,17 +36,17 @@ def run_study(
     progress = progress or Progress()
     progress.waiting("starting Prefect")
 
-    with ExitStack() as stack:
-        with _collector_paused():
-            server = stack.enter_context(prefect_server())
-            # The slow imports come here, while the server starts in its own process.
-            from ..tasks.cache.keys import code_hash
-            from .engine import unseal
-            from .server.runs import run_recorded
-            from .study_flow import listener, study_flow
+    with rare_collections(), prefect_server() as server, ExitStack() as stack:
+        # The slow imports come here, while the server starts in its own process.
+        from ..tasks.cache.keys import code_hash
+        from .engine import unseal
+        from .server.runs import run_recorded
+        from .study_flow import listener, study_flow
 
-            studies.flow_module(study)
-            code_hash()
+        studies.flow_module(study)
+        code_hash()
+        for module in LATER_IMPORTS if server.local else ():
+            import_module(module, __package__)
         stack.callback(listener.reset, listener.set(progress))
         parameters = flow_parameters(study_path, out, study.year, dask)
         state = run_recorded(server, study_flow, run_name(study.name, study.year), parameters)
@@ -61,15 +64,3 @@ def flow_parameters(study: Path, out: Path, year: int | None, dask: str | None) 
 
 def run_name(study_name: str, year: int | None) -> str:
     return study_name if year is None or str(year) in study_name else f"{study_name} {year}"
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Imports make no garbage, yet the search for it takes a fifth of their time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
