@@ -17,9 +17,8 @@ def reported(
     """The scores, held harmless and with their norms, and the accuracy of their levels."""
     norms, classification = study.norms, None
     if study.scale and real_cuts(study.scale):
-        classification = classification_table.labelled(battery=battery)(
-            scores, battery, study.scale
-        )
+        classify = classification_table.labelled(battery=battery)
+        classification = classify(scores, battery, study.scale)
     scores = harmless(study, scores, battery)
     if norms.table or norms.local:
         table = norm_table(study)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from ..psychometrics.reporting import Frequencies, percentile_ranks, stanines
+from ..psychometrics.reporting import percentile_ranks, stanines
 from ..schemas.errors import InputError, Problem, counted, listed
 from ..schemas.rules import optional
 from ..schemas.shared_tables import NORMS
@@ -40,7 +40,7 @@ def read_norms(source: TableSource, by: tuple[str, ...]) -> Stored:
 def require_known_batteries(table: Stored, batteries: list[str | None]) -> None:
     """A misspelt battery would get the composite's norms, or none."""
     named = set(table.read(["battery"]).to_series())
-    wanted = {*batteries, *[None] * (len(batteries) > 1)}
+    wanted = {*batteries, None} if len(batteries) > 1 else set(batteries)
     if wanted - named and (unknown := sorted(name for name in named - wanted if name)):
         what = f"it names batteries that the test does not have: {listed(unknown)}"
         remedy = (
@@ -70,7 +70,7 @@ def with_norms(
 
 
 def _local(group: pl.DataFrame, score: str) -> pl.DataFrame:
-    ranks = percentile_ranks(group[score], Frequencies.of(group[score], group[_COUNT]))
+    ranks = percentile_ranks(group[score], group[_COUNT])
     columns = {"local_percentile_rank": ranks, "local_stanine": stanines(ranks)}
     return group.hstack(pl.DataFrame(columns).cast(pl.Int64))
 
@@ -86,11 +86,8 @@ def _from_table(
     )
     unranked = ranked.filter(pl.col("percentile_rank").is_null())
     if own.height and unranked.height:
-        cases = listed(
-            unranked.select(
-                pl.concat_str(*by, "scale_score", separator=" ", ignore_nulls=True)
-            ).to_series()
-        )
+        case = pl.concat_str(*by, "scale_score", separator=" ", ignore_nulls=True)
+        cases = listed(unranked.select(case).to_series())
         examinees = counted(int(unranked[_COUNT].sum()), "examinee")
         raise InputError(
             Problem(

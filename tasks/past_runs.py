@@ -10,7 +10,7 @@ import polars as pl
 
 from ..schemas.errors import InputError, Problem, listed
 from ..schemas.study import Study
-from ..schemas.study.reporting import ScaleSettings
+from ..schemas.study.reporting import ReportSettings, ScaleSettings
 from .cache import Stored
 from .cache.keys import code_hash
 from .disk import file_sha256
@@ -85,6 +85,11 @@ class Run:
         return ScaleSettings.model_validate(stated) if stated else None
 
     @property
+    def report(self) -> ReportSettings:
+        """Not validated, for its logo and fonts may be gone."""
+        return ReportSettings.model_construct(**self.settings["report"])
+
+    @property
     def mixtures(self) -> dict[str | None, dict[str, float]]:
         """By battery, the estimates behind a calibrated band."""
         files = [self.read_json(name) for name in self.tables if name.endswith(".mixture.json")]
@@ -151,19 +156,12 @@ def _portable(value: Any, key: str = "") -> Any:
 
 
 def _not_a_run(folder: Path) -> Problem:
-    inside = sorted(
-        (found.parent for pattern in ("*", "runs/*") for found in _manifests(folder, pattern)),
-        reverse=True,
-    )
+    manifests = [*folder.glob("*/manifest.json"), *folder.glob("runs/*/manifest.json")]
+    inside = sorted((manifest.parent for manifest in manifests), reverse=True)
     remedy = "Give a folder such as results/runs/20270614T091502.113207Z."
     if inside:
         remedy = f"Give one of the runs in it, the latest first: {listed(inside, 3)}."
     if not folder.exists():
         return Problem(str(folder), "there is no such folder", remedy)
-    return Problem(
-        str(folder), "is not a run's folder, with a manifest.json of scoreband's", remedy
-    )
-
-
-def _manifests(folder: Path, pattern: str) -> Iterator[Path]:
-    return folder.glob(f"{pattern}/manifest.json")
+    what = "is not a run's folder, with a manifest.json of scoreband's"
+    return Problem(str(folder), what, remedy)

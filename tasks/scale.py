@@ -10,8 +10,10 @@ from ..schemas.study.reporting import ScaleSettings
 from .cache import Stored, stage
 from .tables import rows_of, table_of
 
-SCALE_COLUMNS = ("scale_score", "scale_lower", "scale_upper", "level", "csem", "csem_personal")
-HARMLESS_COLUMNS = (*(f"computed_{name}" for name in SCALE_COLUMNS[:4]), "held_harmless")
+SCALE_SCORES = ("scale_score", "scale_lower", "scale_upper")
+SCALED = (*SCALE_SCORES, "level")
+SCALE_COLUMNS = (*SCALED, "csem", "csem_personal")
+HARMLESS_COLUMNS = (*(f"computed_{name}" for name in SCALED), "held_harmless")
 
 
 def scale_of(settings: ScaleSettings) -> Scale:
@@ -37,6 +39,11 @@ def real_cuts(settings: ScaleSettings) -> dict[str, float]:
     return {name: theta for name, theta in cuts if np.isfinite(theta)}
 
 
+def possible_levels(settings: ScaleSettings) -> list[str]:
+    """Those that a score can have, from the lowest."""
+    return level_names(settings)[-len(real_cuts(settings)) - 1 :]
+
+
 def levels_of(reported: Floats, settings: ScaleSettings) -> pl.Series:
     names = pl.Series([*(level_names(settings) or [None]), None], dtype=pl.String)
     return names.gather(scale_of(settings).level(reported))
@@ -51,6 +58,7 @@ def with_scale_scores(scores: pl.DataFrame, settings: ScaleSettings, band: str) 
     )
     reported = scale.report(theta)
     chances = scale.chances(theta, model if band == "model" else personal).T
+    by_level = dict(zip(level_names(settings)[1:], chances, strict=True))
     columns = {
         "scale_score": reported,
         "scale_lower": scale.report(lower),
@@ -58,13 +66,11 @@ def with_scale_scores(scores: pl.DataFrame, settings: ScaleSettings, band: str) 
         "level": levels_of(reported, settings),
         "csem": scale.slope * model,
         "csem_personal": scale.slope * personal,
+        **{f"p_{name}": by_level[name] for name in real_cuts(settings)},
     }
-    for name, chance in zip(level_names(settings)[1:], chances, strict=True):
-        if name in real_cuts(settings):
-            columns[f"p_{name}"] = chance
     added = pl.DataFrame(columns, nan_to_null=True)
     if settings.decimals == 0 and None not in settings.ends:
-        added = added.with_columns(pl.col(SCALE_COLUMNS[:3]).cast(pl.Int64))
+        added = added.with_columns(pl.col(SCALE_SCORES).cast(pl.Int64))
     return scores.hstack(added)
 
 

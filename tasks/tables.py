@@ -12,14 +12,33 @@ from ..schemas.checks import checked
 from .cache import Stored, store, store_bytes
 
 
+def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
+    """Arrays as a table, with null for NaN."""
+
+    def series(values: Any) -> Any:
+        is_text = isinstance(values, np.ndarray) and values.dtype == object
+        return pl.Series(values.tolist(), dtype=pl.String) if is_text else values
+
+    return pl.DataFrame({name: series(own) for name, own in columns.items()}).fill_nan(None)
+
+
+def types_of(schema: pa.DataFrameSchema) -> pl.Schema:
+    return pl.Schema({name: dtype.type for name, dtype in schema.dtypes.items()})
+
+
+def stored(frame: pl.DataFrame, schema: pa.DataFrameSchema) -> Stored:
+    """A table in the schema's types, once checked. Its other columns pass through."""
+    return store(checked(frame.cast(types_of(schema)), schema))
+
+
 def table_of(rows: Iterable[Mapping[str, Any]], schema: pa.DataFrameSchema) -> Stored:
     """Rows as a checked table in the schema's columns, with null for what a row lacks."""
     rows = list(rows)
     columns = {
-        name: pl.Series([_plain(row.get(name)) for row in rows], dtype=dtype.type)
-        for name, dtype in schema.dtypes.items()
+        name: pl.Series([_plain(row.get(name)) for row in rows], dtype=dtype)
+        for name, dtype in types_of(schema).items()
     }
-    return store(checked(pl.DataFrame(columns).fill_nan(None), schema))
+    return stored(frame_of(columns), schema)
 
 
 def _plain(value: Any) -> Any:
@@ -49,6 +68,6 @@ def store_arrays(arrays: Mapping[str, Any]) -> Stored:
     return store_bytes(buffer.getvalue(), ".npz")
 
 
-def read_arrays(stored: Stored) -> dict[str, Any]:
-    with np.load(stored.path, allow_pickle=False) as arrays:
+def read_arrays(file: Stored) -> dict[str, Any]:
+    with np.load(file.path, allow_pickle=False) as arrays:
         return dict(arrays)

@@ -33,8 +33,10 @@ class Checked:
 
     @property
     def notes(self) -> list[str]:
-        obstacle = [f"There is no G study. {self.plan.obstacle}"] * bool(self.plan.obstacle)
-        return [*self.data.notes, *self.model.notes, *self.plan.notes, *obstacle]
+        notes = [*self.data.notes, *self.model.notes, *self.plan.notes]
+        if self.plan.obstacle:
+            notes.append(f"There is no G study. {self.plan.obstacle}")
+        return notes
 
 
 def checked(study: RatingStudy) -> Checked:

@@ -118,10 +118,14 @@ def rater_agreement(
     )
 
 
+def reliability_named(name: str) -> str | None:
+    """The one of `RELIABILITIES` that this is, whatever its case and spaces."""
+    return {known.lower(): known for known in RELIABILITIES}.get(name.lower().replace(" ", ""))
+
+
 def _known(name: str) -> str:
-    for known in RELIABILITIES:
-        if known.lower() == name.lower().replace(" ", ""):
-            return known
+    if known := reliability_named(name):
+        return known
     raise ValueError(f"The reliability must be one of {', '.join(RELIABILITIES)}, not {name!r}.")
 
 

@@ -2,13 +2,12 @@
 
 from .batteries import Composite, Profile, composite, profile
 from .classification import Classification, classification, classification_sums
-from .norms import Frequencies, percentile_ranks, stanines
+from .norms import percentile_ranks, stanines
 from .scale import Scale
 
 __all__ = [
     "Classification",
     "Composite",
-    "Frequencies",
     "Profile",
     "Scale",
     "classification",

@@ -18,10 +18,10 @@ from ...schemas.study.ratings import AgreementSettings, GStudySettings
 from ..cache import Stored, stage, store
 from ..ratings import fit_tables
 from ..ratings.agreement import agreement
+from ..ratings.calibrate import fit_panel
 from ..ratings.csems import own_errors
 from ..ratings.cuts import NO_SPREAD
 from ..ratings.design import Plan, plan_design
-from ..ratings.mixture import refitted
 from ..ratings.panel import ID, Panel
 from ..ratings.score import errors_of, score_people
 from .findings import SEED, Audited
@@ -81,7 +81,7 @@ def _trial(
     ratings = ratings.with_columns(ids.gather(cohort.person), scores)
     panel, people = replace(given, ratings=store(ratings)), store(ids.to_frame())
 
-    own = refitted(ratings, panel, fit.as_anchors())
+    own = fit_panel(ratings, panel, fit.as_anchors())
     measured, _ = fit_tables.persons(own, ratings, rules.parts, step)
     scored = score_people.function(people, measured, rules.false_alarm_rate).read()
     errors, rated = errors_of(scored), Rated.of(own, rules.tasks, panel.rater)
@@ -127,10 +127,8 @@ def audit_ratings(
     ratings = rules.panel.ratings.read()
     ratings = ratings.sort(ratings.columns)  # so that the order of the rows changes nothing
     rules = replace(rules, panel=replace(rules.panel, ratings=store(ratings)))
-    fit, random = (
-        refitted(ratings, rules.panel, rules.options.read_json()),
-        np.random.default_rng(seed),
-    )
+    fit = fit_panel(ratings, rules.panel, rules.options.read_json())
+    random = np.random.default_rng(seed)
     if not (measured := int(np.isfinite(fit.persons.measure).sum())):
         return []
     examinees = min(examinees, max(most_ratings * measured // ratings.height, FEWEST_EXAMINEES))

@@ -7,7 +7,6 @@ import polars as pl
 
 from ...psychometrics.arrays import Bools
 from ...schemas.errors import InputError, Problem
-from ...schemas.study.reporting import ReportSettings
 from ..cache import Stored, stage, store
 from ..past_runs import Run
 from ..reports.listing import Naming
@@ -58,9 +57,8 @@ def compare(pairing: Pairing, responses: ResponseChanges) -> Comparison:
         whole, in_old = Results.of(pairing, None), batteries(old)
         parts = [Results.of(pairing, name) for name in batteries(new) if name in in_old]
         changed = np.any([each.changed for each in (whole, *parts)], axis=0)
-        found = effects(
-            whole, parts, changed, np.any([changed, *_printed(pairing.new, details)], axis=0)
-        )
+        reprint = np.any([changed, *_printed(pairing.new, details)], axis=0)
+        found = effects(whole, parts, changed, reprint)
         each = [whole.rows(changed, True), *(part.rows(part.changed, False) for part in parts)]
         rows = pl.concat(each, how="diagonal_relaxed")
     changes = Changes(
@@ -86,8 +84,7 @@ def of_one_sitting(pairing: Pairing, responses: ResponseChanges) -> bool:
 
 def _printed(side: Side, details: dict[str, Bools]) -> list[Bools]:
     """Of the kept columns that changed, those that reports show."""
-    settings = ReportSettings.model_construct(**side.run.settings["report"])
-    naming = Naming.of(settings, side.people.columns)
+    naming = Naming.of(side.run.report, side.people.columns)
     return [differs for name, differs in details.items() if name in (*naming.name, *naming.show)]
 
 

@@ -10,7 +10,7 @@ from ...psychometrics.arrays import Bools, Ints
 from ..past_runs import Run
 from ..reports.groups import file_stems
 from ..reports.listing import group_name
-from ..scale import level_names, real_cuts
+from ..scale import possible_levels, real_cuts
 from .findings import AtOrAbove, Effect, Effects, FormEffect, Move, RawCut, Reissue
 from .pairing import Pairing, Side
 from .results import Results
@@ -57,10 +57,8 @@ class Groups:
 def effects(whole: Results, parts: list[Results], changed: Bools, reprint: Bools) -> Effects:
     """`changed` and `reprint` mark shared examinees: for any result, and for their details too."""
     pairing, run = whole.pairing, whole.pairing.new.run
-    people = pairing.new.people
-    by = (
-        run.settings["report"]["group_by"] or [n for n in people.columns if n.lower() == SCHOOL][:1]
-    )
+    schools = [name for name in pairing.new.people.columns if name.lower() == SCHOOL]
+    by = list(run.report.group_by) or schools[:1]
     everyone, groups = Groups.of(pairing, []), Groups.of(pairing, by)
     affected = np.any([each.affected for each in (whole, *parts)], axis=0)
     held = [
@@ -81,9 +79,7 @@ def effects(whole: Results, parts: list[Results], changed: Bools, reprint: Bools
         groups=_by_group(whole, groups, changed) if by else [],
         forms=_forms(pairing, changed, affected),
         raw_cuts=_raw_cuts(pairing.old.run, run),
-        reissue=_reissue(
-            pairing, groups if run.settings["report"]["group_by"] else everyone, reprint
-        ),
+        reissue=_reissue(pairing, groups if run.report.group_by else everyone, reprint),
     )
 
 
@@ -92,7 +88,7 @@ def _levels(side: Side, results: pl.DataFrame) -> tuple[list[str], Ints]:
     scale = side.run.scale
     if not (scale and scale.levels):
         return [], np.zeros(results.height, dtype=np.intp)
-    names = level_names(scale)[-len(real_cuts(scale)) - 1 :]
+    names = possible_levels(scale)
     places = results["level"].cast(pl.Enum(names)).to_physical().fill_null(len(names))
     return names, places.to_numpy().astype(np.intp)
 
@@ -106,10 +102,8 @@ def _by_group(results: Results, groups: Groups, changed: Bools) -> list[Effect]:
     largest = dict(zip(place[by_size].tolist(), change[by_size].tolist(), strict=True))
     total = groups.count(place[moved], change[moved])
 
-    (old_names, old_level), (new_names, new_level) = (
-        _levels(old, results.old),
-        _levels(new, results.new),
-    )
+    old_names, old_level = _levels(old, results.old)
+    new_names, new_level = _levels(new, results.new)
     # Up and down have a meaning only for levels that both runs have.
     same_rank = [new_names.index(name) if name in new_names else np.nan for name in old_names]
     ranks = np.array([*range(len(new_names)), np.nan])

@@ -6,9 +6,9 @@ from ...schemas.errors import STUDY, InputError, Problem, listed
 from ...schemas.study.reporting import ScaleSettings
 from ..cache import Stored, stage, store
 from ..past_runs import Run
-from ..scale import level_names, levels_of
+from ..scale import SCALE_SCORES, SCALED, level_names, levels_of
 from .compare import of_one_sitting, paired
-from .results import SCALED, batteries, scores_of
+from .results import batteries, scores_of
 
 
 def _refusal(released: Run, what: str, remedy: str) -> InputError:
@@ -63,7 +63,7 @@ def held_harmless(
         earlier, on="person_id", how="left", maintain_order="left"
     )
     falls = (earlier["scale_score"] > computed["scale_score"]).fill_null(False)
-    reported = {name: earlier[name].zip_with(falls, computed[name]) for name in SCALED[:3]}
+    reported = {name: earlier[name].zip_with(falls, computed[name]) for name in SCALE_SCORES}
     level = levels_of(reported["scale_score"].cast(pl.Float64).to_numpy(), scale)
     order = pl.Enum(level_names(scale))
     was_higher = earlier["level"].cast(order).to_physical() > level.cast(order).to_physical()

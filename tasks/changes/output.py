@@ -12,11 +12,11 @@ from ..reports.formats import ABSENT, whole, words
 from ..reports.plain_text import plain_text
 from .compare import Comparison
 from .effect_tables import signed
-from .results import band_of
+from .results import ALSO_REPORTED, band_of
 from .section import section
 
 ROWS_SHOWN = 40
-_ALSO_SHOWN = ("status", "flags", "pattern", "profile", "standing", "percentile_rank", "stanine")
+_ALSO_SHOWN = ("status", *ALSO_REPORTED)
 
 
 def as_json(found: Comparison, new_run: str | None) -> str:

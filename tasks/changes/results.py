@@ -9,24 +9,22 @@ import polars as pl
 
 from ...psychometrics.arrays import Bools, Floats
 from ..past_runs import Run, only
+from ..scale import SCALED
 from .pairing import Pairing
 
-SCALED = ("scale_score", "scale_lower", "scale_upper", "level")
-ESTIMATES = {
-    "items": ("theta", "theta_lower", "theta_upper"),
-    "ratings": ("measure", "theta_lower", "theta_upper"),
-}
+_ESTIMATE = {"items": "theta", "ratings": "measure"}
+_THETA_BAND = ("theta_lower", "theta_upper")
 NOISE = {"items": 1e-8, "ratings": 1e-6}  # a many-facet fit is iterated only so far
 _RAW = {"items": ("raw_score", "max_raw_score"), "ratings": ("raw_score", "mean_score")}
 # Local norms and the classical SEMs depend on the cohort by definition, and are not here.
-_ALSO_REPORTED = ("flags", "pattern", "profile", "standing", "percentile_rank", "stanine")
+ALSO_REPORTED = ("flags", "pattern", "profile", "standing", "percentile_rank", "stanine")
 _ERRORS = ("se_theta", "se_personal")
 _KEPT_BESIDE = ("fair_average", "computed_scale_score", "computed_level", "held_harmless")
 
 
 def band_of(score: str) -> tuple[str, ...]:
     """The columns with the ends of a score's band."""
-    return SCALED[1:3] if score == SCALED[0] else ESTIMATES["items"][1:]
+    return ("scale_lower", "scale_upper") if score == "scale_score" else _THETA_BAND
 
 
 def batteries(run: Run) -> list[str]:
@@ -46,8 +44,8 @@ def scores_of(run: Run, battery: str | None) -> pl.LazyFrame:
 
 def _reported(run: Run) -> list[str]:
     """With a scale, the estimate behind the scale score is not itself reported."""
-    score = SCALED if run.scale else ESTIMATES[run.kind]
-    return ["status", *_RAW[run.kind], *score, *_ALSO_REPORTED]
+    score = SCALED if run.scale else (_ESTIMATE[run.kind], *_THETA_BAND)
+    return ["status", *_RAW[run.kind], *score, *ALSO_REPORTED]
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class Results:
     @classmethod
     def of(cls, pairing: Pairing, battery: str | None) -> Self:
         runs = pairing.old.run, pairing.new.run
-        names = [*_reported(runs[1]), *_reported(runs[0]), *ESTIMATES[runs[1].kind][:1]]
+        names = [*_reported(runs[1]), *_reported(runs[0]), _ESTIMATE[runs[1].kind]]
         names += [*_ERRORS, *_KEPT_BESIDE]
         tables = []
         for side in (pairing.old, pairing.new):
@@ -90,7 +88,7 @@ class Results:
     @property
     def score(self) -> str:
         runs = self.pairing.old.run, self.pairing.new.run
-        return SCALED[0] if all(run.scale for run in runs) else ESTIMATES[runs[1].kind][0]
+        return "scale_score" if all(run.scale for run in runs) else _ESTIMATE[runs[1].kind]
 
     @cached_property
     def reported(self) -> list[str]:

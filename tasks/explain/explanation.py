@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from ...schemas.errors import counted
-from ...schemas.study.reporting import ReportSettings
 from ..past_runs import Run
 from ..reports.document import Block, Notice, Section, Terms, Text
 from ..reports.formats import words
@@ -40,7 +39,7 @@ def explain(run: Run, person_id: str) -> Explanation:
 def _particulars(run: Run, who: Examinee) -> dict[str, str]:
     """Of the kept columns, those that the student's report shows. The others may be sensitive."""
     details = who.details
-    naming = Naming.of(ReportSettings.model_construct(**run.settings["report"]), details)
+    naming = Naming.of(run.report, details)
     terms = {"Name": " ".join(filter(None, map(details.get, naming.name)))}
     terms |= {words(name): details.get(name) for name in (*naming.group_by, *naming.show, "form")}
     held = "none. This run was held, and released no scores"

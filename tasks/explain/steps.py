@@ -9,7 +9,7 @@ from ...psychometrics.residuals import z_of
 from ...schemas.study.reporting import ScaleSettings
 from ..past_runs import Run
 from ..reports.formats import percent
-from ..scale import levels_of, scale_of
+from ..scale import SCALE_SCORES, levels_of, scale_of
 from .working import Working, figure, plain
 
 FLAGS = {
@@ -159,7 +159,7 @@ def _scale_score(
     prefix = "computed_" * ("held_harmless" in row)
     values = np.array([theta, *limits])
     unrounded, reported = scale.unrounded(values).tolist(), scale.report(values).tolist()
-    for name, value in zip(("scale_score", "scale_lower", "scale_upper"), reported, strict=True):
+    for name, value in zip(SCALE_SCORES, reported, strict=True):
         working.check(prefix + name, value)
     rounded = float(scale.rounded(unrounded[0]))
     text = (

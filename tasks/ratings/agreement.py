@@ -7,6 +7,7 @@ import polars as pl
 
 from ...psychometrics.agreement import RELIABILITIES, RaterAgreement, rater_agreement
 from ...psychometrics.agreement.intraclass import SHROUT_FLEISS
+from ...psychometrics.agreement.reliability import reliability_named
 from ...psychometrics.arrays import Floats, Ints
 from ...psychometrics.gtheory import sum_over
 from ...schemas.errors import STUDY, counted, listed
@@ -14,9 +15,9 @@ from ...schemas.rating_outputs import AGREEMENT, ICC, RATER_PAIRS
 from ...schemas.study.ratings import AgreementSettings
 from ..cache import Stored, stage
 from ..reading.faults import refusal
-from ..tables import rows_of, table_of
+from ..tables import frame_of, rows_of, stored, table_of
 from .fit_tables import first_seen
-from .panel import ID, PERSON, Panel, coded, frame_of, labels_of, stored
+from .panel import ID, PERSON, Panel, coded, labels_of
 
 MOST_PAIRED_RATINGS = 30_000_000
 MOSTLY_COMPLETE = 0.8
@@ -34,8 +35,7 @@ class Agreement:
 
 
 def checked_settings(panel: Panel, settings: AgreementSettings) -> AgreementSettings:
-    known = {name.lower(): name for name in RELIABILITIES}
-    if (name := known.get(settings.reliability.lower().replace(" ", ""))) is None:
+    if (name := reliability_named(settings.reliability)) is None:
         what = f"`reliability` is {settings.reliability!r}, which is not known"
         raise refusal(STUDY, what, f"Choose from {listed(RELIABILITIES, 20)}.")
     over = settings.average_over and tuple(panel.named(settings.average_over, "`average_over`"))

@@ -58,20 +58,17 @@ def read_anchors(source: TableSource, wanted: tuple[str, ...] | None) -> Anchors
         facet=pl.when(is_common).then(pl.lit(THRESHOLD)).otherwise("facet"),
         element=pl.when(is_common).then(pl.lit(COMMON_SCALE)).otherwise("element"),
     )
+    repeated = pl.struct("facet", "element", "category").is_duplicated()
+    other_facet = pl.col("facet") != pl.col("facet").filter(is_threshold).first()
     faults = {
         ("with no element", "element"): pl.col("element").is_null(),
         ("with a threshold but no category", "category"): is_common & ~is_threshold,
-        ("for the same anchor as another", "element"): pl.struct(
-            "facet", "element", "category"
-        ).is_duplicated(),
-        ("with thresholds for a second facet", "facet"): is_threshold
-        & (pl.col("facet") != pl.col("facet").filter(is_threshold).first()),
-        **{
-            (f"with another {name} than the first", name): pl.col(name)
-            != pl.col(name).first(ignore_nulls=True)
-            for name in SETTINGS
-        },
+        ("for the same anchor as another", "element"): repeated,
+        ("with thresholds for a second facet", "facet"): is_threshold & other_facet,
     }
+    for name in SETTINGS:
+        differs = pl.col(name) != pl.col(name).first(ignore_nulls=True)
+        faults[f"with another {name} than the first", name] = differs
     raise_if_any(
         Problem(
             table.name,

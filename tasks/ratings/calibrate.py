@@ -18,7 +18,7 @@ from ..tables import table_of
 from . import fit_tables
 from .anchors import anchors_table
 from .model import Model
-from .panel import ID, Panel, shown
+from .panel import ID, Panel, in_steps, shown
 from .record import fitted_table
 
 
@@ -107,21 +107,19 @@ def calibrate(panel: Panel, model: Model, parts: tuple[str, ...]) -> Calibration
     )
 
 
-def in_steps(ratings: pl.DataFrame, step: float) -> pl.Series:
-    """Scores as the whole category numbers that the model takes."""
-    return (ratings["score"] / step).round()
+def fit_panel(ratings: pl.DataFrame, panel: Panel, options: dict[str, Any]) -> FacetsFit:
+    facets = {facet: ratings[facet].to_numpy() for facet in (ID, *panel.facets)}
+    return fit_facets(in_steps(ratings, panel.step).to_numpy(), facets, **options)
 
 
 def _fitted(
     ratings: pl.DataFrame, panel: Panel, options: dict[str, Any]
 ) -> tuple[FacetsFit, list[str]]:
     """Facets that are confounded only with each other leave examinees comparable: no hold."""
-    scores = in_steps(ratings, panel.step).to_numpy()
-    facets = {facet: ratings[facet].to_numpy() for facet in (ID, *panel.facets)}
     notes: list[str] = []
     while True:
         try:
-            return fit_facets(scores, facets, **options), notes
+            return fit_panel(ratings, panel, options), notes
         except DisconnectedError as error:
             if ID in error.facets or len(error.subsets) == 1:
                 raise
@@ -163,8 +161,8 @@ def _worded(message: object) -> str:
 
 
 def _notes(fit: FacetsFit, panel: Panel) -> list[str]:
-    in_steps = f" Categories count steps of {panel.step:g}." * (panel.step != 1)
-    notes = [_worded(note) + in_steps * note.startswith("Scale") for note in fit.notes]
+    steps = f" Categories count steps of {panel.step:g}." if panel.step != 1 else ""
+    notes = [_worded(note) + (steps if note.startswith("Scale") else "") for note in fit.notes]
     for facet in panel.facets:
         if count := int((fit.elements[facet].extreme != 0).sum()):
             notes.append(

@@ -17,7 +17,10 @@ VERY_RARE = 0.002
 THIN_TAIL = 0.25  # of its range: the gaps that a long scale's last few scores may leave
 MOST_STRAY_CODES = 3
 MOST_SLIPS = 12
-_DECLARE = "If it belongs to the scale, state the scale's ends, as in `score_range = [1, 5]`."
+_CORRECT_OR_DECLARE = (
+    f"{NOT_A_RATING} If it belongs to the scale, state the scale's ends, as in "
+    "`score_range = [1, 5]`."
+)
 
 
 def repeats(found: Located) -> list[Problem]:
@@ -41,7 +44,8 @@ def off_the_scale(
     """`anchored` thresholds say which scores there are, as a declared range does."""
     score, declared = found.ratings["score"], source.score_range
     steps = score / source.step
-    between = (steps - steps.round()).abs() > 1e-6
+    nearest = steps.round()
+    between = (steps - nearest).abs() > 1e-6
     problems = found.where(
         between,
         "between two categories",
@@ -53,22 +57,21 @@ def off_the_scale(
     if declared:
         return problems + _outside(found, source, declared, pl.repeat(True, len(score), eager=True))
     huge = steps.abs() > LARGEST_SCORE
-    whole = steps.filter(~between & ~huge).round().to_numpy().astype(np.int64)
-    stray = huge | steps.round().is_in([] if anchored else _strays(whole))
-    problems += found.where(stray, "far from all the others", f"{NOT_A_RATING} {_DECLARE}")
+    whole = nearest.filter(~between & ~huge).to_numpy().astype(np.int64)
+    stray = huge | nearest.is_in([] if anchored else _strays(whole))
+    problems += found.where(stray, "far from all the others", _CORRECT_OR_DECLARE)
     if scale_facet and not (anchored or stray.any() or between.any()):
-        own = pl.DataFrame(
-            {"steps": steps.round().cast(pl.Int64), "of": found.ratings[scale_facet]}
-        )
+        own = pl.DataFrame({"steps": nearest.cast(pl.Int64), "of": found.ratings[scale_facet]})
         for (label,), rows in own.group_by("of", maintain_order=True):
             if values := _strays(rows["steps"].to_numpy()):
-                stray |= (cut_off := (own["of"] == label) & steps.round().is_in(values))
+                cut_off = (own["of"] == label) & nearest.is_in(values)
+                stray |= cut_off
                 what = f"far from all the others for {label}"
-                problems += found.where(cut_off, what, f"{NOT_A_RATING} {_DECLARE}")
+                problems += found.where(cut_off, what, _CORRECT_OR_DECLARE)
     if not (anchored or stray.any()):
-        lone = steps.round().is_in(_lone_ends(whole))
+        lone = nearest.is_in(_lone_ends(whole))
         what = "at an end of the scale that hardly any other reaches"
-        problems += found.where(lone, what, f"{NOT_A_RATING} {_DECLARE}")
+        problems += found.where(lone, what, _CORRECT_OR_DECLARE)
     if not stray.any() and len(whole) and np.ptp(whole) >= limits.CATEGORIES:
         what = f"the scores run from {score.min():g} to {score.max():g}, which is more than the "
         remedy = "Set `step` to the distance between categories, or round the scores to fewer."
@@ -153,7 +156,5 @@ def rare_labels(labels: pl.Series) -> list[str]:
     """A note for tasks or criteria so seldom used that they look mistyped."""
     counts = labels.alias("label").value_counts().sort("label")
     rare = counts.filter(pl.col("count") <= MOST_SLIPS, pl.col("count") < RARE * pl.max("count"))
-    note = (
-        f"Hardly any rating has {labels.name} {listed(map(repr, rare['label']))}. Is it mistyped?"
-    )
-    return [note][: rare.height]
+    names = listed(map(repr, rare["label"]))
+    return [f"Hardly any rating has {labels.name} {names}. Is it mistyped?"] if rare.height else []

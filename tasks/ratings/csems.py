@@ -9,8 +9,9 @@ import polars as pl
 from ...psychometrics.gtheory import ConditionalSems, conditional_sems, person_study
 from ...schemas.rating_outputs import CSEMS
 from ..cache import Stored, stage
+from ..tables import frame_of, stored
 from .design import Plan
-from .panel import ID, frame_of, stored
+from .panel import ID
 
 MOST_PROJECTED_ROWS = 2_000_000
 
@@ -61,9 +62,9 @@ def own_errors(
         table(conditional_sems(study, n, design=layout), {f"n_{f}": n[f] for f in n}, {})
         for n in kept
     ]
-    notes = [f"projected_csems has the first {len(kept):,} of the D study's designs only."]
+    note = f"projected_csems has the first {len(kept):,} of the D study's designs only."
     return OwnErrors(
         stored(own, CSEMS),
         stored(pl.concat(projected), CSEMS) if projected else None,
-        tuple(notes[: len(sizes) - len(kept)]),
+        (note,) if len(kept) < len(sizes) else (),
     )

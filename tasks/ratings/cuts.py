@@ -12,8 +12,8 @@ from ...schemas.study.reporting import ScaleSettings
 from ..cache import Stored, stage
 from ..reading.faults import refusal
 from ..scale import real_cuts
-from ..tables import table_of
-from .panel import ID, stored
+from ..tables import stored, table_of
+from .panel import ID
 
 COHORT_MEAN = "Cohort mean"
 NO_SPREAD = 1e-6  # score points

@@ -100,14 +100,8 @@ def _scores(ratings: pl.DataFrame, plan: Plan) -> tuple[pl.DataFrame, Plan]:
     counts, notes = np.ones(len(scores)), []
     if over:
         # Tasks may each have their own criteria. A rater, or one examinee's own script, may not.
-        within = [
-            facet
-            for facet, own in codes.items()
-            if facet not in (PERSON, plan.rater, *over)
-            and (
-                not codes[PERSON].any() or combine([own, codes[PERSON]], len(own)).max() > own.max()
-            )
-        ]
+        others = [facet for facet in codes if facet not in (PERSON, plan.rater, *over)]
+        within = [facet for facet in others if not _nested_in_persons(codes[facet], codes[PERSON])]
         sums = sum_over(scores, codes, over, within=within)
         complete, each = ~np.isnan(sums.scores), " and ".join(over)
         if not complete.any():
@@ -122,6 +116,11 @@ def _scores(ratings: pl.DataFrame, plan: Plan) -> tuple[pl.DataFrame, Plan]:
     made, added = (np.bincount(codes[PERSON], weights, len(ids)) for weights in (None, counts))
     persons = ids.to_frame().with_columns(ratings_per_score=added / np.maximum(made, 1))
     return table, replace(plan, scores=store(table), persons=store(persons), notes=tuple(notes))
+
+
+def _nested_in_persons(levels: Ints, persons: Ints) -> bool:
+    """With a single examinee there is no telling."""
+    return bool(persons.any() and combine([levels, persons]).max() == levels.max())
 
 
 def _with_design(plan: Plan, design: Design) -> Plan:
@@ -145,8 +144,9 @@ def _default(scores: Floats, codes: dict[str, Ints], plan: Plan) -> Plan:
     if any(design.nested_in.values()):
         notes.append(f"The ratings are nested, so the G study's design is {design}.")
     fixed = tuple(facet for facet in plan.fixed if facet in design.facets)
-    with refusing("fixed"):
-        observe(scores, codes, design, fixed, checked=False) if fixed else None
+    if fixed:
+        with refusing("fixed"):
+            observe(scores, codes, design, fixed, checked=False)
     plan = replace(_with_design(plan, design), fixed=fixed, notes=tuple(notes))
     try:
         require_estimable(observe(scores, codes, design, fixed))

@@ -2,8 +2,7 @@
 
 from ..cache import Stored, stage, store_bytes
 from ..facets_file import write_specification
-from .calibrate import in_steps
-from .panel import ID, Panel
+from .panel import ID, Panel, in_steps
 
 
 @stage("export")

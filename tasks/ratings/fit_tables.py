@@ -9,10 +9,11 @@ from ...psychometrics import facets as mfrm
 from ...psychometrics.facets import FacetsFit
 from ...schemas import rating_outputs as schemas
 from ..cache import Stored, store
-from ..tables import table_of
+from ..tables import frame_of, stored, table_of
 from .model import Model
-from .panel import ID, frame_of, shown, stored
+from .panel import ID, shown
 
+IN_POINTS = ("total_score", "observed_average", "fair_average")
 FIT = ("infit", "outfit", "infit_z", "outfit_z")
 
 
@@ -27,8 +28,7 @@ def elements(fit: FacetsFit, ratings: pl.DataFrame, facets: Sequence[str], step:
         own = fit.elements[facet]
         columns = {
             **vars(own),
-            **{n: step * getattr(own, n) for n in ("total_score", "observed_average")},
-            "fair_average": step * own.fair_average,
+            **{n: step * getattr(own, n) for n in IN_POINTS},
             "facet": shown(facet),
             "element": own.labels,
             "extreme": np.array([None, "maximum", "minimum"])[own.extreme],

@@ -16,8 +16,9 @@ from ...schemas.rating_outputs import CHEAPEST_DESIGN, COMPONENTS, D_STUDY
 from ...schemas.study.ratings import GStudySettings
 from ..cache import Stored, stage, store_json
 from ..reading.faults import refusal
+from ..tables import frame_of, stored
 from .design import Plan, refusing, stated_design
-from .panel import PERSON, Panel, frame_of, stored
+from .panel import PERSON, Panel
 
 MOST_DESIGNS = 10_000
 _ARRAYS = ("variance", "se", "df", "mean_square")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from ...psychometrics.facets import FacetsFit, fit_facets, personal_errors
+from ...psychometrics.facets import personal_errors
 from ...psychometrics.mixture import (
     Rated,
     RatingMixture,
@@ -16,7 +16,7 @@ from ...psychometrics.mixture.records import ERRATIC_RATER, UNEVEN
 from ...schemas.study import RatingStudy
 from ..cache import Stored, stage, store
 from ..mixtures import Beside, Chosen, band_columns, chosen, named
-from .calibrate import in_steps
+from .calibrate import fit_panel
 from .design import Plan
 from .panel import ID, Panel
 
@@ -29,11 +29,6 @@ def task_facets(study: RatingStudy, panel: Panel, plan: Plan) -> tuple[str, ...]
         return tuple(panel.named(study.scoring.tasks, "`tasks`"))
     others = (panel.rater, study.ratings.score_facet, *plan.summed, *plan.fixed)
     return tuple(f for f in panel.facets if f not in others and f.lower() not in CRITERIA)
-
-
-def refitted(ratings: pl.DataFrame, panel: Panel, options: dict[str, object]) -> FacetsFit:
-    facets = {facet: ratings[facet].to_numpy() for facet in (ID, *panel.facets)}
-    return fit_facets(in_steps(ratings, panel.step).to_numpy(), facets, **options)
 
 
 @dataclass(frozen=True)
@@ -52,7 +47,7 @@ def rating_band(
     cuts: dict[str, float],
 ) -> Banded:
     """`options` are those of the study's calibration."""
-    fit = refitted(panel.ratings.read(), panel, options.read_json())
+    fit = fit_panel(panel.ratings.read(), panel, options.read_json())
     rated = Rated.of(fit, tasks, panel.rater)
     used = chosen(
         found,

@@ -13,7 +13,7 @@ from ..cache import Stored, stage, store_json
 from ..reading.faults import refusal
 from ..reading.names import Spellings
 from .anchors import NOBODY, THRESHOLD, Anchors, contradictions
-from .panel import ID, PERSON, Panel, shown
+from .panel import ID, PERSON, Panel, in_steps, shown
 from .read import Located
 from .validate import Validated
 
@@ -119,7 +119,7 @@ def _add_thresholds(
     options["thresholds"] = options.get("thresholds", {}) | thresholds
     squeezed = scales.filter(rows["squeezed"].fill_null(False)).unique().sort().to_list()
     options["squeeze"] = [s for s in options.get("squeeze", ()) if s not in thresholds] + squeezed
-    steps = (found.ratings["score"] / panel.step).round().cast(pl.Int64)
+    steps = in_steps(found.ratings, panel.step).cast(pl.Int64)
     unheld = pl.repeat(False, len(steps), eager=True)
     for scale, own in thresholds.items():
         unheld |= (labels == scale) & ~steps.is_in(list(own))

@@ -1,17 +1,14 @@
 """Validated ratings, as every later stage receives them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import pandera.polars as pa
 import polars as pl
 
 from ...psychometrics.arrays import Ints
-from ...schemas.checks import checked
 from ...schemas.errors import STUDY, listed
-from ..cache import Stored, store
+from ..cache import Stored
 from ..reading.faults import refusal
 from ..reading.names import Spellings, nearest_hint
 
@@ -51,14 +48,11 @@ def shown(facet: str) -> str:
 
 def coded(ratings: pl.DataFrame) -> dict[str, Ints]:
     """Each facet as places among its sorted labels, so that the order of rows changes no digit."""
-    return {
-        shown(column.name): column.cast(pl.Enum(labels_of(column)))
-        .to_physical()
-        .to_numpy()
-        .astype(np.intp)
-        for column in ratings
-        if column.name != "score"
-    }
+
+    def codes(column: pl.Series) -> Ints:
+        return column.cast(pl.Enum(labels_of(column))).to_physical().to_numpy().astype(np.intp)
+
+    return {shown(column.name): codes(column) for column in ratings.drop("score")}
 
 
 def labels_of(column: pl.Series) -> pl.Series:
@@ -66,17 +60,6 @@ def labels_of(column: pl.Series) -> pl.Series:
     return column.unique().sort()
 
 
-def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
-    """Arrays as a table, with null for NaN."""
-
-    def series(values: Any) -> Any:
-        is_text = isinstance(values, np.ndarray) and values.dtype == object
-        return pl.Series(values.tolist(), dtype=pl.String) if is_text else values
-
-    return pl.DataFrame({name: series(own) for name, own in columns.items()}).fill_nan(None)
-
-
-def stored(frame: pl.DataFrame, schema: pa.DataFrameSchema) -> Stored:
-    """A table in the schema's types, once checked. Columns named after facets pass through."""
-    types: Any = {name: dtype.type for name, dtype in schema.dtypes.items()}
-    return store(checked(frame.cast(types), schema))
+def in_steps(ratings: pl.DataFrame, step: float) -> pl.Series:
+    """Scores as the whole category numbers that the model takes."""
+    return (ratings["score"] / step).round()

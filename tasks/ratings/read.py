@@ -34,7 +34,9 @@ class Located:
     def where(self, faulty: pl.Series, what: str, remedy: str) -> list[Problem]:
         """A problem worded as in "3 scores outside 1 to 5", if there are any."""
         rows = faulty.arg_true()
-        return [self.problem(rows, f"{counted(len(rows), 'score')} {what}", remedy)][: len(rows)]
+        if rows.is_empty():
+            return []
+        return [self.problem(rows, f"{counted(len(rows), 'score')} {what}", remedy)]
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,12 @@ def read_ratings(source: RatingSource, rater: str | None) -> Read:
     blanked, coded_missing = _without_missing_codes(table, source)
     frame, problems = typed_with_problems(replace(table, frame=blanked), schema)
     problems += _unused_columns(table, [*schema.columns, *source.ignore], source.id)
-    rated = frame.select(pl.any_horizontal(frame[s].is_not_null() for s in source.score))
+    has_score = pl.any_horizontal(frame[name].is_not_null() for name in source.score)
+    rated = frame.select(has_score).to_series()
     usable, notes = frame[source.id].is_not_null(), []
     for name in (source.id, *source.facet_columns):
-        if name != source.id and len(
-            rows := (rated.to_series() & frame[name].is_null()).arg_true()
-        ):
+        rows = (rated & frame[name].is_null()).arg_true()
+        if name != source.id and len(rows):
             what = f"{counted(len(rows), 'row')} with a score but no {name}"
             problems.append(Problem(table.name, what, "Fill them in.", table.places(rows, name)))
             usable &= frame[name].is_not_null()
@@ -79,16 +81,14 @@ def read_ratings(source: RatingSource, rater: str | None) -> Read:
 
 def _absent_columns(table: TextTable, source: RatingSource, needed: list[str]) -> Iterator[Problem]:
     others = [name for name in table.frame.columns if name not in (*needed, *source.ignore)]
-    wide = ", ".join(f'"{name}"' for name in others[:12])
+    set_score = "Set `score` to the column of scores."
+    if len(others) > 1 and not source.is_wide:
+        wide = ", ".join(f'"{name}"' for name in others[:12])
+        set_score += f" With a column for each criterion, list them: `score = [{wide}]`."
     remedies = {
         source.id: "Set `id` to the column that identifies each examinee.",
         **dict.fromkeys(source.facet_columns, "Correct its name under `facets`."),
-        **dict.fromkeys(
-            source.score,
-            "Set `score` to the column of scores."
-            + f" With a column for each criterion, list them: `score = [{wide}]`."
-            * (len(others) > 1 and not source.is_wide),
-        ),
+        **dict.fromkeys(source.score, set_score),
     }
     for name in needed:
         if name not in table.frame:
@@ -105,7 +105,7 @@ def _unused_columns(table: TextTable, known: list[str], id_column: str) -> list[
             unused.remove(ROW_NAMES)  # R's and pandas' row numbers
     what = f"{counted(len(unused), 'column')} that the study does not use: "
     remedy = "List each under `facets`, `score`, `keep` or `ignore` in [ratings]."
-    return [Problem(table.name, what + listed(map(repr, unused)), remedy)][: len(unused)]
+    return [Problem(table.name, what + listed(map(repr, unused)), remedy)] if unused else []
 
 
 def _without_missing_codes(table: TextTable, source: RatingSource) -> tuple[pl.DataFrame, int]:
@@ -114,10 +114,8 @@ def _without_missing_codes(table: TextTable, source: RatingSource) -> tuple[pl.D
     for name in source.score if codes else ():
         written = [text for text in frame[name].unique() if response_code(text) in codes]
         is_code = frame[name].is_in(written).fill_null(False)
-        frame, count = (
-            frame.with_columns(frame[name].set(is_code, None)),
-            count + int(is_code.sum()),
-        )
+        frame = frame.with_columns(frame[name].set(is_code, None))
+        count += int(is_code.sum())
     return frame, count
 
 

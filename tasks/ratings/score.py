@@ -13,7 +13,8 @@ from ...schemas.study.reporting import ScaleSettings
 from ..cache import Stored, stage, store
 from ..mixtures import with_band
 from ..scale import with_scale_scores
-from .panel import ID, frame_of
+from ..tables import frame_of, types_of
+from .panel import ID
 
 
 @stage("score")
@@ -68,14 +69,19 @@ def with_errors(
         found = found.drop("theta_lower", "theta_upper")
         found = found.join(calibrated.read(), on=ID, how="left", maintain_order="left")
 
-    types = {name: dtype.type for name, dtype in CSEMS.dtypes.items()}
+    types = types_of(CSEMS)
     own = csems.read(list(types)) if csems else pl.DataFrame(schema=types)
     rated = pl.col("n_ratings") > 0
-    reason = pl.when(~rated).then(pl.lit("no scores")).when(pl.col("g_score").is_null())
-    reason = reason.then(pl.lit("no complete sum" if csems else "no G study"))
+    reason = (
+        pl.when(~rated)
+        .then(pl.lit("no scores"))
+        .when(pl.col("g_score").is_null())
+        .then(pl.lit("no complete sum" if csems else "no G study"))
+        .otherwise("csem_reason")
+    )
     found = found.join(own, on=ID, how="left", maintain_order="left").with_columns(
         sem_ctt=pl.when(rated).then(pl.lit(sem_ctt, pl.Float64)),
-        csem_reason=reason.otherwise("csem_reason"),
+        csem_reason=reason,
     )
     scores = checked(found.select(list(SCORES.columns)), SCORES).drop(ID)
     scores = with_scale_scores(scores, scale, scoring.band) if scale else scores

@@ -17,8 +17,9 @@ from ..norms import NORM_COLUMNS
 from ..reading.faults import refusal
 from ..reading.names import Spellings
 from ..scale import HARMLESS_COLUMNS, SCALE_COLUMNS
+from ..tables import stored
 from .checks import off_the_scale, rare_ends, rare_labels, repeats
-from .panel import ID, Panel, known_names, stored
+from .panel import ID, Panel, known_names
 from .read import Located, Read, read_ratings
 
 
@@ -88,19 +89,13 @@ def validate_specification(source: RatingSource, data_files: tuple[Path, ...]) -
         [ratings[ID].unique(maintain_order=True), pl.Series(spec.unrated, dtype=pl.String)]
     )
     notes = list(spec.notes)
-    notes += [f"First dropped where {why}: {at[0]}." for why, at in _lines(spec.dropped_at).items()]
+    for why, (first, *_) in spec.dropped_at.items():
+        # Without its value, which could name an examinee in the report.
+        where = f"{first.file or ''} line {first.line}".strip()
+        notes.append(f"First dropped where {why}: {where}.")
     read = Read(Located(name, ratings, origins), ids.to_frame(), spec.dropped, notes, [])
     model = {"options": spec.options, "bias": spec.bias, "bias_adjustment": spec.bias_adjustment}
     return _validated(read, source, facets, _rater(source, facets, spec.rater), model)
-
-
-def _lines(places: dict[str, Any]) -> dict[str, list[str]]:
-    """Without the values, which could name an examinee in the report."""
-    return {
-        why: [f"{place.file or ''} line {place.line}".strip() for place in own]
-        for why, own in places.items()
-        if own
-    }
 
 
 def _validated(
@@ -133,9 +128,8 @@ def _clashes(facets: list[str], kept: tuple[str, ...]) -> list[Problem]:
     if taken := [facet for facet in facets if facet in RESERVED]:
         what = f"a facet cannot be called {listed(taken)}, which the outputs use"
         problems.append(Problem(STUDY, what, "Give it another name, in the data too."))
-    ours = {*SCORES.columns, *PATTERN.columns, *SCALE_COLUMNS, *NORM_COLUMNS} - {ID}
-    ours |= set(HARMLESS_COLUMNS)
-    if taken := [name for name in kept if name in ours]:
+    ours = {*SCORES.columns, *PATTERN.columns, *SCALE_COLUMNS, *HARMLESS_COLUMNS, *NORM_COLUMNS}
+    if taken := [name for name in kept if name in ours and name != ID]:
         what = f"`keep` names {listed(taken)}, which the scores table has as well"
         remedy = "Rename the column in the file, or list it under `ignore`."
         problems.append(Problem(STUDY, what, remedy))

@@ -27,7 +27,7 @@ from typing import Any, Self
 import polars as pl
 
 from ...schemas.study.reporting import ReportSettings, ScaleSettings
-from ..scale import level_names, real_cuts
+from ..scale import possible_levels, real_cuts
 
 WIDER, MUCH_WIDER = 1.25, 1.5
 NO_GROUP, EVERYONE = "(blank)", "all"
@@ -101,7 +101,7 @@ class Ruler:
         if scale is None:
             return cls(-4, 4, 2, coverage)
         cuts = {name: scale.levels[name] for name in real_cuts(scale)}
-        first = level_names(scale)[-len(cuts) - 1] if scale.levels else None
+        first = possible_levels(scale)[0] if scale.levels else None
         marks = [scale.intercept, *cuts.values(), *(end for end in scale.ends if end is not None)]
         low = min(scale.intercept - 4 * scale.slope, min(marks) - scale.slope)
         high = max(scale.intercept + 4 * scale.slope, max(marks) + scale.slope)

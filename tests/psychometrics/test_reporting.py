@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scoreband.psychometrics import Items, score
 from scoreband.psychometrics.reporting import (
-    Frequencies,
     Scale,
     classification,
     classification_sums,
@@ -60,10 +59,8 @@ def test_classification_agrees_with_known_thetas():
 
 
 def test_percentile_ranks_and_stanines():
-    cohort = Frequencies.of([3, 1, np.nan]) + Frequencies.of([3, 5])
-    assert_array_equal(
-        percentile_ranks([0, 1, 3, 5, 9, np.nan], cohort), [1, 13, 50, 88, 99, np.nan]
-    )
+    assert_array_equal(percentile_ranks([3, 1, np.nan, 3, 5]), [50, 13, np.nan, 50, 88])
+    assert_array_equal(percentile_ranks([9, 0, 3], [1, 1, 998]), [99, 1, 50])
     sizes = np.bincount(stanines(np.arange(1, 100)).astype(int))
     assert sizes[1:].tolist() == [3, 7, 12, 17, 20, 17, 12, 7, 4]
 
