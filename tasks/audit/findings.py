@@ -37,8 +37,9 @@ class Audited:
 
     @property
     def title(self) -> str:
-        place = [f"Battery {self.battery}"] * bool(self.battery)
-        return ". ".join([*place, *[f"Form {self.form}"] * bool(self.form), self.cohort])
+        battery = f"Battery {self.battery}. " if self.battery else ""
+        form = f"Form {self.form}. " if self.form else ""
+        return battery + form + self.cohort
 
     @property
     def bands(self) -> list[str]:

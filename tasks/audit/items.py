@@ -76,4 +76,5 @@ def compact_item_audit(scorer: Scorer, level: float) -> Audited:
     examinees = int(np.clip(COMPACT_RESPONSES // len(scorer.parameters), *COMPACT_EXAMINEES))
     subtests, random = len(set(scorer.booklet.subtests)), np.random.default_rng(SEED)
     sample = int(np.clip(COMPACT_SUBTESTS_TAKEN // subtests, FEWEST, examinees // 4))
-    return _audited(scorer, FORMAT_SDS[subtests > 1], level, examinees, random, sample=sample)
+    format_sd = FORMAT_SDS[1 if subtests > 1 else 0]
+    return _audited(scorer, format_sd, level, examinees, random, sample=sample)

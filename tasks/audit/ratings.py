@@ -109,8 +109,8 @@ def _trial(
 
 
 def _name(uneven: Unevenness) -> str:
-    effects = [f"tasks (SD {uneven.task_sd:g} logits)"] * bool(uneven.task_sd)
-    effects += [f"raters (SD {uneven.rater_sd:g} logits)"] * bool(uneven.rater_sd)
+    sds = {"tasks": uneven.task_sd, "raters": uneven.rater_sd}
+    effects = [f"{facet} (SD {sd:g} logits)" for facet, sd in sds.items() if sd]
     name = f"{uneven.erratic:.0%} meet an erratic rater" if uneven.erratic else ""
     name += f", and all vary across {' and '.join(effects)}" * bool(effects)
     return name or "Everyone fits the model"

@@ -1,6 +1,7 @@
 """Why two runs differ, field by field: the bank, the key, the anchors, tables and settings."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -23,11 +24,8 @@ def causes(old: Run, new: Run) -> list[Edit]:
     edits = [*(_of_items(old, new) if new.kind == "items" else _of_ratings(old, new))]
     norms = [run.read_if_any(NORMS) for run in (old, new)]
     edits += _of_table("norm table", norms, ["percentile_rank", "stanine"])
-    before, after = old.mixtures, new.mixtures
-    shared = (
-        {name or "band": own[name] for name in after if name in before} for own in (before, after)
-    )
-    edits += _of_rows("band", "calibrated band's mixture changed", "mixture", *shared)
+    mixtures = ({name or "band": own[name] for name in own} for own in (old.mixtures, new.mixtures))
+    edits += _of_rows("band", "calibrated band's mixture changed", "mixture", *_shared(*mixtures))
     then, now = _flat(old.settings), _flat(new.settings)
     edits += [
         Edit("settings", "setting changed", None, name, then.get(name), now.get(name))
@@ -41,12 +39,19 @@ def causes(old: Run, new: Run) -> list[Edit]:
     return edits
 
 
+def _shared(then: Rows, now: Rows) -> tuple[Rows, Rows]:
+    """Of each, the rows that both have."""
+    names = [name for name in now if name in then]
+    return {name: then[name] for name in names}, {name: now[name] for name in names}
+
+
 def _flat(settings: Mapping[str, Any], above: str = "") -> dict[str, Any]:
     flat = {}
     for name, value in settings.items():
-        flat |= (
-            _flat(value, f"{above}{name}.") if isinstance(value, dict) else {above + name: value}
-        )
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{above}{name}.")
+        else:
+            flat[above + name] = value
     return flat
 
 
@@ -79,7 +84,7 @@ def _of_bank(old: Run, new: Run, used: set[str]) -> Iterator[Edit]:
     for edit in _of_rows("bank", "parameter changed", "item", *supplied):
         unused = ", on no form" * (edit.subject not in used)
         kind = "bank's key changed" if edit.field == "key" else edit.kind
-        yield Edit("bank", kind + unused, edit.subject, edit.field, edit.old, edit.new)
+        yield replace(edit, kind=kind + unused)
     if old.released and new.released:
         then, now = (_by_item(run.read("bank")) for run in (old, new))
         estimated = [
@@ -87,21 +92,15 @@ def _of_bank(old: Run, new: Run, used: set[str]) -> Iterator[Edit]:
             for item in now
             if item in then and (then[item], now[item]) != tuple(s.get(item) for s in supplied)
         ]
-        yield from _of_rows(
-            "bank",
-            ESTIMATED,
-            "item",
-            *({item: _curve(rows[item]) for item in estimated} for rows in (then, now)),
-        )
+        curves = ({item: _curve(rows[item]) for item in estimated} for rows in (then, now))
+        yield from _of_rows("bank", ESTIMATED, "item", *curves)
 
 
 def _by_item(bank: pl.DataFrame) -> Rows:
     names = ["model", "D", "min_score", "key", "a", "b", "c", *step_columns(bank.columns)]
-    rows = bank.select(*names, "prior_mean", "prior_sd").to_dicts()
-    return {
-        item: {name: value for name, value in row.items() if value is not None}
-        for item, row in sorted(zip(bank["item_id"], rows, strict=True), key=lambda pair: pair[0])
-    }
+    rows = bank.sort("item_id").select("item_id", *names, "prior_mean", "prior_sd").to_dicts()
+    known = [{name: value for name, value in row.items() if value is not None} for row in rows]
+    return {row.pop("item_id"): row for row in known}
 
 
 def _curve(row: dict[str, Any]) -> dict[str, Any]:
@@ -139,14 +138,11 @@ def _of_table(title: str, tables: list[pl.DataFrame | None], values: list[str]) 
 
 
 def _by_other_columns(table: pl.DataFrame, values: list[str]) -> Rows:
-    return {
-        ", ".join(
-            f"{name} {cell}"
-            for name, cell in row.items()
-            if name not in values and cell is not None
-        ): {name: row[name] for name in values}
-        for row in table.to_dicts()
-    }
+    def label(row: dict[str, Any]) -> str:
+        others = [name for name in row if name not in values and row[name] is not None]
+        return ", ".join(f"{name} {row[name]}" for name in others)
+
+    return {label(row): {name: row[name] for name in values} for row in table.to_dicts()}
 
 
 def _of_rows(area: Area, kind: str, noun: str, then: Rows, now: Rows) -> Iterator[Edit]:
@@ -163,12 +159,8 @@ def _of_ratings(old: Run, new: Run) -> Iterator[Edit]:
     """The anchors, what a FACETS file sets, and the measures that the runs estimated."""
     then, now = old.read_json(MODEL), new.read_json(MODEL)
     before, after = _anchors(then), _anchors(now)
-    examinees = [
-        {n: own.pop(n) for n in list(own) if n[0] == "person_id"} for own in (before, after)
-    ]
-    if moved := sum(
-        examinees[0].get(n) != examinees[1].get(n) for n in examinees[0] | examinees[1]
-    ):
+    examinees = [name for name in before | after if name[0] == "person_id"]
+    if moved := sum(before.pop(name, None) != after.pop(name, None) for name in examinees):
         yield Edit("anchors", "examinees' anchors changed", counted(moved, "examinee"))
     spelt = ({" ".join(name): row for name, row in own.items()} for own in (before, after))
     yield from _of_rows("anchors", "anchor changed", "anchor", *spelt)
@@ -177,8 +169,7 @@ def _of_ratings(old: Run, new: Run) -> Iterator[Edit]:
             if name not in _ANCHORING and then.get(name) != now.get(name):
                 yield Edit("settings", "model changed", None, name, then.get(name), now.get(name))
     if old.released and new.released:
-        before, after = _estimated(old), _estimated(new)
-        shared = ({name: own[name] for name in after if name in before} for own in (before, after))
+        shared = _shared(_estimated(old), _estimated(new))
         for edit in _of_rows("measures", ESTIMATED, "element", *shared):
             if None in (edit.old, edit.new) or abs(edit.new - edit.old) > NOISE["ratings"]:
                 yield edit

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from ...schemas.errors import counted
 from ..reports.document import Block, Table, Terms, Text
 from ..reports.formats import HIDDEN, number, whole, words
 from ..reports.sections import GROUPS_SHOWN
-from ..reports.suppression import Hidden, hidden_in_line, hidden_in_table
+from ..reports.suppression import (
+    Hidden,
+    groups_to_pool,
+    hidden_in_line,
+    hidden_in_table,
+    hidden_under_total,
+    why_hidden,
+)
 from .effects import percent_from
 from .findings import Effect, Effects
 
@@ -17,8 +22,10 @@ NO_SCORE = "No score"
 
 def signed(value: float | None, places: int | None = None) -> str:
     """By default a whole number has no decimals."""
-    places = 3 * (value is not None and value != round(value)) if places is None else places
-    return "+" * bool(value and round(value, places) > 0) + number(value, places)
+    if places is None:
+        places = 0 if value is None or value == round(value) else 3
+    sign = "+" if value and round(value, places) > 0 else ""
+    return sign + number(value, places)
 
 
 def blocks(effects: Effects, minimum: int, most: int | None) -> Iterator[Block]:
@@ -41,8 +48,7 @@ def blocks(effects: Effects, minimum: int, most: int | None) -> Iterator[Block]:
 
 def _note(rows: Sequence[Sequence[str]], minimum: int) -> str:
     hides = any(HIDDEN in cell for row in rows for cell in row[1:])
-    why = f"fewer than {minimum} examinees, or a cell from which such a count could be worked out"
-    return f"{HIDDEN} Hidden: {why}." * hides
+    return why_hidden(minimum) if hides else ""
 
 
 def _other_counts(effects: Effects, minimum: int) -> dict[str, str]:
@@ -59,9 +65,8 @@ def _other_counts(effects: Effects, minimum: int) -> dict[str, str]:
     }
 
 
-def _hidden(rows: Sequence[Sequence[int]], total: Sequence[int], minimum: int) -> Hidden:
-    """Of rows that add up to `total`. A hidden total could be added up from its column."""
-    return hidden_in_table(rows, minimum) | hidden_in_line(total, minimum)
+def _counts(counts: Sequence[int], hidden: Hidden) -> list[str]:
+    return [HIDDEN if hide else whole(n) for n, hide in zip(counts, hidden, strict=True)]
 
 
 def _moves(
@@ -71,29 +76,18 @@ def _moves(
         return [own.up, own.down, own.examinees - own.up - own.down]
 
     counts = [directions(own) for own in rows]
-    hidden = [hidden_in_line(own, minimum) for own in counts]
+    if total:
+        hidden = hidden_under_total(counts, directions(total), minimum)
+    else:
+        hidden = [hidden_in_line(own, minimum) for own in counts]
     cells = []
-    for own, n, hides in zip(
-        rows, counts, _hidden(counts, directions(total), minimum) if total else hidden, strict=True
-    ):
-        sizes = [
-            signed(
-                own.mean_change, 3 if own.largest_change is None or own.largest_change % 1 else 2
-            ),
-            signed(own.largest_change),
-        ]
-        cells.append(
-            [
-                own.name or "Overall",
-                whole(own.examinees) if own.examinees >= minimum or minimum == 1 else HIDDEN,
-                *(HIDDEN if hide else whole(count) for count, hide in zip(n, hides, strict=True)),
-                *(
-                    [HIDDEN] * 2
-                    if minimum > 1 and (hides[2] or own.up + own.down < minimum)
-                    else sizes
-                ),
-            ]
-        )
+    for own, n, hides in zip(rows, counts, hidden, strict=True):
+        places = 3 if own.largest_change is None or own.largest_change % 1 else 2
+        sizes = [signed(own.mean_change, places), signed(own.largest_change)]
+        if minimum > 1 and (hides[2] or own.up + own.down < minimum):
+            sizes = [HIDDEN, HIDDEN]
+        examinees = whole(own.examinees) if own.examinees >= minimum or minimum == 1 else HIDDEN
+        cells.append([own.name or "Overall", examinees, *_counts(n, hides), *sizes])
     headings = [heading, "In both runs", "Up", "Down", "Neither", "Mean change", "Largest"]
     return Table(title, headings, cells, _note(cells, minimum))
 
@@ -102,16 +96,14 @@ def _transitions(own: Effect, minimum: int) -> Iterator[Block]:
     of = f" in {own.name}" if own.name else ""
     counts = {(move.old, move.new): move.n for move in own.transitions}
     if not any(n for (old, new), n in counts.items() if old != new):
-        yield from [Text(f"Nobody's level changed{of}.")] * bool(counts)
+        if counts:
+            yield Text(f"Nobody's level changed{of}.")
         return
     unscored = [None] * any(n for pair, n in counts.items() if None in pair and any(pair))
     olds, news = [*own.old_levels, *unscored], [*own.new_levels, *unscored]
     table = [[counts[old, new] for new in news] for old in olds]
     rows = [
-        [
-            old or NO_SCORE,
-            *(HIDDEN if hide else whole(n) for n, hide in zip(row, hides, strict=True)),
-        ]
+        [old or NO_SCORE, *_counts(row, hides)]
         for old, row, hides in zip(olds, table, hidden_in_table(table, minimum), strict=True)
     ]
     headings = ["Old level", *(new or NO_SCORE for new in news)]
@@ -121,9 +113,8 @@ def _transitions(own: Effect, minimum: int) -> Iterator[Block]:
 
 def _pooled(groups: list[Effect], minimum: int, most: int | None) -> list[Effect]:
     """Small groups as one, with the least affected if there are more than `most`."""
-    pooled = hidden_in_line([group.examinees for group in groups], minimum)
-    if most and len(groups) > most:
-        pooled[np.argsort([-group.changed for group in groups], kind="stable")[most - 1 :]] = True
+    sizes, changed = [group.examinees for group in groups], [group.changed for group in groups]
+    pooled = groups_to_pool(sizes, minimum, most, interest=changed)
     rest = [group for group, hide in zip(groups, pooled, strict=True) if hide]
     named = [group for group, hide in zip(groups, pooled, strict=True) if not hide]
     if not rest:
@@ -149,7 +140,9 @@ def _percents(heading: str, everyone: Effect, groups: list[Effect], minimum: int
     for when in ("old_levels", "new_levels"):
         levels: list[dict[str, int]] = [getattr(own, when) for own in (everyone, *groups)]
         total, *rows = (list(own.values()) for own in levels)
-        hidden = [hidden_in_line(total, minimum), *(_hidden(rows, total, minimum) if rows else [])]
+        hidden = [hidden_in_line(total, minimum)]
+        if rows:
+            hidden += list(hidden_under_total(rows, total, minimum))
         columns.append(
             [
                 [_percent(cut, own, hides) for cut in cuts]

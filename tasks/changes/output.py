@@ -33,9 +33,8 @@ def as_json(found: Comparison, new_run: str | None) -> str:
 
 def as_text(found: Comparison, everything: bool) -> str:
     most = None if everything else ROWS_SHOWN
-    return plain_text(
-        [section(found.changes, 1, most), Section("Examinees", _examinees(found, most))]
-    )
+    examinees = Section("Examinees", _examinees(found, most))
+    return plain_text([section(found.changes, 1, most), examinees])
 
 
 def _examinees(found: Comparison, most: int | None) -> list[Block]:
@@ -75,15 +74,16 @@ def _cells(row: dict[str, Any], score: str) -> dict[str, str]:
     def pair(*names: str, between: str = "", if_changed: bool = False) -> str:
         sides = [[row.get(f"{when}_{name}") for name in names] for when in ("old", "new")]
         old, new = (between.join(map(text, own)) if own[0] is not None else ABSENT for own in sides)
-        return f"{old} > {new}" if old != new else "" if if_changed or old == ABSENT else old
+        if old != new:
+            return f"{old} > {new}"
+        return "" if if_changed or old == ABSENT else old
 
+    raw = ["raw_score", "max_raw_score"] if "old_max_raw_score" in row else ["raw_score"]
     computed = row.get("new_computed_scale_score"), row.get("new_computed_level")
     return {
         "ID": row["person_id"],
         "Battery": row["battery"] or "",
-        "Raw score": pair(
-            "raw_score", *["max_raw_score"] * ("old_max_raw_score" in row), between="/"
-        ),
+        "Raw score": pair(*raw, between="/"),
         "Mean rating": pair("mean_score"),
         words(score): pair(score),
         "Change": signed(row["score_change"]),

@@ -26,12 +26,9 @@ class Side:
     @property
     def alone(self) -> Bools:
         """Who is not in the other run."""
-        return self.spread(np.zeros(len(self.rows), dtype=bool), others=True)
-
-    def spread(self, of_shared: Bools, others: bool) -> Bools:
-        whole = np.full(self.people.height, others)
-        whole[self.rows] = of_shared
-        return whole
+        alone = np.ones(self.people.height, dtype=bool)
+        alone[self.rows] = False
+        return alone
 
 
 @dataclass(frozen=True)

@@ -18,18 +18,12 @@ def section(changes: Changes | None, minimum: int, most: int | None = ROWS_SHOWN
     """Lists stop at `most` rows. It has no blocks for a run that is compared with none."""
     if changes is None:
         return Section("What changed", [])
-    blocks: list[Block] = [
-        *_opening(changes, minimum),
-        Subheading("Cause"),
-        *_causes(changes, most),
-    ]
+    blocks: list[Block] = [*_opening(changes, minimum)]
+    blocks += [Subheading("Cause"), *_causes(changes, most)]
     if effects := changes.effects:
         blocks += [Subheading("Effect"), *effect_tables.blocks(effects, minimum, most)]
-        blocks += [
-            *_forms(effects),
-            Subheading("Reports to reissue"),
-            *_reissue(effects, minimum, most),
-        ]
+        blocks += _forms(effects)
+        blocks += [Subheading("Reports to reissue"), *_reissue(effects, minimum, most)]
     attention = f"Against run {changes.old_run}: {_headline(changes, minimum)} See What changed."
     return Section("What changed", blocks, [attention])
 
@@ -94,7 +88,7 @@ def _edits(title: str, edits: list[Edit], most: int | None) -> Table:
 
 
 def _rest(count: int, what: str = "") -> str:
-    more = f"{count:,} more{f': {what}' * bool(what)}"
+    more = f"{count:,} more: {what}" if what else f"{count:,} more"
     return f"{more}. `scoreband diff --all` lists them." * bool(count)
 
 
@@ -104,11 +98,9 @@ def _values(edit: Edit) -> list[str | None]:
     def shown(value: Any, digits: int) -> str | None:
         if value is None or isinstance(value, str):
             return value
-        return (
-            f"{value:.{digits}g}"
-            if isinstance(value, float)
-            else json.dumps(value, ensure_ascii=False)
-        )
+        if isinstance(value, float):
+            return f"{value:.{digits}g}"
+        return json.dumps(value, ensure_ascii=False)
 
     versions = [[shown(value, digits) for value in (edit.old, edit.new)] for digits in (6, 10, 17)]
     return next((pair for pair in versions if pair[0] != pair[1]), versions[0])
@@ -132,30 +124,19 @@ def _data(changes: Changes) -> dict[str, str]:
 
 
 def _forms(effects: Effects) -> Iterator[Block]:
+    def named(identical: bool) -> str:
+        names = (form.form or ABSENT for form in effects.forms if form.identical == identical)
+        return ", ".join(names) or "none"
+
     if any(form.form for form in effects.forms):
-        terms = {
-            label: ", ".join(f.form or ABSENT for f in effects.forms if f.identical == identical)
-            or "none"
-            for label, identical in (
-                ("Forms that are identical", True),
-                ("Forms that differ", False),
-            )
-        }
-        yield Terms(terms)
-    if effects.raw_cuts:
-        rows = [
-            [
-                " / ".join(filter(None, (cut.form, cut.battery))) or "All",
-                cut.level,
-                whole(cut.old),
-                whole(cut.new),
-            ]
-            for cut in effects.raw_cuts
-        ]
-        headings = ["Form", "Level", "Old", "New"]
-        yield Table(
-            "Lowest raw score at a level, where it moved", headings, rows, text_columns=(0, 1)
-        )
+        yield Terms({"Forms that are identical": named(True), "Forms that differ": named(False)})
+    rows = []
+    for cut in effects.raw_cuts:
+        form = " / ".join(filter(None, (cut.form, cut.battery))) or "All"
+        rows.append([form, cut.level, whole(cut.old), whole(cut.new)])
+    if rows:
+        title = "Lowest raw score at a level, where it moved"
+        yield Table(title, ["Form", "Level", "Old", "New"], rows, text_columns=(0, 1))
 
 
 def _reissue(effects: Effects, minimum: int, most: int | None) -> Iterator[Block]:

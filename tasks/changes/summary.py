@@ -20,17 +20,15 @@ def counts(changes: Changes) -> dict[str, Any]:
     if effects is None:
         return found
     names = ("examinees", "changed", "up", "down", "largest_change", "level_up", "level_down")
-    return (
-        found
-        | {name: getattr(effects.overall, name) for name in names}
-        | {
-            "affected": effects.affected,
-            "held_harmless": effects.held_harmless,
-            "forms_identical": sum(form.identical for form in effects.forms),
-            "forms_changed": sum(not form.identical for form in effects.forms),
-            "reports_to_reissue": len(effects.reissue),
-        }
-    )
+    return {
+        **found,
+        **{name: getattr(effects.overall, name) for name in names},
+        "affected": effects.affected,
+        "held_harmless": effects.held_harmless,
+        "forms_identical": sum(form.identical for form in effects.forms),
+        "forms_changed": sum(not form.identical for form in effects.forms),
+        "reports_to_reissue": len(effects.reissue),
+    }
 
 
 def line(changes: Changes) -> str:
@@ -38,17 +36,17 @@ def line(changes: Changes) -> str:
     if effects:
         own = effects.overall
         parts.append(f"{counted(own.changed, 'examinee')} changed")
-        parts += [f"{own.up:,} up, {own.down:,} down"] * bool(own.changed)
-        parts += [f"{own.level_up + own.level_down:,} at another level"] * bool(
-            own.level_up + own.level_down
-        )
-        parts += [f"{effects.held_harmless:,} held harmless"] * bool(effects.held_harmless)
+        if own.changed:
+            parts.append(f"{own.up:,} up, {own.down:,} down")
+        others = {
+            "at another level": own.level_up + own.level_down,
+            "held harmless": effects.held_harmless,
+        }
     else:
         parts.append(f"{counted(len(changes.causes), 'field')} edited")
-        parts += [f"{counted(data.responses_changed, 'response')} changed"] * bool(
-            data.responses_changed
-        )
-    parts += [
-        f"{n:,} {what}" for what, n in (("added", data.added), ("removed", data.removed)) if n
-    ]
+        if data.responses_changed:
+            parts.append(f"{counted(data.responses_changed, 'response')} changed")
+        others = {}
+    others |= {"added": data.added, "removed": data.removed}
+    parts += [f"{n:,} {what}" for what, n in others.items() if n]
     return f"Since run {changes.old_run}: {', '.join(parts)}"

@@ -1,6 +1,5 @@
 """Two simulated years of a testing programme, linked through an item bank."""
 
-import string
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from ...psychometrics import Items
 
 EXAMINEES = 3000  # a year
 STRANDS = ("Number", "Geometry", "Data")
-OPTIONS = np.array(list(string.ascii_uppercase[:4]))
+OPTIONS = np.array(list("ABCD"))
 CHOICE_ITEMS, ITEMS = 84, 93  # the rest are constructed responses, scored 0 to 3
 DRIFTING, DRIFT = 4, -0.9  # m05 becomes easier in the second year
 UNFAIR, UNFAIRNESS = 21, 0.6  # m22 is harder for girls
@@ -104,9 +103,8 @@ def write(folder: Path, command: str, seed: int, examinees: int | None, items: i
         responses = pl.DataFrame(
             marks[:, used], schema=pool["item_id"][used].to_list(), orient="row"
         )
-        people.drop("theta").hstack(responses.select(pl.all().replace("", None))).write_csv(
-            own / "responses.csv"
-        )
+        responses = responses.select(pl.all().replace("", None))
+        people.drop("theta").hstack(responses).write_csv(own / "responses.csv")
         people.select("person_id", "theta").write_csv(own / "true_persons.csv", float_precision=4)
         pl.concat(_item_map(form, pool) for form in means).write_csv(own / "items.csv")
         text = STUDY.format(command=command, year=year, bank=BANK if later else ORIGIN)

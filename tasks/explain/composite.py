@@ -49,8 +49,10 @@ def composite_steps(
         for name in ("se_theta", "se_personal")
     )
     gaps = math.hypot(*(row["share"] * (row["theta"] - theta) for row in used))
-    for name, value in (("theta", theta), ("se_theta", model), ("se_personal", max(within, gaps))):
-        working.check(name, value)
+    personal = max(within, gaps)
+    working.check("theta", theta)
+    working.check("se_theta", model)
+    working.check("se_personal", personal)
     working.check("raw_score", sum(row["raw_score"] for row in used))
     working.step(
         "Ability (theta)",
@@ -61,19 +63,18 @@ def composite_steps(
         "Personal standard error",
         f"The batteries' personal standard errors, weighted, squared, added up and rooted, give "
         f"{figure(within)}. Their gaps from the mean, treated in the same way, give "
-        f"{figure(gaps)}. "
-        f"The larger, {figure(max(within, gaps))}, counts.",
+        f"{figure(gaps)}. The larger, {figure(personal)}, counts.",
     )
     below, above = (
         any(math.isinf(row[f"theta_{end}"]) for row in used) for end in ("lower", "upper")
     )
     if steps.is_calibrated(run):
         names = ("theta", "theta_lower", "theta_upper", "se_personal")
-        each = [np.array([[row[name] for row in used]]) for name in names]
+        thetas, lower, upper, se = (np.array([[row[name] for row in used]]) for name in names)
         shares, level = [row["share"] for row in used], run.settings["scoring"]["level"]
-        band = composite_band(np.array([theta]), each[0], each[1], each[2], each[3], shares, level)
+        band = composite_band(np.array([theta]), thetas, lower, upper, se, shares, level)
         limits = steps.calibrated_band(working, run, (float(band.lower[0]), float(band.upper[0])))
     else:
-        limits = steps.band(working, run, theta, (model, max(within, gaps)), (below, above))
+        limits = steps.band(working, run, theta, (model, personal), (below, above))
     steps.reporting(working, run, theta, limits)
     return [table, *working.blocks]

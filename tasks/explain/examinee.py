@@ -21,10 +21,7 @@ class Examinee:
         place = people["person_id"].index_of(person_id.strip())
         if place is None:
             raise InputError(_unknown(run, people["person_id"], person_id))
-        scores = (
-            run.scan("scores").slice(place, 1).collect().row(0, named=True) if run.released else {}
-        )
-        return cls(people, place, scores)
+        return cls(people, place, _row(run.scan("scores"), place) if run.released else {})
 
     @property
     def details(self) -> dict[str, Any]:
@@ -36,7 +33,11 @@ class Examinee:
             return []
         rows = run.scan(table)
         places = range(self.place, rows.select(pl.len()).collect().item(), self.people.height)
-        return [rows.slice(place, 1).collect().row(0, named=True) for place in places]
+        return [_row(rows, place) for place in places]
+
+
+def _row(table: pl.LazyFrame, place: int) -> dict[str, Any]:
+    return table.slice(place, 1).collect().row(0, named=True)
 
 
 def _unknown(run: Run, ids: pl.Series, wanted: str) -> Problem:

@@ -20,7 +20,7 @@ class Explanation:
 def explain(run: Run, person_id: str) -> Explanation:
     who = Examinee.of(run, person_id)
     sections, workings = (items if run.kind == "items" else ratings).explained(run, who)
-    agreed = sum(len(working.agreed) for working in workings)
+    agreed = sum(working.agreed for working in workings)
     disagreements = [line for working in workings for line in working.disagreements]
     opening: list[Block] = [Terms(_particulars(run, who))]
     if disagreements:

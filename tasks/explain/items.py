@@ -105,13 +105,11 @@ def _battery(
     measuring = [answer for answer in in_score if answer.item.measures]
 
     _raw_score(working, in_score, len(found))
-    ends = [
-        all(a.points == getattr(a.item, end) for a in measuring)
-        for end in ("min_score", "max_score")
-    ]
-    side = side or ends[1] - ends[0]
+    lowest = all(answer.points == answer.item.min_score for answer in measuring)
+    highest = all(answer.points == answer.item.max_score for answer in measuring)
+    side = side or highest - lowest
     working.check("extreme", side != 0)
-    _ability(working, scorer, (theta, se), side, any(ends))
+    _ability(working, scorer, (theta, se), side, lowest or highest)
     parts = _by_subtest(in_score)
     residuals = [sum(a.residual for a in own) for own in _by_subtest(measuring).values()]
     sems = (

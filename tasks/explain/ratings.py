@@ -27,11 +27,8 @@ _UNSCORED = {
 def explained(run: Run, who: Examinee) -> tuple[list[Section], list[Working]]:
     table = run.scan(RATINGS)
     facets = [name for name in table.collect_schema() if name not in ("person_id", "score")]
-    rows = (
-        table.select((pl.col("person_id") == who.details["person_id"]).arg_true())
-        .collect()
-        .to_series()
-    )
+    is_own = pl.col("person_id") == who.details["person_id"]
+    rows = table.select(is_own.arg_true()).collect().to_series()
     ratings = _at(table, rows)
     if not run.released:
         return [Section("Ratings as read", [_rating_table(ratings, facets, {})])], []
@@ -50,12 +47,8 @@ def explained(run: Run, who: Examinee) -> tuple[list[Section], list[Working]]:
         for rating, fit in zip(ratings, fits, strict=True)
         if fit["residual"] is not None
     ]
-    elements = (
-        run.scan("elements")
-        .filter(pl.col("facet").is_in(facets))
-        .select("facet", "element", "measure")
-    )
-    measures = {(facet, element): value for facet, element, value in elements.collect().rows()}
+    elements = run.scan("elements").filter(pl.col("facet").is_in(facets)).collect()
+    measures = {(row["facet"], row["element"]): row["measure"] for row in elements.to_dicts()}
     parts = _parts(run, facets, used)
     _steps(working, run, ratings, used, parts)
     blocks: list[Block] = [_rating_table(ratings, facets, measures, fits), *_part_table(parts)]
@@ -87,12 +80,9 @@ def _steps(working: Working, run: Run, ratings: list[Rating], used: Used, parts:
     row, model = working.row, run.read_json(MODEL)
     mean = sum(rating["score"] for rating in ratings) / len(ratings)
     total = sum(rating["score"] for rating, _ in used)
-    for name, value in (
-        ("mean_score", mean),
-        ("n_used", len(used)),
-        ("raw_score", total if used else None),
-    ):
-        working.check(name, value)
+    working.check("mean_score", mean)
+    working.check("n_used", len(used))
+    working.check("raw_score", total if used else None)
     text = f"The mean of the {counted(len(ratings), 'rating')} is {figure(mean)}."
     text += f" The {len(used)} that count add up" if len(used) < len(ratings) else " They add up"
     working.step("Ratings", f"{text} to {plain(total)}.")
@@ -171,11 +161,10 @@ def _rating_table(
     if fits:
         for cells, rating, fit in zip(rows, ratings, fits, strict=True):
             residual = fit["residual"]
-            cells += (
-                ["not counted", ABSENT]
-                if residual is None
-                else [figure(rating["score"] - residual), figure(residual)]
-            )
+            if residual is None:
+                cells += ["not counted", ABSENT]
+            else:
+                cells += [figure(rating["score"] - residual), figure(residual)]
         headings += ["Expected", "Residual"]
         note = (
             "In brackets is each element's own measure, such as a rater's severity. Expected is "

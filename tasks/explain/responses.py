@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..items.bank import Parameters
 from ..items.forms import NOT_ADMINISTERED, OTHER, STATES, Booklet, Item, Marks
 from ..reports.document import Column, Table
-from ..reports.formats import number, whole
+from ..reports.formats import number, whole, words
 from .working import figure
 
 _STATES = {mark: state for state, mark in STATES.items()}
@@ -59,9 +59,7 @@ def response_table(found: list[Answer], is_scored: bool) -> Table:
             "subtest": answer.item.subtest,
             "response": _response(answer),
             "key": " or ".join(answer.item.key) or None,
-            "points": None
-            if answer.points is None
-            else f"{answer.points} of {answer.item.max_score}",
+            "points": _points(answer),
             "expected": answer.expected,
             "residual": None if answer.points is None else answer.residual,
             "parameters": answer.parameters and _parameters(answer.parameters),
@@ -71,12 +69,9 @@ def response_table(found: list[Answer], is_scored: bool) -> Table:
     ]
     columns = [
         Column("place", "No.", whole),
-        *(
-            Column(name, name.capitalize())
-            for name in ("item", "subtest", "response", "key", "points")
-        ),
-        *(Column(name, name.capitalize(), figure) for name in ("expected", "residual")),
-        *(Column(name, name.capitalize()) for name in ("parameters", "note")),
+        *(Column(name, words(name)) for name in ("item", "subtest", "response", "key", "points")),
+        *(Column(name, words(name), figure) for name in ("expected", "residual")),
+        *(Column(name, words(name)) for name in ("parameters", "note")),
     ]
     note = (
         "Expected is the average score on the item of examinees with this ability. The residual is "
@@ -84,6 +79,10 @@ def response_table(found: list[Answer], is_scored: bool) -> Table:
         "it is, and c how often it is guessed."
     )
     return Table.of("Responses", rows, columns, note * is_scored)
+
+
+def _points(answer: Answer) -> str | None:
+    return None if answer.points is None else f"{answer.points} of {answer.item.max_score}"
 
 
 def _response(answer: Answer) -> str:
@@ -101,9 +100,7 @@ def _parameters(own: Parameters) -> str:
 
 def _note(answer: Answer, is_scored: bool) -> str:
     if not answer.item.counts:
-        return (
-            "dropped: not counted" if answer.item.role == "dropped" else "field test: not counted"
-        )
+        return f"{answer.item.role.replace('_', ' ')}: not counted"
     if not is_scored:
         return ""
     if answer.points is None:

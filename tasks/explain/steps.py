@@ -1,6 +1,7 @@
 """The steps that item tests and ratings share: from the errors to the band, scale and level."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,7 @@ def band(
         else "the model's standard error, as the study chose"
     )
     text = (
-        f"The {plain(100 * scoring['level'])}% band uses {whose}: {figure(theta)} plus or minus "
+        f"The {_band_name(run)} uses {whose}: {figure(theta)} plus or minus "
         f"{figure(z)} x {figure(se)} is {figure(theta - z * se)} to {figure(theta + z * se)}."
     )
     working.step("Band", text + _open_ends(lower, upper))
@@ -103,19 +104,21 @@ def calibrated_band(
     text = (
         "The study uses the calibrated band in place of the personal one. It weighs the ways in "
         "which such results come about, ordinary or disturbed, by how common each is in the "
-        "cohort. "
-        f"Here the likeliest is {PATTERNS.get(row['pattern'], row['pattern'])}"
-        f"{where}, with a chance of {percent(row['pattern_probability'], 0)}."
+        f"cohort. Here the likeliest is {PATTERNS[row['pattern']]}{where}, "
+        f"with a chance of {percent(row['pattern_probability'], 0)}."
     )
     if limits:
         working.check("theta_lower", limits[0])
         working.check("theta_upper", limits[1])
     quoted = "" if limits else ", as the run's table has it,"
     limits = limits or (row["theta_lower"], row["theta_upper"])
-    coverage = plain(100 * run.settings["scoring"]["level"])
-    text += f" The {coverage}% band{quoted} is {between(*limits, figure)}."
+    text += f" The {_band_name(run)}{quoted} is {between(*limits, figure)}."
     working.step("Band", text + _open_ends(*limits))
     return limits
+
+
+def _band_name(run: Run) -> str:
+    return f"{plain(100 * run.settings['scoring']['level'])}% band"
 
 
 def _open_ends(lower: float, upper: float) -> str:
@@ -145,11 +148,8 @@ def reporting(working: Working, run: Run, theta: float, limits: tuple[float, flo
     if norms := [text.format(row[name]) for name, text in _NORMS.items() if row.get(name)]:
         working.step("Norms", f"The reported score has {', '.join(norms)}.")
     if flags := [FLAGS[flag] for flag in row["flags"].split(";") if flag]:
-        text = (
-            f"Flagged because {', and '.join(flags)}. A flag changes no score, and does not say "
-            "why."
-        )
-        working.step("Flags", text)
+        why = f"Flagged because {', and '.join(flags)}."
+        working.step("Flags", f"{why} A flag changes no score, and does not say why.")
 
 
 def _scale_score(
@@ -164,8 +164,7 @@ def _scale_score(
     rounded = float(scale.rounded(unrounded[0]))
     text = (
         f"{plain(scale.slope)} x {figure(theta)} + {plain(scale.intercept)} = "
-        f"{figure(unrounded[0])}, "
-        f"which rounds to {plain(rounded)}."
+        f"{figure(unrounded[0])}, which rounds to {plain(rounded)}."
     )
     if rounded != reported[0]:
         text += f" The scale ends at {plain(reported[0])}, so that is the score."
@@ -190,7 +189,7 @@ def _scale_score(
     working.step("Level", text)
 
 
-def between(lower: float, upper: float, show: Any = plain) -> str:
+def between(lower: float, upper: float, show: Callable[[float], str] = plain) -> str:
     if math.isinf(lower):
         return "any score" if math.isinf(upper) else f"{show(upper)} or below"
     return f"{show(lower)} or above" if math.isinf(upper) else f"{show(lower)} to {show(upper)}"
@@ -200,13 +199,10 @@ def result(row: dict[str, Any], run: Run) -> str:
     """The reported score, band and level, in a phrase."""
     if row["status"] != "scored":
         return f"no score ({row['status'].replace('_', ' ')})"
-    coverage = f"{plain(100 * run.settings['scoring']['level'])}% band"
     if run.scale is None:
+        estimate = "ability" if run.kind == "items" else "measure"
         limits = between(row["theta_lower"], row["theta_upper"], figure)
-        return (
-            f"{'ability' if run.kind == 'items' else 'measure'} {figure(row['theta'])}, "
-            f"{coverage} {limits}"
-        )
+        return f"{estimate} {figure(row['theta'])}, {_band_name(run)} {limits}"
     limits = between(row["scale_lower"], row["scale_upper"])
     level = f", level {row['level']}" if row["level"] else ""
-    return f"scale score {plain(row['scale_score'])}, {coverage} {limits}{level}"
+    return f"scale score {plain(row['scale_score'])}, {_band_name(run)} {limits}{level}"

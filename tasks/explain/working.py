@@ -16,7 +16,7 @@ class Working:
 
     row: dict[str, Any]
     steps: dict[str, str] = field(default_factory=dict)
-    agreed: list[str] = field(default_factory=list)
+    agreed: int = 0
     disagreements: list[str] = field(default_factory=list)
 
     def step(self, title: str, text: str) -> None:
@@ -31,7 +31,7 @@ class Working:
         else:
             agrees = math.isclose(ours, theirs, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
         if agrees:
-            self.agreed.append(column)
+            self.agreed += 1
         else:
             self.disagreements.append(f"{column} comes to {ours}, but the run has {theirs}.")
 

@@ -181,9 +181,8 @@ class DataReader:
         if replicated and given.pop(0)[1:] != "1":
             raise LineError("with an unsupported replication or weight (prefix R)")
         if len(given) < len(self.in_data):
-            raise LineError(
-                "with too few fields", "Give an element of each facet, then the scores."
-            )
+            remedy = "Give an element of each facet, then the scores."
+            raise LineError("with too few fields", remedy)
         known = dict(zip(self.in_data, map(self.elements, self.in_data, given), strict=True))
         for position, fill in self.dvalues.items():
             known[position] = self.elements(position, fill(known, line, self.lines_before))

@@ -31,9 +31,8 @@ class Scale:
         """The category of an observation, or why it has none."""
         value = float(text) if NUMBER.fullmatch(text) else -1.0
         for codes, category in self.recodes:
-            if codes == text or (
-                isinstance(codes, range) and value.is_integer() and int(value) in codes
-            ):
+            in_range = isinstance(codes, range) and value.is_integer() and int(value) in codes
+            if in_range or codes == text:
                 return RECODED if category < 0 else category
         if value < 0:
             return MISSING

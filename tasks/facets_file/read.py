@@ -132,10 +132,8 @@ def _observations(
         if unlabelled := [number for number in settings.facets if number not in facets]:
             what = f"Labels= does not list facet {listed(unlabelled)}"
             raise refusal(path.name, what, "List every facet, and end each with a line of *.")
-        reader, files = (
-            DataReader(settings, by_position, models, dvalues),
-            _named_files(statements, path),
-        )
+        reader = DataReader(settings, by_position, models, dvalues)
+        files = _named_files(statements, path)
         if len(set(files)) < len(files):
             raise refusal(path.name, "Data= names a file twice", "Name each file once.")
         for file in files:
@@ -168,11 +166,8 @@ def read_specification(
     persons, at = columns[0], {column.position: column.name for column in columns}
     notes = [*settings.notes, f"The examinees are facet {persons.number}, {persons.facet.name}."]
     notes += [f"{counted(n, 'observation')} dropped: {why}." for why, n in found.dropped.items()]
-    if (
-        {*options["noncentered"]}
-        <= {*options["anchors"], *options["group_anchors"]}
-        < {*at.values()}
-    ):
+    anchored = {*options["anchors"], *options["group_anchors"]}
+    if set(options["noncentered"]) <= anchored < set(at.values()):
         notes.append("No facet floats, so centring may distort the measures: see Noncentered=.")
     unrated = {own for position, own in found.listed_in_dropped if position == persons.position}
     unrated -= {row[persons.position] for row in found.elements}

@@ -68,6 +68,13 @@ def _scaling(settings: Settings, keyword: str, given: list[str]) -> None:
         settings.units = values[0]
 
 
+def _states_the_default(keyword: str, given: list[str]) -> bool:
+    """Of the settings whose default alone is supported: model SEs, and 0 as the null element."""
+    if keyword == "Standard errors":
+        return given[0][0].upper() == "M"
+    return keyword in ("Keepasnull", "Null") and given == ["0"]
+
+
 def _apply(settings: Settings, statement: Statement) -> None:
     keyword, given = statement.keyword, words(statement.value)
     if keyword == "Title":
@@ -84,7 +91,7 @@ def _apply(settings: Settings, statement: Statement) -> None:
             named = [facet for facet in settings.facets if facet not in named]
         setattr(settings, _PAIRS.get(keyword, keyword).lower(), named)
     elif keyword == "Inter-rater":
-        settings.rater = [*_facet_numbers(settings, given[:1]), 0][0]
+        settings.rater = next(iter(_facet_numbers(settings, given[:1])), 0)
     elif keyword in ("Umean", "Uscale", "Xtreme"):
         _scaling(settings, keyword, given)
     elif keyword == "Fair" and given[0][0].upper() in "MZ":
@@ -93,17 +100,14 @@ def _apply(settings: Settings, statement: Statement) -> None:
         settings.missing = frozenset(word.lower() for word in given)
     elif keyword == "Delements" and "".join(given).upper() in ("N", "L", "NL", "LN"):
         settings.elements_by = "".join(given).upper()
-    elif (keyword, given[0][0].upper()) != ("Standard errors", "M") and not (
-        keyword in ("Keepasnull", "Null") and given == ["0"]
-    ):
+    elif not _states_the_default(keyword, given):
         raise LineError(f"with an unsupported value of {keyword}=")
 
 
 def read_settings(statements: list[Statement], faults: LineFaults) -> Settings:
     settings, seen = Settings(), {}
-    for statement in sorted(
-        statements, key=lambda s: (s.keyword != "Facets", s.keyword != "Entered")
-    ):
+    layout_first = sorted(statements, key=lambda s: (s.keyword != "Facets", s.keyword != "Entered"))
+    for statement in layout_first:
         keyword, where = statement.keyword, f"Line {statement.line.number}: {statement.keyword}="
         first = seen.setdefault(_PAIRS.get(keyword, keyword), statement)
         with faults.at(statement.line):

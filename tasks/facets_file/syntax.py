@@ -75,9 +75,8 @@ def read_lines(
                     if (code := code.replace("\xa0", " ").replace("\x1a", "")).strip():
                         yield Line(code.strip(" "), number, shown_as)
     except OSError as error:
-        raise refusal(
-            path.name, f"it cannot be read: {error.strerror}", "Check the path."
-        ) from None
+        what = f"it cannot be read: {error.strerror}"
+        raise refusal(path.name, what, "Check the path.") from None
 
 
 def fields(text: str, least: int = 0) -> list[str]:

@@ -114,7 +114,7 @@ def write_specification(
     title = " ".join(re.sub('[;"\x00-\x1f]', " ", title).split()).removesuffix(ESCAPED)
     escapes = any(map(_AWKWARD.search, texts))
     lines = [
-        f"Title={title} {ESCAPED * escapes}".rstrip(),
+        f"Title={title} {ESCAPED if escapes else ''}".rstrip(),
         f"Facets={len(facets)}",
         f"Positive={numbered(settings.positive)}",
         f"Noncentered={numbered(settings.noncentered)}",

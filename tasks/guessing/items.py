@@ -43,8 +43,9 @@ def write_scoring(
     for end, name in enumerate(("min_score", "max_score")):
         ends = {item: str(own[end]) for item, own in graded.items()}
         table = table.with_columns(pl.coalesce(name, _by_item(ends)))
-    unclear = bool(set(scales.unclear) & set(unkeyed))
-    to_fill = ["key"] * bool(unkeyed) + ["min_score", "max_score"] * unclear
+    to_fill = ["key"] if unkeyed else []
+    if set(scales.unclear) & set(unkeyed):
+        to_fill += ["min_score", "max_score"]
     used = [cells.name for cells in table if cells.count() or cells.name in to_fill]
     table = table.select(used)
 
@@ -126,16 +127,16 @@ def _explain(
             "and max_score and give each a key."
         )
     if unkeyed:
-        otherwise = (
-            " Numbers are taken as options unless they clearly rise together as scores do. If "
-            "these are scores, fill in min_score and max_score instead."
-        )
-        draft.ask(
+        question = (
             f"Fill in the `key` column of {file} for {counted(len(unkeyed), 'item')} "
             f"({listed(unkeyed, 4)}): the responses are options, and no key was found."
-            + otherwise
-            * bool(set(scales.unclear) & set(unkeyed))
         )
+        if set(scales.unclear) & set(unkeyed):
+            question += (
+                " Numbers are taken as options unless they clearly rise together as scores do. If "
+                "these are scores, fill in min_score and max_score instead."
+            )
+        draft.ask(question)
 
 
 def _write_options(

@@ -50,7 +50,8 @@ def is_fixed_width(lines: list[str]) -> bool:
 
 def layout_needed(file: InputFile, lines: list[str]) -> InputError:
     length = Counter(map(len, lines)).most_common(1)[0][0]
-    used = "".join(" x"[any(line[at : at + 1].strip() for line in lines)] for at in range(length))
+    has_text = (any(line[at : at + 1].strip() for line in lines) for at in range(length))
+    used = "".join("x" if here else " " for here in has_text)
     spans = [f"{run.start() + 1}-{run.end()}" for run in re.finditer("x+", used)]
     first, last = (spans[0], spans[-1]) if len(spans) > 1 else ("1-8", f"9-{length}")
     return file.refusal(

@@ -127,7 +127,7 @@ def _save(draft: Draft) -> None:
     except UnicodeEncodeError:
         raise SetupError("The file's path is not valid Unicode. Rename it.") from None
     with writing_to(draft.path.parent), ExitStack() as undo:
-        for path in (draft.path, *[draft.items_path] * (draft.items is not None)):
+        for path in [draft.path] if draft.items is None else [draft.path, draft.items_path]:
             path.touch(exist_ok=False)
             undo.callback(path.unlink)
         draft.path.write_bytes(text)

@@ -1,13 +1,11 @@
 """The technical report's section on how well the bands hold, for any kind of study."""
 
-from collections.abc import Sequence
-from functools import partial
-
 from ...schemas.errors import counted
 from ...schemas.mixture_file import SavedMixture
 from ..audit.findings import Audited
 from .document import Block, Column, Section, Table, Text
-from .formats import number, percent, whole, words
+from .formats import number, percent, places, whole, words
+from .subject import AnySubject
 
 VALUES = {
     "subtest_sd": "SD of ability across subtests (theta units)",
@@ -23,8 +21,8 @@ VALUES = {
 }
 
 
-def section(audits: Sequence[Audited], mixtures: Sequence[SavedMixture], band: str) -> Section:
-    """`band` is the one that the study reports."""
+def section(subject: AnySubject) -> Section:
+    audits, band = subject.audits, subject.setup.scoring.band
     blocks: list[Block] = []
     if audits:
         blocks.append(
@@ -36,9 +34,8 @@ def section(audits: Sequence[Audited], mixtures: Sequence[SavedMixture], band: s
                 "and the flags' false-alarm and detection rates."
             )
         )
-    return Section(
-        "Do the bands hold?", [*blocks, *map(_coverage, audits), *map(_mixture, mixtures)]
-    )
+    blocks += [*map(_coverage, audits), *map(_mixture, subject.mixtures)]
+    return Section("Do the bands hold?", blocks)
 
 
 def _coverage(found: Audited) -> Table:
@@ -65,11 +62,14 @@ def _coverage(found: Audited) -> Table:
 
 def _mixture(saved: SavedMixture) -> Table:
     rows = [
-        {"what": VALUES[name], "value": value, "source": "Estimated"}
-        | ({"source": "Default"} if name in saved.defaults else {})
+        {
+            "what": VALUES[name],
+            "value": value,
+            "source": "Default" if name in saved.defaults else "Estimated",
+        }
         for name, value in saved.values.items()
     ]
-    columns = [Column("what", "Quantity"), Column("value", "Value", partial(number, places=3))]
+    columns = [Column("what", "Quantity"), Column("value", "Value", places(3))]
     title = "What the calibrated band allows for" + (f": {saved.battery}" if saved.battery else "")
     note = f"Estimated from {counted(saved.examinees, 'examinee')}." * bool(saved.examinees)
     return Table.of(title, rows, [*columns, Column("source", "Source")], note)

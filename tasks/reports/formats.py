@@ -1,7 +1,8 @@
 """Numbers and lists as a reader sees them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 ABSENT = "\N{EN DASH}"
 HIDDEN = "*"
@@ -12,7 +13,17 @@ def number(value: float | None, places: int = 2) -> str:
     if value is None or math.isnan(value):
         return ABSENT
     text = "\N{INFINITY}" if math.isinf(value) else f"{abs(value):,.{places}f}"
-    return MINUS * bool(value < 0 and round(value, places) != 0) + text
+    return MINUS + text if round(value, places) < 0 else text
+
+
+def places(count: int) -> Callable[[float], str]:
+    """`number` with this many decimals, for a table's column."""
+    return partial(number, places=count)
+
+
+def short(value: float) -> str:
+    """A size or a category, which is usually whole."""
+    return number(value, 2).rstrip("0").removesuffix(".")
 
 
 def whole(value: float | None) -> str:

@@ -9,7 +9,7 @@ Any kind of study can make one. Its columns, of which the first five are needed:
     chance:<level>        whole percent, of being at that level or above
     flags                 codes joined by semicolons
     extreme               1 for the highest possible score, -1 for the lowest, otherwise 0
-    widening              how much wider the band is than the model's, from `widening`
+    widening              how much wider the band is than the model's
     pattern, pattern_part, pattern_chance   from `patterns.pattern_columns`
     best, worst           the parts to name, where it is they that widen the band
     raw_score, max_raw_score, and the norms in `NORM_COLUMNS`
@@ -27,7 +27,9 @@ from typing import Any, Self
 import polars as pl
 
 from ...schemas.study.reporting import ReportSettings, ScaleSettings
+from ..norms import NORM_COLUMNS
 from ..scale import possible_levels, real_cuts
+from .patterns import pattern_columns, widened_by
 
 WIDER, MUCH_WIDER = 1.25, 1.5
 NO_GROUP, EVERYONE = "(blank)", "all"
@@ -50,11 +52,6 @@ def group_key(table: pl.LazyFrame, by: Iterable[str]) -> pl.Expr:
 
 def group_name(values: Iterable[str | None]) -> str:
     return " / ".join(value or NO_GROUP for value in values)
-
-
-def widening(ratio: pl.Expr) -> pl.Expr:
-    """In quarters, rounded down, which is all that `WIDER` and `MUCH_WIDER` need."""
-    return ((4 * ratio).floor() / 4).alias("widening")
 
 
 def prefixed(row: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -95,6 +92,10 @@ class Ruler:
     first_level: str | None = None
     cuts: dict[str, float] = field(default_factory=dict)  # where each further level begins
 
+    @property
+    def levels(self) -> list[str]:
+        return [self.first_level, *self.cuts] if self.first_level else []
+
     @classmethod
     def of(cls, scale: ScaleSettings | None, coverage: float) -> Self:
         """Where the scale has no ends, it is drawn for a theta or measure of -4 to 4."""
@@ -120,6 +121,30 @@ def printed_scores(names: pl.Schema, ruler: Ruler) -> list[pl.Expr]:
         pl.col(source).cast(pl.Float64).round(ruler.decimals, "half_away_from_zero").alias(name)
         for name, source in columns.items()
     ]
+
+
+def result_columns(
+    scores: pl.LazyFrame, naming: Naming, ruler: Ruler, is_personal: bool
+) -> list[pl.Expr]:
+    """The columns that every listing has.
+
+    `is_personal` says whether the band is the personal one, which the answers can widen.
+    """
+    names = scores.collect_schema()
+    return [
+        pl.col("person_id", "status", "flags"),
+        *naming.columns(scores),
+        *printed_scores(names, ruler),
+        *(pl.col(name) for name in ("level", *NORM_COLUMNS) if name in names),
+        _widening(names, ruler, is_personal).alias("widening"),
+        *pattern_columns(names),
+    ]
+
+
+def _widening(names: pl.Schema, ruler: Ruler, is_personal: bool) -> pl.Expr:
+    """In quarters, rounded down, which is all that `WIDER` and `MUCH_WIDER` need."""
+    ratio = pl.col("se_personal") / pl.col("se_theta") if is_personal else pl.lit(1.0)
+    return (4 * widened_by(names, ratio, ruler.coverage)).floor() / 4
 
 
 def level_chances(ruler: Ruler) -> list[pl.Expr]:

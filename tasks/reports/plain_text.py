@@ -28,11 +28,8 @@ def printable(text: str) -> str:
 
     def spelt(char: str) -> str:
         controls = unicodedata.category(char) in ("Cc", "Zl", "Zp")
-        return (
-            ascii(char)[1:-1]
-            if controls or unicodedata.bidirectional(char) in _REORDERING
-            else char
-        )
+        reorders = unicodedata.bidirectional(char) in _REORDERING
+        return ascii(char)[1:-1] if controls or reorders else char
 
     return text if text.isprintable() else "".join(map(spelt, text))
 

@@ -1,54 +1,29 @@
-"""The sections that every technical report has. None names an examinee."""
+"""The tables of examinees that every technical report has. None names one."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from ...schemas.errors import counted
-from ..cache import Stored, store_bytes
-from ..cache.keys import code_hash, versions
-from .document import Block, Cell, Column, Fact, Facts, Notice, Section, Table, Terms, Text, page
+from ...schemas.study.reporting import ReportSettings
+from ..cache import Stored
+from .document import Block, Cell, Column, Table, Text
 from .formats import HIDDEN, number, percent, whole, words
-from .heading import Heading
 from .listing import group_key, group_name
 from .summaries import collected, tally
-from .suppression import hidden_in_line, hidden_in_table
+from .suppression import (
+    groups_to_pool,
+    hidden_in_line,
+    hidden_under_total,
+    why_hidden,
+)
 
-LINES_IN_SUMMARY = 8
 GROUPS_SHOWN = 100
 MANY_FLAGS = 2  # times the false-alarm rate
-
-
-def _summary(
-    facts: Sequence[Fact], holds: Sequence[str], notes: Sequence[str], rest: Sequence[Section]
-) -> list[Section]:
-    """The whole report: one screen of holds, facts and what needs attention, then the rest."""
-    blocks: list[Block] = []
-    if holds:
-        blocks.append(Notice("This run is held: no scores are released", holds, "stop"))
-    blocks.append(Facts(facts))
-    lines = [*(line for section in rest for line in section.attention), *notes]
-    first, later = lines[:LINES_IN_SUMMARY], lines[LINES_IN_SUMMARY:]
-    if lines:
-        more = [f"{len(later):,} more, under Further notes."] * bool(later)
-        blocks.append(Notice("Needs attention", [*first, *more]))
-    elif not holds:
-        blocks.append(Notice("Needs attention", ["No check raised anything."], "calm"))
-    further = Section("Further notes", [Notice("Also noted", later)] * bool(later))
-    return [Section("Summary", blocks), *rest, further]
-
-
-def technical_page(
-    heading: Heading,
-    facts: Sequence[Fact],
-    holds: Sequence[str],
-    notes: Sequence[str],
-    rest: Sequence[Section],
-) -> Stored:
-    whole_report = _summary(facts, holds, notes, rest)
-    return store_bytes(page(heading, "Technical report", whole_report), ".html")
 
 
 def too_few(examinees: int, minimum: int) -> Text:
@@ -83,10 +58,10 @@ def _statuses(scores: pl.LazyFrame, meanings: Mapping[str, str]) -> Table:
 
 def flag_counts(scores: pl.LazyFrame) -> dict[str, int]:
     """From the `flags` column, whose codes are joined by semicolons."""
-    counts: dict[str, int] = {}
+    counts: Counter[str] = Counter()
     for flags, n in tally(scores, "flags").rows():
         for flag in filter(None, (flags or "").split(";")):
-            counts[flag] = counts.get(flag, 0) + n
+            counts[flag] += n
     return counts
 
 
@@ -99,6 +74,10 @@ def is_raised_too_often(flagged: int, scored: int, false_alarm_rate: float) -> b
 class Grouping:
     by: tuple[str, ...]
     minimum: int
+
+    @classmethod
+    def of(cls, settings: ReportSettings) -> Self:
+        return cls(settings.group_by, settings.min_group_size)
 
 
 def group_table(
@@ -115,29 +94,22 @@ def group_table(
     names = np.array([group_name(key) for key in groups["group"].to_list()], dtype=object)
     table = groups.drop("group").to_numpy()
 
-    pooled = hidden_in_line(table[:, 0], minimum)
-    if len(table) > GROUPS_SHOWN:
-        pooled[np.argsort(-table[:, 0], kind="stable")[GROUPS_SHOWN - 1 :]] = True
+    pooled = groups_to_pool(table[:, 0], minimum, GROUPS_SHOWN, interest=table[:, 0])
     names, rows = [*names[~pooled]], table[~pooled]
     if pooled.any():
         names.append(f"{counted(int(pooled.sum()), 'smaller group')}, pooled")
         rows = np.vstack([rows, table[pooled].sum(axis=0)])
     total = table.sum(axis=0)
-    total_hidden = hidden_in_line(total[3:], minimum)
-    cells = [_group_row("All examinees", total, total_hidden, minimum)]
+    cells = [_group_row("All examinees", total, hidden_in_line(total[3:], minimum), minimum)]
     if len(rows) > 1:
-        # A hidden total could be added up from its column.
-        hidden = hidden_in_table(rows[:, 3:].astype(int), minimum) | total_hidden
+        hidden = hidden_under_total(rows[:, 3:].astype(int), total[3:], minimum)
         cells += [_group_row(*each, minimum) for each in zip(names, rows, hidden, strict=True)]
-    note = (
-        f"{HIDDEN} Hidden: fewer than {minimum} examinees, or a cell from which such a count could "
-        f"be worked out. Groups under {minimum} are pooled, with another if need be."
-    )
+    note = ""
+    if pooled.any() or any(HIDDEN in row for row in cells):
+        note = f"{why_hidden(minimum)} Groups under {minimum} are pooled, with another if need be."
     headings = [" / ".join(map(words, grouping.by)) or "Group", "Scored", "Mean", "SD", *levels]
     title = f"{label} by {' and '.join(grouping.by)}" if grouping.by else label
-    return Table(
-        title, headings, cells, note * bool(pooled.any() or any(HIDDEN in row for row in cells))
-    )
+    return Table(title, headings, cells, note)
 
 
 def _group_row(name: str, sums: np.ndarray, hidden: np.ndarray, minimum: int) -> list[Cell]:
@@ -166,19 +138,3 @@ def accuracy_table(title: str, classification: pl.DataFrame, note: str, *first: 
         Column("kappa", "Kappa", number),
     ]
     return Table.of(title, table.to_dicts(), columns, note)
-
-
-def provenance(tables: Mapping[str, Stored]) -> Section:
-    """Hashes stand in for the run's id, which a cached page cannot hold."""
-    rows = [[f"{name}.parquet", whole(t.rows), t.sha256[:16]] for name, t in tables.items()]
-    used = versions()
-    libraries = ", ".join(
-        f"{name} {used[name]}" for name in ("python", "numpy", "scipy", "polars") if name in used
-    )
-    software = {"scoreband": used["scoreband"], "Code hash": code_hash()[:16], "On": libraries}
-    about = (
-        "This report belongs to any run whose manifest.json lists these hashes under outputs. "
-        "The manifest also has the run's id and time, its settings and the hashes of its inputs."
-    )
-    files = Table("Tables behind this report", ["File", "Rows", "SHA-256 begins"], rows)
-    return Section("Provenance", [Text(about), files, Terms(software)])

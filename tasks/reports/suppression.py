@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .formats import HIDDEN
+
 Counts = NDArray[np.int64]
 Hidden = NDArray[np.bool_]
 
@@ -36,6 +38,26 @@ def hidden_in_table(counts: ArrayLike, minimum: int) -> Hidden:
             for cell in _cheapest_cycle(counts, hidden, row, column):
                 hidden[cell] = True
     return hidden
+
+
+def hidden_under_total(rows: ArrayLike, total: ArrayLike, minimum: int) -> Hidden:
+    """Of rows that add up to `total`. A hidden total could be added up from its column."""
+    return hidden_in_table(rows, minimum) | hidden_in_line(total, minimum)
+
+
+def groups_to_pool(sizes: ArrayLike, minimum: int, most: int | None, interest: ArrayLike) -> Hidden:
+    """The small groups, and those of least `interest` if there would be more than `most` rows."""
+    pooled = hidden_in_line(sizes, minimum)
+    if most and len(pooled) > most:
+        pooled[np.argsort(np.negative(interest), kind="stable")[most - 1 :]] = True
+    return pooled
+
+
+def why_hidden(minimum: int) -> str:
+    return (
+        f"{HIDDEN} Hidden: fewer than {minimum} examinees, or a cell from which such a count could "
+        "be worked out."
+    )
 
 
 def _cover(counts: Counts, hidden: Hidden, minimum: int) -> None:

@@ -5,7 +5,7 @@ import polars as pl
 from ....schemas.errors import counted
 from ..charts import Panel, Points, Rule
 from ..document import Block, Column, Figure, Marked, Section, Table, Text
-from ..formats import HIDDEN, number, p_value, percent, whole
+from ..formats import HIDDEN, number, p_value, percent, places, whole
 from ..suppression import hidden_in_line
 from .subject import BOOKLET, Subject, within
 
@@ -113,7 +113,7 @@ def linking(subject: Subject) -> Section:
         ]
         columns = [*LINKED, Column("used", "Anchors"), Column("anchors", "Number", whole)]
         columns += [Column("method", "Method")]
-        columns += [Column(k, k.title(), lambda v: number(v, 3)) for k in ("slope", "intercept")]
+        columns += [Column(k, k.title(), places(3)) for k in ("slope", "intercept")]
         note = "From a free calibration of these data to the bank. The methods should agree."
         blocks.append(Table.of("Linking constants", rows, columns, note))
     if (drift := subject.table("drift")) is not None:
@@ -165,7 +165,7 @@ def _impact(subject: Subject, impact: pl.DataFrame) -> Table:
         examinees = within(subject.forms, battery)["attempted"].sum()
         hidden = hidden_in_line((own[shares[0]] * examinees).round(), subject.minimum)
         rows += [
-            row | dict.fromkeys(shares * bool(hide), HIDDEN)
+            row | dict.fromkeys(shares, HIDDEN) if hide else row
             for row, hide in zip(own.to_dicts(), hidden, strict=True)
         ]
     columns = [

@@ -5,7 +5,7 @@ import polars as pl
 from ....schemas.errors import counted, listed
 from ..charts import Panel, Points, Rule
 from ..document import Block, Column, Figure, Section, Table, Text
-from ..formats import number, p_value, whole, words
+from ..formats import number, p_value, places, whole, words
 from .item_sections import COUNTED, MEAN_SQUARES, named, pooled
 from .subject import BOOKLET, Subject
 
@@ -25,7 +25,7 @@ def section(subject: Subject) -> Section:
         Column("examinees", "Examinees", whole),
         Column("iterations", "Iterations", whole),
         Column("n_parameters", "Parameters", whole),
-        Column("loglik", "Log-likelihood", lambda value: number(value, 1)),
+        Column("loglik", "Log-likelihood", places(1)),
         *(Column(key, key.upper(), whole) for key in ("aic", "bic")),
         Column("mean", "Theta mean", number),
         Column("sd", "Theta SD", number),
@@ -74,10 +74,10 @@ def _s_x2(subject: Subject) -> tuple[list[Block], list[str]]:
     columns = [
         *BOOKLET,
         Column("item_id", "Item"),
-        Column("s_x2", "S-X2", lambda value: number(value, 1)),
+        Column("s_x2", "S-X2", places(1)),
         Column("s_x2_df", "df", whole),
         Column("s_x2_p", "p", p_value, lambda p: p < S_X2_P),
-        Column("s_x2_rmsd", "RMSD", lambda value: number(value, 3), lambda gap: gap > S_X2_RMSD),
+        Column("s_x2_rmsd", "RMSD", places(3), lambda gap: gap > S_X2_RMSD),
     ]
     note = (
         "S-X2 compares observed with expected item scores at each raw score, and RMSD is the "
@@ -85,7 +85,6 @@ def _s_x2(subject: Subject) -> tuple[list[Block], list[str]]:
     )
     ids = worst.filter("misfits", COUNTED)["item_id"].unique(maintain_order=True)
     shown = worst.head(max(10, int(worst["misfits"].sum()))).to_dicts()
+    table = Table.of("The items that fit least well", shown, columns, note)
     attention = f"{counted(len(ids), 'item')} with a poor fit by S-X2: {listed(ids)}."
-    return [Table.of("The items that fit least well", shown, columns, note)], [attention] * bool(
-        len(ids)
-    )
+    return [table], [attention] if len(ids) else []

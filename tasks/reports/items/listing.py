@@ -1,14 +1,21 @@
 """An item test's results as the listing that rosters and student pages are made from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import polars as pl
 
 from ...cache import Stored, stage, store
 from ...items.results import Results
-from ...norms import NORM_COLUMNS
-from ..listing import WIDER, Naming, Ruler, level_chances, prefixed, printed_scores, widening
-from ..patterns import pattern_columns, widened_by
+from ..listing import (
+    WIDER,
+    Naming,
+    Ruler,
+    level_chances,
+    prefixed,
+    printed_scores,
+    result_columns,
+)
 from .item_sections import COUNTED
 
 
@@ -41,10 +48,7 @@ class Sources:
 
 @stage("listing")
 def item_listing(sources: Sources, naming: Naming, ruler: Ruler, is_personal: bool) -> Stored:
-    """`is_personal` says whether the band is the personal one, which the answers can widen."""
     scores = sources.scores.scan()
-    names = scores.collect_schema()
-    ratio = pl.col("se_personal") / pl.col("se_theta") if is_personal else pl.lit(1.0)
     above, below = (pl.col(f"theta_{end}").is_infinite() for end in ("upper", "lower"))
     if sources.battery_scores:  # one extreme battery opens the band of a composite that is not
         above &= pl.col("raw_score") == pl.col("max_raw_score")
@@ -52,19 +56,10 @@ def item_listing(sources: Sources, naming: Naming, ruler: Ruler, is_personal: bo
     side = pl.when(above).then(1).when(below).then(-1).otherwise(0)
     tables = [
         scores.select(
-            "person_id",
-            "status",
-            "flags",
-            *naming.columns(scores),
-            *printed_scores(names, ruler),
-            *(
-                name
-                for name in ("level", "raw_score", "max_raw_score", *NORM_COLUMNS)
-                if name in names
-            ),
+            *result_columns(scores, naming, ruler, is_personal),
+            "raw_score",
+            "max_raw_score",
             *(level_chances(ruler) if sources.batteries else []),
-            widening(widened_by(names, ratio, ruler.coverage)),
-            *pattern_columns(names),
             extreme=pl.when("extreme").then(side).otherwise(0),
         )
     ]
@@ -115,15 +110,14 @@ def _parts(
         return []
     maxima = _maxima(sources, battery)
 
-    def on_own_form(points: dict[str | None, int | None]) -> pl.Expr:
+    def on_own_form(points: Mapping[str | None, int | None]) -> pl.Expr:
         if None in points:
             return pl.lit(points[None], pl.Int64)
         return pl.col("form").replace_strict(points, default=None, return_dtype=pl.Int64)
 
     # An examinee who was not given some items has a maximum of their own, which is not known here.
-    took_all = pl.col("max_raw_score") == on_own_form(
-        {f: sum(m.values()) for f, m in maxima.items()}
-    )
+    totals = {form: sum(own.values()) for form, own in maxima.items()}
+    took_all = pl.col("max_raw_score") == on_own_form(totals)
     parts, gaps = [], []
     for name in names:
         observed, expected = pl.col(f"observed_{name}"), pl.col(f"expected_{name}")
@@ -137,13 +131,9 @@ def _parts(
 
     excess = pl.col("psem_subtest") / pl.max_horizontal("psem_item", "sem_irt")
     contrast = pl.when(excess > 1).then(_contrast(dict(zip(names, gaps, strict=True)), excess))
-    read = [
-        "max_raw_score",
-        "psem_subtest",
-        "psem_item",
-        "sem_irt",
-        *["form"] * (None not in maxima),
-    ]
+    read = ["max_raw_score", "psem_subtest", "psem_item", "sem_irt"]
+    if None not in maxima:
+        read.append("form")
     both = pl.concat([scores.select(read), subtests], how="horizontal")
     return [both.select(*parts, contrast.alias(f"contrast:{number}"))]
 
@@ -155,9 +145,8 @@ def _contrast(gaps: dict[str, pl.Expr], excess: pl.Expr) -> pl.Expr:
         return pl.coalesce(pl.when(own == gap).then(pl.lit(name)) for name, own in gaps.items())
 
     best, worst = pl.max_horizontal(*gaps.values()), pl.min_horizontal(*gaps.values())
-    return pl.when(best > worst).then(
-        pl.struct(excess=excess, best=named(best), worst=named(worst))
-    )
+    contrast = pl.struct(excess=excess, best=named(best), worst=named(worst))
+    return pl.when(best > worst).then(contrast)
 
 
 def _battery_contrast(sources: Sources) -> pl.LazyFrame:

@@ -54,13 +54,13 @@ def section(subject: Subject) -> Section:
     ability = f"{THETAS[scoring.theta]}, from {basis}."
     if setup.has_supplied_table:
         ability = "From the raw score, by the programme's own table."
+    model = words(", ".join(MODELS[name] for name in used))
+    if metrics:
+        model += f"; D = {', '.join(metrics)}"
+    parameters = f"Marginal maximum likelihood, {link}." if calibrated else "From the bank."
     terms = {
-        "Model": words(", ".join(MODELS[model] for model in used))
-        + f"; D = {', '.join(metrics)}" * bool(metrics)
-        + ".",
-        "Item parameters": f"Marginal maximum likelihood, {link}."
-        if calibrated
-        else "From the bank.",
+        "Model": f"{model}.",
+        "Item parameters": parameters,
         "Missing responses": " ".join([*states, "An item not administered is never wrong."]),
         "Ability": ability,
         "Band": f"{percent(scoring.level, 0)}: {band}. "

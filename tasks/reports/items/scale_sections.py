@@ -33,11 +33,10 @@ def cuts(subject: Subject) -> Section:
         table = table.filter(pl.col("n") >= subject.minimum)
         blocks += [_classification(subject, table)] * bool(table.height)
         weak = table.filter(pl.col("level").is_not_null(), pl.col("accuracy") < LOW_ACCURACY)
+        lowest = weak.group_by("level", maintain_order=True).agg(pl.min("accuracy"))
         attention = [
             f"Classification accuracy at the {level} cut is as low as {percent(accuracy)}."
-            for level, accuracy in weak.group_by("level", maintain_order=True)
-            .agg(pl.min("accuracy"))
-            .rows()
+            for level, accuracy in lowest.rows()
         ]
     return Section("Cuts and classification", blocks, attention)
 

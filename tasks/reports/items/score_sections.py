@@ -4,7 +4,7 @@ import polars as pl
 
 from ..charts import Panel, Rule
 from ..document import Block, Column, Figure, Section, Table
-from ..formats import number, percent, whole, words
+from ..formats import percent, places, whole, words
 from ..listing import MUCH_WIDER
 from ..sections import accounting, flag_counts, group_table, is_raised_too_often, too_few
 from ..summaries import collected, histogram
@@ -42,17 +42,16 @@ def scores(subject: Subject) -> Section:
     names = table.scan().collect_schema()
     score, label = ("scale_score", "Scale score") if "scale_score" in names else ("theta", "Theta")
     if scale and score == "scale_score":
-        marks = [histogram(table.scan(), score, 10**-scale.decimals)]
-        marks = [*marks, *(Rule(x=cut, label=name) for name, cut in subject.cuts.items())]
-        panels = [Panel("Scale score (points)", "Examinees (%)", marks)]
+        bars = histogram(table.scan(), score, 10**-scale.decimals)
+        cuts = [Rule(x=cut, label=name) for name, cut in subject.cuts.items()]
+        panels = [Panel("Scale score (points)", "Examinees (%)", [bars, *cuts])]
     else:
         panels = [Panel(THETA, "Examinees (%)", [histogram(table.scan(), score)])]
     for battery, people in subject.summarised:
         bars = histogram(people.scores.scan(), "raw_score", 1)
         panels.append(Panel("Raw score (points)", "Examinees (%)", [bars], battery.name))
     reading = "A pile at either end would mean that the test is too easy or too hard for some."
-    levels = [subject.ruler.first_level, *subject.cuts] if subject.ruler.first_level else []
-    groups = group_table(table.scan(), subject.setup.grouping, score, label, levels)
+    groups = group_table(table.scan(), subject.setup.grouping, score, label, subject.ruler.levels)
     return Section("Scores", [Figure("Distribution of scores", reading, panels), groups])
 
 
@@ -61,7 +60,7 @@ def precision(subject: Subject) -> Section:
         *BOOKLET,
         Column("attempted", "Examinees", whole),
         *(
-            Column(key, words(key), lambda value: number(value, 3), lambda r: r < LOW_RELIABILITY)
+            Column(key, words(key), places(3), lambda r: r < LOW_RELIABILITY)
             for key in ("alpha", "marginal_reliability")
         ),
     ]

@@ -9,7 +9,7 @@ from ...items.results import Battery
 from ...items.scoring.assemble import PersonTables
 from ..charts import Line, Panel
 from ..document import Block, Column, Figure, Section, Subheading, Table, Text
-from ..formats import number, whole
+from ..formats import number, places, whole
 from ..summaries import Moments, batches, collected, density, extent, moments
 from .subject import Subject, within
 
@@ -134,7 +134,7 @@ def difficulties(items: pl.DataFrame) -> Table:
     numbers = {"min": "Min", "max": "Max", "mean": "Average", "variance": "Variance"}
     numbers["squares"] = "Sum of squares"
     columns = [Column("form", "Form"), Column("level", "Level"), Column("n", "Number", whole)]
-    columns += [Column(key, name, lambda value: number(value, 4)) for key, name in numbers.items()]
+    columns += [Column(key, name, places(4)) for key, name in numbers.items()]
     note = "Difficulty is the mean score as a share of the maximum: higher is easier."
     return Table.of("Difficulty of items and subtests (the paper's Table 1)", rows, columns, note)
 
@@ -163,9 +163,8 @@ def _correlation_table(found: Estimates) -> Table:
 
 def _averages(sems: pl.LazyFrame) -> pl.DataFrame:
     roots = (pl.col(*NAMES) ** 2).mean().sqrt()
-    return collected(sems.drop_nulls("raw_score").group_by("raw_score").agg(roots)).sort(
-        "raw_score"
-    )
+    averages = sems.drop_nulls("raw_score").group_by("raw_score").agg(roots)
+    return collected(averages).sort("raw_score")
 
 
 def _scatter(models: dict[str, pl.LazyFrame], name: str) -> list[Panel]:
@@ -178,8 +177,8 @@ def _scatter(models: dict[str, pl.LazyFrame], name: str) -> list[Panel]:
         step = (pl.col("true_score") * 50 / (across[1] - across[0])).floor().alias("step")
         means = (pl.mean("true_score"), (pl.col("sem_irt") ** 2).mean().sqrt())
         line = collected(sems.drop_nulls("true_score").group_by(step).agg(means)).sort("step")
-        marks = [density(sems, "true_score", name, across, up)]
-        marks = [*marks, Line(line["true_score"], line["sem_irt"], "IRT SEM")]
+        cloud = density(sems, "true_score", name, across, up)
+        marks = [cloud, Line(line["true_score"], line["sem_irt"], "IRT SEM")]
         y_label = f"{NAMES[name]} ({POINTS})"
         panels.append(Panel("True score (points)", y_label, marks, model, across, up))
     return panels

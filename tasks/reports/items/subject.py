@@ -1,6 +1,5 @@
 """What the sections of an item test's technical report draw on."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -10,8 +9,6 @@ import polars as pl
 from ....schemas.mixture_file import SavedMixture
 from ....schemas.study import ItemStudy
 from ....schemas.study.items import Missing, Scoring
-from ....schemas.study.reporting import ScaleSettings
-from ...audit.findings import Audited
 from ...cache import Stored
 from ...items.bank import Parameters, parameters_of
 from ...items.results import Battery, Results
@@ -20,6 +17,7 @@ from ..document import Column
 from ..formats import HIDDEN, number
 from ..listing import Ruler
 from ..sections import Grouping
+from ..subject import AnySetup, AnySubject
 from ..summaries import tally
 
 BOOKLET = (Column("battery", "Battery"), Column("form", "Form"))
@@ -27,40 +25,34 @@ THETA = "Ability (theta units)"
 
 
 @dataclass(frozen=True)
-class Setup:
-    """The settings that the technical report reads."""
-
+class Setup(AnySetup):
     scoring: Scoring
     missing: Missing
-    scale: ScaleSettings | None
-    grouping: Grouping
     link: str
     has_supplied_table: bool
 
     @classmethod
     def of(cls, study: ItemStudy) -> Self:
-        grouping = Grouping(study.report.group_by, study.report.min_group_size)
         # The report says that a table was supplied, and does not read it.
         method = "number_correct" if study.scoring.by_raw_score else "pattern"
         scoring = study.scoring.model_copy(update={"table": None, "method": method})
         is_supplied = study.scoring.table is not None
-        return cls(scoring, study.missing, study.scale, grouping, study.model.link, is_supplied)
+        grouping = Grouping.of(study.report)
+        return cls(scoring, study.scale, grouping, study.missing, study.model.link, is_supplied)
 
 
 @dataclass(frozen=True)
-class Subject:
-    results: Results
+class Subject(AnySubject):
     setup: Setup
-    audits: Sequence[Audited] = ()
+    results: Results
+
+    @property
+    def tables(self) -> dict[str, Stored]:
+        return self.results.tables.published
 
     @property
     def mixtures(self) -> list[SavedMixture]:
         return [battery.mixture for battery in self.results.batteries if battery.mixture]
-
-    def table(self, name: str) -> pl.DataFrame | None:
-        """A table that is not about examinees, if this run has it and it has rows."""
-        stored = self.results.tables.published.get(name)
-        return stored.read() if stored and stored.rows else None
 
     @cached_property
     def forms(self) -> pl.DataFrame:
@@ -79,10 +71,6 @@ class Subject:
     def scored(self) -> int:
         scores = self.results.tables.scores
         return dict(tally(scores.scan(), "status").rows()).get("scored", 0) if scores else 0
-
-    @property
-    def minimum(self) -> int:
-        return self.setup.grouping.minimum
 
     @cached_property
     def ruler(self) -> Ruler:

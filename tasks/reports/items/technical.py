@@ -8,14 +8,13 @@ from ....schemas.errors import counted
 from ...audit.findings import Audited
 from ...cache import Stored, stage
 from ...changes.findings import Changes
-from ...changes.section import section as what_changed
 from ...items.results import Results
 from .. import audit
 from ..document import Fact, Section
 from ..formats import number, percent, span, whole
 from ..heading import Heading
-from ..sections import provenance, technical_page
 from ..summaries import collected
+from ..technical import technical_page
 from . import (
     bank_sections,
     fit_section,
@@ -36,7 +35,7 @@ SECTIONS: list[Callable[[Subject], Section]] = [
     scale_sections.conversion,
     scale_sections.profiles,
     score_sections.flags,
-    lambda subject: audit.section(subject.audits, subject.mixtures, subject.setup.scoring.band),
+    audit.section,
     item_sections.statistics,
     bank_sections.keys,
     fit_section.section,
@@ -44,7 +43,6 @@ SECTIONS: list[Callable[[Subject], Section]] = [
     bank_sections.linking,
     sems.section,
     methods.section,
-    lambda subject: provenance(subject.results.tables.published),
 ]
 
 
@@ -56,9 +54,9 @@ def technical_report(
     changes: Changes | None = None,
     audits: Sequence[Audited] = (),
 ) -> Stored:
-    subject = Subject(results, setup, audits)
-    sections = [what_changed(changes, subject.minimum), *(section(subject) for section in SECTIONS)]
-    return technical_page(heading, _facts(subject), results.holds, results.notes, sections)
+    subject = Subject(setup, audits, results)
+    sections, facts = [section(subject) for section in SECTIONS], _facts(subject)
+    return technical_page(heading, subject, changes, sections, facts, results.holds, results.notes)
 
 
 def _facts(subject: Subject) -> list[Fact]:

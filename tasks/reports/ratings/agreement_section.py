@@ -3,8 +3,8 @@
 import polars as pl
 
 from ..document import Block, Cell, Column, Section, Table, Text
-from ..formats import ABSENT, number, percent, whole
-from .subject import Subject, places, short
+from ..formats import ABSENT, number, percent, places, short, whole
+from .subject import Subject
 
 MOST_IN_MATRIX = 12  # raters
 PAIRS_SHOWN = 20
@@ -73,9 +73,8 @@ def section(subject: Subject) -> Section:
 
 def _matrix(pairs: pl.DataFrame, raters: list[str]) -> Table:
     cells: dict[tuple[str, str], Cell] = {}
-    for first, second, rho, exact in pairs[
-        "rater_1", "rater_2", "spearman", "exact_agreement"
-    ].rows():
+    figures = pairs.select("rater_1", "rater_2", "spearman", "exact_agreement")
+    for first, second, rho, exact in figures.rows():
         low, high = sorted((first, second), key=raters.index)
         cells[low, high], cells[high, low] = number(rho, 3), percent(exact, 0)
     rows = [[one, *(cells.get((one, other), ABSENT) for other in raters)] for one in raters]

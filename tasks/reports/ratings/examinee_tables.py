@@ -6,10 +6,10 @@ from ...cache import Stored, stage, store_bytes
 from ...ratings.panel import ID
 from ...ratings.results import Results
 from ..document import Block, Column, Section, Subheading, Table, Text, page
-from ..formats import number, percent, whole, words
+from ..formats import number, percent, places, short, whole, words
 from ..heading import Heading
 from ..listing import prefixed
-from .subject import FIT, METHODS, Setup, Subject, label, places, short
+from .subject import FIT, METHODS, Setup, Subject, label
 
 ROWS_SHOWN = 500
 UNEVEN_SHOWN = 5
@@ -23,7 +23,7 @@ def with_examinee_tables(
     roster: Stored, heading: Heading, results: Results, setup: Setup
 ) -> Stored:
     """The roster's page, with these sections at the end of its main part."""
-    subject = Subject(results, setup)
+    subject = Subject(setup, (), results)
     sections = [_measures(subject), _at_cuts(subject), _uneven(subject), _unexpected(subject)]
     added = page(heading, "Roster", sections).partition(b"<main>")[2]
     return store_bytes(roster.read_bytes().rpartition(b"</main>")[0] + added, ".html")
@@ -53,13 +53,14 @@ def _measures(subject: Subject) -> Section:
         Column("csem_relative", "Relative CSEM", number),
     ]
     rows, note = table.head(ROWS_SHOWN).to_dicts(), note + _cut_short(table, "scores")
-    return Section(
-        "Three ways of scoring", [Table.of("Results for examinees", rows, columns, note)]
-    )
+    results = Table.of("Results for examinees", rows, columns, note)
+    return Section("Three ways of scoring", [results])
 
 
 def _at_cuts(subject: Subject) -> Section:
-    near, blocks = subject.table("near_cuts"), []
+    section, near, blocks = "Examinees at the cuts", subject.table("near_cuts"), []
+    if near is None:
+        return Section(section, [])
     level = percent(subject.setup.scoring.level, 0)
     columns = [
         WHO,
@@ -67,8 +68,7 @@ def _at_cuts(subject: Subject) -> Section:
         Column("measure", "Measure", number),
         *(Column(key, name, lambda yes: "Yes" * yes, bool) for key, name in METHODS.items()),
     ]
-    for cut in subject.results.cuts if near is not None else ():
-        assert near is not None
+    for cut in subject.results.cuts:
         own = near.filter(pl.col("cut") == cut.name)
         own = own.join(subject.scored[ID, "mean_score", "measure"], on=ID, maintain_order="left")
         own = own.sort((pl.col("measure") - cut.measure).abs(), maintain_order=True)
@@ -78,7 +78,7 @@ def _at_cuts(subject: Subject) -> Section:
         ) + _cut_short(own, "near_cuts")
         title = f"Whose {level} band contains the cut: {cut.name}"
         blocks.append(Table.of(title, own.head(ROWS_SHOWN).to_dicts(), columns, note))
-    return Section("Examinees at the cuts", blocks)
+    return Section(section, blocks)
 
 
 def _uneven(subject: Subject) -> Section:

@@ -6,11 +6,12 @@ from ....schemas.errors import counted, listed
 from ...ratings.panel import PERSON
 from ..charts import Line, Panel, Rule
 from ..document import Block, Column, Figure, Marked, Section, Table, Text
-from ..formats import number, p_value, percent, whole, words
-from .subject import FIT, MISFIT, Subject, label, places, scatter, short, unit_of
+from ..formats import number, p_value, percent, places, short, whole, words
+from .subject import FIT, MISFIT, Subject, label, scatter, unit_of
 from .variable_map import variable_map
 
 ELEMENTS_SHOWN = 60
+WORST_SHOWN = 20  # of more elements than that
 SCALES_SHOWN = 12
 BIASES_SHOWN = 20
 MOST_BEYOND = {2: 0.05, 3: 0.01}  # shares of standardised residuals, by Eckes's rule
@@ -20,7 +21,7 @@ CLEAR_MISFIT = (pl.col("infit") > MISFIT[1]) & (pl.col("infit_z") > (5 + 2 * pl.
 
 def measures(subject: Subject) -> Section:
     title, record = "Many-facet Rasch measurement", subject.record
-    if "elements" not in subject.results.tables:
+    if "elements" not in subject.tables:
         return Section(title, [])
     blocks: list[Block] = []
     attention = []
@@ -136,10 +137,11 @@ def _elements(subject: Subject, facet: str, own: pl.DataFrame) -> Table:
     note = f"A higher measure goes with {direction} ratings."
     if own.select(~pl.col("infit").is_between(*MISFIT)).to_series().any():
         note += f" Marked: outside {MISFIT[0]} to {MISFIT[1]}."
-    rows = own.to_dicts() if own.height <= ELEMENTS_SHOWN else []
-    if not rows:
+    if own.height <= ELEMENTS_SHOWN:
+        rows = own.to_dicts()
+    else:
         worst = own.sort("infit_z", descending=True, nulls_last=True, maintain_order=True)
-        rows = worst.head(BIASES_SHOWN).to_dicts()
+        rows = worst.head(WORST_SHOWN).to_dicts()
         note += f" The {len(rows)} with the highest infit z; elements.csv has all {own.height:,}."
     if own.height > 1:
         rows += _mean_and_sd(own)
@@ -153,9 +155,8 @@ def categories(subject: Subject) -> Section:
     by, names = subject.record.partial_credit, table["scale"].unique(maintain_order=True)
     rows = table.filter(pl.col("scale").is_in(names[:SCALES_SHOWN].implode())).to_dicts()
     for row in rows:
-        row["threshold"] = (
-            Marked(number(row["threshold"])) if row["disordered"] else row["threshold"]
-        )
+        if row["disordered"]:
+            row["threshold"] = Marked(number(row["threshold"]))
     columns = [
         *[Column("scale", words(by or ""))] * bool(by),
         Column("category", "Category", short),
@@ -207,7 +208,7 @@ def without_examinees(bias: pl.DataFrame) -> pl.DataFrame:
 
 def residuals(subject: Subject) -> Section:
     title, blocks, attention = "Unexpected ratings and bias", [], []
-    if stored := subject.results.tables.get("unexpected"):
+    if stored := subject.tables.get("unexpected"):
         blocks.append(
             Text(
                 f"{counted(stored.rows or 0, 'rating')} with a standardised residual beyond "

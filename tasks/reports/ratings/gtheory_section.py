@@ -5,9 +5,9 @@ import polars as pl
 from ....schemas.errors import counted
 from ..charts import Line, Mark, Panel, Points
 from ..document import Block, Column, Figure, Section, Table, Text
-from ..formats import number, percent, whole, words
+from ..formats import number, percent, places, short, whole, words
 from ..listing import prefixed
-from .subject import MOST_POINTS, Subject, places, short
+from .subject import MOST_POINTS, Subject
 
 LOW_DEPENDABILITY = 0.8
 DESIGNS_SHOWN = 60
@@ -122,9 +122,8 @@ def _projected(subject: Subject, sizes: dict[str, float]) -> list[Mark]:
     table, rater = subject.table("projected_csems"), subject.results.panel.rater
     if table is None:
         return []
-    designs = table.drop_nulls("csem_absolute").partition_by(
-        [f"n_{f}" for f in sizes], as_dict=True
-    )
+    columns = [f"n_{facet}" for facet in sizes]
+    designs = table.drop_nulls("csem_absolute").partition_by(columns, as_dict=True)
 
     def distance(design: tuple[float, ...]) -> int:
         return sum(n != sizes[f] for f, n in zip(sizes, design, strict=True) if f != rater)

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from ...cache import Stored, stage, store
-from ...norms import NORM_COLUMNS
 from ...ratings.panel import ID
 from ..formats import words
-from ..listing import WIDER, Naming, Ruler, level_chances, printed_scores, widening
-from ..patterns import pattern_columns, widened_by
+from ..listing import WIDER, Naming, Ruler, level_chances, result_columns
 
 MOST_LEVELS = 100  # of a facet whose levels are shown as parts
 MOST_PARTS = 12  # on one page
@@ -29,24 +27,14 @@ def rating_listing(
     scores: Stored, parts: Parts | None, naming: Naming, ruler: Ruler, is_personal: bool
 ) -> Stored:
     table = scores.scan()
-    names = table.collect_schema()
     above, below = (pl.col(f"theta_{end}").is_infinite() for end in ("upper", "lower"))
-    ratio = pl.col("se_personal") / pl.col("se_theta") if is_personal else pl.lit(1.0)
-    ratio = widened_by(names, ratio, ruler.coverage)
-    by_parts = pl.col("psem_subtest") > pl.col("psem_item")
     listing = table.select(
-        ID,
-        "status",
-        "flags",
-        *naming.columns(table),
-        *printed_scores(names, ruler),
-        *(name for name in ("level", *NORM_COLUMNS) if name in names),
+        *result_columns(table, naming, ruler, is_personal),
         *(level_chances(ruler) if parts else []),
-        widening(ratio),
-        *pattern_columns(names),
         extreme=pl.when(above).then(1).when(below).then(-1).otherwise(0),
-        facet=pl.when(by_parts, ratio >= WIDER).then("psem_facet"),
-    ).collect()
+        facet=pl.when(pl.col("psem_subtest") > pl.col("psem_item")).then("psem_facet"),
+    )
+    listing = listing.with_columns(pl.when(pl.col("widening") >= WIDER).then("facet")).collect()
     return store((_with_parts(listing, parts) if parts else listing).drop("facet"))
 
 

@@ -11,11 +11,11 @@ from ...cache import Stored, stage, store_bytes
 from ...ratings.calibrate import FitRecord
 from ...ratings.panel import ID, Panel
 from ..document import Block, Column, Fact, Facts, Notice, Section, Table, page
-from ..formats import number, percent, whole, words
+from ..formats import number, percent, places, short, whole, words
 from ..groups import file_stems
 from ..heading import Heading
 from .facets_sections import without_examinees
-from .subject import MISFIT, bar, places, short, unit_of
+from .subject import MISFIT, bar, unit_of
 
 FEW_EXAMINEES = 10
 NOTICEABLE = 0.1  # of a step between categories
@@ -107,14 +107,10 @@ def _summary(own: Row, everyone: Row, sources: Sources, leanings: list[Row]) -> 
         if own.get(key := f"{kind}_agreement") is not None
     ]
     findings = [_severity(own, everyone, sources.panel.step), _consistency(own)]
-    findings += [
-        (
-            f"On {row['level']} you rate {'higher' if row['t'] > 0 else 'lower'} than elsewhere.",
-            True,
-        )
-        for row in leanings
-        if abs(row["t"] or 0) > CLEAR_T
-    ]
+    for row in leanings:
+        if abs(row["t"] or 0) > CLEAR_T:
+            side = "higher" if row["t"] > 0 else "lower"
+            findings.append((f"On {row['level']} you rate {side} than elsewhere.", True))
     lines = [line for line, _ in findings if line]
     if own["anchor"] == "element":
         lines.append(f"{severity} is anchored: it comes from earlier ratings, not from these.")
@@ -144,10 +140,8 @@ def _consistency(own: Row) -> tuple[str, bool]:
     if own["infit"] is None or own["infit_z"] is None:
         return "", False
     if own["infit"] > MISFIT[1] and own["infit_z"] > 2:
-        return (
-            "Your ratings vary more than expected: some are far from what the work predicts.",
-            True,
-        )
+        text = "Your ratings vary more than expected: some are far from what the work predicts."
+        return text, True
     if own["infit"] < MISFIT[0] and own["infit_z"] < -2:
         return "Your ratings vary less than expected, as when few categories are used.", True
     return "Your ratings are about as consistent as expected.", False

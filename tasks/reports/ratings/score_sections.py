@@ -5,7 +5,7 @@ import polars as pl
 from ...ratings.cuts import COHORT_MEAN
 from ..charts import Panel, Rule
 from ..document import Column, Figure, Section, Table
-from ..formats import number, percent, whole, words
+from ..formats import number, percent, short, whole, words
 from ..listing import MUCH_WIDER
 from ..sections import (
     accounting,
@@ -16,7 +16,7 @@ from ..sections import (
     too_few,
 )
 from ..summaries import histogram
-from .subject import METHODS, Subject, label, scatter, short, unit_of
+from .subject import METHODS, Subject, label, scatter, unit_of
 
 STATUSES = {
     "scored": "Has a measure and a band",
@@ -30,7 +30,7 @@ FLAGS = {
 
 
 def data(subject: Subject) -> Section:
-    results, scores = subject.results, subject.results.tables.get("scores")
+    results, scores = subject.results, subject.tables.get("scores")
     blocks, attention = accounting(scores, results.examinees, subject.scored.height, STATUSES)
     ratings = results.panel.ratings.read()
     counts = {"Rated": ratings.height, **{f"Left out: {k}": n for k, n in results.left_out.items()}}
@@ -49,7 +49,7 @@ def data(subject: Subject) -> Section:
 
 def scores(subject: Subject) -> Section:
     table, scale = subject.scored.lazy(), subject.setup.scale
-    if "scores" not in subject.results.tables:
+    if "scores" not in subject.tables:
         return Section("Scores", [])
     if not subject.can_summarise:
         return Section("Scores", [too_few(subject.scored.height, subject.minimum)])
@@ -65,8 +65,7 @@ def scores(subject: Subject) -> Section:
     means = [scatter(subject.scored, "mean_score", "measure")]
     reading = "Where one mean rating leads to several measures, the raters or tasks differed."
     panels = [first, Panel("Mean rating (points)", subject.measure, means)]
-    levels = [ruler.first_level, *ruler.cuts] if ruler.first_level else []
-    groups = group_table(table, subject.setup.grouping, score, title, levels)
+    groups = group_table(table, subject.setup.grouping, score, title, ruler.levels)
     return Section("Scores", [Figure("Distribution of scores", reading, panels), groups])
 
 
@@ -101,9 +100,8 @@ def personal(subject: Subject) -> Section:
         for flag, n in raised.items()
         if is_raised_too_often(n, scored.height, rate)
     ]
-    return Section(
-        title, [Figure("The personal standard error", reading, panels), flags], attention
-    )
+    figure = Figure("The personal standard error", reading, panels)
+    return Section(title, [figure, flags], attention)
 
 
 def cuts(subject: Subject) -> Section:

@@ -1,8 +1,7 @@
 """What the reports of a rated assessment draw on."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Self
 
 import polars as pl
@@ -11,7 +10,7 @@ from ....schemas.mixture_file import SavedMixture
 from ....schemas.study import RatingStudy
 from ....schemas.study.ratings import RatingScoring
 from ....schemas.study.reporting import ScaleSettings
-from ...audit.findings import Audited
+from ...cache import Stored
 from ...ratings.calibrate import FitRecord
 from ...ratings.panel import PERSON
 from ...ratings.results import Results
@@ -20,6 +19,7 @@ from ..document import Column
 from ..formats import number, words
 from ..listing import Ruler
 from ..sections import Grouping
+from ..subject import AnySetup, AnySubject
 from ..summaries import density, extent
 
 MOST_POINTS = 400  # examinees drawn one by one
@@ -37,21 +37,16 @@ FIT = [
 
 
 @dataclass(frozen=True)
-class Setup:
-    """The settings that the reports read."""
-
+class Setup(AnySetup):
     scoring: RatingScoring
-    scale: ScaleSettings | None
-    grouping: Grouping
     adjacent: float
     unexpected: float
     csem: str
 
     @classmethod
     def of(cls, study: RatingStudy) -> Self:
-        grouping = Grouping(study.report.group_by, study.report.min_group_size)
         rest = study.agreement.adjacent, study.mfrm.unexpected, study.gstudy.csem
-        return cls(study.scoring, study.scale, grouping, *rest)
+        return cls(study.scoring, study.scale, Grouping.of(study.report), *rest)
 
 
 def ruler_of(record: FitRecord, scale: ScaleSettings | None, level: float) -> Ruler:
@@ -68,42 +63,27 @@ def unit_of(record: FitRecord) -> str:
     return "logits" if record.units == 1 else f"{record.units:g} per logit"
 
 
-def bar(share: float, width: int = 20) -> str:
+def bar(share: float, width: int) -> str:
     """A bar of text for a table's cell."""
-    return "\N{BLACK SQUARE}" * max(round(width * share), share > 0)
-
-
-def places(count: int) -> Callable[[float], str]:
-    return partial(number, places=count)
-
-
-def short(value: float) -> str:
-    """A size or a category, which is usually whole."""
-    return number(value, 0 if value % 1 == 0 else 2).rstrip("0" * (value % 1 != 0))
+    return "\N{BLACK SQUARE}" * max(round(width * share), 1 if share else 0)
 
 
 @dataclass(frozen=True)
-class Subject:
-    results: Results
+class Subject(AnySubject):
     setup: Setup
-    audits: Sequence[Audited] = ()
+    results: Results
+
+    @property
+    def tables(self) -> dict[str, Stored]:
+        return self.results.tables
 
     @property
     def mixtures(self) -> list[SavedMixture]:
         return [self.results.mixture] if self.results.mixture else []
 
-    def table(self, name: str) -> pl.DataFrame | None:
-        """None unless this run has the table and it has rows."""
-        stored = self.results.tables.get(name)
-        return stored.read() if stored and stored.rows else None
-
     @property
     def record(self) -> FitRecord:
         return self.results.calibration.record
-
-    @property
-    def minimum(self) -> int:
-        return self.setup.grouping.minimum
 
     @cached_property
     def scored(self) -> pl.DataFrame:

@@ -8,13 +8,12 @@ from ....schemas.errors import counted
 from ...audit.findings import Audited
 from ...cache import Stored, stage
 from ...changes.findings import Changes
-from ...changes.section import section as what_changed
 from ...ratings.results import Results
 from .. import audit
 from ..document import Fact, Section
 from ..formats import number, percent, whole
 from ..heading import Heading
-from ..sections import provenance, technical_page
+from ..technical import technical_page
 from . import agreement_section, facets_sections, gtheory_section, methods, score_sections
 from .subject import Setup, Subject
 
@@ -29,9 +28,8 @@ SECTIONS: list[Callable[[Subject], Section]] = [
     facets_sections.residuals,
     gtheory_section.section,
     score_sections.personal,
-    lambda subject: audit.section(subject.audits, subject.mixtures, subject.setup.scoring.band),
+    audit.section,
     methods.section,
-    lambda subject: provenance(subject.results.tables),
 ]
 
 
@@ -43,9 +41,9 @@ def technical_report(
     changes: Changes | None = None,
     audits: Sequence[Audited] = (),
 ) -> Stored:
-    subject = Subject(results, setup, audits)
-    sections = [what_changed(changes, subject.minimum), *(section(subject) for section in SECTIONS)]
-    return technical_page(heading, _facts(subject), results.holds, results.notes, sections)
+    subject = Subject(setup, audits, results)
+    sections, facts = [section(subject) for section in SECTIONS], _facts(subject)
+    return technical_page(heading, subject, changes, sections, facts, results.holds, results.notes)
 
 
 def _facts(subject: Subject) -> list[Fact]:

@@ -27,7 +27,7 @@ def variable_map(subject: Subject) -> Table:
     step = min(s for m in (1, 2, 2.5, 5, 10) if (s := m * 10 ** np.floor(np.log10(rough))) >= rough)
     rungs = np.arange(round(high / step), round(low / step) - 1, -1)
 
-    headings, columns = ["Measure"], [[number(r * step, 2 * (step % 1 > 0)) for r in rungs]]
+    headings, columns = ["Measure"], [[number(r * step, 2 if step % 1 else 0) for r in rungs]]
     for facet, own in elements.items():
         rung = np.clip((own["measure"].to_numpy() / step).round(), rungs[-1], rungs[0])
         members = [own["element"].filter(pl.Series(rung == each)) for each in rungs]

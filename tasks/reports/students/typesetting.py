@@ -117,9 +117,10 @@ class Typesetter:
                 family = f"Noto Sans {NOTO.get(script, script.title())}"
                 is_letter = unicodedata.category(missing[0])[0] in "LM"
                 codes = listed((f"{char} (U+{ord(char):04X})" for char in missing), 4)
+                example = f", such as {family}" if is_letter else ""
                 remedy = (
-                    f"Install one that has them{f', such as {family}' * is_letter}, or list its "
-                    "file under `fonts` in [report]; or correct the text."
+                    f"Install one that has them{example}, or list its file under `fonts` in "
+                    "[report]; or correct the text."
                 )
                 problems.append(Problem("student reports", f"no font can print {codes}", remedy))
         raise_if_any(problems)
@@ -139,7 +140,7 @@ class Typesetter:
         else:
             has_gaps = b"LastResort" in probe  # macOS has such a font too
         if not has_gaps or len(characters) == 1:
-            return characters * has_gaps
+            return characters if has_gaps else []
         half = len(characters) // 2
         found = self._missing(characters[:half])
         return found if len(found) > 3 else found + self._missing(characters[half:])
