@@ -17,7 +17,7 @@ SHROUT_FLEISS = ("ICC(1,1)", "ICC(2,1)", "ICC(3,1)", "ICC(1,k)", "ICC(2,k)", "IC
 
 @dataclass(frozen=True)
 class Intraclass:
-    """Six entries, in the order of the names. `k` is the harmonic mean of ratings per target."""
+    """Six entries, in the order of the names."""
 
     icc: Floats
     lower: Floats
@@ -26,7 +26,6 @@ class Intraclass:
     df1: Floats
     df2: Floats
     p: Floats
-    k: float
     mcgraw_wong: tuple[str, ...] = MCGRAW_WONG
     shrout_fleiss: tuple[str, ...] = SHROUT_FLEISS
 
@@ -64,7 +63,7 @@ def intraclass(scores: Floats, target: Ints, rater: Ints, level: float) -> Intra
     weight = np.array([k_one_way, k_targets, k_targets])
     df1 = np.array([targets - 1, df_targets, df_targets], dtype=float)
     df2 = np.array([df_within, df_error, df_error], dtype=float)
-    k = float(1 / np.mean(1 / per_target))
+    k = float(1 / np.mean(1 / per_target))  # the harmonic mean of ratings per target
 
     def forms(f: Floats | float) -> Floats:
         true = (signal / f - error) / weight
@@ -79,7 +78,7 @@ def intraclass(scores: Floats, target: Ints, rater: Ints, level: float) -> Intra
         f = signal / error
     icc, p = forms(1.0), scipy.special.fdtrc(df1, df2, f)
     f, df1, df2, p = np.tile([f, df1, df2, p], 2)
-    return Intraclass(icc, lower, upper, f, df1, df2, p, k)
+    return Intraclass(icc, lower, upper, f, df1, df2, p)
 
 
 def _multiple(scores: float, df: int) -> np.float64:

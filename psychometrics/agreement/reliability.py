@@ -39,7 +39,6 @@ class RaterAgreement:
     mean: float
     sd_single: float  # of one rater's score for a target
     sd_average: float  # of a target's mean over its raters
-    n_targets: int
     n_incomplete: int  # a rater's scores for a target, left out of the ICCs for a missing rating
 
     def reliability(self, name: str = "spearman") -> float:
@@ -113,7 +112,6 @@ def rater_agreement(
         mean=float(values.mean()),
         sd_single=float(values.std(ddof=1)),
         sd_average=float(np.std(np.bincount(target, values) / np.bincount(target), ddof=1)),
-        n_targets=shape[0],
         n_incomplete=sums.n_incomplete,
     )
 
@@ -146,11 +144,12 @@ def _overall(
             name: v for name, v in vars(pairs).items() if not name.startswith(("n", "rater"))
         }
         weights = pairs.n.astype(float)
-    return {
+    overall = {
         name: float(ratio(float(np.nansum(values * weights)), weights @ ~np.isnan(values)))
         for name, values in columns.items()
         if not name.startswith("se_")
-    }, pooled
+    }
+    return overall, pooled
 
 
 def _concordance(table: Floats) -> tuple[float, float]:

@@ -22,7 +22,6 @@ class RatingScale:
 
     categories: Ints
     count: Ints
-    count_used: Ints  # among the ratings in the joint estimation
     modelled: Bools
     threshold: Floats  # NaN for the lowest modelled category and for those not modelled
     se: Floats  # with all other parameters taken as known
@@ -94,7 +93,6 @@ def describe_scales(
         found[name] = RatingScale(
             categories=declared.scores[shown],
             count=count[scale, shown],
-            count_used=count_used[scale, shown],
             modelled=modelled,
             threshold=threshold,
             se=se,

@@ -23,11 +23,7 @@ def _codes(fit: FacetsFit, facets: Sequence[str]) -> list[Ints]:
 
 
 def _expected_scores(fit: FacetsFit, rows: Ints) -> Floats:
-    """On the scale as it was given, even where the model squeezes it."""
-    fitted, scale, expected = fit.fitted, fit.ratings.scale[rows], np.empty(len(rows))
-    for part, p in probabilities(fitted.logit[rows], scale, fitted.offsets):
-        expected[part] = (p * fitted.steps.score[:, scale[part]]).sum(axis=0)
-    return expected
+    return fit.fitted.expected_scores(fit.fitted.logit[rows], fit.ratings.scale[rows])
 
 
 def personal_errors(fit: FacetsFit, parts: str | Sequence[str] | None = None) -> PersonalErrors:
@@ -37,10 +33,8 @@ def personal_errors(fit: FacetsFit, parts: str | Sequence[str] | None = None) ->
     facet or facets in `parts` (Eq. 6), and is NaN for an examinee with fewer than two. SEMs are
     in raw-score points; `theta`, its standard errors and the band are in user units.
     """
-    persons, facet = fit.persons, str(fit.options.person)
-    codes, size = fit.ratings.codes[facet], len(persons.labels)
-    counted = fit.fitted.counts_for(persons.extreme, codes)
-    residual, person = fit.fitted.residual[counted], codes[counted]
+    persons, counted, size = fit.persons, fit.counts_for_person, len(fit.persons.labels)
+    residual, person = fit.fitted.residual[counted], fit.ratings.codes[fit.person_facet][counted]
     by_item, by_part = residual_variance(residual, within(person, size)), np.full(size, np.nan)
     if parts:
         levels = _codes(fit, [parts] if isinstance(parts, str) else parts)
@@ -52,7 +46,7 @@ def personal_errors(fit: FacetsFit, parts: str | Sequence[str] | None = None) ->
     return PersonalErrors(
         theta=persons.measure,
         se_theta=persons.se,
-        extreme=persons.extreme * (1 if facet in (fit.options.positive or ()) else -1),
+        extreme=persons.extreme * fit.options.sign(fit.person_facet),
         sem_irt=np.sqrt(persons.information) * rated,
         psem_item=np.sqrt(by_item) * rated,
         psem_subtest=np.sqrt(by_part),
@@ -74,8 +68,8 @@ class PartScores:
 def part_scores(fit: FacetsFit, facet: str) -> PartScores:
     """The test is a chi-square on parts - 1 df: the sum of squared part residuals / variances."""
     persons, fitted, (levels,) = fit.persons, fit.fitted, _codes(fit, [facet])
-    codes, size = fit.ratings.codes[str(fit.options.person)], len(persons.labels)
-    rows = np.flatnonzero(fitted.counts_for(persons.extreme, codes))
+    codes, size = fit.ratings.codes[fit.person_facet], len(persons.labels)
+    rows = np.flatnonzero(fit.counts_for_person)
     part = combine([codes[rows], levels[rows]])
     example = rows[one_of_each(part)]
     total, n, owner = within(part, len(example)), np.bincount(part), codes[example]
@@ -95,7 +89,7 @@ def part_scores(fit: FacetsFit, facet: str) -> PartScores:
 def fair_curve(fit: FacetsFit, measure: ArrayLike) -> Floats:
     """The fair average of an examinee at each measure, with scales weighted by their use."""
     options, fitted = fit.options, fit.fitted
-    sign = 1 if options.person in (options.positive or ()) else -1
+    sign = options.sign(fit.person_facet)
     logit = sign * (np.asarray(measure, dtype=float) - options.origin) / options.units
     logit += sum(own.typical_effect for f, own in fit.elements.items() if f != options.person)
     use = np.bincount(fit.ratings.scale, minlength=len(fitted.steps.top)) * (fitted.steps.top > 0)

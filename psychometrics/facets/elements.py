@@ -14,7 +14,6 @@ from .fitted import Fitted
 from .options import FacetsOptions
 from .origins import Origin
 from .ratings import Ratings
-from .scales import probabilities
 from .separation import Separation, separation
 
 
@@ -64,9 +63,7 @@ def _fair_average(logit: Floats, codes: Ints, ratings: Ratings, fitted: Fitted) 
     example = one_of_each(pair)
     element, scale = codes[example], ratings.scale[example]
     weight = (np.bincount(pair) * (fitted.steps.top[scale] > 0)).astype(float)
-    expected = np.empty(len(example))
-    for part, p in probabilities(np.nan_to_num(logit[element]), scale, fitted.offsets):
-        expected[part] = (p * fitted.steps.score[:, scale[part]]).sum(axis=0)
+    expected = fitted.expected_scores(np.nan_to_num(logit[element]), scale)
     total = within(element, len(logit))
     return np.where(np.isnan(logit), np.nan, ratio(total(expected * weight), total(weight)))
 

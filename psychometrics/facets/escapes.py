@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints
 from .ratings import Ratings
-from .subsets import few
+from .subsets import few, members
 
 NOTICEABLE = 0.05  # of the largest move
 MOST_DETACHED = 0.05  # of the ratings
@@ -32,11 +32,9 @@ class NoFiniteSolutionError(ValueError):
         self.elements, self.scales, self.person = elements, scales, person
 
     def __str__(self) -> str:
-        parts = [
-            f"{len(labels):,} of {facet}" if facet == self.person else f"{facet} {few(labels)}"
-            for facet, labels in self.elements.items()
-        ]
-        parts += [f"the thresholds of scale {few(self.scales)}"] * bool(self.scales)
+        parts = members(self.elements, self.person)
+        if self.scales:
+            parts.append(f"the thresholds of scale {few(self.scales)}")
         return (
             f"the ratings have no finite solution ({'; '.join(parts) or 'all measures'}): they are "
             "too few or too perfectly ordered to say how far apart these lie. Add ratings, merge "

@@ -112,17 +112,16 @@ def _solve(
     joint = _Joint(ratings, design, free)
     constraints = joint.constraints(origins, free_offsets)
     effects, iterations = _starting_effects(ratings, design, steps.top, origins, free), 0
+    rounds = 0
     # A group anchor counts its extreme members, whose measures follow from the others'.
-    for round_ in range(1, GROUP_ROUNDS + 1):
+    while True:
         start = joint.pack(effects, -offsets)
         solution = maximise(design, start, constraints, options.tolerance, options.max_iterations)
         if solution.escape is not None:
             return joint.escape(*solution.escape)
-        iterations += solution.iterations
-        effects, offsets = (
-            joint.unpack(solution.main, solution.rest),
-            design.offsets_at(solution.rest),
-        )
+        rounds, iterations = rounds + 1, iterations + solution.iterations
+        effects = joint.unpack(solution.main, solution.rest)
+        offsets = design.offsets_at(solution.rest)
         measured, served = completed(effects, offsets)
         gaps = {
             facet: origin.shortfall(measured[facet]) * free[facet]
@@ -130,11 +129,10 @@ def _solve(
             if options.group_extremes and not origin.centred
         }
         settled = all(np.abs(gap).max() < options.tolerance for gap in gaps.values())
-        if settled or not solution.converged or round_ == GROUP_ROUNDS:
+        if settled or not solution.converged or rounds == GROUP_ROUNDS:
             record = Convergence(settled and solution.converged, iterations, solution.largest_step)
             return Estimates(measured, offsets, served, record, screened, steps)
         effects = {facet: effect + gaps.get(facet, 0) for facet, effect in effects.items()}
-    raise AssertionError("the last round returns")
 
 
 def estimate(

@@ -40,9 +40,8 @@ def screen(
         found = False
         for facet, codes in ratings.codes.items():
             size = len(extreme[facet])
-            side = np.sign(np.bincount(codes, above, size)) - np.sign(
-                np.bincount(codes, below, size)
-            )
+            ups, downs = np.bincount(codes, above, size), np.bincount(codes, below, size)
+            side = np.sign(ups) - np.sign(downs)
             side[anchored[facet]] = 0
             if side.any():
                 extreme[facet] += side.astype(np.int8)
@@ -83,8 +82,7 @@ def measure_extremes(
             scale = ratings.scale[rows[own]]
             highest = np.bincount(group, steps.top[scale]).astype(float)
             target = inward(highest * (screened.extreme[facet][elements] > 0), highest, adjustment)
-            completed[facet][elements] = matching_shift(group, target, logit[own], scale, offsets)[
-                0
-            ]
+            shift, _ = matching_shift(group, target, logit[own], scale, offsets)
+            completed[facet][elements] = shift
             served[rows[own]] = True
     return completed, served

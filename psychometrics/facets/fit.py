@@ -1,13 +1,15 @@
 """Fit a many-facet Rasch model."""
 
+import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arrays import Bools
 from .categories import RatingScale, describe_scales
 from .elements import Elements, describe_elements
 from .estimate import Convergence, estimate
@@ -36,8 +38,17 @@ class FacetsFit:
         return self.convergence.converged
 
     @property
+    def person_facet(self) -> str:
+        return str(self.options.person)
+
+    @property
     def persons(self) -> Elements:
-        return self.elements[str(self.options.person)]
+        return self.elements[self.person_facet]
+
+    @property
+    def counts_for_person(self) -> Bools:
+        """The ratings that their examinee is measured from."""
+        return self.fitted.counts_for(self.persons.extreme, self.ratings.codes[self.person_facet])
 
     @property
     def n_used(self) -> int:
@@ -84,13 +95,12 @@ class FacetsFit:
             elements = self.elements[facet]
             measures = np.where(elements.extreme == 0, elements.measure, np.nan).tolist()
             own = zip(self.ratings.texts(facet), measures, strict=True)
-            finite = {label: measure for label, measure in own if measure == measure}
+            finite = {label: measure for label, measure in own if not math.isnan(measure)}
             anchors[facet] = finite | dict(self.options.anchors.get(facet, {}))
         steps = {name: s.as_anchors() for name, s in self.scales.items() if s.modelled.sum() > 1}
         loose = [facet for facet in (person, *self.elements) if facet not in anchors]
         floating = {*loose[:1], *anchors}  # one facet must be free to follow the anchors
-        same = {option.name: getattr(self.options, option.name) for option in fields(self.options)}
-        return same | {
+        return vars(self.options) | {
             "anchors": anchors,
             "group_anchors": {},
             "thresholds": steps | dict(self.options.thresholds),

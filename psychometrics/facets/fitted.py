@@ -34,6 +34,13 @@ class Fitted:
         """Standardised residuals; NaN for the ratings that were set aside."""
         return ratio(self.residual, np.sqrt(self.variance) * self.used)
 
+    def expected_scores(self, logit: Floats, scale: Ints) -> Floats:
+        """On the scale as it was given, even where the model squeezes it."""
+        expected = np.empty(len(logit))
+        for part, p in probabilities(logit, scale, self.offsets):
+            expected[part] = (p * self.steps.score[:, scale[part]]).sum(axis=0)
+        return expected
+
     def counts_for(self, extreme: Ints, codes: Ints) -> Bools:
         """The ratings that each element of one facet is measured from."""
         return self.used | (self.served & (extreme != 0)[codes]) if extreme.any() else self.used

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ..arrays import Bools, Floats, Ints
+from ..arrays import Bools, Floats, Ints, within
 from ..codes import one_of_each
 from ..irt.curves import deviations
 from .ratings import Ratings
@@ -46,26 +46,20 @@ class Design:
         changes = (np.diff(self.main) != 0) | (np.diff(self.scale) != 0)
         self.runs = np.concatenate([[0], np.flatnonzero(changes) + 1])
         self.run_main = self.main[self.runs]
+        self.runs_by_main = within(self.run_main, self.main_size)
+        self.by_cell = within(self.cell, len(example))
         bounds = np.append(self.runs, len(self.cell))
         self.sparse_index = self.cell.astype(np.int32), bounds.astype(np.int32)
         scales = offsets.shape[1]
         self.scale_bounds = np.searchsorted(self.scale, np.arange(scales + 1))
         slots = np.arange(scales * self.middle).reshape(scales, self.middle)
-        self.run_slots, self.cell_slots = (
-            slots[self.scale[self.runs]],
-            slots[ratings.scale[example]],
-        )
+        self.run_slots = slots[self.scale[self.runs]]
+        self.cell_slots = slots[ratings.scale[example]]
         counts = np.bincount(self.scale * len(offsets) + self.step, minlength=offsets.size)
         self.counts = counts.reshape(scales, -1)[:, 1:-1].astype(float)
 
     def by_main(self, values: Floats) -> Floats:
         return self.runs_by_main(np.add.reduceat(values, self.runs))
-
-    def runs_by_main(self, values: Floats) -> Floats:
-        return np.bincount(self.run_main, values, self.main_size).astype(float, copy=False)
-
-    def by_cell(self, values: Floats) -> Floats:
-        return np.bincount(self.cell, values, self.cells.shape[0]).astype(float, copy=False)
 
     def split(self, rest: Floats) -> tuple[Floats, Floats]:
         return rest[: self.bounds[-1]], rest[self.bounds[-1] :]

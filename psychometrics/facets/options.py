@@ -37,6 +37,9 @@ class FacetsOptions:
         if not facets:
             raise ValueError("give at least one facet")
         person = facets[0] if self.person is None else self.person
+        ranges = self.score_range
+        if isinstance(ranges, Mapping):
+            ranges = {as_text(name): ends for name, ends in ranges.items()}
         options = replace(
             self,
             person=person,
@@ -50,9 +53,7 @@ class FacetsOptions:
                 if groups
             },
             thresholds=self._thresholds_by_scale(),
-            score_range={as_text(name): ends for name, ends in self.score_range.items()}
-            if isinstance(self.score_range, Mapping)
-            else self.score_range,
+            score_range=ranges,
         )
         options._check(facets)
         held = {*options.anchors, *options.group_anchors}
@@ -114,6 +115,10 @@ class FacetsOptions:
             raise ValueError(f"score_range must be whole numbers (lowest, highest), not {declared}")
         return int(declared[0]), int(declared[1])
 
+    def sign(self, facet: str) -> int:
+        """1 where a higher measure means higher scores, else -1."""
+        return 1 if facet in (self.positive or ()) else -1
+
     def squeezes(self, scale: str) -> bool:
         if isinstance(self.squeeze, bool):
             return self.squeeze
@@ -126,7 +131,9 @@ def as_text(label: Any) -> str:
 
 
 def _names(names: Collection[str] | None, default: str) -> tuple[str, ...]:
-    return (default,) if names is None else (names,) if isinstance(names, str) else tuple(names)
+    if names is None:
+        return (default,)
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 def _values(values: Mapping[Any, float]) -> dict[str, float]:

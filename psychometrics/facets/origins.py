@@ -35,7 +35,7 @@ class Origin:
 
 def origin_of(facet: str, ratings: Ratings, options: FacetsOptions) -> Origin:
     size = len(ratings.labels[facet])
-    sign = 1 if facet in (options.positive or ()) else -1
+    sign = options.sign(facet)
     anchors, groups = options.anchors.get(facet, {}), options.group_anchors.get(facet, {})
     centred = not (anchors or groups or facet in (options.noncentered or ()))
     anchored, group, value = np.zeros(size, bool), np.full(size, int(centred)), np.zeros(size)

@@ -32,10 +32,10 @@ class Ratings:
         return [as_text(label) for label in self.labels[facet].tolist()]
 
 
-def describe_rows(faulty: Bools, values: NDArray[Any], rows: Ints | None = None) -> str:
+def describe_rows(faulty: Bools, values: NDArray[Any], rows: Ints) -> str:
     """How many ratings are at fault, and the first of them."""
     where = np.flatnonzero(faulty)
-    indices = where if rows is None else rows[where]
+    indices = rows[where]
     first = np.argmin(indices)
     return f"{len(where):,} in all, the first at index {indices[first]}: {values[where[first]]}"
 

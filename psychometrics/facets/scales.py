@@ -61,9 +61,8 @@ def declare(ratings: Ratings, options: FacetsOptions) -> Declared:
     ]:
         if (table & seen).any():
             faulty = table[ratings.scale, declared.column]
-            raise ValueError(
-                f"scores {fault} ({describe_rows(faulty, ratings.score, ratings.row)})"
-            )
+            which = describe_rows(faulty, ratings.score, ratings.row)
+            raise ValueError(f"scores {fault} ({which})")
     return declared
 
 

@@ -1,7 +1,7 @@
 """How well a facet's elements are told apart (Huebner & Skar, 2021, Tables 2 to 5)."""
 
-import math
 from dataclasses import dataclass
+from math import nan, sqrt
 
 import numpy as np
 import scipy
@@ -29,25 +29,19 @@ def separation(measure: ArrayLike, se: ArrayLike, *, population: bool = False) -
     """R, G, H and the fixed chi-square, with the n - 1 variance unless `population` is set."""
     measures, errors = np.asarray(measure, dtype=float), np.asarray(se, dtype=float)
     known = np.isfinite(measures) & np.isfinite(errors)
-    measures, squares, n, nan = (
-        measures[known],
-        np.square(errors[known]),
-        int(known.sum()),
-        math.nan,
-    )
+    measures, squares, n = measures[known], np.square(errors[known]), int(known.sum())
     mean, mse = (float(measures.mean()), float(squares.mean())) if n else (nan, nan)
     if n < 2:
         return Separation(n, mean, nan, mse, nan, nan, nan, nan, nan, 0, nan)
     variance = float(measures.var(ddof=0 if population else 1))
     adjusted = max(variance - mse, 0.0)
-    ratio = math.sqrt(adjusted / mse)
-    chi_square = float(
-        ((measures - np.average(measures, weights=1 / squares)) ** 2 / squares).sum()
-    )
+    ratio = sqrt(adjusted / mse)
+    common = np.average(measures, weights=1 / squares)
+    chi_square = float(((measures - common) ** 2 / squares).sum())
     return Separation(
         n=n,
         mean=mean,
-        sd=math.sqrt(variance),
+        sd=sqrt(variance),
         mse=mse,
         adjusted_variance=adjusted,
         reliability=adjusted / (adjusted + mse),

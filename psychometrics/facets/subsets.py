@@ -46,14 +46,13 @@ class DisconnectedError(ValueError):
                 f"nothing fixes the origin of {names}: centre all but one of them, or anchor "
                 "elements that occur in these ratings"
             )
-        lines = [f"the ratings form {len(self.subsets):,} subsets, across which {names} measures"]
-        lines[0] += " cannot be compared. Add overlapping ratings, or anchor each subset"
+        lines = [
+            f"the ratings form {len(self.subsets):,} subsets, across which {names} measures "
+            "cannot be compared. Add overlapping ratings, or anchor each subset"
+        ]
         for number, subset in enumerate(self.subsets[:SHOWN], 1):
-            parts = [
-                f"{len(labels):,} of {facet}" if facet == self.person else f"{facet} {few(labels)}"
-                for facet, labels in subset.elements.items()
-                if facet in self.facets
-            ]
+            own = {facet: subset.elements[facet] for facet in self.facets}
+            parts = members(own, self.person)
             lines.append(f"  subset {number} ({subset.ratings:,} ratings): {'; '.join(parts)}")
         return "\n".join(lines)
 
@@ -61,6 +60,14 @@ class DisconnectedError(ValueError):
 def few(labels: tuple[Any, ...]) -> str:
     more = f" and {len(labels) - SHOWN:,} more" if len(labels) > SHOWN else ""
     return ", ".join(map(str, labels[:SHOWN])) + more
+
+
+def members(elements: dict[str, tuple[Any, ...]], person: str) -> list[str]:
+    """Each facet's elements for a message: examinees are counted, never named."""
+    return [
+        f"{len(labels):,} of {facet}" if facet == person else f"{facet} {few(labels)}"
+        for facet, labels in elements.items()
+    ]
 
 
 def _merge(codes: list[Ints], classes: list[Ints]) -> tuple[list[Ints], list[Ints]]:
@@ -132,14 +139,14 @@ def require_connected(
         return
     kinds = {facet: _equal_shifts(shifts[facet])[codes[facet]] for facet in loose}
     subset = combine(list(kinds.values()))
-    members = np.split(np.argsort(subset, kind="stable"), np.cumsum(np.bincount(subset))[:-1])
-    members.sort(key=lambda rows: (-len(rows), rows[0]))
+    by_subset = np.split(np.argsort(subset, kind="stable"), np.cumsum(np.bincount(subset))[:-1])
+    by_subset.sort(key=lambda rows: (-len(rows), rows[0]))
     subsets = tuple(
         Subset(
             len(rows),
             {f: tuple(ratings.labels[f][np.unique(codes[f][rows])].tolist()) for f in codes},
         )
-        for rows in members
+        for rows in by_subset
     )
     split = [facet for facet in loose if np.ptp(kinds[facet]) > 0]
     raise DisconnectedError(subsets, tuple(split or loose), person)

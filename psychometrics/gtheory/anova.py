@@ -16,6 +16,11 @@ from .design import Effect
 _NOTHING: Effect = frozenset()
 
 
+def contrasts(size: int) -> Floats:
+    """Orthonormal columns that span the deviations of `size` scores from their mean."""
+    return np.linalg.qr(np.ones((size, 1)), mode="complete")[0][:, 1:]
+
+
 class Partitions:
     """The groups of scores that each effect forms. Effects must be closed under union."""
 
@@ -39,6 +44,10 @@ class Partitions:
         if effect not in self._counts:
             self._counts[effect] = np.bincount(self.groups(effect))
         return self._counts[effect]
+
+    def share_in_mean(self, effect: Effect) -> float:
+        """How much of an effect's variance reaches the mean of these scores."""
+        return np.square(self.counts(effect) / self.size).sum()
 
     def levels(self, effect: Effect) -> int:
         """The number of levels that occur."""

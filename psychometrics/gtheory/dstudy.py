@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Bools, Floats, ratio
-from .design import Design
+from .design import PERSON, Design
 from .dsum import Role, checked_sizes, d_sum, projected_design, role, weight
 from .gstudy import GStudy
 
@@ -125,7 +125,7 @@ def cheapest_design(
                 f"Costs are 0 or more, for 'score' or for {', '.join(layout.conditions)}; "
                 f"got {name} = {price}."
             )
-    free = [f for f in layout.conditions if f not in study.fixed | layout.nested_in["person"]]
+    free = [f for f in layout.conditions if f not in study.fixed | layout.nested_in[PERSON]]
     most = {f: max(20, 2 * math.ceil(study.sizes[f])) for f in free} | dict(limits or {})
     grid, unknown = _project(study, {f: np.arange(1, n + 1) for f, n in most.items()}, layout)
     if coefficient == "generalizability":

@@ -35,7 +35,6 @@ class GStudy:
     confounded: dict[str, str]  # an effect that the data cannot separate -> the one that holds it
     relabelled: tuple[str, ...]  # nested facets whose labels recur, taken as new in each nest
     grand_mean: float
-    n_persons: int
     n_scores: int
     n_estimated_from: int  # fewer where "auto" left out the scripts that lack a criterion
     layout: Design  # the design as most persons meet it; projections follow it
@@ -89,7 +88,7 @@ def g_study(
     variance = fit.variances if fit else parts.components(data.scores[None])[0]
     unknown = np.full(len(variance), np.nan)
     se = parts.standard_errors(data.scores[None])[0] if parts.balanced else unknown
-    in_mean = [np.square(parts.counts(effect) / parts.size).sum() for effect in parts.kept]
+    in_mean = [parts.share_in_mean(effect) for effect in parts.kept]
     return GStudy(
         design=data.design,
         fixed=data.fixed,
@@ -107,7 +106,6 @@ def g_study(
             if parts.levels(data.design.effect(facet)) > parts.levels(frozenset([facet]))
         ),
         grand_mean=float(data.scores.mean()),
-        n_persons=parts.levels(data.person),
         n_scores=parts.size,
         n_estimated_from=used.partitions.size,
         layout=data.layout,

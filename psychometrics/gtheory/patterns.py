@@ -30,6 +30,5 @@ def patterns(parts: Partitions, block: Effect, facets: Sequence[Effect]) -> Iter
             continue
         keys = marked.view(f"V{marked.itemsize * size}").ravel()
         kinds = np.unique(keys, return_inverse=True)[1]
-        yield from np.split(
-            rows[np.argsort(kinds, kind="stable")], np.bincount(kinds).cumsum()[:-1]
-        )
+        by_kind = rows[np.argsort(kinds, kind="stable")]
+        yield from np.split(by_kind, np.bincount(kinds).cumsum()[:-1])

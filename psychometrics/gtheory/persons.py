@@ -30,7 +30,6 @@ class PersonStudy:
     design: Design
     layout: Design
     fixed: frozenset[str]
-    method: Literal["reml", "anova"]
     sizes: dict[str, float]
     persons: Labels
     n_scores: Ints
@@ -95,7 +94,7 @@ def person_study(
         if not own.kept or not own.separable:
             continue
         held_by[who] = [effects.index(own.carrier[effect]) for effect in effects]
-        weights[who] = [np.square(own.counts(effect) / own.size).sum() for effect in effects]
+        weights[who] = [own.share_in_mean(effect) for effect in effects]
         columns = tuple(effects.index(effect) for effect in own.kept)
         if method == "reml" and not own.balanced:
             groups = np.array([own.groups(effect) for effect in own.kept])
@@ -116,7 +115,6 @@ def person_study(
         design=design,
         layout=data.layout,
         fixed=data.fixed,
-        method=method,
         sizes=data.sizes,
         persons=data.persons,
         n_scores=n_scores,

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 
 from ..arrays import Floats, Ints
-from .anova import Partitions
+from .anova import Partitions, contrasts
 from .newton import Surface, minimise
 
 _FLOOR = 1e-7  # of a person's own variance
@@ -67,10 +67,10 @@ def unbalanced_reml(groups: Ints, scores: Floats) -> Floats:
 
 def _search(groups: Ints, scores: Floats) -> Floats:
     count, effects, size = groups.shape
-    contrasts = np.linalg.qr(np.ones((size, 1)), mode="complete")[0][:, 1:]
-    kernels = contrasts.T @ (groups[..., :, None] == groups[..., None, :]) @ contrasts
+    basis = contrasts(size)
+    kernels = basis.T @ (groups[..., :, None] == groups[..., None, :]) @ basis
     scale = scores.var(axis=1, ddof=1)[:, None]
-    values = (scores @ contrasts / np.sqrt(scale))[..., None]
+    values = (scores @ basis / np.sqrt(scale))[..., None]
 
     def surface(variances: Floats, which: Ints) -> Surface:
         own, y = kernels[which % count], values[which % count]

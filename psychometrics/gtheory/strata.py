@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..codes import first_rows
-from .anova import Partitions
+from .anova import Partitions, contrasts
 from .blocks import Model
 from .design import Design
 from .observations import Observations, observe
@@ -73,7 +73,6 @@ def strata(scores: Floats, parts: Partitions, design: Design) -> list[Stratum]:
     rows = first_rows(units)
     codes = {f: code[rows] for f, code in parts.codes.items() if f != facet}
     reduced = Partitions(codes, list(inner.effects.values()))
-    contrasts = np.linalg.qr(np.ones((size, 1)), mode="complete")[0][:, 1:]
     own, with_mean = reduced.kept, (frozenset[str](), *reduced.kept)
     return [
         Stratum(
@@ -84,7 +83,7 @@ def strata(scores: Floats, parts: Partitions, design: Design) -> list[Stratum]:
         ),
         Stratum(
             Model(reduced, inner, with_mean),
-            table @ contrasts,
+            table @ contrasts(size),
             np.array([[k == e | split for k in kept] for e in with_mean], float),
         ),
     ]

@@ -43,11 +43,10 @@ def composite_band(
     centre = over_items((share * (low + high) / 2).T)
     half = np.sqrt(over_items(np.square(share * (high - low) / 2).T))
     scored = ~np.isnan(centre)
+    open_below, open_above = (scored & np.isinf(end).any(axis=1) for end in (lower, upper))
     return CompositeBand(
-        np.where(
-            scored & np.isinf(lower).any(axis=1), -np.inf, np.minimum(centre - half, reported)
-        ),
-        np.where(scored & np.isinf(upper).any(axis=1), np.inf, np.maximum(centre + half, reported)),
+        np.where(open_below, -np.inf, np.minimum(centre - half, reported)),
+        np.where(open_above, np.inf, np.maximum(centre + half, reported)),
         centre,
         half / z,
     )

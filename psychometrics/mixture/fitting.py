@@ -15,6 +15,15 @@ MOST_STEPS = 40
 Values = dict[str, float]
 
 
+def odds(share: float) -> float:
+    """Shares are estimated as odds, which have no upper bound."""
+    return share / (1 - share)
+
+
+def share_of(odds: float) -> float:
+    return odds / (1 + odds)
+
+
 def scrambled(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """A 64-bit hash of each word: xor-shifts and odd multipliers."""
     words = (words ^ (words >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)

@@ -12,6 +12,7 @@ from ..arrays import Floats
 # whatever order BLAS takes them.
 PEAK, KERNEL_UNITS = 2.0**30, 2.0**22
 FLOOR = 1e-12  # of a likelihood relative to its peak, so that rounding rules nothing out
+TINY = 1e-300  # keeps a logarithm finite
 LOG_PEAK = np.float32(np.log(PEAK))
 
 

@@ -11,7 +11,7 @@ from ..irt.items import Items
 from ..irt.responses import Block, Responses, per_person
 from ..irt.scoring import subtest_numbers
 from ..residuals import PersonalErrors
-from .grid import FLOOR, PEAK, Distribution, Grid
+from .grid import FLOOR, PEAK, TINY, Distribution, Grid
 from .items_evidence import CHUNK, Evidence, Reader, Tables
 from .records import (
     CARELESS,
@@ -26,7 +26,6 @@ from .records import (
 )
 
 BLANK_SHARE, BLANK_GUESS = 0.15, 0.02  # some who give up earn next to nothing
-TINY = 1e-300
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,16 @@ from ..irt.items import Items, Population
 from ..irt.responses import Responses
 from ..irt.scoring import subtest_numbers
 from ..parallel import slices, threaded
-from .fitting import SAMPLE, Values, evenly, likeliest, scrambled
+from .fitting import SAMPLE, Values, evenly, likeliest, odds, scrambled, share_of
+from .grid import TINY
 from .items import Mixer
 from .items_evidence import CHUNK, Evidence, Reader, Tables
 from .records import Estimate, ItemMixture
 
 FEWEST = 200  # examinees that an estimate needs
+ON_A_SUBTEST = ("uneven", "chance", "rapid_guessing")  # at most one of them at a time
 FIRMNESS = {"variance": 0.2, "careless": 0.1, "guess": 10.0, "mean": 0.0, "sd": 1.0}
-FIRMNESS |= dict.fromkeys(("uneven", "chance", "rapid_guessing"), 0.5)
+FIRMNESS |= dict.fromkeys(ON_A_SUBTEST, 0.5)
 ACROSS_SUBTESTS = ("subtest_sd", "uneven")
 
 
@@ -50,17 +52,13 @@ def _samples(forms: Sequence[Taken], size: int) -> list[Ints]:
     return [_sample(codes, -(-size * len(codes) // total)) for codes in answered]
 
 
-def _odds(share: float) -> float:
-    return share / (1 - share)
-
-
 def _mixture(values: Values, default: ItemMixture) -> ItemMixture:
-    kinds = {name: values[name] for name in ("uneven", "chance", "rapid_guessing")}
+    kinds = {name: values[name] for name in ON_A_SUBTEST}
     return replace(
         default,
         subtest_sd=float(np.sqrt(values["variance"])),
-        **{name: odds / (1 + sum(kinds.values())) for name, odds in kinds.items()},
-        **{name: values[name] / (1 + values[name]) for name in ("careless", "guess")},
+        **{name: own / (1 + sum(kinds.values())) for name, own in kinds.items()},
+        **{name: share_of(values[name]) for name in ("careless", "guess")},
     )
 
 
@@ -88,14 +86,14 @@ def _fitted(
         priors = [tables.grid.normal(mean, values["sd"]) for tables, _ in forms]
         return np.concatenate(
             [
-                np.log(over_items(curves * priors[form]) + 1e-300) + log_scale
+                np.log(over_items(curves * priors[form]) + TINY) + log_scale
                 for form, curves, log_scale in likelihoods(_mixture(values, default))
             ]
         )
 
     start = {"mean": 1.0, "sd": population.sd, "variance": default.subtest_sd**2}
-    start |= {name: _odds(getattr(default, name)) for name in ("careless", "guess")}
-    for name in ("uneven", "chance", "rapid_guessing"):
+    start |= {name: odds(getattr(default, name)) for name in ("careless", "guess")}
+    for name in ON_A_SUBTEST:
         start[name] = getattr(default, name) / (1 - default.disturbed)
     return _mixture(likeliest(log_likelihoods, start, FIRMNESS, fixed), default)
 
@@ -129,9 +127,7 @@ def estimate_mixture(
             "has its default."
         )
     if examinees < FEWEST:
-        notes.insert(0, f"It uses the defaults, since an estimate needs {FEWEST} examinees.")
-        return Estimate(default, 0, tuple(vars(default)), tuple(notes))
-
+        return Estimate.of_too_few(default, FEWEST, notes)
     read = []
     for form, own, codes in zip(forms, numbers, samples, strict=True):
         if len(codes):

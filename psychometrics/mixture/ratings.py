@@ -9,8 +9,8 @@ import numpy as np
 from ..arrays import Floats, Ints, over_items
 from ..parallel import threaded
 from ..residuals import PersonalErrors
-from .fitting import SAMPLE, Values, evenly, likeliest, scrambled
-from .grid import FLOOR, PEAK, Distribution, Grid, whole
+from .fitting import SAMPLE, Values, evenly, likeliest, odds, scrambled, share_of
+from .grid import FLOOR, PEAK, TINY, Distribution, Grid, whole
 from .ratings_evidence import Judgements, Rated, Runs, batches
 from .records import (
     CONSISTENT,
@@ -24,7 +24,6 @@ from .records import (
 
 FEWEST = 30  # examinees that an estimate needs
 MOST_RATINGS = 60_000
-TINY = 1e-300
 
 
 @dataclass(frozen=True)
@@ -132,7 +131,7 @@ def _sample(rated: Rated, size: int) -> Rated:
 
 def _mixture(values: Values, default: RatingMixture) -> RatingMixture:
     sds = {name: float(np.sqrt(values[name])) for name in ("task_sd", "rater_sd")}
-    shares = {name: values[name] / (1 + values[name]) for name in ("uneven", "erratic_rater")}
+    shares = {name: share_of(values[name]) for name in ("uneven", "erratic_rater")}
     return replace(default, **sds, **shares)
 
 
@@ -147,17 +146,15 @@ def _fitted(rated: Rated, default: RatingMixture, fixed: Sequence[str]) -> Ratin
 
     def log_likelihoods(values: Values) -> Floats:
         mean, each = locations.mean() + np.log(values["mean"]), []
-        for data, (curves, scale) in zip(
-            parts, likelihoods(_mixture(values, default)), strict=True
-        ):
+        found = likelihoods(_mixture(values, default))
+        for data, (curves, scale) in zip(parts, found, strict=True):
             prior = data.grid.normal(mean - rated.location[data.persons], values["sd"])
             each.append(np.log((curves * prior).sum(axis=0) + TINY) + scale)
         return np.concatenate(each)
 
     start = {"mean": 1.0, "sd": max(float(locations.std()), 0.3)}
     start |= {name: getattr(default, name) ** 2 for name in ("task_sd", "rater_sd")}
-    for name in ("uneven", "erratic_rater"):
-        start[name] = getattr(default, name) / (1 - getattr(default, name))
+    start |= {name: odds(getattr(default, name)) for name in ("uneven", "erratic_rater")}
     firmness = dict.fromkeys(start, 0.5) | {"mean": 0.0}
     return _mixture(likeliest(log_likelihoods, start, firmness, fixed), default)
 
@@ -175,9 +172,7 @@ def estimate_rating_mixture(
     if sizes.max(initial=0) < 2:  # a rater's view of a performance is then the rating's own error
         default, left = replace(default, rater_sd=0.0), [*left, "rater_sd"]
     if examinees < FEWEST:
-        notes.insert(0, f"It uses the defaults, since an estimate needs {FEWEST} examinees.")
-        return Estimate(default, 0, tuple(vars(default)), tuple(notes))
-
+        return Estimate.of_too_few(default, FEWEST, notes)
     for names, owners, what in (
         (["task_sd", "uneven"], np.unique(cells[:2], axis=1)[0], "two tasks"),
         (["rater_sd", "erratic_rater"], cells[0], "two judgements"),

@@ -39,9 +39,9 @@ class Rated:
     @classmethod
     def of(cls, fit: FacetsFit, tasks: Sequence[str] = (), rater: str | None = None) -> Self:
         """`tasks` are the facets whose levels are separate performances."""
-        facet, codes, fitted = str(fit.options.person), fit.ratings.codes, fit.fitted
-        rows = np.flatnonzero(fitted.counts_for(fit.persons.extreme, codes[facet]))
-        units = fit.options.units * (1 if facet in (fit.options.positive or ()) else -1)
+        facet, codes, fitted = fit.person_facet, fit.ratings.codes, fit.fitted
+        rows = np.flatnonzero(fit.counts_for_person)
+        units = fit.options.units * fit.options.sign(facet)
         none = np.zeros(len(rows), dtype=np.intp)
         task = combine([codes[name][rows] for name in tasks]) if tasks else none
         labels = [fit.ratings.labels[name][codes[name][rows[one_of_each(task)]]] for name in tasks]

@@ -72,6 +72,11 @@ class Estimate(Generic[Mixture]):
     defaults: tuple[str, ...]  # the values that the cohort could not give
     notes: tuple[str, ...]  # why not
 
+    @classmethod
+    def of_too_few(cls, default: Mixture, fewest: int, notes: list[str]) -> Self:
+        why = f"It uses the defaults, since an estimate needs {fewest} examinees."
+        return cls(default, 0, tuple(vars(default)), (why, *notes))
+
 
 @dataclass(frozen=True)
 class Reported:

@@ -67,7 +67,6 @@ class Profile:
     """Persons x batteries. A missing or lone battery has NaN, and no call."""
 
     difference: Floats  # from the mean of the examinee's other batteries
-    se_difference: Floats
     call: Ints  # 1 a strength, -1 a weakness, 0 neither
 
 
@@ -91,7 +90,7 @@ def profile(
     margin = _critical(level, np.where(others > 1, others + 1, 1)) * se
     strength = (difference > margin) & ~(side < 0) & (of_others(side > 0) == 0)
     weakness = (difference < -margin) & ~(side > 0) & (of_others(side < 0) == 0)
-    return Profile(difference.T, se.T, (strength.astype(np.int8) - weakness).T)
+    return Profile(difference.T, (strength.astype(np.int8) - weakness).T)
 
 
 def _by_battery(theta: ArrayLike, *more: ArrayLike) -> list[Floats]:

@@ -23,7 +23,6 @@ class Agreement:
 @dataclass(frozen=True)
 class Classification:
     n: int
-    table: Floats  # shares, reported level x true level
     overall: Agreement
     by_cut: Agreement
 
@@ -50,7 +49,7 @@ def classification(sums: Floats) -> Classification:
     above = np.arange(levels) > np.arange(levels - 1)[:, None]
     sides = np.stack([~above, above], axis=1).astype(float)  # cuts x 2 x levels
     split = sides @ shares[:, None] @ sides.transpose(0, 2, 1)
-    return Classification(round(n), shares[0], _agreement(*shares), _agreement(*split))
+    return Classification(round(n), _agreement(*shares), _agreement(*split))
 
 
 def _agreement(truth: Floats, retest: Floats) -> Agreement:

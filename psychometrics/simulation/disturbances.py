@@ -67,10 +67,6 @@ class Cohort:
     format_sd: float
 
 
-def draw_kinds(shares: Mapping[str, float], size: int, random: np.random.Generator) -> np.ndarray:
-    return random.choice([*shares, ""], size, p=[*shares.values(), 1 - sum(shares.values())])
-
-
 def simulate_cohort(
     items: Items,
     subtests: Ints,
@@ -83,10 +79,11 @@ def simulate_cohort(
 ) -> Cohort:
     """Everyone has format effects, and the given shares have one disturbance each."""
     scores = simulate_examinees(items, subtests, theta, random, format_sd=format_sd).scores
-    kind, along = draw_kinds(shares or {}, len(theta), random), np.empty(len(items))
+    shares, along = shares or {}, np.empty(len(items))
+    kind = random.choice([*shares, ""], len(theta), p=[*shares.values(), 1 - sum(shares.values())])
     for subtest, size in enumerate(np.bincount(subtests)):
         along[subtests == subtest] = (np.arange(size) + 0.5) / size
-    for name in shares or {}:
+    for name in shares:
         own = scores[kind == name]
         chosen = subtests == random.integers(subtests.max() + 1, size=(len(own), 1))
         sheets = Sheets(own, items.categories - 1, chosen, along, guess, random)

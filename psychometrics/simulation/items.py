@@ -13,7 +13,6 @@ CHANCE = 0.2  # of a right answer among five options
 @dataclass(frozen=True)
 class Examinees:
     scores: Ints  # persons x items
-    theta: Floats
     confused_on: Ints  # the subtest answered at chance, or -1
 
 
@@ -47,4 +46,4 @@ def simulate_examinees(
         lost = confused_on == subtest
         drawn[lost] = random.binomial(own.categories - 1, CHANCE, (lost.sum(), len(own)))
         scores[:, subtests == subtest] = drawn
-    return Examinees(scores, theta, confused_on)
+    return Examinees(scores, confused_on)

@@ -44,10 +44,8 @@ def simulate_rated(
     order = np.argsort(real.person, kind="stable")
     people, starts, sizes = np.unique(real.person[order], return_index=True, return_counts=True)
     like = random.integers(len(people), size=examinees)
-    person, first = (
-        np.repeat(np.arange(examinees), sizes[like]),
-        np.cumsum(sizes[like]) - sizes[like],
-    )
+    person = np.repeat(np.arange(examinees), sizes[like])
+    first = np.cumsum(sizes[like]) - sizes[like]
     copied = order[(starts[like] - first)[person] + np.arange(len(person))]
     own = real.take(copied)
 

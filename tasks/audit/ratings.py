@@ -112,7 +112,8 @@ def _name(uneven: Unevenness) -> str:
     sds = {"tasks": uneven.task_sd, "raters": uneven.rater_sd}
     effects = [f"{facet} (SD {sd:g} logits)" for facet, sd in sds.items() if sd]
     name = f"{uneven.erratic:.0%} meet an erratic rater" if uneven.erratic else ""
-    name += f", and all vary across {' and '.join(effects)}" * bool(effects)
+    if effects:
+        name += f", and all vary across {' and '.join(effects)}"
     return name or "Everyone fits the model"
 
 

@@ -82,7 +82,7 @@ def _of_bank(old: Run, new: Run, used: set[str]) -> Iterator[Edit]:
     """The bank as supplied, then the parameters that the runs estimated for themselves."""
     supplied = [_by_item(run.read(record.BANK)) for run in (old, new)]
     for edit in _of_rows("bank", "parameter changed", "item", *supplied):
-        unused = ", on no form" * (edit.subject not in used)
+        unused = "" if edit.subject in used else ", on no form"
         kind = "bank's key changed" if edit.field == "key" else edit.kind
         yield replace(edit, kind=kind + unused)
     if old.released and new.released:

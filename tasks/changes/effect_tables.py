@@ -99,7 +99,7 @@ def _transitions(own: Effect, minimum: int) -> Iterator[Block]:
         if counts:
             yield Text(f"Nobody's level changed{of}.")
         return
-    unscored = [None] * any(n for pair, n in counts.items() if None in pair and any(pair))
+    unscored = [None] if any(n for pair, n in counts.items() if None in pair and any(pair)) else []
     olds, news = [*own.old_levels, *unscored], [*own.new_levels, *unscored]
     table = [[counts[old, new] for new in news] for old in olds]
     rows = [

@@ -169,7 +169,7 @@ def _with_transitions(results: Results, everyone: Groups, changed: Bools) -> Eff
 def _forms(pairing: Pairing, changed: Bools, affected: Bools) -> list[FormEffect]:
     if pairing.new.run.kind != "items":
         return []
-    by = ["form"] * bool(pairing.new.run.settings["responses"]["form"])
+    by = ["form"] if pairing.new.run.settings["responses"]["form"] else []
     forms = Groups.of(pairing, by)
     touched = _touched(pairing, forms, affected)
     examinees = forms.count(forms.new)

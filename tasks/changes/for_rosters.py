@@ -24,7 +24,8 @@ def roster_notes(
     parts = [
         pl.when(pl.col(f"old_{score}").is_null()).then(pl.lit("Had no score")).otherwise(earlier)
     ]
-    parts += [pl.col("old_level")] * ("old_level" in names)
+    if "old_level" in names:
+        parts.append(pl.col("old_level"))
     if "old_raw_score" in names:
         raw = pl.col("old_raw_score").round(4).cast(pl.String).str.strip_suffix(".0")
         parts.append("raw score " + raw)

@@ -55,7 +55,7 @@ def _examinees(found: Comparison, most: int | None) -> list[Block]:
                 f"{counted(count, 'examinee')} changed, old > new, the largest changes first",
                 headings,
                 [[row[name] for name in headings] for row in cells],
-                note * (count > len(ids)),
+                note if count > len(ids) else "",
                 range(len(headings)),
             )
         )

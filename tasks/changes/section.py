@@ -89,7 +89,7 @@ def _edits(title: str, edits: list[Edit], most: int | None) -> Table:
 
 def _rest(count: int, what: str = "") -> str:
     more = f"{count:,} more: {what}" if what else f"{count:,} more"
-    return f"{more}. `scoreband diff --all` lists them." * bool(count)
+    return f"{more}. `scoreband diff --all` lists them." if count else ""
 
 
 def _values(edit: Edit) -> list[str | None]:
@@ -156,7 +156,8 @@ def _reissue(effects: Effects, minimum: int, most: int | None) -> Iterator[Block
     ]
     width = 3 if minimum == 1 else 2
     notes = [_rest(len(named) - len(rows))]
-    notes += [f"Not named here: {counted(small, 'group')} of fewer than {minimum}."] * bool(small)
+    if small:
+        notes.append(f"Not named here: {counted(small, 'group')} of fewer than {minimum}.")
     title = f"Rosters and student reports of {counted(len(effects.reissue), 'group')}"
     yield Table(
         title, headings[:width], [row[:width] for row in rows], " ".join(notes).strip(), (0, 1)

@@ -57,7 +57,7 @@ def explained(run: Run, who: Examinee) -> tuple[list[Section], list[Working]]:
     sections, workings = [], []
     for battery, row in rows.items():
         workings.append(working := Working(row))
-        blocks: list[Block] = [Text(f"Result: {steps.result(row, run)}.")] * bool(by_battery)
+        blocks: list[Block] = [Text(f"Result: {steps.result(row, run)}.")] if by_battery else []
         if battery in booklets and booklets[battery].operational:
             subtests = by_subtest.get(battery if by_battery else None)
             blocks += _battery(working, run, booklets[battery], marks, subtests)

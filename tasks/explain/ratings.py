@@ -188,4 +188,4 @@ def _part_table(parts: Parts) -> list[Table]:
                 [facet, name, plain(total), *map(figure, (total - residual, residual, residual**2))]
             )
     headings = ["Facet", "Part", "Total", "Expected", "Residual", "Squared"]
-    return [Table("Parts", headings, rows, text_columns=(0, 1))] * bool(rows)
+    return [Table("Parts", headings, rows, text_columns=(0, 1))] if rows else []

@@ -78,7 +78,7 @@ def response_table(found: list[Answer], is_scored: bool) -> Table:
         "the points minus that. An item's a says how sharply it tells abilities apart, b how hard "
         "it is, and c how often it is guessed."
     )
-    return Table.of("Responses", rows, columns, note * is_scored)
+    return Table.of("Responses", rows, columns, note if is_scored else "")
 
 
 def _points(answer: Answer) -> str | None:
@@ -95,7 +95,7 @@ def _response(answer: Answer) -> str:
 
 def _parameters(own: Parameters) -> str:
     steps = "/".join(number(step) for step in own.b)
-    return f"a {number(own.a)}, b {steps}" + f", c {number(own.c)}" * bool(own.c)
+    return f"a {number(own.a)}, b {steps}" + (f", c {number(own.c)}" if own.c else "")
 
 
 def _note(answer: Answer, is_scored: bool) -> str:
@@ -107,4 +107,4 @@ def _note(answer: Answer, is_scored: bool) -> str:
         return "left out"
     if not answer.item.measures:
         return "credit to all"
-    return "counted as wrong" * (answer.mark < 0)
+    return "counted as wrong" if answer.mark < 0 else ""

@@ -156,7 +156,7 @@ def _scale_score(
     working: Working, settings: ScaleSettings, theta: float, limits: tuple[float, float]
 ) -> None:
     scale, row = scale_of(settings), working.row
-    prefix = "computed_" * ("held_harmless" in row)
+    prefix = "computed_" if "held_harmless" in row else ""
     values = np.array([theta, *limits])
     unrounded, reported = scale.unrounded(values).tolist(), scale.report(values).tolist()
     for name, value in zip(SCALE_SCORES, reported, strict=True):

@@ -174,7 +174,7 @@ class DataReader:
         if self.settings.elements_by == "N" and '"' not in text:
             given = _SEPARATOR.split(text) if _NOT_COMMA.search(text) else text.split(",")
         else:
-            given = [""] * text.startswith("\t") + fields(text)
+            given = ["", *fields(text)] if text.startswith("\t") else fields(text)
         if not any(given) or given[0] == "*":
             return
         replicated = self.settings.elements_by == "N" and _REPLICATION.fullmatch(given[0])

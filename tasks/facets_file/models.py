@@ -115,8 +115,10 @@ def _model(line: Line, positions: int, named: dict[str, Scale]) -> Model:
             raise LineError(f"with the unsupported model term {term[:20]!r}")
         if match and match[2]:
             matches[position] = span(match[2])
-        own_scale += [position] * ("#" in term)
-        bias += [position] * ("B" in term)
+        if "#" in term:
+            own_scale.append(position)
+        if "B" in term:
+            bias.append(position)
     code, own = given[positions], f"line {line.number}"
     scale = named.get(code) or (None if code == "M" else _coded_scale(code or "D", own))
     if scale and not scale.general:

@@ -44,7 +44,7 @@ class Statement:
     @property
     def entries(self) -> list[Line]:
         """The list, whose first entry may stand on the keyword's own line."""
-        return [self.line._replace(text=self.value)] * bool(self.value) + self.more
+        return [self.line._replace(text=self.value), *self.more] if self.value else self.more
 
     @property
     def starts_data(self) -> bool:

@@ -39,7 +39,7 @@ def _code(name: str, highest: int, options: FacetsOptions) -> str:
     if options.range_of(name) == (0, 1):
         return "D"
     top = max(highest, *(options.range_of(name) or ()), *options.thresholds.get(name, ()), 1)
-    return f"R{top}" + "K" * (not options.squeezes(name))
+    return f"R{top}" if options.squeezes(name) else f"R{top}K"
 
 
 def _thresholds(name: str, options: FacetsOptions) -> list[str]:

@@ -65,7 +65,8 @@ def write_scoring(
     elif besides:
         found = listed(each.path.name for each in besides)
         draft.guess(f"Any of {found} may describe the items, so none is used.")
-    draft.set("file", path, "Add a `subtest` column for subtest scores." * ("subtest" not in used))
+    hint = "" if "subtest" in used else "Add a `subtest` column for subtest scores."
+    draft.set("file", path, hint)
     _explain(draft, path.name, scales, graded, unkeyed)
     if keyed or unkeyed:
         _write_options(draft, answers, {*keyed, *unkeyed}, codes, table)

@@ -117,7 +117,7 @@ def _without_key_rows(
         ids = ids.scatter(0, ids[0] or labels[0])
     skipped = is_key | ids.is_in(NOT_EXAMINEES).fill_null(False)
     if found := ids.filter(skipped).drop_nulls().unique(maintain_order=True).to_list():
-        copied = " The key is copied to the items file." * is_key.any()
+        copied = " The key is copied to the items file." if is_key.any() else ""
         draft.guess(f"These rows are not examinees: {listed(found)}.{copied}")
         draft.set("skip", found)
     if who.repeats:

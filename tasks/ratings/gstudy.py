@@ -108,7 +108,7 @@ def checked_projections(panel: Panel, plan: Plan, settings: GStudySettings) -> G
     """The settings with facets spelt as in the data. Which sizes are possible shows later."""
     update: dict[str, Any] = {}
     for setting in ("d_study", "costs", "limits"):
-        also = ["score"] * (setting == "costs")
+        also = ["score"] if setting == "costs" else []
         given = getattr(settings, setting)
         update[setting] = {panel.named([n], f"`{setting}`", *also)[0]: given[n] for n in given}
         if summed := [facet for facet in update[setting] if facet in plan.summed]:

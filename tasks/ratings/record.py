@@ -1,11 +1,11 @@
 """What a run's folder keeps of its ratings, to be compared and explained without the inputs."""
 
 import numpy as np
-import polars as pl
 
 from ...psychometrics.facets import FacetsFit
 from ..cache import Stored, store
 from ..past_runs import NORMS, PEOPLE, RATINGS
+from ..tables import frame_of
 
 MODEL, FITTED = "record/model.json", "record/fitted"
 
@@ -19,11 +19,8 @@ def input_files(
 
 def fitted_table(fit: FacetsFit, step: float) -> Stored:
     """Each rating's residual and model variance, in score points. Null where it does not count."""
-    fitted, ratings = fit.fitted, fit.ratings
-    counted = fitted.counts_for(fit.persons.extreme, ratings.codes[str(fit.options.person)])
-    values = np.full((2, len(counted)), np.nan)
-    values[:, ratings.row[counted]] = (
-        step * fitted.residual[counted],
-        step**2 * fitted.variance[counted],
-    )
-    return store(pl.DataFrame({"residual": values[0], "variance": values[1]}, nan_to_null=True))
+    counted = fit.counts_for_person
+    rows, (residual, variance) = fit.ratings.row[counted], np.full((2, len(counted)), np.nan)
+    residual[rows] = step * fit.fitted.residual[counted]
+    variance[rows] = step**2 * fit.fitted.variance[counted]
+    return store(frame_of({"residual": residual, "variance": variance}))

@@ -71,5 +71,5 @@ def _mixture(saved: SavedMixture) -> Table:
     ]
     columns = [Column("what", "Quantity"), Column("value", "Value", places(3))]
     title = "What the calibrated band allows for" + (f": {saved.battery}" if saved.battery else "")
-    note = f"Estimated from {counted(saved.examinees, 'examinee')}." * bool(saved.examinees)
+    note = f"Estimated from {counted(saved.examinees, 'examinee')}." if saved.examinees else ""
     return Table.of(title, rows, [*columns, Column("source", "Source")], note)

@@ -38,6 +38,10 @@ def p_value(value: float | None) -> str:
     return "<0.001" if value is not None and value < 0.001 else number(value, 3)
 
 
+def yes(value: bool) -> str:
+    return "Yes" if value else ""
+
+
 def span(values: Iterable[float | None], places: int = 2) -> str:
     """Lowest to highest, or one number where they print alike."""
     known = [value for value in values if value is not None]

@@ -47,7 +47,7 @@ def split(listing: Stored, by: tuple[str, ...]) -> list[Group]:
                 key = tuple(rows["group"][0])
                 files = rows.drop("group").iter_slices(FILE_ROWS)
                 for number, part in enumerate(files, start=1 + start // FILE_ROWS):
-                    stem = stems[key] + f".part{number:04}" * (sizes[key] > FILE_ROWS)
+                    stem = stems[key] + (f".part{number:04}" if sizes[key] > FILE_ROWS else "")
                     groups.append(Group(group_name(key), stem, store(part)))
     return sorted(groups, key=lambda group: group.stem)
 

@@ -40,7 +40,7 @@ def pattern_in_words(names: pl.Schema) -> pl.Expr:
     phrases = []
     for pattern, phrase in PHRASES.items():
         before, has_part, after = phrase.partition("{where}")
-        where = [_PREPOSITIONS.get(pattern, " to ") + pl.col("pattern_part")] * bool(has_part)
+        where = [_PREPOSITIONS.get(pattern, " to ") + pl.col("pattern_part")] if has_part else []
         chance = pl.format("{} ({}%)", pl.lit(after), "pattern_chance")
         text = pl.concat_str(pl.lit(before), *where, chance, ignore_nulls=True)
         phrases.append(pl.when(pl.col("pattern") == pattern).then(text))

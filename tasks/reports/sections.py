@@ -40,7 +40,7 @@ def accounting(
     if scores is None:
         return [Text(f"{counted(read, 'examinee')} read. None is scored.")], []
     attention = [f"No score for {counted(read - scored, 'examinee')}: see Data."]
-    return [_statuses(scores.scan(), meanings)], attention * (read != scored)
+    return [_statuses(scores.scan(), meanings)], attention if read != scored else []
 
 
 def _statuses(scores: pl.LazyFrame, meanings: Mapping[str, str]) -> Table:
@@ -88,7 +88,7 @@ def group_table(
     sums = [pl.len().cast(pl.Float64).alias("n"), value.sum().alias("sum")]
     sums += [(value**2).sum().alias("squares")]
     sums += [(pl.col("level") == name).sum().alias(str(n)) for n, name in enumerate(levels)]
-    read = [group_key(scores, grouping.by).alias("group"), score, *["level"] * bool(levels)]
+    read = [group_key(scores, grouping.by).alias("group"), score, *(["level"] if levels else [])]
     scored = scores.select(read).filter(value.is_not_null())
     groups = collected(scored.group_by("group").agg(sums)).sort("group")
     names = np.array([group_name(key) for key in groups["group"].to_list()], dtype=object)

@@ -39,11 +39,11 @@ def _summary(
     lines = [*(line for section in rest for line in section.attention), *notes]
     first, later = lines[:LINES_IN_SUMMARY], lines[LINES_IN_SUMMARY:]
     if lines:
-        more = [f"{len(later):,} more, under Further notes."] * bool(later)
+        more = [f"{len(later):,} more, under Further notes."] if later else []
         blocks.append(Notice("Needs attention", [*first, *more]))
     elif not holds:
         blocks.append(Notice("Needs attention", ["No check raised anything."], "calm"))
-    further = Section("Further notes", [Notice("Also noted", later)] * bool(later))
+    further = Section("Further notes", [Notice("Also noted", later)] if later else [])
     return [Section("Summary", blocks), *rest, further]
 
 

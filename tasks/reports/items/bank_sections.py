@@ -32,10 +32,11 @@ def keys(subject: Subject) -> Section:
     if doubtful.is_empty():
         text = "No wrong option behaves like a key. Every option's statistics are in options.csv."
         return Section("Key check", [Text(text)])
-    rows = [
-        row | {"verdict": Marked("Likely key") if row["likely_key"] else "Key" * bool(row["score"])}
-        for row in subject.hiding(doubtful.to_dicts(), "answers", "share", "r_option_rest")
-    ]
+    rows = subject.hiding(doubtful.to_dicts(), "answers", "share", "r_option_rest")
+    for row in rows:
+        row["verdict"] = "Key" if row["score"] else ""
+        if row["likely_key"]:
+            row["verdict"] = Marked("Likely key")
     columns = [
         *BOOKLET,
         ITEM,
@@ -133,7 +134,8 @@ def _drift(subject: Subject, drift: pl.DataFrame) -> list[Block]:
             for some in [own.filter(pl.col("drifting") == drifting)]
         ]
         labels = ("Anchor (in the order of drift.csv)", "Displacement (theta units)")
-        panels += [Panel(*labels, [*marks, Rule(y=0)], battery.name)] * bool(own.height)
+        if own.height:
+            panels.append(Panel(*labels, [*marks, Rule(y=0)], battery.name))
     reading = (
         f"{drift['drifting'].sum()} of {counted(drift.height, 'anchor')} drifted. Above zero, an "
         "item has become harder than the bank says; the bars are 95% intervals."

@@ -30,7 +30,7 @@ def section(subject: Subject) -> Section:
         Column("mean", "Theta mean", number),
         Column("sd", "Theta SD", number),
     ]
-    blocks: list[Block] = [Table.of("Calibration", records, columns)] * bool(records)
+    blocks: list[Block] = [Table.of("Calibration", records, columns)] if records else []
     cohorts = [
         {"battery": battery.name, **vars(form)}
         for battery in subject.results.batteries

@@ -41,7 +41,7 @@ def pooled(subject: Subject) -> pl.DataFrame:
 
 def named(items: pl.DataFrame, which: pl.Expr, what: str) -> list[str]:
     found = items.filter("counts", pl.col("n") >= JUDGED_FROM, which)["item_id"]
-    return [f"{counted(len(found), 'item')} with {what}: {listed(found)}."] * bool(len(found))
+    return [f"{counted(len(found), 'item')} with {what}: {listed(found)}."] if len(found) else []
 
 
 def _curves(subject: Subject, ids: list[str], theta: np.ndarray) -> np.ndarray:

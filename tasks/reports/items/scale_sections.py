@@ -31,7 +31,8 @@ def cuts(subject: Subject) -> Section:
     attention = []
     if (table := subject.table("classification")) is not None:
         table = table.filter(pl.col("n") >= subject.minimum)
-        blocks += [_classification(subject, table)] * bool(table.height)
+        if table.height:
+            blocks.append(_classification(subject, table))
         weak = table.filter(pl.col("level").is_not_null(), pl.col("accuracy") < LOW_ACCURACY)
         lowest = weak.group_by("level", maintain_order=True).agg(pl.min("accuracy"))
         attention = [
@@ -69,7 +70,8 @@ def conversion(subject: Subject) -> Section:
             if len(lines) > FORMS_NAMED:
                 lines = [Bundle([line.x for line in lines], [line.y for line in lines])]
             panel = Panel("Raw score (points)", f"{label} ({unit})", [*lines, *rules], battery.name)
-            panels += [panel] * bool(forms)
+            if forms:
+                panels.append(panel)
     reading = "Each raw score has one reported score, which is least precise at the two ends."
     columns = [
         *BOOKLET,

@@ -73,7 +73,7 @@ def precision(subject: Subject) -> Section:
     blocks += [information(subject, battery) for battery in subject.results.batteries]
     attention = []
     if low := subject.forms.filter(pl.col("marginal_reliability") < LOW_RELIABILITY).height:
-        where = f" on {low} of {subject.forms.height} tests" * (subject.forms.height > 1)
+        where = f" on {low} of {subject.forms.height} tests" if subject.forms.height > 1 else ""
         attention.append(f"Marginal reliability is below {LOW_RELIABILITY}{where}.")
     return Section("Reliability and precision", blocks, attention)
 

@@ -87,7 +87,7 @@ def _battery(subject: Subject, battery: Battery, people: PersonTables) -> list[B
             for model, own in averages.items()
         ]
 
-    shown = ["psem_item", *["psem_subtest"] * by_subtest]
+    shown = ["psem_item", "psem_subtest"] if by_subtest else ["psem_item"]
     return [
         difficulties(within(subject.items, battery).filter(pl.col("n") >= subject.minimum)),
         _summary_table(found),
@@ -108,7 +108,7 @@ def _battery(subject: Subject, battery: Battery, people: PersonTables) -> list[B
             "The more the subtest PSEM exceeds the IRT SEM, the more scores depend on the subtest.",
             at_each_score(SUBTEST_LEVEL) if by_subtest else [],
         ),
-        *[Text("Subtest-level estimates need two subtests or more.")] * (not by_subtest),
+        *([] if by_subtest else [Text("Subtest-level estimates need two subtests or more.")]),
     ]
 
 

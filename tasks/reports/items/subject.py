@@ -102,7 +102,7 @@ class Subject(AnySubject):
 
     def hidden_note(self, rows: list[dict]) -> str:
         note = f"{HIDDEN} Hidden, to protect counts of fewer than {self.minimum} examinees."
-        return note * any(cell is HIDDEN for row in rows for cell in row.values())
+        return note if any(cell is HIDDEN for row in rows for cell in row.values()) else ""
 
 
 def within(table: pl.DataFrame, battery: Battery) -> pl.DataFrame:

@@ -49,7 +49,8 @@ def section(subject: Subject) -> Section:
         f"Adjacent means within {short(subject.setup.adjacent)} on the scale. The SEM from a "
         "correlation is of one rater's score, and that from alpha of the mean over raters. "
     )
-    note += "Pairs share little work, so their ratings are pooled." * found.pooled
+    if found.pooled:
+        note += "Pairs share little work, so their ratings are pooled."
     sem = Column("sem", "General SEM (points)", number)
     columns = [Column("statistic", "Statistic"), Column("value", "Value", places(3)), sem]
     blocks.append(Table.of("Agreement over all raters", rows, columns, note))
@@ -63,12 +64,13 @@ def section(subject: Subject) -> Section:
         Column("upper", "to", places(3)),
         sem,
     ]
-    over = " and ".join(found.averaged_over)
-    note = f"Of each rater's mean over {over}. " * bool(over) + "A counts severity; C does not."
+    note = "A counts severity; C does not."
+    if found.averaged_over:
+        note = f"Of each rater's mean over {' and '.join(found.averaged_over)}. {note}"
     blocks.append(Table.of("Intraclass correlations", icc.to_dicts(), columns, note))
     rho = dict(overall.select("statistic", "value").rows())["spearman"]
     low = f"Single ratings correlate {number(rho)} between raters, below {LOW_CORRELATION}."
-    return Section(title, blocks, [low] * (rho is not None and rho < LOW_CORRELATION))
+    return Section(title, blocks, [low] if rho is not None and rho < LOW_CORRELATION else [])
 
 
 def _matrix(pairs: pl.DataFrame, raters: list[str]) -> Table:

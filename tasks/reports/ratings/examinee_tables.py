@@ -6,7 +6,7 @@ from ...cache import Stored, stage, store_bytes
 from ...ratings.panel import ID
 from ...ratings.results import Results
 from ..document import Block, Column, Section, Subheading, Table, Text, page
-from ..formats import number, percent, places, short, whole, words
+from ..formats import number, percent, places, short, whole, words, yes
 from ..heading import Heading
 from ..listing import prefixed
 from .subject import FIT, METHODS, Setup, Subject, label
@@ -30,7 +30,8 @@ def with_examinee_tables(
 
 
 def _cut_short(table: pl.DataFrame, file: str, most: int = ROWS_SHOWN) -> str:
-    return f" The first {most}; {file}.csv has all {whole(table.height)}." * (table.height > most)
+    note = f" The first {most}; {file}.csv has all {whole(table.height)}."
+    return note if table.height > most else ""
 
 
 def _measures(subject: Subject) -> Section:
@@ -48,7 +49,7 @@ def _measures(subject: Subject) -> Section:
         Column("se_measure", "Model SE", number),
         Column("se_personal", "Personal SE", number),
         *FIT,
-        *[Column("g_score", "G-study score", number)] * bool(subject.results.summed),
+        *([Column("g_score", "G-study score", number)] if subject.results.summed else []),
         Column("csem_absolute", "Absolute CSEM", number),
         Column("csem_relative", "Relative CSEM", number),
     ]
@@ -66,7 +67,7 @@ def _at_cuts(subject: Subject) -> Section:
         WHO,
         Column("mean_score", "Mean rating", number),
         Column("measure", "Measure", number),
-        *(Column(key, name, lambda yes: "Yes" * yes, bool) for key, name in METHODS.items()),
+        *(Column(key, name, yes, bool) for key, name in METHODS.items()),
     ]
     for cut in subject.results.cuts:
         own = near.filter(pl.col("cut") == cut.name)
@@ -120,7 +121,7 @@ def _profile(subject: Subject, person: dict, ratings: pl.DataFrame) -> list[Bloc
 
     def cell(scores: pl.Series) -> str:
         mean, sd = scores.to_frame().select(mean=pl.mean("score"), sd=pl.std("score")).row(0)
-        return number(mean) + f" ({number(sd)})" * (sd is not None)
+        return number(mean) if sd is None else f"{number(mean)} ({number(sd)})"
 
     side = across[0] if across else None
     rows = [

@@ -157,10 +157,11 @@ def categories(subject: Subject) -> Section:
     for row in rows:
         if row["disordered"]:
             row["threshold"] = Marked(number(row["threshold"]))
+    use = [Column("n", "Ratings", whole), Column("share", "Share", percent)]
     columns = [
-        *[Column("scale", words(by or ""))] * bool(by),
+        *([Column("scale", words(by))] if by else []),
         Column("category", "Category", short),
-        *[Column("n", "Ratings", whole), Column("share", "Share", percent)] * subject.can_summarise,
+        *(use if subject.can_summarise else []),
         Column("threshold", "Threshold", number),
         Column("se", "SE", number),
         Column("average_measure", "Average measure", number),
@@ -185,9 +186,9 @@ def categories(subject: Subject) -> Section:
         reading = "Each category should be the most likely one somewhere along the scale."
         blocks.append(Figure("Category probability curves", reading, panels))
     disordered = table.filter("disordered")["scale"].unique(maintain_order=True)
-    where = f" for {by} {listed(disordered, 5)}" * bool(by)
+    where = f" for {by} {listed(disordered, 5)}" if by else ""
     line = f"Thresholds are out of order{where}: some category is never the most likely."
-    return Section(title, blocks, [line] * bool(len(disordered)))
+    return Section(title, blocks, [line] if len(disordered) else [])
 
 
 def _curves(table: pl.DataFrame) -> list[Line]:

@@ -5,7 +5,7 @@ import polars as pl
 from ....schemas.errors import counted
 from ..charts import Line, Mark, Panel, Points
 from ..document import Block, Column, Figure, Section, Table, Text
-from ..formats import number, percent, places, short, whole, words
+from ..formats import number, percent, places, short, whole, words, yes
 from ..listing import prefixed
 from .subject import MOST_POINTS, Subject
 
@@ -36,7 +36,7 @@ def section(subject: Subject) -> Section:
     if subject.can_summarise:
         blocks += _csems(subject, study.sizes)
     low = f"Dependability is {number(study.dependability)}, below {LOW_DEPENDABILITY}."
-    return Section(title, blocks, [low] * (study.dependability < LOW_DEPENDABILITY))
+    return Section(title, blocks, [low] if study.dependability < LOW_DEPENDABILITY else [])
 
 
 def _components(table: pl.DataFrame, method: str) -> Table:
@@ -50,7 +50,8 @@ def _components(table: pl.DataFrame, method: str) -> Table:
         Column("includes", "Includes"),
     ]
     note = f"By {method.upper()}, in squared points."
-    note += " Negative estimates count as 0." * bool((table["variance"] < 0).any())
+    if (table["variance"] < 0).any():
+        note += " Negative estimates count as 0."
     return Table.of("G study", table.to_dicts(), columns, note)
 
 
@@ -67,21 +68,23 @@ def _designs(table: pl.DataFrame) -> Table:
         Column("dependability", "Phi", number),
         Column("relative_error_variance", "Relative error variance", places(3)),
         Column("generalizability", "Generalizability", number),
-        *[Column("generalizability_as_assigned", "As assigned", number)] * differ,
+        *([Column("generalizability_as_assigned", "As assigned", number)] if differ else []),
         *(Column(f"dependability_at_{cut}", f"Phi at {cut}", number) for cut in cuts),
-        Column("as_run", "As run", lambda yes: "Yes" * yes),
+        Column("as_run", "As run", yes),
     ]
     rows = table.head(DESIGNS_SHOWN)
     note = "The first columns are the levels that one examinee meets."
-    note += " As assigned counts the error of meeting different raters or tasks." * differ
-    note += f" d_study.csv has all {whole(table.height)} designs." * (table.height > DESIGNS_SHOWN)
+    if differ:
+        note += " As assigned counts the error of meeting different raters or tasks."
+    if table.height > DESIGNS_SHOWN:
+        note += f" d_study.csv has all {whole(table.height)} designs."
     return Table.of("D study", rows.to_dicts(), columns, note)
 
 
 def _cheapest(table: pl.DataFrame) -> Table:
     rows = [
         row
-        | {"aim": words(row["coefficient"]) + f" at {row['cut']}" * bool(row["cut"])}
+        | {"aim": words(row["coefficient"]) + (f" at {row['cut']}" if row["cut"] else "")}
         | {"reached": None if row["reached"] else "Out of reach: this is the best"}
         for row in table.to_dicts()
     ]

@@ -14,7 +14,7 @@ MOST_NAMED = 20  # elements of a facet; more are drawn as bars
 
 
 def variable_map(subject: Subject) -> Table:
-    facets = [*[PERSON] * subject.can_summarise, *subject.results.panel.facets]
+    facets = [*([PERSON] if subject.can_summarise else []), *subject.results.panel.facets]
     elements = {facet: subject.elements(facet).drop_nulls("measure") for facet in facets}
     # A few far-out elements would squeeze everyone else into a row or two.
     ends = [

@@ -37,7 +37,7 @@ class Page:
 
     def content(self) -> dict[str, Any]:
         row, is_scored = self.row, self.row["score"] is not None
-        who = [(self.say("id"), row["person_id"])] * bool((row.get("name") or "").strip())
+        who = [(self.say("id"), row["person_id"])] if (row.get("name") or "").strip() else []
         who += [(words(key), value) for key, value in prefixed(row, "who:").items() if value]
         areas = {name: area for name, area in prefixed(row, "area:").items() if area}
         if all(area["score"] is None for area in areas.values()):
@@ -46,8 +46,10 @@ class Page:
         reason = row["status"] if row["status"] in REASONS else "not_scored"
         parts = self._parts()
         labels = ["subtitle", "introduction", "closing", "key", "meaning_heading"]
-        labels += ["profile_heading", "profile_key"] * bool(areas)
-        labels += ["parts_heading", "parts_key", "observed", "expected"] * bool(parts)
+        if areas:
+            labels += ["profile_heading", "profile_key"]
+        if parts:
+            labels += ["parts_heading", "parts_key", "observed", "expected"]
         return {key: self.say(key) for key in labels} | {
             "name": self.name,
             "who": "   \N{MIDDLE DOT}   ".join(
