@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from ...psychometrics import Items
+from ..disk import SetupError
 
 EXAMINEES = 3000  # a year
 STRANDS = ("Number", "Geometry", "Data")
@@ -77,6 +78,8 @@ ORIGIN = 'populations = "by_form"  # so that form A sets the scale\n'
 
 
 def write(folder: Path, command: str, seed: int, examinees: int | None, items: int | None) -> None:
+    if items is not None:
+        raise SetupError("The annual example has its own forms. Leave out --items.")
     random = np.random.default_rng(seed)
     steps = random.normal(0, 0.8, (ITEMS, 1)) + np.array([-0.8, 0, 0.8])
     steps[:CHOICE_ITEMS] = np.where([True, False, False], steps[:CHOICE_ITEMS, 1:2], np.nan)

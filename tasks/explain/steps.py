@@ -145,7 +145,8 @@ def reporting(working: Working, run: Run, theta: float, limits: tuple[float, flo
             "study lets no result fall below that run's. So the reported result is "
             f"{result(row, run)}.",
         )
-    if norms := [text.format(row[name]) for name, text in _NORMS.items() if row.get(name)]:
+    norms = [text.format(row[name]) for name, text in _NORMS.items() if row.get(name) is not None]
+    if norms:
         working.step("Norms", f"The reported score has {', '.join(norms)}.")
     if flags := [FLAGS[flag] for flag in row["flags"].split(";") if flag]:
         why = f"Flagged because {', and '.join(flags)}."

@@ -35,6 +35,12 @@ def test_the_examples_are_what_simulate_writes(example, tmp_path):
     assert main(["simulate", example, "--out", str(tmp_path)]) == 2
 
 
+@pytest.mark.parametrize("example", ["annual", "writing"])
+def test_an_example_of_fixed_length_refuses_another(example, tmp_path):
+    assert main(["simulate", example, "--items", "9", "--out", str(tmp_path)]) == 2
+    assert not any(tmp_path.iterdir())
+
+
 def test_the_drifting_anchor_is_found_and_its_effect_shown(year):
     ran = year.run()
     drifting = ran.drift.filter("drifting").row(0, named=True)

@@ -8,10 +8,15 @@ import pytest
 from scoreband.flows import items as flow
 from scoreband.schemas.study import load_study
 from scoreband.tasks.reports import summaries
-from scoreband.tasks.reports.formats import number
+from scoreband.tasks.reports.formats import number, short
 from scoreband.tasks.reports.items.sems import difficulties
 
 ANNUAL = Path(__file__).parents[2] / "data" / "annual" / "2027"
+
+
+def test_a_size_that_is_nearly_whole_has_no_dangling_point():
+    sizes = (1.998, 10.001, 2.5, 0, 100, 1000)
+    assert list(map(short, sizes)) == ["2", "10", "2.5", "0", "100", "1,000"]
 
 
 def test_subtest_difficulties_match_the_papers_table_1():

@@ -94,6 +94,12 @@ def test_batteries_lead_to_their_composite(awkward, band):
     assert "how much higher" in told(run, "kid0")
 
 
+def test_a_percentile_rank_of_zero_is_explained(programme):
+    (programme.folder / "norms.csv").write_text("scale_score,percentile_rank\n300,0\n")
+    run = programme.run('[norms]\ntable = "norms.csv"')
+    assert re.search(r"percentile rank 0(\.0)? in the norm table, stanine 1", told(run, "kid7"))
+
+
 def test_scores_from_one_upward_on_a_test_without_forms(tmp_path, run_file):
     (tmp_path / "x.csv").write_text("person_id,p,q,r\n007,1,3,2\n7,3,3,3\n")
     (tmp_path / "bank.csv").write_text(
