@@ -47,6 +47,20 @@ def test_rasch_tables_equal_pattern_scoring_alone_or_together(method):
 
 
 @pytest.mark.parametrize("method", METHODS)
+def test_scattered_gaps_give_the_table_of_the_items_answered_whoever_else_is_scored(method):
+    random = np.random.default_rng(6)
+    items = mixed(random, 14)
+    x = items.draw(np.linspace(-6, 4, 200), random).astype(float)
+    x[random.random(x.shape) < 0.2] = np.nan
+    together = np.array(score_by_raw(Responses.of(x), items, method))
+    assert_array_equal(score_by_raw(Responses.of(x[::-3]), items, method), together[:, ::-3])
+    for row, found in zip(x[::18], together.T[::18], strict=True):
+        assert_array_equal(np.ravel(score_by_raw(Responses.of(row), items, method)), found)
+        table = raw_score_table(items.take(~np.isnan(row)), method)
+        assert_allclose(found, np.array([*vars(table).values()])[:, int(np.nansum(row))], atol=1e-5)
+
+
+@pytest.mark.parametrize("method", METHODS)
 def test_tables_are_finite_and_strictly_increasing(method):
     random = np.random.default_rng(2)
     tests = [mixed(random, n) for n in (1, 2, 3, 7, 40)] + [
