@@ -1,7 +1,7 @@
 """The item bank as a table, and the slice of it that one booklet reads."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +12,10 @@ from ...psychometrics import Items, Population
 from ...schemas.checks import checked
 from ...schemas.item_inputs import BANK
 from ..cache import Stored, stage, store
+from ..reading.names import Spellings
 from .forms import Item
 
 POLYTOMOUS = ("pcm", "gpcm", "grm")
-KEY_SEPARATOR = " / "  # between the keys of forms that order an item's options differently
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,19 @@ def step_cells(prefix: str, model: str, values: Sequence[Any]) -> dict[str, Any]
     return {f"{prefix}{step}": value for step, value in enumerate(values, start=1)}
 
 
-def written_key(versions: Iterable[Item]) -> str | None:
-    return KEY_SEPARATOR.join(sorted({"|".join(item.key) for item in versions})) or None
+def written_key(by_form: Mapping[str | None, Item]) -> str | None:
+    """`B`, or `B (form 1) / C (form 2)` where forms order the item's options differently."""
+    keys = {form: "|".join(item.key) for form, item in by_form.items() if item.key}
+    if len(set(keys.values())) > 1:
+        return " / ".join(f"{key} (form {form})" for form, key in keys.items())
+    return next(iter(keys.values()), None)
+
+
+def keys_for(form: str | None, written: str) -> list[str]:
+    """Of a `written_key`, this form's own, or all of them for a form that it does not name."""
+    pairs = re.findall(r"(?i)(.+?) *\(form (.+?)\)(?: */ *|$)", written)
+    own = Spellings(name for _, name in pairs).find(form or "")
+    return [key for key, name in pairs if own in (name, None)] or [written]
 
 
 def bank_table(rows: Sequence[dict[str, Any]]) -> pl.DataFrame:

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 from scoreband.psychometrics import Items, score
 from scoreband.psychometrics.irt.sum_scores import number_correct_csem, table_at
+from scoreband.tasks.items.bank import keys_for
 
 SCALE = "[scale]\nslope = 16\nintercept = 100\nlowest = 50\nhighest = 160\nlevels = { Mid = 100 }\n"
 FORM = 'form = "form"'
@@ -79,14 +80,38 @@ def test_a_key_cannot_be_a_missing_code(study):
     assert "also the key of q3" in study.refusal(responses='omitted = ["5"]', bank=True)
 
 
-def test_a_key_corrected_to_another_forms_key_is_a_changed_key(study):
-    study.responses = study.frame(np.where(study.x[:2] == 1, "B", "C"))
+def test_each_form_is_held_to_its_own_key_in_the_bank(study):
+    marks = np.where(study.x == 1, "B", "C")
+    marks[400:, 0] = np.where(study.x[400:, 0] == 1, "C", "B")
+    study.responses = study.frame(marks)
     study.item_column("key", "B")
-    hand_out(study, list("AB"), A=range(12), B=range(12))
-    study.bank = study.bank.with_columns(key=pl.Series(["B / C"] + ["B"] * 11))
-    assert "was calibrated (q1)" in study.refusal(responses=FORM, bank=True)
-    study.items[12, "key"] = "C"
+    hand_out(study, np.repeat(list("XYZ"), 200), X=range(12), Y=range(12), Z=range(12))
+    study.items[24, "key"] = "C"
+    study.bank = study.run(responses=FORM, model='populations = "one"').bank
+    assert study.bank["key"][:2].to_list() == ["B (form X) / B (form Y) / C (form Z)", "B"]
+
+    def rekey(keys):
+        study.items[0, "key"], study.items[12, "key"], study.items[24, "key"] = keys
+
+    for swapped_or_corrected in ("CBB", "BCC", "BBB"):
+        rekey(swapped_or_corrected)
+        assert "was calibrated (q1)" in study.refusal(responses=FORM, bank=True)
+    rekey("BBC")
+    study.responses = study.responses[:2]
     assert study.run(responses=FORM, bank=True).outcome.status == "released"
+
+
+@pytest.mark.parametrize(
+    ("form", "written", "keys"),
+    [
+        ("grade_4", "B|D (form Grade 4) / C (form 5 (large print))", ["B|D"]),
+        ("5 (large print)", "B (Form 4)/C (form 5 (large print))", ["C"]),
+        ("new", "B (form 4) / C (form 5)", ["B", "C"]),
+        (None, "KM / H", ["KM / H"]),
+    ],
+)
+def test_the_banks_keys_for_a_form(form, written, keys):
+    assert keys_for(form, written) == keys
 
 
 def test_a_bank_on_another_scale_gives_the_same_results(study):

@@ -140,8 +140,8 @@ def calibrate_field_test(
         new = set(data.ids) - {anchor.id for anchor in anchors}
         if not new:
             break
-        if faults := data.uncalibratable(anchors):
-            left_out.update(dict.fromkeys(faults, "nobody has one of its scores"))
+        if unfit := _unfit_for_the_bank(data, new, anchors):
+            left_out |= unfit
             continue
         try:
             fit = data.fit(anchors, settings)[0]
@@ -154,9 +154,21 @@ def calibrate_field_test(
             unsettled = new & {data.ids[column] for column in fit.convergence.unsettled}
             left_out |= dict.fromkeys(sorted(unsettled or new), fit.convergence.reason)
     notes = [
-        f"Field-test item {item} is left out of the bank: {why}." for item, why in left_out.items()
+        f"These field-test items are left out of the bank ({why}): "
+        f"{listed(item for item in left_out if left_out[item] == why)}."
+        for why in dict.fromkeys(left_out.values())
     ]
     return Fit(store(bank_table(rows)), None, notes=(*notes, *_warnings(rows)))
+
+
+def _unfit_for_the_bank(
+    data: CalibrationData, new: set[str], anchors: list[Parameters]
+) -> dict[str, str]:
+    """Each with its reason. Once in the bank, rough parameters would be taken as exact."""
+    sizes = zip(data.ids, data.counts.sum(axis=0), strict=True)
+    few = [item for item, n in sizes if item in new and n < FEW_EXAMINEES]
+    unfit = dict.fromkeys(data.uncalibratable(anchors), "each has a score that nobody got")
+    return unfit | dict.fromkeys(few, f"fewer than {FEW_EXAMINEES} examinees took each")
 
 
 def fit_record(fit: Calibration, groups: dict[str | None, int]) -> FitRecord:

@@ -32,12 +32,12 @@ class CalibrationData:
     def __init__(
         self, sittings: Sequence[Sitting], choose: Callable[[Booklet], Sequence[Item]]
     ) -> None:
-        self.versions: dict[str, list[Item]] = defaultdict(list)
+        self.versions: dict[str, dict[str | None, Item]] = defaultdict(dict)  # by id and form
         for sitting in sittings:
             for item in choose(sitting.booklet):
-                self.versions[item.id].append(item)
+                self.versions[item.id][sitting.booklet.form] = item
         self.ids = list(self.versions)
-        self.items = [versions[0] for versions in self.versions.values()]
+        self.items = [next(iter(versions.values())) for versions in self.versions.values()]
         most = max((item.points for item in self.items), default=1)
         self.counts = np.zeros((most + 1, len(self.ids)), int)
         self.forms: list[str | None] = []  # those on which someone responded to these items

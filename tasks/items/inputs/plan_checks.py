@@ -7,7 +7,7 @@ import polars as pl
 from ....psychometrics.irt.calibration import RIGHT_WRONG
 from ....schemas.errors import STUDY, Problem, listed
 from ....schemas.item_inputs import MOST_POINTS
-from ..bank import KEY_SEPARATOR, POLYTOMOUS
+from ..bank import POLYTOMOUS, keys_for
 from ..forms import CREDIT_TO_ALL, OTHER
 from .item_map import ItemMap, key_options
 
@@ -112,15 +112,10 @@ def bank_problems(item_map: ItemMap, bank: pl.DataFrame, name: str) -> Iterator[
 
 
 def _changed_keys(item_map: ItemMap, name: str) -> Iterator[Problem]:
-    versions = pl.col("bank_key").str.count_matches(KEY_SEPARATOR, literal=True) + 1
-    keys = pl.col("accepted").list.join("|")
-    # Forms that had different keys now agree, so one of those keys was corrected.
-    merged = ((keys.n_unique() < versions) & (pl.len() >= versions)).over("item_id")
-    compared = item_map.frame.select(_keyed & _measures, "bank_key", now="accepted", merged=merged)
+    compared = item_map.frame.select(_keyed & _measures, "form", "bank_key", now="accepted")
     changed = pl.Series(
-        bool(used and then)
-        and (fewer or tuple(now) not in map(key_options, then.split(KEY_SEPARATOR)))
-        for used, then, now, fewer in compared.iter_rows()
+        bool(used and then) and tuple(now) not in map(key_options, keys_for(form, then))
+        for used, form, then, now in compared.iter_rows()
     )
     items = listed(item_map.frame.filter(changed)["item_id"].unique(maintain_order=True))
     yield from item_map.problems(
