@@ -1,6 +1,5 @@
 """The study file of a rated assessment."""
 
-import re
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
@@ -17,7 +16,7 @@ from .. import limits
 from .operations import Operated
 from .reporting import Band, FalseAlarmRate, Norms, ReportSettings, ScaleSettings, Share
 from .section import Section, StudyPath
-from .source import Codes, Names, TableSource, as_list
+from .source import Codes, Names, TableSource, as_list, plain_names
 from .wording import Wording
 
 RESERVED = ("person", "person_id", "score", "expected", "residual", "z", "threshold")
@@ -96,9 +95,7 @@ class RatingSource(TableSource):
         names = [self.id, *self.facet_columns, *self.score, *kept, *self.ignore]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"column {twice[0]!r} is named twice")
-        used = [self.id, *self.all_facets, *self.score, *kept]
-        if odd := [name for name in used if re.fullmatch(r"\*|\^.*\$", name)]:  # patterns to Polars
-            raise ValueError(f"a column cannot be called {odd[0]!r}: rename it in the file")
+        plain_names([self.id, *self.all_facets, *self.score, *kept])
         return self
 
     @model_validator(mode="after")

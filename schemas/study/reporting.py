@@ -5,10 +5,17 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from .section import Section, StudyPath
-from .source import Names, TableSource
+from .source import Names, TableSource, plain_names
 from .wording import Wording
 
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -52,7 +59,8 @@ class ScaleSettings(Section):
 class Norms(Section):
     table: TableSource | None = None
     local: bool = False
-    by: Names = ()  # kept columns, such as grade, each of whose groups has its own norms
+    # Kept columns, such as grade, each of whose groups has its own norms.
+    by: Annotated[Names, AfterValidator(plain_names)] = ()
 
 
 class ReportSettings(Section):

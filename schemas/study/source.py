@@ -1,6 +1,8 @@
 """The study-file settings that name an input and say how to read it."""
 
 import glob
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -22,6 +24,13 @@ def _one_or_many(value: Any) -> Any:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 """One column name or a list of them."""
+
+
+def plain_names(names: Sequence[str]) -> Sequence[str]:
+    """For columns that are grouped or joined on, where Polars reads some names as patterns."""
+    if odd := [name for name in names if re.fullmatch(r"\*|\^.*\$", name)]:
+        raise ValueError(f"a column cannot be called {odd[0]!r}: rename it in the file")
+    return names
 
 
 def as_list(value: Any) -> Any:

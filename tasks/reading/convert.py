@@ -13,7 +13,7 @@ from ...schemas.checks import Failure, validated
 from ...schemas.errors import Problem, counted, listed, raise_if_any
 from .codes import BLANKS
 from .faults import missing_column
-from .names import Spellings
+from .names import Spellings, unnamed
 from .numbers import Numbers
 from .table import TextTable
 
@@ -50,7 +50,7 @@ def typed_with_problems(
         if name not in table.frame:
             frame = frame.with_columns(pl.lit(None, _dtype(column)).alias(name))
             continue
-        values, faults = _converted(table.frame[name], column, numbers)
+        values, faults = _converted(unnamed(table.frame[name]), column, numbers)
         frame = frame.with_columns(values.alias(name))
         for what, remedy, bad in faults:
             if len(rows := bad.arg_true()):

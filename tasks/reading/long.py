@@ -67,7 +67,7 @@ class Long:
                 self._store(opened.file, rows, people, item)
 
     def _item_numbers(self, opened: OpenFile, rows: Rows) -> pl.Series:
-        texts = opened.grid.tidy(rows.frame[self.item_column].to_frame()).to_series()
+        texts = opened.grid.tidy(rows.column(self.item_column).to_frame()).to_series()
         distinct = texts.drop_nulls().unique(maintain_order=True)
         if not self.people.forms:
             check_item_count(opened.file.name, len(distinct))
@@ -93,7 +93,7 @@ class Long:
         return name
 
     def _store(self, file: InputFile, rows: Rows, people: Rows, item: pl.Series) -> None:
-        (code,) = self.codebook.encode(file, rows.frame[self.response_column].to_frame())
+        (code,) = self.codebook.encode(file, rows.column(self.response_column).to_frame())
         ids = people.frame["person_id"].cast(self._ids)
         self._ids_in_use.append(ids.head(1))
         categories = ids.to_physical().to_numpy()
@@ -133,21 +133,21 @@ class Long:
     def _one_row_each(self, files: Input) -> Rows:
         """A detail such as the school need be on only one of an examinee's rows."""
         details = Rows.joined(self._details)
-        ids, *others = details.frame.get_columns()
+        ids = details.frame["person_id"]
         first = ids.is_first_distinct().arg_true()
         columns = [ids.gather(first)]
-        for column in others:
-            pairs = pl.DataFrame({"id": ids, "value": column})
+        for name in details.frame.columns[1:]:
+            pairs = pl.DataFrame({"id": ids, "value": details.frame[name]})
             agreed = pairs.select(pl.col("value").drop_nulls().first().over("id")).to_series()
-            clashes = (column != agreed).arg_true()
+            clashes = (pairs["value"] != agreed).arg_true()
             files.faults.count(
                 ids.gather(clashes).n_unique(),
                 "examinee",
-                f"with more than one {column.name}",
+                f"with more than one {name}",
                 "Make it the same on all of an examinee's rows, or list the column under `ignore`.",
-                details.places(clashes, column.name),
+                details.places(clashes, name),
             )
-            columns.append(agreed.gather(first).alias(column.name))
+            columns.append(agreed.gather(first).alias(name))
         return Rows(pl.DataFrame(columns), details.origins[first])
 
     def _check_items_present(self, files: Input, people: pl.DataFrame) -> None:

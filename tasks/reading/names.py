@@ -17,6 +17,11 @@ def stripped(text: pl.Expr) -> pl.Expr:
     return pl.when(text != "").then(text)
 
 
+def unnamed(column: pl.Series) -> pl.Series:
+    """A Series' methods look it up by its name, and take a name such as ^a$ for a pattern."""
+    return column.alias("")
+
+
 def folded(name: str) -> str:
     """A name without what people vary: case, spaces for underscores, and 1.0 for 1."""
     name = unicodedata.normalize("NFKC", name).strip(SPACES).casefold()

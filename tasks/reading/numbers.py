@@ -6,6 +6,7 @@ from typing import Self
 
 import polars as pl
 
+from .names import unnamed
 from .table import TextTable
 
 
@@ -28,7 +29,8 @@ class Numbers:
             return cls(grouping="," if table.decimal == "." else ".")
 
         def is_decimal(mark: str) -> bool:
-            marked = (c.filter(c.str.contains(mark, literal=True)) for c in table.frame[columns])
+            texts = (unnamed(table.frame[name]) for name in columns)
+            marked = (c.filter(c.str.contains(mark, literal=True)) for c in texts)
             return any(
                 (
                     c.str.contains(rf"^[^.,]*[{mark}]\d+$") & ~c.str.contains(_grouped(mark, "$"))

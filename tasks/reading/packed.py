@@ -41,7 +41,7 @@ class Packed:
 
     def _number_items(self, opened: OpenFile, rows: Rows) -> None:
         """With no items file, the items are named by position."""
-        count = sum(self._usual_length(rows.frame[name]) for name in self.source.packed)
+        count = sum(self._usual_length(rows.column(name)) for name in self.source.packed)
         if not count:
             raise opened.file.refusal("the response strings are blank", "Check `packed`.")
         check_item_count(opened.file.name, count)
@@ -79,7 +79,7 @@ class Packed:
         """One string of exactly `length` characters for each row."""
         parts = []
         for name in self.source.packed:
-            part = rows.frame[name].fill_null("")
+            part = rows.column(name).fill_null("")
             usual = self._usual_length(part)
             # R's NA for a whole string, unless the string really is that short.
             absent = part.is_in(["", *(mark for mark in BLANKS if len(mark) != min(usual, length))])

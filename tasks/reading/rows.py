@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ...schemas.errors import PLACES_SHOWN, InputError, Place
 from ...schemas.study.source import TableSource
 from .faults import Faults, refusal
-from .names import SPACES, Spellings, nearest_hint, stripped
+from .names import SPACES, Spellings, nearest_hint, stripped, unnamed
 
 BLOCK_CELLS = 4_000_000
 
@@ -94,6 +94,9 @@ class Rows:
 
     def __getitem__(self, rows: slice | NDArray[np.integer] | pl.Series) -> Self:
         return type(self)(self.frame[rows], self.origins[rows])
+
+    def column(self, name: str) -> pl.Series:
+        return unnamed(self.frame[name])
 
     def places(self, rows: RowNumbers, column: str | None = None) -> tuple[Place, ...]:
         """The first few of these rows (numbered from 0), with the column's value in each."""

@@ -96,6 +96,7 @@ def test_faults_in_the_items_file(study, edit, message):
         ({"responses": "omitted = [8]\nmultiple = [8]"}, "two meanings"),
         ({"responses": 'keep = ["theta"]'}, "scores table has as well"),
         ({"more": '[report]\ngroup_by = ["school"]'}, "under `keep`"),
+        ({"more": '[norms]\nby = "*"', "responses": 'keep = "*"'}, "cannot be called '*'"),
         ({"more": '[key_check]\naccept = ["q99"]'}, "q99"),
     ],
 )

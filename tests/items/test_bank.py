@@ -5,9 +5,11 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scoreband.psychometrics import score
+from scoreband.schemas.study import load_study
 from scoreband.schemas.study.items import BankSource
 from scoreband.tasks.items.bank import as_items, parameters_of
 from scoreband.tasks.items.inputs.bank_file import read_bank
+from scoreband.tasks.items.inputs.item_map import read_item_map
 
 THETA = np.linspace(-2, 2, 5)
 
@@ -32,6 +34,12 @@ def curves(tmp_path, text, **settings):
 def test_one_3pl_item_written_six_ways(tmp_path, text, settings):
     expected = 0.2 + 0.8 / (1 + np.exp(-1.7 * (THETA - 0.5)))
     assert_allclose(curves(tmp_path, text, **settings)[1], expected)
+
+
+@pytest.mark.parametrize("name", ["*", "^a$"])
+def test_an_items_file_may_have_notes_under_any_name(study, name):
+    study.items = study.items.hstack([pl.Series(name, ["note"] * 12)])
+    assert read_item_map(load_study(study.write()).items).frame["item_id"].to_list() == study.ids
 
 
 def test_mirts_polytomous_items(tmp_path):
@@ -92,3 +100,14 @@ def test_parameters_from_an_old_key_are_not_used_until_recalibrated(study):
 def test_unsafe_banks_are_refused(study, edit, message):
     study.bank = edit(study.bank)
     assert message in study.refusal(bank=True)
+
+
+def test_a_field_test_item_needs_100_examinees_to_enter_the_bank(study):
+    study.item_column("role", q6="field_test", q7="field_test")
+    study.bank = study.bank.filter(~pl.col("item_id").is_in(["q6", "q7"]))
+    study.responses = study.responses.with_columns(
+        pl.when(pl.row_index() < n).then(item) for item, n in (("q6", 99), ("q7", 100))
+    )
+    ran = study.run(responses='blank = "not_administered"', model="drift = false", bank=True)
+    assert ran.bank[10:].select("item_id", "n").rows() == [("q7", 100)]
+    assert "(fewer than 100 examinees took each): q6." in " ".join(ran.outcome.notes)

@@ -96,12 +96,14 @@ def test_dif_is_found_across_forms(study):
     x[sex != "boy", 5] = study.truth.draw(theta[sex != "boy"] - 1, random)[:, 5]
     study.responses = study.frame(x).with_columns(sex=sex, form=random.choice(["A", "B"], 4000))
     study.items = pl.concat(study.items.with_columns(form=pl.lit(form)) for form in "AB")
-    ran = study.run('[dif]\nby = "sex"\nreference = "Boy"', responses='keep = ["sex"]', bank=True)
-    assert ran.dif.filter(pl.col("ets_class") != "A").select("item_id", "ets_class").rows() == [
-        ("q6", "C")
-    ]
+    names = ["sex", "*", "^a$"]  # Polars takes the last two for patterns
+    study.responses = study.responses.hstack([pl.Series(name, sex) for name in names[1:]])
+    settings = "".join(f'[[dif]]\nby = "{name}"\nreference = "Boy"\n' for name in names)
+    ran = study.run(settings, responses=f"keep = {names}", bank=True)
+    found = ran.dif.filter(pl.col("ets_class") != "A").select("by", "item_id", "ets_class")
+    assert found.rows() == [(name, "q6", "C") for name in names]
     assert "not among" in study.refusal(
-        '[dif]\nby = "sex"\nreference = "M"', responses='keep = ["sex"]'
+        '[dif]\nby = "sex"\nreference = "M"', responses=f"keep = {names}"
     )
 
 

@@ -183,3 +183,14 @@ def test_limits(responses, refused, monkeypatch):
     assert "different responses" in refused(responses, "person_id,a\n1,x\n2,y\n3,z\n")
     monkeypatch.setattr(limits, "ITEMS", 1)
     assert "2 items is more than" in refused(responses, "person_id,a,b\n1,0,0\n")
+
+
+@pytest.mark.parametrize("name", ["*", "^a$"])
+def test_a_column_name_is_never_a_pattern(responses, name):
+    def read(header, row, **settings):
+        return responses(f"person_id,{header}\nkid,{row}\n", **settings)
+
+    assert read(name, "AB", packed=name) == [("kid", "A", "B")]
+    assert read(f"{name},r", "q,AB", item=name, response="r") == [("kid", "AB")]
+    assert read(f"i,{name}", "q,AB", item="i", response=name) == [("kid", "AB")]
+    assert read(f"i,r,{name}", "q,A,x", item="i", response="r", keep=name) == [("kid", "x", "A")]

@@ -27,7 +27,9 @@ class DifFindings:
 @stage("dif")
 def dif_table(people: Stored, sittings: list[Sitting], settings: Dif) -> DifFindings:
     """Groups that differ only in capitals or spaces are one."""
-    who = people.scan().select(pl.col("^form$"), group=pl.col(settings.by)).collect()
+    who = people.read([settings.by]).select(group=pl.first())
+    if sittings[0].booklet.form is not None:
+        who = who.hstack(people.read(["form"]))
     spelt = {folded(name): name for name in who["group"].drop_nulls().unique().sort()}
     if folded(settings.reference) not in spelt:
         what = f"[dif] reference {settings.reference!r} is not among {listed(spelt.values())}"
