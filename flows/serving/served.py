@@ -8,11 +8,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
-from ...schemas.errors import InputError
+from ...schemas.errors import InputError, listed
+from ...schemas.study import ItemStudy
 from ...schemas.study.load import files_of, load_study, read_settings
 from ...schemas.study.operations import YEAR, MissingFiles, Schedule
+from ...tasks.items.inputs.plan import read_items_and_bank
 from ...tasks.mixtures import mixture_path
 from ..runner import run_name
+
+
+@dataclass(frozen=True)
+class Bank:
+    place: str
+    items: list[str]
+    lacking: set[str]  # items that a run would calibrate without being asked to
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,21 @@ class Served:
                 files, saved = files_of(study), mixture_path(study)
                 files += [saved] if saved and saved.exists() else []
                 return year, [file for file in files if file not in unwatched]
+        return None
+
+    def bank(self, year: int | None) -> Bank | None:
+        """None if the study has none, or has a fault that would refuse a run anyway."""
+        with suppress(InputError):
+            study = load_study(self.path, year)
+            if isinstance(study, ItemStudy) and (source := study.model.bank):
+                items = study.items or study.responses
+                if any(file.is_fifo() for file in files_of([items, source])):
+                    return None
+                item_map, bank = read_items_and_bank(items, source, study.model.type)
+                used = item_map.frame.filter(item_map.frame["role"].ne_missing("dropped"))
+                wanted = set(used["item_id"]) - set(study.model.recalibrate)
+                ids = bank["item_id"].to_list()
+                return Bank(listed(source.file), ids, wanted - set(ids))
         return None
 
 

@@ -1,6 +1,7 @@
 """Noticing that a bank or key has changed, once it has finished being written.
 
-Half a bank is a valid bank, whose missing items would be calibrated afresh, so this errs late.
+Half a bank is a valid bank, whose missing items would be calibrated afresh, so this errs late,
+and takes a bank that has lost items of the test to be still arriving.
 Files are polled, as network drives send no events.
 """
 
@@ -12,6 +13,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ...schemas.errors import InputError, listed
 from ...schemas.study.load import files_of, load_study
@@ -31,28 +33,30 @@ class Watch:
 
     def __init__(self, study: Path, folder: Path) -> None:
         self.memory = folder / f"{hashlib.sha256(bytes(study)).hexdigest()[:16]}.json"
-        self.known: dict[str, dict[str, str]] = {}  # by year, each file's hash
+        self.known: dict[str, Any] = {}  # by year, each file's hash; by bank, its items
         with suppress(OSError, ValueError):
             self.known = json.loads(self.memory.read_bytes())
         self.signature: object = None
         self.quiet_since = 0.0
         self.change: Change | None = None  # seen, but not yet acted on
-        self.open_files: list[str] = []
+        self.lost: list[str] = []  # items of the test that have gone from the bank
+        self.awaited = ""  # as last said
 
     def poll(self, served: Served) -> Change | None:
         """A change that is ready for its rerun. It is offered until `accept` is called."""
         year, files = served.watched() or (None, [])
         files = [file for file in files if not file.is_fifo()]  # reading one would wait for ever
         try:
-            signature = [year, *((file, *_signature(file)) for file in files)]
+            signature = [year, *((file, *_signature(file)) for file in [served.path, *files])]
             if signature != self.signature:
                 self.change = self._compare(year, {str(file): file_sha256(file) for file in files})
+                self.lost = self._lost_items(served, year)
                 self.signature, self.quiet_since = signature, time.monotonic()
         except OSError:  # an editor may remove the file before it writes the new one
             self.signature = self.change = None
         if not self.change or time.monotonic() - self.quiet_since < served.schedule.settle_seconds:
             return None
-        return None if self._any_open(served, files) else self.change
+        return None if self._is_unfinished(served, files) else self.change
 
     def is_arriving(self, served: Served, year: int | None) -> bool:
         """Whether any file that a run would read is still being written."""
@@ -62,21 +66,38 @@ class Watch:
         except (InputError, OSError):
             return False  # the run will say what is wrong
         fresh = any(abs(age) < served.schedule.settle_seconds for age in ages)
-        return fresh or self._any_open(served, files)
+        return fresh or self._is_unfinished(served, files)
 
     def accept(self, change: Change) -> None:
-        self.known[str(change.year)] = change.hashes
         self.change = None
+        self._remember(str(change.year), change.hashes)
+
+    def _remember(self, key: str, value: object) -> None:
+        self.known[key] = value
         with draft_in(self.memory.parent) as draft:
             draft.write_text(json.dumps(self.known), "ascii")
             draft.replace(self.memory)
 
-    def _any_open(self, served: Served, files: list[Path]) -> bool:
-        names = [file.name for file in files if _is_open_for_writing(file)]
-        if names and names != self.open_files:
-            say(f"{served.deployment_name}: waiting for {listed(names)} to be closed")
-        self.open_files = names
-        return bool(names)
+    def _lost_items(self, served: Served, year: int | None) -> list[str]:
+        if (bank := served.bank(year)) is None:
+            return []
+        if not (lost := [item for item in self.known.get(bank.place, ()) if item in bank.lacking]):
+            self._remember(bank.place, bank.items)
+        return lost
+
+    def _is_unfinished(self, served: Served, files: list[Path]) -> bool:
+        awaited = ""
+        if names := [file.name for file in files if _is_open_for_writing(file)]:
+            awaited = f"{listed(names)} to be closed"
+        elif self.lost:
+            awaited = (
+                f"the rest of the bank, which no longer has {listed(self.lost)}. "
+                "To calibrate them afresh, list them under `recalibrate` in [model]."
+            )
+        if awaited and awaited != self.awaited:
+            say(f"{served.deployment_name}: waiting for {awaited}")
+        self.awaited = awaited
+        return bool(awaited)
 
     def _compare(self, year: int | None, hashes: dict[str, str]) -> Change | None:
         before = self.known.get(str(year))

@@ -109,6 +109,33 @@ def test_one_change_is_offered_once_the_files_have_settled(desk, monkeypatch):
     assert after(60) == (YEAR, ["bank.csv"])
 
 
+def test_a_stalled_copy_of_the_bank_starts_no_run(desk, monkeypatch, capsys):
+    desk.item_test()
+    served, bank = Served.at(desk.write("study.toml", "maths")), desk.folder / "bank.csv"
+    lines, clock = bank.read_text().splitlines(keepends=True), [0.0]
+    monkeypatch.setattr(watch.time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(watch.time, "time", lambda: bank.stat().st_mtime + 60)
+
+    def once_settled(kept):
+        """Whether a rerun starts, and whether a scheduled run may. Each time serve is new."""
+        bank.write_text("".join(kept).replace(",1.0,", ",1.7,"))
+        watching = watch.Watch(served.path, desk.folder / "memory")
+        watching.poll(served)
+        clock[0] += 60
+        if change := watching.poll(served):
+            watching.accept(change)
+        return bool(change), not watching.is_arriving(served, None)
+
+    assert once_settled([*lines, "unused,1,1,0\n"]) == (False, True)
+    assert once_settled(lines[:1]) == (True, True), "the run itself refuses a header alone"
+    assert once_settled(lines[:-2]) == (False, False)
+    assert "no longer has q8, q9" in capsys.readouterr().out
+    assert once_settled(lines[:-1]) == (False, False)
+    assert once_settled(lines) == (True, True)
+    desk.write("study.toml", "maths", 'recalibrate = ["q9"]')
+    assert once_settled(lines[:-1]) == (True, True)
+
+
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.example"])
 @pytest.mark.parametrize("password", [None, "", "short"])
 def test_beyond_loopback_needs_a_password(host, password):

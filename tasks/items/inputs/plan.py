@@ -43,8 +43,7 @@ def plan_test(
     accepted: tuple[str, ...],
 ) -> Plan:
     """Without an items file, `items` is the response file, whose columns are then the items."""
-    item_map, bank = _read_both(items, bank_source, model)
-    bank = bank.with_columns(Spellings(item_map.frame["item_id"]).respell(bank["item_id"]))
+    item_map, bank = read_items_and_bank(items, bank_source, model)
     frame = completed(item_map.frame, bank, model, recalibrate)
     item_map = ItemMap(frame, item_map.table)
     setting = items.options if isinstance(items, ItemSettings) else None
@@ -75,7 +74,7 @@ def forms_of(frame: pl.DataFrame, options: tuple[str, ...]) -> tuple[Form, ...]:
     )
 
 
-def _read_both(
+def read_items_and_bank(
     items: ItemSettings | ResponseSettings, bank_source: BankSource | None, model: str | None
 ) -> tuple[ItemMap, pl.DataFrame]:
     problems, models, item_map, bank = [], {}, None, bank_table([])
@@ -90,7 +89,8 @@ def _read_both(
         problems += error.problems
     if problems or item_map is None:
         raise InputError(*problems)
-    return item_map, bank
+    ids = Spellings(item_map.frame["item_id"]).respell(bank["item_id"])
+    return item_map, bank.with_columns(ids)
 
 
 def _model_by_default(stated: pl.DataFrame, model: str | None, polytomous: pl.Expr) -> pl.Expr:
