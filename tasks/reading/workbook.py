@@ -3,7 +3,10 @@
 import html
 import re
 import zipfile
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from functools import lru_cache
+from io import BytesIO
+from typing import TYPE_CHECKING, Literal
 from xml.etree import ElementTree
 
 import polars as pl
@@ -11,12 +14,13 @@ import polars as pl
 from ...schemas import limits
 from ...schemas.errors import listed
 from .binary import reading_as
+from .faults import refusal
 from .header import Header, filled, find_header, head_length, settled
 from .names import Spellings
 from .rows import Grid, InputFile, in_blocks
 
 if TYPE_CHECKING:
-    from fastexcel import ExcelReader
+    from fastexcel import ExcelReader, ExcelSheet
 
 _CELL = rb'<c r="([A-Z]+)(\d+)"'
 _ERROR = _CELL + rb'[^>]* t="e"[^>]*>(?:<f[^>]*/>|<f[^>]*>[^<]*</f>)?<v>([^<]*)'
@@ -25,14 +29,10 @@ _UNCALCULATED = _CELL + rb'(?![^>]* t="str")[^>]*><f[^>]*>([^<]*)</f>(?:<v ?/>|<
 
 def read_workbook(file: InputFile) -> Grid:
     """The named sheet, or else the visible one that has the most expected column names."""
-    import fastexcel
-
     sheets: dict[str, tuple[Header, pl.DataFrame]] = {}
     with reading_as(file, "a workbook"):
         _check_unzipped_size(file)
-        book = fastexcel.read_excel(file.path.read_bytes())
-        for name in _sheet_names(file, book.sheet_names):
-            cells = _cells(file, book, name)
+        for name, cells in _sheets(file.path.read_bytes(), file.name, file.source.sheet).items():
             head = cells.head(head_length(file)).fill_null("").rows()
             if header := find_header(file, list(enumerate(head, start=1))):
                 sheets[name] = header, cells
@@ -50,8 +50,22 @@ def read_workbook(file: InputFile) -> Grid:
     return Grid(header.cells, header.line, in_blocks(body, header.line + 1))
 
 
-def _sheet_names(file: InputFile, names: list[str]) -> list[str]:
-    wanted = file.source.sheet
+@lru_cache(maxsize=1)
+def _sheets(data: bytes, file: str, wanted: str | int | None) -> dict[str, pl.DataFrame]:
+    """Kept, as a study with no items file reads its responses twice, and a sheet is read whole."""
+    import fastexcel
+
+    book, sheets = fastexcel.read_excel(data), {}
+    for name in _sheet_names(file, wanted, book.sheet_names):
+        markup = _sheet_markup(BytesIO(data), name)
+        _check_extent(file, name, markup)
+        sheet = _load(book, name, "string")
+        if sheet.width and (sheet.visible == "visible" or wanted is not None):
+            sheets[name] = _cells(book, sheet, markup)
+    return sheets
+
+
+def _sheet_names(file: str, wanted: str | int | None, names: list[str]) -> list[str]:
     if wanted is None:
         return names
     if isinstance(wanted, int) and wanted <= len(names):
@@ -59,19 +73,18 @@ def _sheet_names(file: InputFile, names: list[str]) -> list[str]:
     if name := Spellings(names).find(str(wanted)):
         return [name]
     remedy = f"Set `sheet` to one of {listed(map(repr, names))}."
-    raise file.refusal(f"there is no sheet {wanted!r}", remedy)
+    raise refusal(file, f"there is no sheet {wanted!r}", remedy)
 
 
-def _cells(file: InputFile, book: "ExcelReader", name: str) -> pl.DataFrame:
-    markup = _sheet_markup(file, name)
-    _check_extent(file, name, markup)
-    sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-    if not sheet.width or (sheet.visible != "visible" and file.source.sheet is None):
-        return pl.DataFrame()
+def _load(book: "ExcelReader", name: str, dtype: Literal["string", "float"]) -> "ExcelSheet":
+    return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
+
+
+def _cells(book: "ExcelReader", sheet: "ExcelSheet", markup: bytes) -> pl.DataFrame:
     cells = sheet.to_polars().select(pl.all().str.replace(r"^([\d-]{10}) 00:00:00$", "$1"))
-    if any(column.str.contains(r"^-?\d+\.\d+$").any() for column in cells):
-        # fastexcel's text stops at nine decimals.
-        numbers = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_polars()
+    if any(column.str.contains(r"^-?\d+\.\d{5,}$").any() for column in cells):
+        # fastexcel's text stops at nine decimals, less any zeros at their end.
+        numbers = _load(book, sheet.name, "float").to_polars()
         cells = pl.DataFrame([_in_full(*pair) for pair in zip(cells, numbers, strict=True)])
     return _with_failed_formulas(cells, markup, sheet.available_columns()[0].absolute_index)
 
@@ -109,26 +122,35 @@ def _check_unzipped_size(file: InputFile) -> None:
             raise file.refusal(what, "Save the sheet as CSV.")
 
 
-def _check_extent(file: InputFile, name: str, markup: bytes) -> None:
+def _last_cells(markup: bytes) -> Iterator[tuple[bytes, ...]]:
+    """The column and row of the last filled cell of each row."""
+    start, cell = 0, re.compile(_CELL)
+    while (end := markup.find(b"</row>", start)) >= 0:
+        closed = markup.rfind(b"</c>", start, end)
+        if closed >= 0 and (found := cell.match(markup, markup.rfind(b"<c ", start, closed))):
+            yield found.groups()
+        start = end + 1
+
+
+def _check_extent(file: str, name: str, markup: bytes) -> None:
     """fastexcel sets memory aside for every cell up to the last, however few are filled."""
-    filled = pl.Series([markup.decode(errors="replace")])
-    cells = filled.str.extract_all(r'<c r="[A-Z]{1,3}\d{1,9}"[^>/]*>').explode().drop_nulls()
-    rows = cells.str.extract(r"(\d+)").cast(pl.Int64).unique().to_list()
-    columns = [_column_number(text.encode()) for text in cells.str.extract("([A-Z]+)").unique()]
-    height, width = max(rows, default=0), max(columns, default=0)
+    ends = list(_last_cells(markup))
+    height = max((int(row) for _, row in ends), default=0)
+    width = max(map(_column_number, {letters for letters, _ in ends}), default=0)
     if height * width > limits.SHEET_CELLS:
-        raise file.refusal(
+        raise refusal(
+            file,
             f"sheet {name!r} spans {height:,} rows and {width:,} columns, "
             f"more than the limit of {limits.SHEET_CELLS:,} cells",
             "Clear any stray cells far from the table, or save the sheet as CSV.",
         )
 
 
-def _sheet_markup(file: InputFile, name: str) -> bytes:
+def _sheet_markup(book: BytesIO, name: str) -> bytes:
     """The XML of a sheet in an .xlsx file; nothing for the other kinds of workbook."""
-    if not zipfile.is_zipfile(file.path):
+    if not zipfile.is_zipfile(book):
         return b""
-    with zipfile.ZipFile(file.path) as archive:
+    with zipfile.ZipFile(book) as archive:
         if "xl/workbook.xml" not in archive.namelist():
             return b""
         sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
