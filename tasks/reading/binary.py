@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import polars as pl
 
@@ -10,6 +11,8 @@ from .header import check_width
 from .rows import BLOCK_CELLS, Block, Grid, InputFile, in_blocks
 
 STATS_SUFFIXES = (".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".xpt")
+XPT_RECORD_BYTES = 80
+_CUT_SHORT = ("the file is cut short", "Copy or export it again.")
 
 
 @contextmanager
@@ -34,22 +37,45 @@ def read_parquet(file: InputFile) -> Grid:
 
 def read_stats(file: InputFile) -> Grid:
     try:
-        from polars_readstat import scan_readstat
+        from polars_readstat import ScanReadstat, scan_readstat
     except ImportError:
         raise file.refusal(
             "reading SPSS, Stata and SAS files needs the `stats` extra",
             'Run pip install ".[stats]" in a clone of scoreband, or save the file as CSV.',
         ) from None
-    kind = "an SPSS, Stata or SAS file"
+    kind, path, suffix = (
+        "an SPSS, Stata or SAS file",
+        file.path.absolute(),
+        file.path.suffix.lower(),
+    )
     with reading_as(file, kind):
         # Declared missing codes stay codes: 8 for omitted is not 9 for not administered.
         codes = {"columns": "all", "mode": "struct", "use_value_labels": False}
         scan = scan_readstat(
-            str(file.path.absolute()),
-            preserve_order=True,
-            informative_nulls=None if file.path.suffix.lower() == ".por" else codes,
+            str(path), preserve_order=True, informative_nulls=None if suffix == ".por" else codes
         )
-        return _typed_grid(file, kind, scan)
+        # A SAS file that was cut short is read without complaint, as far as it goes.
+        size = path.stat().st_size
+        if suffix == ".sas7bdat":
+            stated = ScanReadstat(str(path)).metadata
+            if size < stated["header_length"] + stated["page_count"] * stated["page_size"]:
+                raise file.refusal(*_CUT_SHORT)
+        grid = _typed_grid(file, kind, scan)
+    if suffix != ".xpt":
+        return grid
+    if size % XPT_RECORD_BYTES:
+        raise file.refusal(*_CUT_SHORT)
+    return replace(grid, blocks=_with_every_letter(file, grid.blocks))
+
+
+def _with_every_letter(file: InputFile, blocks: Iterator[Block]) -> Iterator[Block]:
+    """A transport file names no encoding, and its reader drops any letter that is not UTF-8."""
+    for frame, lines in blocks:
+        lost = frame.select(pl.any_horizontal(pl.all().str.contains("\ufffd"))).to_series()
+        places = (file.place(int(lines[row])) for row in lost.arg_true())
+        remedy = "Write it from a UTF-8 session of SAS, or save it as .sas7bdat or CSV."
+        file.faults.count(int(lost.sum()), "row", "with text that is not UTF-8", remedy, places)
+        yield frame, lines
 
 
 def _typed_grid(file: InputFile, kind: str, scan: pl.LazyFrame) -> Grid:

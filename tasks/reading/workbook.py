@@ -81,7 +81,7 @@ def _load(book: "ExcelReader", name: str, dtype: Literal["string", "float"]) -> 
 
 
 def _cells(book: "ExcelReader", sheet: "ExcelSheet", markup: bytes) -> pl.DataFrame:
-    cells = sheet.to_polars().select(pl.all().str.replace(r"^([\d-]{10}) 00:00:00$", "$1"))
+    cells = sheet.to_polars().select(pl.all().str.replace(r"^([\d-]{10})[ T]00:00:00$", "$1"))
     if any(column.str.contains(r"^-?\d+\.\d{5,}$").any() for column in cells):
         # fastexcel's text stops at nine decimals, less any zeros at their end.
         numbers = _load(book, sheet.name, "float").to_polars()

@@ -1,7 +1,10 @@
 import datetime
 import gzip
+import shutil
 import sys
 import zipfile
+from functools import partial
+from pathlib import Path
 
 import polars as pl
 import polars_readstat
@@ -26,6 +29,9 @@ WRITERS = {
     "a.DTA": lambda path: polars_readstat.write_readstat(FRAME, str(path), format="dta"),
     "a.xpt": lambda path: polars_readstat.write_xpt(FRAME, str(path), version=8),
 }
+# The same table, saved by LibreOffice (xls, ods), SheetJS (xlsb) and ReadStat (sas7bdat).
+for saved in sorted(Path(__file__).with_name("saved").iterdir()):
+    WRITERS[saved.name] = partial(shutil.copy, saved)
 
 
 @pytest.fixture
@@ -49,12 +55,22 @@ def test_every_format_gives_the_same_responses(responses, tmp_path, name):
     assert responses(tmp_path / name) == ANSWERS
 
 
-@pytest.mark.parametrize("name", ["a.csv.gz", "a [1].parquet", "a.xlsx", "a.sav", "a.DTA"])
+@pytest.mark.parametrize(
+    "name",
+    ["a.csv.gz", "a [1].parquet", "a.xlsx", "a.ods", "a.sav", "a.DTA", "a.xpt", "a.sas7bdat"],
+)
 def test_a_file_cut_short_is_refused(responses, refused, tmp_path, name):
     path = tmp_path / name
     WRITERS[name](path)
     path.write_bytes(path.read_bytes()[: -200 if name == "a.DTA" else -20])
     assert name in refused(responses, path)
+
+
+def test_a_transport_file_does_not_lose_accents(responses, refused, tmp_path):
+    path = tmp_path / "a.xpt"
+    WRITERS["a.xpt"](path)
+    path.write_bytes(path.read_bytes().replace("José".encode(), "José ".encode("cp1252")))
+    assert "1 row with text that is not UTF-8\n      line 2" in refused(responses, path)
 
 
 def test_ids_held_as_floats_are_whole_numbers(responses, tmp_path):
