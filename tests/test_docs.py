@@ -1,6 +1,8 @@
 """The README and docs/ against the product: links, names, code, study files and commands."""
 
+import json
 import re
+import runpy
 import shlex
 import shutil
 import tomllib
@@ -16,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FOLDERS = ("flows", "tasks", "schemas", "psychometrics", "tests", "benchmarks")
 FENCE = re.compile(r"^```(\w*) ?(.*)\n((?:.*\n)*?)```$", re.MULTILINE)  # language, file name, text
-RUN_HERE = ("check", "init", "simulate", "cache")  # quick, and they need no server or earlier run
+NEED_A_SERVER = ("run", "serve")
 
 
 def blocks(page, language):
@@ -128,16 +130,33 @@ def test_python_runs(page, clone, request, monkeypatch):
     exec(compile(code, page.name, "exec"), {"__name__": "example"})
 
 
+def old_and_new_runs(clone):
+    """Where the docs have them, with the examinee that they name. Made without Prefect."""
+    run = runpy.run_path(ROOT / "tests/rescoring/conftest.py")["run_study_file"]
+    for name, file, edit in (
+        ("OLD", "responses.csv", ("p00001", "2027-02212")),
+        ("NEW", "study.toml", ("intercept = 100", "intercept = 101")),
+    ):
+        (clone / file).write_text((clone / file).read_text("utf-8").replace(*edit), "utf-8")
+        run(clone / "study.toml").folder.rename(clone / "results/runs" / name)
+
+
 @each_page(commands)
-def test_commands_are_accepted_and_the_quick_ones_succeed(page, clone):
+def test_commands_are_accepted_and_those_that_need_no_server_succeed(page, clone, capsys):
+    earlier = [words for other in PAGES[: PAGES.index(page)] for words in commands(other)]
+    if any("results/runs/NEW" in words for words in commands(page)):
+        old_and_new_runs(clone)
     for words in commands(page):
         if words[0] == "init":
             (clone / "study.toml").unlink(missing_ok=True)
         build_parser().parse_args(words)
         for study in (word for word in words if re.fullmatch(r"data/.*\.toml", word)):
             load_study(study)
-        if words[0] in RUN_HERE:
+        if words[0] not in NEED_A_SERVER and words not in earlier:
+            capsys.readouterr()
             assert scoreband(*words) == 0, words
+            printed = capsys.readouterr().out
+            assert json.loads(printed) if "--json" in words else printed, words
 
 
 @each_page()
