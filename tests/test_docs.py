@@ -147,12 +147,12 @@ def test_commands_are_accepted_and_those_that_need_no_server_succeed(page, clone
     if any("results/runs/NEW" in words for words in commands(page)):
         old_and_new_runs(clone)
     for words in commands(page):
-        if words[0] == "init":
-            (clone / "study.toml").unlink(missing_ok=True)
         build_parser().parse_args(words)
         for study in (word for word in words if re.fullmatch(r"data/.*\.toml", word)):
             load_study(study)
         if words[0] not in NEED_A_SERVER and words not in earlier:
+            if words[0] == "init":
+                (clone / "study.toml").unlink()
             capsys.readouterr()
             assert scoreband(*words) == 0, words
             printed = capsys.readouterr().out

@@ -16,12 +16,6 @@ def whole_number(lowest: int, highest: int | None = None) -> Callable[[str], int
     return parse
 
 
-def _year(text: str) -> int:
-    if not re.fullmatch("[1-9][0-9]{3}", text):
-        raise ArgumentTypeError("give a year in four digits")
-    return int(text)
-
-
 def _address(text: str) -> str:
     if not re.fullmatch(r"(\w+://)?[^\s/@]+:\d+/?", text):
         raise ArgumentTypeError("give the scheduler's address, such as tls://scheduler:8786")
@@ -35,7 +29,7 @@ def add_out(parser: ArgumentParser) -> None:
 
 def add_year(parser: ArgumentParser) -> None:
     what = "what {year} in the study stands for (default: this year)"
-    parser.add_argument("--year", type=_year, help=what)
+    parser.add_argument("--year", type=whole_number(1000, 9999), help=what)
 
 
 def add_dask(parser: ArgumentParser) -> None:

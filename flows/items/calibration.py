@@ -39,7 +39,7 @@ def operational_ids(sittings: list[Sitting]) -> list[str]:
 
 def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Calibrated:
     battery, bank, fitting = sittings[0].booklet.battery, plan.bank.read(), model.fitting
-    banked = {item: known for item, known in parameters_of(bank).items() if item in plan.fixed}
+    banked = plan.fixed_parameters()
     anchors = {item: banked[item] for item in operational_ids(sittings) if item in banked}
     on_any_form = [item for form in plan.forms for item in form.items if item.battery == battery]
     prior = prior_of(bank, (item.id for item in on_any_form))

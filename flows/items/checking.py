@@ -2,7 +2,6 @@
 
 from ...schemas.errors import InputError, Problem, counted, noting, raise_if_any
 from ...schemas.study import ItemStudy
-from ...tasks.items.bank import parameters_of
 from ...tasks.items.calibration.calibrate import require_calibratable
 from ...tasks.items.inputs.plan import Plan, plan_test
 from ...tasks.items.inputs.provisional import response_problems
@@ -64,7 +63,7 @@ def _holds(
     if study.scoring.table and study.scale:
         with noting(problems):
             supplied_thetas(study.scoring.table, [s.booklet for s in sittings], study.scale)
-    anchors = [own for item, own in parameters_of(plan.bank.read()).items() if item in plan.fixed]
+    anchors = list(plan.fixed_parameters().values())
     with noting(problems):
         require_calibratable([s.counted() for s in sittings], anchors, study.model.fitting)
     keys = battery.checked(study, name, sittings).keys

@@ -12,7 +12,15 @@ from pydantic import (
 )
 
 from .operations import Operated
-from .reporting import Band, FalseAlarmRate, Norms, ReportSettings, ScaleSettings, Share
+from .reporting import (
+    Band,
+    FalseAlarmRate,
+    Norms,
+    ReportSettings,
+    ScaleSettings,
+    Share,
+    check_reporting,
+)
 from .section import Section
 from .source import Codes, Names, ResponseSource, TableSource, as_codes, as_list
 
@@ -154,21 +162,8 @@ class ItemStudy(Operated):
     report: ItemReportSettings = ItemReportSettings()
 
     @model_validator(mode="after")
-    def _groups_are_read(self) -> Self:
-        read = {*self.responses.keep, *["form"] * bool(self.responses.form)}
-        wanted = [*self.report.columns, *self.norms.by, *(dif.by for dif in self.dif)]
-        if unread := [name for name in wanted if name not in read]:
-            raise ValueError(f"list {unread} under `keep` in [responses], to show or group by them")
-        return self
-
-    @model_validator(mode="after")
-    def _chances_have_their_columns(self) -> Self:
-        if self.scale:
-            self.scale.require_own_columns(self.responses.keep)
-        return self
-
-    @model_validator(mode="after")
-    def _tables_have_a_scale(self) -> Self:
-        if self.scale is None and (self.scoring.table or self.norms.table):
-            raise ValueError("a supplied `table` is in scale scores, so the study needs a [scale]")
+    def _tables_agree(self) -> Self:
+        kept = [*self.responses.keep, *["form"] * bool(self.responses.form)]
+        groups = [*self.report.columns, *self.norms.by, *(dif.by for dif in self.dif)]
+        check_reporting("responses", kept, groups, self.scale, self.scoring.table, self.norms.table)
         return self

@@ -14,7 +14,15 @@ from pydantic import (
 
 from .. import limits
 from .operations import Operated
-from .reporting import Band, FalseAlarmRate, Norms, ReportSettings, ScaleSettings, Share
+from .reporting import (
+    Band,
+    FalseAlarmRate,
+    Norms,
+    ReportSettings,
+    ScaleSettings,
+    Share,
+    check_reporting,
+)
 from .section import Section, StudyPath
 from .source import Codes, Names, TableSource, as_list, plain_names
 from .wording import Wording
@@ -210,13 +218,8 @@ class RatingStudy(Operated):
 
     @model_validator(mode="after")
     def _tables_agree(self) -> Self:
-        wanted = [*self.report.columns, *self.norms.by]
-        if unread := [name for name in wanted if name not in self.ratings.keep]:
-            raise ValueError(f"list {unread} under `keep` in [ratings], to show or group by them")
-        if self.scale:
-            self.scale.require_own_columns(self.ratings.keep)
-        if self.scale is None and self.norms.table:
-            raise ValueError("a supplied `table` is in scale scores, so the study needs a [scale]")
+        groups = [*self.report.columns, *self.norms.by]
+        check_reporting("ratings", self.ratings.keep, groups, self.scale, self.norms.table)
         if self.ratings.facets_spec and self.mfrm.stated:
             raise ValueError(f"`facets_spec` sets the model, so remove {[*self.mfrm.stated]}")
         if self.scale and (both := sorted(self.scale.levels.keys() & self.scoring.cuts.keys())):

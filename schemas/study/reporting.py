@@ -1,5 +1,6 @@
 """The study-file tables that item tests and rated assessments share."""
 
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
@@ -50,11 +51,6 @@ class ScaleSettings(Section):
     def ends(self) -> tuple[float | None, float | None]:
         return self.lowest, self.highest
 
-    def require_own_columns(self, kept: tuple[str, ...]) -> None:
-        """The chance of reaching each level has a column named after it."""
-        if clashes := [name for name in kept if name in {f"p_{level}" for level in self.levels}]:
-            raise ValueError(f"`keep` names {clashes}, which the scores table has as well")
-
 
 class Norms(Section):
     table: TableSource | None = None
@@ -100,6 +96,23 @@ class ReportSettings(Section):
     @classmethod
     def _are_fonts(cls, fonts: tuple[Path, ...]) -> tuple[Path, ...]:
         return tuple(_file_of_kind(font, (".ttf", ".otf", ".ttc", ".otc")) for font in fonts)
+
+
+def check_reporting(
+    section: str,
+    kept: Sequence[str],
+    groups: Iterable[str],
+    scale: ScaleSettings | None,
+    *tables: TableSource | None,
+) -> None:
+    """What the scale, supplied tables and groups need of each other, and of the data's section."""
+    if unread := [name for name in groups if name not in kept]:
+        raise ValueError(f"list {unread} under `keep` in [{section}], to show or group by them")
+    chances = [f"p_{level}" for level in scale.levels] if scale else []
+    if clashes := [name for name in kept if name in chances]:
+        raise ValueError(f"`keep` names {clashes}, which the scores table has as well")
+    if scale is None and any(tables):
+        raise ValueError("a supplied `table` is in scale scores, so the study needs a [scale]")
 
 
 def _file_of_kind(path: Path, suffixes: tuple[str, ...]) -> Path:

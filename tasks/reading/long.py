@@ -154,8 +154,7 @@ class Long:
         seen = np.zeros(len(self.items), dtype=bool)
         for answers in self._answers:
             seen[answers.item] = True
-        forms = (self.people.forms.get(form, ()) for form in self.people.forms_of(people))
-        needed = dict.fromkeys(item for form in forms for item in form)
+        needed = self.people.items_on(self.people.forms_of(people))
         absent = [item for item in needed if not seen[self.items[item]]]
         remedy = "If nobody answered an item, give it one row with a blank response."
         report_absent_items(files.faults, absent, "the responses", remedy)

@@ -35,7 +35,7 @@ class People:
         self.any_read = False
         self.forms: Forms = forms or {}
         self.form_names = [name for name in self.forms if name is not None]
-        self.items = list(dict.fromkeys(item for form in self.forms.values() for item in form))
+        self.items = self.items_on(self.forms)
         self.form_column = source.form or ("form" if self.form_names else None)
         self.columns = {"person_id": source.id}  # from each name in the output to its heading
         if self.form_column:
@@ -130,6 +130,9 @@ class People:
 
     def forms_of(self, people: pl.DataFrame) -> list[str | None]:
         return people["form"].unique(maintain_order=True).to_list() if self.form_names else [None]
+
+    def items_on(self, forms: Iterable[str | None]) -> list[str]:
+        return list(dict.fromkeys(item for form in forms for item in self.forms.get(form, ())))
 
     def _check_row_names(self, opened: OpenFile, rows: Rows) -> None:
         """An unnamed first column may go unused only if it just numbers the rows."""

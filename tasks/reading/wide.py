@@ -79,8 +79,7 @@ class Wide:
         forms = [form for form in self.people.forms_of(people) if form not in self._forms_seen]
         self._forms_seen.update(forms)
         present = set(opened.columns)
-        needed = dict.fromkeys(item for form in forms for item in self.people.forms.get(form, ()))
-        if absent := [item for item in needed if item not in present]:
+        if absent := [item for item in self.people.items_on(forms) if item not in present]:
             hint = nearest_hint(absent[0], self._unused)
             remedy = f"Add a column for each item or correct its name{hint}."
             report_absent_items(opened.file.faults, absent, opened.file.name, remedy)

@@ -167,7 +167,10 @@ def test_field_test_items_are_calibrated_and_move_no_score(study):
     trial = ran.bank.row(-1, named=True)
     assert trial["item_id"] == "q11"
     assert trial["b"] == pytest.approx(study.truth.difficulties[0, 10], abs=3 * trial["se_b"])
-    assert any("q12 is left out" in note for note in ran.outcome.notes)
+    assert any(
+        "left out of the bank (each has a score that nobody got): q12" in note
+        for note in ran.outcome.notes
+    )
 
 
 def test_a_mixed_format_test_scored_from_1(study):

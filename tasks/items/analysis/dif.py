@@ -30,15 +30,12 @@ def dif_table(people: Stored, sittings: list[Sitting], settings: Dif) -> DifFind
     who = people.read([settings.by]).select(group=pl.first())
     if sittings[0].booklet.form is not None:
         who = who.hstack(people.read(["form"]))
-    spelt = {folded(name): name for name in who["group"].drop_nulls().unique().sort()}
-    if folded(settings.reference) not in spelt:
+    names = who["group"].drop_nulls().unique().sort()
+    spelt = {folded(name): name for name in names}
+    if (reference := spelt.get(folded(settings.reference))) is None:
         what = f"[dif] reference {settings.reference!r} is not among {listed(spelt.values())}"
         raise InputError(Problem(STUDY, what, f"Name a value of the column {settings.by!r}."))
-    same = {name: spelt[folded(name)] for name in who["group"].drop_nulls().unique()}
-    who, reference = (
-        who.with_columns(pl.col("group").replace(same)),
-        spelt[folded(settings.reference)],
-    )
+    who = who.with_columns(pl.col("group").replace({name: spelt[folded(name)] for name in names}))
     sizes = dict(who["group"].drop_nulls().value_counts(name="n").iter_rows())
     rows = []
     for focal in sorted(name for name, n in sizes.items() if n >= settings.min_group):

@@ -77,10 +77,9 @@ class CalibrationData:
         sizes = np.array(self.responded)
         if settings.populations != "one" and len(sizes) > 1:
             self._require_links(used)
-        large = np.flatnonzero(sizes >= min(OWN_POPULATION, sizes.max()))
-        group = np.searchsorted(
-            large, np.where(np.isin(range(len(sizes)), large), range(len(sizes)), sizes.argmax())
-        )
+        large = sizes >= min(OWN_POPULATION, sizes.max())
+        shares_with = np.where(large, np.arange(len(sizes)), sizes.argmax())
+        group = np.unique(shares_with, return_inverse=True)[1]
 
         def fitted(groups: np.ndarray | None) -> Calibration:
             try:
@@ -99,7 +98,7 @@ class CalibrationData:
                 remedy = "Use more items, a simpler model or a bank."
                 raise InputError(Problem(RESPONSES, str(error), remedy)) from None
 
-        if settings.populations == "one" or len(large) == 1:
+        if settings.populations == "one" or large.sum() == 1:
             return fitted(None), {}
         apart = fitted(np.repeat(group, [len(part) for _, part in self.booklets.parts]))
         if settings.populations == "auto":

@@ -12,7 +12,7 @@ from ....schemas.study.items import BankSource, ItemSettings, ResponseSettings
 from ...cache import Stored, stage, store
 from ...reading import response_code
 from ...reading.names import Spellings
-from ..bank import bank_table, step_columns
+from ..bank import Parameters, bank_table, parameters_of, step_columns
 from ..forms import CREDIT_TO_ALL, OTHER, Form, Item
 from .bank_file import read_bank
 from .item_map import ItemMap, key_options, read_item_map
@@ -27,6 +27,10 @@ class Plan:
     forms: tuple[Form, ...]
     bank: Stored  # empty when the study has none
     fixed: tuple[str, ...]  # the test's items that keep the bank's parameters
+
+    def fixed_parameters(self) -> dict[str, Parameters]:
+        fixed = self.bank.read().filter(pl.col("item_id").is_in(list(self.fixed)))
+        return parameters_of(fixed)
 
     @property
     def batteries(self) -> list[str | None]:
