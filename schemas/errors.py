@@ -28,7 +28,7 @@ class Place:
         text = ", ".join(part for part in where if part)
         if self.value is None:
             return text
-        value = repr(self.value[:VALUE_WIDTH]) + "..." * (len(self.value) > VALUE_WIDTH)
+        value = repr(self.value[:VALUE_WIDTH]) + ("..." if len(self.value) > VALUE_WIDTH else "")
         return f"{text} (value {value})" if text else value
 
 
@@ -59,6 +59,11 @@ class InputError(Exception):
         if len(self.problems) > PROBLEMS_SHOWN:
             lines.append(f"  ... and {len(self.problems) - PROBLEMS_SHOWN} more.")
         return "\n".join(lines)
+
+
+def refusal(file: str, what: str, remedy: str, *places: Place) -> InputError:
+    """A fault that stops the reading of a file."""
+    return InputError(Problem(file, what, remedy, places))
 
 
 def raise_if_any(problems: Iterable[Problem]) -> None:

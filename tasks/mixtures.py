@@ -143,12 +143,3 @@ def band_columns(band: CalibratedBand, parts: pl.Series, cuts: Iterable[str]) ->
 def named(places: np.ndarray, names: Iterable[str | None]) -> pl.Series:
     """Null where a place is -1."""
     return pl.Series([*names, None], dtype=pl.String).gather(places)
-
-
-def with_band(
-    scores: pl.DataFrame, found: pl.DataFrame, scale: ScaleSettings | None
-) -> pl.DataFrame:
-    """Adds the pattern, and puts the band's own chances in place of the normal curve's."""
-    if "pattern" not in found:
-        return scores
-    return scores.with_columns(found[name] for name in (*PATTERN.columns, *cuts_of(scale)))

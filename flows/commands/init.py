@@ -47,7 +47,7 @@ def main(arguments: Namespace) -> int:
     study: Path = (arguments.out or data.parent / "study.toml").expanduser()
     given = {name: value for name in READING if (value := getattr(arguments, name)) is not None}
     draft = write_study(data.absolute(), study, arguments.id, **given)
-    print(f"Wrote {study}" + f" and {draft.items_path}" * (draft.items is not None) + ".")
+    print(f"Wrote {study}." if draft.items is None else f"Wrote {study} and {draft.items_path}.")
     for heading, points in (("Check these guesses", draft.guesses), ("To do", draft.questions)):
         if points:
             print(f"\n{heading}:")

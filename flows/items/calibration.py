@@ -74,7 +74,7 @@ def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Cal
         f"{presumed.mean:.4g} and an SD of {presumed.sd:.4g} are taken for the flags, EAP and MAP. "
         "To set them, give the bank `prior_mean` and `prior_sd`."
     )
-    notes = (note,) * (prior is None and presumed != Population())
+    notes = (note,) if prior is None and presumed != Population() else ()
     prior = prior or presumed
     if any(fit.holds for fit in fits):
         return Calibrated(anchors, {}, prior, fits, comparisons)

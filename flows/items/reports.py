@@ -25,9 +25,7 @@ def reports(study: ItemStudy, results: Results, rescore: Rescore) -> dict[str, S
         Heading.of(study.name, settings), results, Setup.of(study), rescore.changes, audits
     )
     if results.tables.scores and (settings.roster or settings.students):
-        naming = Naming.of(
-            settings, [*study.responses.keep, *["form"] * bool(study.responses.form)]
-        )
+        naming = Naming.of(settings, study.responses.carried)
         ruler = Ruler.of(study.scale, study.scoring.level)
         sources = Sources.of(results, study.composite.weights, with_subtests=settings.students)
         listing = item_listing(sources, naming, ruler, study.scoring.band != "model")

@@ -40,7 +40,8 @@ def item_fit_sums(responses: Responses, categories: Ints) -> Ints:
         return score_counts(codes, codes.sum(axis=1, dtype=np.int32), scores, categories.max())
 
     parts = threaded(add_up, slices(*responses.codes.shape, cells=2**20))
-    return reduce(np.add, parts, np.int64(0)).transpose(0, 2, 1)
+    none = np.zeros((categories.max(), scores, len(categories)), dtype=np.int64)
+    return sum(parts, none).transpose(0, 2, 1)
 
 
 def item_fit(

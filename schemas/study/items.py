@@ -39,6 +39,11 @@ class ResponseSettings(ResponseSource):
     multiple: Codes = ()
     trailing_omits: Literal["omitted", "not_reached", "not_reached_by_subtest"] = "omitted"
 
+    @property
+    def carried(self) -> list[str]:
+        """The columns that stand beside `person_id` in the scores."""
+        return [*self.keep, "form"] if self.form else [*self.keep]
+
 
 class ItemSettings(TableSource):
     options: Literal["any"] | Codes | None = None  # what examinees can mark on keyed items
@@ -163,7 +168,7 @@ class ItemStudy(Operated):
 
     @model_validator(mode="after")
     def _tables_agree(self) -> Self:
-        kept = [*self.responses.keep, *["form"] * bool(self.responses.form)]
+        kept = self.responses.carried
         groups = [*self.report.columns, *self.norms.by, *(dif.by for dif in self.dif)]
         check_reporting("responses", kept, groups, self.scale, self.scoring.table, self.norms.table)
         return self

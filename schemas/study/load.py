@@ -134,7 +134,9 @@ def _problem(file: str, text: str, key: Key, fault: ErrorDetails, known: list[Ke
     remedy = f"The nearest known key is {siblings[nearest[0]]!r}."
     if elsewhere := [_written(each) for each in known if each[-1] == key[-1]]:
         remedy += f" There is also {listed(elsewhere)}."
-    return Problem(file, f"{_written(key)} is not a known key", remedy, (Place(line),) * bool(line))
+    return Problem(
+        file, f"{_written(key)} is not a known key", remedy, (Place(line),) if line else ()
+    )
 
 
 def _line(text: str, key: Key) -> int | None:

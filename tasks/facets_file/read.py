@@ -8,8 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from ...schemas.errors import Place, counted, listed
-from ..reading.faults import refusal
+from ...schemas.errors import Place, counted, listed, refusal
 from .data import DataReader, Observations, read_dvalues
 from .labels import Facet, read_labels
 from .models import Model, read_models

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...schemas import limits
-from ...schemas.errors import Place, raise_if_any
+from ...schemas.errors import Place, raise_if_any, refusal
 from ...schemas.study.source import TableSource
-from ..reading.faults import Faults, refusal
+from ..reading.faults import Faults
 from ..reading.files import Input
 from ..reading.text import open_lines
 

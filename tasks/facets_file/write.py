@@ -10,7 +10,7 @@ import polars as pl
 
 from ...psychometrics.facets import COMMON_SCALE, FacetsOptions
 from ...psychometrics.facets.options import as_text
-from ..reading.faults import refusal
+from ...schemas.errors import refusal
 from .labels import ESCAPED
 
 HIGHEST_SCORE = 254

@@ -9,7 +9,7 @@ import polars as pl
 from ...schemas.errors import counted, listed
 from ..reading import ROW_NAMES, response_code
 from ..reading.header import no_column_names
-from ..reading.names import Spellings, folded
+from ..reading.names import Spellings, folded, one_spelling, unnamed
 from ..reading.people import KEY_LABELS, NOT_EXAMINEES
 from ..reading.wide import check_item_count
 from . import names
@@ -88,16 +88,11 @@ def _span(items: list[str]) -> str:
 def _write_form(draft: Draft, frame: pl.DataFrame, form: str | None) -> pl.Series | None:
     if form is None:
         return None
-    forms = _one_spelling(frame[form])
+    forms = one_spelling(frame[form])
     found = forms.drop_nulls().unique(maintain_order=True)
     draft.guess(f"The column {form} names {counted(len(found), 'form')}: {listed(found)}.")
     draft.set("form", form)
     return forms
-
-
-def _one_spelling(cells: pl.Series) -> pl.Series:
-    texts = cells.drop_nulls().unique(maintain_order=True).reverse()
-    return Spellings({folded(text): text for text in texts}.values()).respell(cells)
 
 
 def _without_key_rows(
@@ -108,7 +103,7 @@ def _without_key_rows(
     is_key = pl.repeat(False, frame.height, eager=True)
     if who.column not in frame:
         return sample, sample.where(is_key)
-    ids = frame[who.column].clone()
+    ids = unnamed(frame[who.column])
     is_key = ids.str.to_lowercase().is_in(KEY_LABELS).fill_null(False)
     # Key is a surname too, so beside an id it counts only in capitals, on the first row.
     labels = [frame[name][0] for name in details if frame[name][0] in map(str.upper, KEY_LABELS)]
@@ -133,7 +128,7 @@ def _unpacked(
     """Strings as a column for each item. Forms share no item unless an items file says so."""
     if any(re.fullmatch(r"[0-9A-Ea-e*. -]{5,}", name) for name in packed):
         raise no_column_names(sample.file)
-    forms = _one_spelling(sample.frame[form]) if form else None
+    forms = one_spelling(sample.frame[form]) if form else None
     own_forms = [None] if forms is None else forms.drop_nulls().unique(maintain_order=True)
     places: dict[str | None, list[tuple[str, int]]] = {}
     uneven = False
@@ -201,7 +196,7 @@ def write_long(draft: Draft, sample: Sample, who: Identity, item: str, response:
     if frame.is_empty():
         what = f"no row has both {who.column} and {item}"
         raise sample.file.refusal(what, "Check that this is the right file.")
-    ids, items = frame[who.column], _one_spelling(frame[item])
+    ids, items = frame[who.column], one_spelling(frame[item])
     check_item_count(sample.file.name, items.n_unique())
     draft.guess(
         f"One row per examinee and item: {item} names {counted(items.n_unique(), 'item')}, and "

@@ -10,11 +10,10 @@ from ...psychometrics.agreement.intraclass import SHROUT_FLEISS
 from ...psychometrics.agreement.reliability import reliability_named
 from ...psychometrics.arrays import Floats, Ints
 from ...psychometrics.gtheory import sum_over
-from ...schemas.errors import STUDY, counted, listed
+from ...schemas.errors import STUDY, counted, listed, refusal
 from ...schemas.rating_outputs import AGREEMENT, ICC, RATER_PAIRS
 from ...schemas.study.ratings import AgreementSettings
 from ..cache import Stored, stage
-from ..reading.faults import refusal
 from ..tables import frame_of, rows_of, stored, table_of
 from .fit_tables import first_seen
 from .panel import ID, PERSON, Panel, coded, labels_of

@@ -11,7 +11,7 @@ from ...schemas.rating_inputs import ANCHORS
 from ...schemas.study.source import TableSource
 from ..cache import Stored, stage, store
 from ..reading import read_table, typed
-from ..reading.names import folded
+from ..reading.names import folded, one_spelling
 from ..tables import table_of
 from .panel import known_names, shown
 
@@ -52,6 +52,7 @@ def anchors_table(fit: FacetsFit, step: float) -> Stored:
 def read_anchors(source: TableSource, wanted: tuple[str, ...] | None) -> Anchors:
     table = read_table(source, ANCHORS.columns)
     frame = typed(table, ANCHORS)
+    frame = frame.with_columns(facet=one_spelling(frame["facet"]))
     is_common = pl.col("facet").str.to_lowercase() == THRESHOLD
     is_threshold = pl.col("category").is_not_null()
     frame = frame.with_columns(

@@ -6,11 +6,10 @@ import numpy as np
 import polars as pl
 
 from ...psychometrics.residuals import z_of
-from ...schemas.errors import STUDY
+from ...schemas.errors import STUDY, refusal
 from ...schemas.rating_outputs import CUTS, METHODS, NEAR_CUTS
 from ...schemas.study.reporting import ScaleSettings
 from ..cache import Stored, stage
-from ..reading.faults import refusal
 from ..scale import real_cuts
 from ..tables import stored, table_of
 from .panel import ID

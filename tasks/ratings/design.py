@@ -12,9 +12,8 @@ from ...psychometrics.codes import combine
 from ...psychometrics.gtheory import Design, infer_design, parse_design, sum_over
 from ...psychometrics.gtheory.gstudy import require_estimable
 from ...psychometrics.gtheory.observations import observe
-from ...schemas.errors import STUDY, counted, listed
+from ...schemas.errors import STUDY, counted, listed, refusal
 from ..cache import Stored, stage, store
-from ..reading.faults import refusal
 from .panel import ID, PERSON, Panel, coded, labels_of
 
 MOST_DEFAULT_FACETS = 4  # each further one doubles the number of effects

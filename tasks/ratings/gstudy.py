@@ -11,11 +11,10 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from ...psychometrics.gtheory import Design, DStudy, GStudy, cheapest_design, d_study, g_study
-from ...schemas.errors import STUDY, listed
+from ...schemas.errors import STUDY, listed, refusal
 from ...schemas.rating_outputs import CHEAPEST_DESIGN, COMPONENTS, D_STUDY
 from ...schemas.study.ratings import GStudySettings
 from ..cache import Stored, stage, store_json
-from ..reading.faults import refusal
 from ..tables import frame_of, stored
 from .design import Plan, refusing, stated_design
 from .panel import PERSON, Panel

@@ -7,10 +7,9 @@ from typing import Any
 import polars as pl
 
 from ...psychometrics.facets import COMMON_SCALE, FacetsOptions
-from ...schemas.errors import STUDY, Problem, listed, raise_if_any
+from ...schemas.errors import STUDY, Problem, listed, raise_if_any, refusal
 from ...schemas.study.ratings import FacetsModel
 from ..cache import Stored, stage, store_json
-from ..reading.faults import refusal
 from ..reading.names import Spellings
 from .anchors import NOBODY, THRESHOLD, Anchors, contradictions
 from .panel import ID, PERSON, Panel, in_steps, shown
@@ -84,6 +83,7 @@ def _add_anchors(
         elements = own["element"]
         if facet not in (ID, panel.rater):
             elements = Spellings(labels).respell(elements)
+            problems += _spelt_twice(anchors, elements, elements.is_duplicated())
         for element, measure, group in zip(elements, own["measure"], own["group"], strict=True):
             held = options.setdefault("group_anchors" if group else "anchors", {})
             held = held.setdefault(facet, {})
@@ -104,6 +104,12 @@ def _add_anchors(
     return notes
 
 
+def _spelt_twice(anchors: Anchors, elements: pl.Series, twice: pl.Series) -> list[Problem]:
+    names = elements.filter(twice).unique(maintain_order=True)
+    what = f"{listed(names)} is anchored twice, under different spellings"
+    return [Problem(anchors.name, what, "Remove one.")] if len(names) else []
+
+
 def _add_thresholds(
     options: dict[str, Any], anchors: Anchors, panel: Panel, found: Located
 ) -> list[Problem]:
@@ -113,6 +119,8 @@ def _add_thresholds(
         (options["partial_credit"],) = panel.named([anchors.partial_credit], anchors.name)
         labels = found.ratings[options["partial_credit"]]
     scales = Spellings(labels.unique()).respell(rows["element"])
+    twice = rows.select(scales, "category").is_duplicated()
+    raise_if_any(_spelt_twice(anchors, scales, twice))
     thresholds: dict[str, dict[int, float]] = defaultdict(dict)
     for scale, category, measure in zip(scales, rows["category"], rows["measure"], strict=True):
         thresholds[scale][round(category / panel.step)] = measure

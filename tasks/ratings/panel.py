@@ -7,9 +7,8 @@ import numpy as np
 import polars as pl
 
 from ...psychometrics.arrays import Ints
-from ...schemas.errors import STUDY, listed
+from ...schemas.errors import STUDY, listed, refusal
 from ..cache import Stored
-from ..reading.faults import refusal
 from ..reading.names import Spellings, nearest_hint
 
 ID = "person_id"

@@ -5,14 +5,12 @@ from statistics import NormalDist
 import polars as pl
 
 from ...psychometrics.residuals import PersonalErrors
-from ...schemas.checks import checked
 from ...schemas.rating_outputs import CSEMS, SCORES
 from ...schemas.shared_tables import FLAGS
 from ...schemas.study.ratings import RatingScoring
 from ...schemas.study.reporting import ScaleSettings
 from ..cache import Stored, stage, store
-from ..mixtures import with_band
-from ..scale import with_scale_scores
+from ..scores_table import scores_table
 from ..tables import frame_of, types_of
 from .panel import ID
 
@@ -83,6 +81,4 @@ def with_errors(
         sem_ctt=pl.when(rated).then(pl.lit(sem_ctt, pl.Float64)),
         csem_reason=reason,
     )
-    scores = checked(found.select(list(SCORES.columns)), SCORES).drop(ID)
-    scores = with_scale_scores(scores, scale, scoring.band) if scale else scores
-    return store(people.read().hstack(with_band(scores, found, scale)))
+    return store(scores_table(people.read(), found, SCORES, scale, scoring.band))

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from ...schemas.errors import STUDY, Problem, counted, listed, raise_if_any
+from ...schemas.errors import STUDY, Problem, counted, listed, raise_if_any, refusal
 from ...schemas.mixture_file import PATTERN
 from ...schemas.rating_inputs import long_ratings
 from ...schemas.rating_outputs import SCORES
@@ -14,7 +14,6 @@ from ...schemas.study.ratings import RESERVED, RatingSource
 from ..cache import Stored, stage, store, store_json
 from ..facets_file import read_specification
 from ..norms import NORM_COLUMNS
-from ..reading.faults import refusal
 from ..reading.names import Spellings
 from ..scale import HARMLESS_COLUMNS, SCALE_COLUMNS
 from ..tables import stored

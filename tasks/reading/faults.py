@@ -3,13 +3,8 @@
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from ...schemas.errors import PLACES_SHOWN, InputError, Place, Problem, counted, listed
+from ...schemas.errors import PLACES_SHOWN, Place, Problem, counted, listed
 from .names import nearest_hint
-
-
-def refusal(file: str, what: str, remedy: str, *places: Place) -> InputError:
-    """A fault that stops the reading of a file."""
-    return InputError(Problem(file, what, remedy, places))
 
 
 def missing_column(file: str, name: str, others: Sequence[str], remedy: str) -> Problem:

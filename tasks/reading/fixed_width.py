@@ -8,9 +8,8 @@ import pandera.polars as pa
 import polars as pl
 
 from ...schemas import limits
-from ...schemas.errors import Place
+from ...schemas.errors import Place, refusal
 from ...schemas.study.source import TableSource
-from .faults import refusal
 from .names import SPACES
 from .rows import Block, Grid, InputFile, in_blocks
 from .text import Lines

@@ -46,6 +46,12 @@ class Spellings:
         return texts.replace(found) if found else texts
 
 
+def one_spelling(cells: pl.Series) -> pl.Series:
+    """Each name as it is first spelt."""
+    texts = cells.drop_nulls().unique(maintain_order=True).reverse()
+    return Spellings({folded(text): text for text in texts}.values()).respell(cells)
+
+
 def nearest_hint(name: str, candidates: Iterable[str]) -> str:
     by_fold = {folded(candidate): candidate for candidate in candidates}
     close = difflib.get_close_matches(folded(name), by_fold, n=1, cutoff=0.5)

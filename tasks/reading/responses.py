@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from ...schemas.errors import raise_if_any
+from ...schemas.errors import raise_if_any, refusal
 from ...schemas.study.source import ResponseSource
 from .batch import ResponseBatch
-from .faults import refusal
 from .files import Input
 from .long import Long
 from .packed import Packed

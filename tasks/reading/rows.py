@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from ...schemas.errors import PLACES_SHOWN, InputError, Place
+from ...schemas.errors import PLACES_SHOWN, InputError, Place, refusal
 from ...schemas.study.source import TableSource
-from .faults import Faults, refusal
+from .faults import Faults
 from .names import SPACES, Spellings, nearest_hint, stripped, unnamed
 
 BLOCK_CELLS = 4_000_000

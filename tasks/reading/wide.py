@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from ...schemas import limits
-from ...schemas.errors import listed
+from ...schemas.errors import listed, refusal
 from .batch import ResponseBatch
 from .codes import Codebook
-from .faults import Faults, refusal
+from .faults import Faults
 from .files import OpenFile
 from .names import Spellings, nearest_hint
 from .people import People, report_unused

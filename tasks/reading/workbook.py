@@ -12,9 +12,8 @@ from xml.etree import ElementTree
 import polars as pl
 
 from ...schemas import limits
-from ...schemas.errors import listed
+from ...schemas.errors import listed, refusal
 from .binary import reading_as
-from .faults import refusal
 from .header import Header, filled, find_header, head_length, settled
 from .names import Spellings
 from .rows import Grid, InputFile, in_blocks

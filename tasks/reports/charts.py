@@ -75,4 +75,3 @@ class Panel:
     title: str | None = None
     x_range: tuple[float | None, float | None] = (None, None)
     y_range: tuple[float | None, float | None] = (None, None)
-    x_names: Sequence[str] = ()  # for an axis of categories, at x = 0, 1, 2...

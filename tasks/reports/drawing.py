@@ -21,7 +21,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#222222", "#cc79a7", "#e69f00", "#5
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.5, 1, 1.5)), (0, (8, 2)))
 MARKERS = "osD^v"
 SHADES = LinearSegmentedColormap.from_list("density", ["#cfe3f1", "#3f93c6", "#06304d"])
-WIDTH, PLOT_HEIGHT, LEGEND_ROW = 4.3, 2.9, 0.19  # inches
+WIDTH, PLOT_HEIGHT, BELOW, LEGEND_ROW = 4.3, 2.9, 0.48, 0.19  # inches
 STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "scoreband",
@@ -53,10 +53,9 @@ def _figure(panel: Panel) -> Figure:
     named = [m for m in panel.marks if not isinstance(m, Density | Rule) and m.label]
     is_binned = any(isinstance(mark, Density) for mark in panel.marks)
     height = PLOT_HEIGHT + LEGEND_ROW * ((len(named) + 1) // 2)
-    below = 0.48 + 0.5 * bool(panel.x_names)
     figure = Figure(figsize=(WIDTH, height))
     # Fixed margins: a layout engine would draw everything twice.
-    box = (0.15, below / height, 0.69 if is_binned else 0.81, (PLOT_HEIGHT - below - 0.1) / height)
+    box = (0.15, BELOW / height, 0.69 if is_binned else 0.81, (PLOT_HEIGHT - BELOW - 0.1) / height)
     axes = figure.add_axes(box)
     series = [mark for mark in panel.marks if not isinstance(mark, Density | Rule)]
     handles = [_draw(axes, mark, n + is_binned) for n, mark in enumerate(series)]  # bins are blue
@@ -68,10 +67,7 @@ def _figure(panel: Panel) -> Figure:
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label, xlim=panel.x_range, ylim=panel.y_range)
     axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
     axes.grid(axis="y", color="#e4e8ec", linewidth=0.6)
-    if panel.x_names:
-        names = [_short(name, 12) for name in panel.x_names]
-        axes.set_xticks(range(len(names)), names, rotation=40, ha="right", rotation_mode="anchor")
-    elif series and all(np.asarray(mark.x[:1]).dtype.kind in "iu" for mark in series):
+    if series and all(np.asarray(mark.x[:1]).dtype.kind in "iu" for mark in series):
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     if named:
         figure.legend(
@@ -108,12 +104,10 @@ def _draw(axes: Axes, mark: Mark, number: int) -> Any:
         case Points(x, y, error=error):
             marker = MARKERS[number % len(MARKERS)]
             style = {"markersize": 4, "alpha": 0.8, "elinewidth": 0.8, "markeredgewidth": 0}
-            x, y, error = (
-                np.asarray(x),
-                np.asarray(y),
-                error if error is None else np.asarray(error),
+            error = error if error is None else np.asarray(error)
+            return axes.errorbar(
+                np.asarray(x), np.asarray(y), error, fmt=marker, color=colour, **style
             )
-            return axes.errorbar(x, y, error, fmt=marker, color=colour, **style)
         case Bars(x, y, width):
             return axes.bar(x, y, width, color=colour, alpha=0.75, linewidth=0)
     raise TypeError(type(mark).__name__)

@@ -140,17 +140,18 @@ def _shown(rows: pl.DataFrame, by: tuple[str, ...], places: int) -> pl.DataFrame
 def _band(lower: float | None, upper: float | None, standing: str | None, places: int) -> str:
     if lower is None:
         return ""
-    call = f", {standing}" * (standing in ("strength", "weakness"))
+    call = f", {standing}" if standing in ("strength", "weakness") else ""
     return f"{number(lower, places)} to {number(upper, places)}{call}"
 
 
 def _for_page(sheet: Sheet, decimals: dict[str, int], default: int) -> dict[str, object]:
     def texts(values: pl.Series) -> list[str]:
+        cells = values.to_list()
         if not values.dtype.is_numeric():
-            return values.fill_null("").to_list()
+            return [cell or "" for cell in cells]
         places = decimals.get(values.name, default)
-        shown = {value: number(value, places) for value in values.unique()}
-        return [shown[value] for value in values]
+        shown = {cell: number(cell, places) for cell in set(cells)}
+        return [shown[cell] for cell in cells]
 
     table = sheet.table
     looks = table[LOOK] != ""

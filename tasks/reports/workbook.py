@@ -42,11 +42,12 @@ def workbook(
                         if value is not None and math.isfinite(value):
                             page.write_number(row, place, value)
                 else:
-                    style, widest = None, values.str.len_chars().max()
-                    for row, value in enumerate(values.to_list(), start=1):
+                    texts = values.to_list()
+                    style, widest = None, max(map(len, filter(None, texts)), default=0)
+                    for row, value in enumerate(texts, start=1):
                         if value:
                             page.write_string(row, place, value)
-                width = max(int(widest or 0), len(values.name) + 3)  # pyright: ignore[reportArgumentType]
+                width = max(widest, len(values.name) + 3)
                 page.set_column(place, place, min(width + 1, WIDEST), style)
             page.autofilter(0, 0, table.height, table.width - 1)
             page.freeze_panes(1, 1)

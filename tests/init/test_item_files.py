@@ -42,6 +42,12 @@ def test_a_column_that_may_be_an_item_stops_the_run(folder):
     assert "does not use: 'bursary'" in message
 
 
+def test_an_id_column_named_like_a_pattern(folder):
+    settings = folder.init(folder.wide(folder.x).rename({"Student ID": "^a$"}))
+    assert settings["responses"]["id"] == "^a$"
+    assert folder.raw_scores() == totals(folder.x)
+
+
 def test_without_an_id_the_rows_are_numbered(folder):
     settings = folder.init(folder.wide(folder.x).drop("Student ID"))
     assert settings["responses"]["id"] == "row_number"

@@ -193,3 +193,16 @@ def test_a_large_study_takes_its_components_from_complete_scripts(panel, monkeyp
     assert "leave out 2 ratings" in ran.notes
     assert_frame_equal(ran.components, without_script.components, abs_tol=1e-6)
     assert ran.person_components["n_scores"][0] == 11
+
+
+def test_anchors_may_spell_a_facet_two_ways_but_not_hold_an_element_twice(panel):
+    path, anchored = panel.folder / "typed.csv", '[mfrm]\nanchors = "typed.csv"'
+    path.write_text("facet,element,measure\nRATER,R0,0.5\nrater,R1,-0.25\nRater,R2,0\n")
+    ran = panel.run(anchored)
+    raters = ran.elements.filter(facet="rater").sort("element")
+    assert raters["measure"].to_list() == [0.5, -0.25, 0]
+    assert "Not anchored" not in ran.notes
+    path.write_text("facet,element,measure\nRATER,R0,0.5\nrater,R0,-0.25\n")
+    assert "for the same anchor as another" in panel.refusal(anchored)
+    path.write_text("facet,element,measure\ntask,Story,0.5\ntask,story,-0.25\n")
+    assert "story is anchored twice" in panel.refusal(anchored)

@@ -105,3 +105,11 @@ def test_any_group_name_makes_a_sheet():
     table = pl.DataFrame({"x": ["y"]})
     given = [Sheet(name, table) for name in awkward_names * 2]
     assert len(sheets(workbook(given, "t", {}, 0))) == len(given)
+
+
+@pytest.mark.parametrize("name", ["*", "^a$"])
+def test_a_heading_is_never_read_as_a_pattern(name):
+    table = pl.DataFrame({name: [1.0, None], f"^{name}$": ["b", None], roster.LOOK: ["", ""]})
+    sheet = Sheet("all", table)
+    assert next(roster._for_page(sheet, {}, 1)["rows"]) == (False, ("1.0", "b", ""))
+    assert len(sheets(workbook([sheet], "t", {}, 0))) == 1

@@ -46,7 +46,7 @@ def dif_table(people: Stored, sittings: list[Sitting], settings: Dif) -> DifFind
             rows += rows_of(_compare(groups, sittings, settings), **common)
     battery = sittings[0].booklet.battery
     large = dict.fromkeys(row["item_id"] for row in rows if row["ets_class"] in ("C", "CC"))
-    notes = [f"These items show large DIF by {settings.by}: {listed(large)}."] * bool(large)
+    notes = [f"These items show large DIF by {settings.by}: {listed(large)}."] if large else []
     if not rows:
         notes.append(f"No DIF by {settings.by}: no focal group has {settings.min_group} examinees.")
     return DifFindings(table_of((row | {"battery": battery} for row in rows), DIF), tuple(notes))

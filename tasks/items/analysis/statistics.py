@@ -101,7 +101,7 @@ def _classical_rows(booklet: Booklet, tally: Tally) -> dict[str, Row]:
 def _fit_rows(tally: Tally, fitted: Fitted, cohort: Population) -> list[Row]:
     def free_parameters(item: Item) -> int:
         own = item.points + {"rasch": 0, "pcm": 0, "1pl": 0, "3pl": 2}.get(item.model, 1)
-        return own * (item.id in fitted.estimated)
+        return own if item.id in fitted.estimated else 0
 
     estimated = [free_parameters(item) for item in fitted.scorer.booklet.operational]
     fit = item_fit(tally.by_raw_score, fitted.scorer.items, cohort, estimated)

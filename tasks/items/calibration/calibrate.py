@@ -74,7 +74,7 @@ def calibrate_items(
     if not record.converged:
         named = listed(data.ids[column] for column in fit.convergence.unsettled)
         holds = (
-            f"The calibration did not converge: {record.reason}{f' ({named})' * bool(named)}. "
+            f"The calibration did not converge: {record.reason}{f' ({named})' if named else ''}. "
             "Look for items that repeat or give away another, and drop them; or use a simpler "
             "model, or `all_items = true` under [model.priors].",
         )

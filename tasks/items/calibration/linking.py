@@ -136,7 +136,7 @@ def compare_with_bank(
         table_of(links, LINKING),
         table_of(rows_of({"item_id": both.ids, "n": counts} | columns, **place), DRIFT),
         drifting,
-        (note,) * bool(drifting),
+        (note,) if drifting else (),
     )
 
 

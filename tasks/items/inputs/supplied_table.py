@@ -36,7 +36,7 @@ def supplied_thetas(
             what = (
                 f"it does not have one row for each raw score from {low} to {low + points}{which}"
             )
-            what += f" (none for {listed(absent)})" * bool(absent)
+            what += f" (none for {listed(absent)})" if absent else ""
             problems.append(Problem(table.name, what, "Supply the table for the items that count."))
         for bad, what in (
             (np.diff(theta, prepend=-np.inf) < 0, "scale scores fall as raw scores rise"),

@@ -11,8 +11,7 @@ from ....schemas.item_outputs import SCORES, SEMS
 from ....schemas.shared_tables import FLAGS
 from ....schemas.study.reporting import ScaleSettings
 from ...cache import Stored, stage, store
-from ...mixtures import with_band
-from ...scale import with_scale_scores
+from ...scores_table import scores_table
 from ...tables import joined
 
 WINDOW_ROWS = 1_000_000  # held in memory at once
@@ -21,9 +20,7 @@ WINDOW_ROWS = 1_000_000  # held in memory at once
 @dataclass(frozen=True)
 class FormResults:
     form: str | None
-    chunks: tuple[
-        tuple[Stored, ...], ...
-    ]  # for each chunk, tables with the same rows; later ones win
+    chunks: tuple[tuple[Stored, ...], ...]  # each has tables of the same rows; later ones win
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ def assemble(
     parts: dict[str, list[Stored]] = {"scores": [], "sems": [], "subtests": []}
     for who, found in _windows(people, results):
         found = found.with_columns(who["person_id"], *_status_and_flags())
-        scores = scores_table(who, found, scale, band)
+        scores = scores_table(who, found, SCORES, scale, band)
         parts["scores"].append(store(scores))
         sems = found.select(list(SEMS.columns))
         parts["sems"].append(store(checked(sems, SEMS)))
@@ -49,14 +46,6 @@ def assemble(
             parts["subtests"].append(store(by_subtest.insert_column(0, who["person_id"])))
     subtests = joined(parts["subtests"]) if parts["subtests"] else None
     return PersonTables(joined(parts["scores"]), joined(parts["sems"]), subtests)
-
-
-def scores_table(
-    who: pl.DataFrame, found: pl.DataFrame, scale: ScaleSettings | None, band: str
-) -> pl.DataFrame:
-    scores = checked(found.select(list(SCORES.columns)), SCORES).drop("person_id")
-    scores = with_scale_scores(scores, scale, band) if scale else scores
-    return who.hstack(with_band(scores, found, scale))
 
 
 def _status_and_flags() -> list[pl.Expr]:

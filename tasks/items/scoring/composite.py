@@ -8,14 +8,15 @@ import polars as pl
 
 from ....psychometrics.reporting import composite, profile
 from ....schemas.errors import STUDY, InputError, Problem, listed
-from ....schemas.item_outputs import PERSON_FIT
+from ....schemas.item_outputs import PERSON_FIT, SCORES
 from ....schemas.shared_tables import FLAGS
 from ....schemas.study.items import Composite
 from ....schemas.study.reporting import ScaleSettings
 from ...cache import Stored, stage, store
 from ...mixtures import cuts_of
+from ...scores_table import scores_table
 from ...tables import joined
-from .assemble import WINDOW_ROWS, scores_table
+from .assemble import WINDOW_ROWS
 from .mixture import composite_columns
 
 _STANDINGS = pl.Series(["weakness", "even", "strength", None])
@@ -77,7 +78,7 @@ def combine(
         standings = {
             name: _STANDINGS.gather(call) for name, call in zip(batteries, calls, strict=True)
         }
-        scores = scores_table(who, found.with_columns(who["person_id"]), scale, band)
+        scores = scores_table(who, found.with_columns(who["person_id"]), SCORES, scale, band)
         whole.append(store(scores.with_columns(profile=_in_words(standings))))
         for (name, own), part, gap in zip(each.items(), parts, standing.difference.T, strict=True):
             part = part.with_columns(

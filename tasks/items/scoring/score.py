@@ -16,6 +16,7 @@ from ....psychometrics.irt.theta import estimate_theta
 from ....schemas.item_outputs import PERSON_FIT
 from ....schemas.study.items import Scoring, ThetaMethod
 from ...cache import Stored, stage, store
+from ...tables import frame_of
 from ..bank import Parameters, as_items
 from ..forms import NOT_ADMINISTERED, Booklet, Marks, read_marks
 
@@ -43,17 +44,13 @@ class Scorer:
         return as_items(self.parameters)
 
 
-def _frame(columns: dict[str, Any]) -> pl.DataFrame:
-    return pl.DataFrame(columns, nan_to_null=True)
-
-
 @stage("score")
 def score_chunk(chunk: Stored, scorer: Scorer) -> Stored:
     marks, booklet = read_marks(chunk), scorer.booklet
     theta, se, side = thetas_of(marks, scorer)
     attempts = booklet.attempts(marks)
     columns = {"n_attempted": attempts, "attempted": attempts >= booklet.missing.min_attempted}
-    return store(_frame(columns | {"theta": theta, "se_theta": se, "side": side}))
+    return store(frame_of(columns | {"theta": theta, "se_theta": se, "side": side}))
 
 
 def thetas_of(marks: Marks, scorer: Scorer) -> tuple[Floats, Floats, Floats]:
@@ -105,7 +102,7 @@ def sem_chunk(chunk: Stored, thetas: Stored, scorer: Scorer, band: str, level: f
             columns[f"observed_{name}"] = people.subtest_scores[number] + given[name]
             columns[f"expected_{name}"] = people.subtest_true_scores[number] + given[name]
     whole = dict.fromkeys(("raw_score", "max_raw_score"), pl.Int32)
-    return store(_frame(columns).cast({**whole, "extreme": pl.Boolean}))
+    return store(frame_of(columns).cast({**whole, "extreme": pl.Boolean}))
 
 
 def _points_outside_theta(
@@ -144,7 +141,7 @@ def fit_chunk(chunk: Stored, thetas: Stored, scorer: Scorer, cuts: FlagCuts) -> 
         "variable_subtests": fit.subtest_p < cuts.subtest_p,
         "misfit": fit.lz_star < cuts.lz_star,
     }
-    people = _frame({name: getattr(fit, name) for name in PERSON_FIT} | flags)
+    people = frame_of({name: getattr(fit, name) for name in PERSON_FIT} | flags)
     return ChunkFit(store(people), fit.item_sums.tolist())
 
 
@@ -154,4 +151,4 @@ def classical_chunk(chunk: Stored, booklet: Booklet, item_means: list[float]) ->
     responses = booklet.scored(read_marks(chunk), "scoring")
     points = [item.points for item in booklet.operational]
     sems = classical_sems(responses, booklet.subtests, item_means=item_means, max_scores=points)
-    return store(_frame(vars(sems)))
+    return store(frame_of(vars(sems)))
