@@ -19,17 +19,17 @@ import polars as pl
 from scoreband.flows.items import study as flow
 from scoreband.schemas.study import ItemStudy, load_study
 from scoreband.tasks.cache import Stored, store, using_cache
+from scoreband.tasks.documents.heading import Heading
+from scoreband.tasks.examinees.groups import split
+from scoreband.tasks.examinees.listing import Naming, Ruler
+from scoreband.tasks.examinees.roster import roster
+from scoreband.tasks.examinees.students.pdf import check_fonts, student_pages
+from scoreband.tasks.examinees.students.typesetting import Style
 from scoreband.tasks.items.results import Results
 from scoreband.tasks.items.scoring.assemble import PersonTables
-from scoreband.tasks.reports.groups import split
-from scoreband.tasks.reports.heading import Heading
 from scoreband.tasks.reports.items.listing import Sources, item_listing
 from scoreband.tasks.reports.items.subject import Setup
 from scoreband.tasks.reports.items.technical import technical_report
-from scoreband.tasks.reports.listing import Naming, Ruler
-from scoreband.tasks.reports.roster import roster
-from scoreband.tasks.reports.students.pdf import check_fonts, student_pages
-from scoreband.tasks.reports.students.typesetting import Style
 
 STUDY = Path(__file__).parents[1] / "data" / "verbal" / "study.toml"
 SCHOOL = 500

@@ -12,7 +12,7 @@ from importlib import import_module, metadata
 from ..schemas.errors import InputError
 from ..tasks.disk import SetupError
 from .commands import BAD_INPUT, COMMANDS
-from .garbage import rare_collections
+from .running.garbage import rare_collections
 
 
 def build_parser() -> ArgumentParser:

@@ -21,11 +21,11 @@ from ..tasks.cache.keys import code_hash, describe, digest, versions
 from ..tasks.cache.leases import leased
 from ..tasks.cache.stages import using_engine
 from ..tasks.disk import require_writable
-from ..tasks.run_folder import publish
+from ..tasks.runs.publish import publish
 from . import studies
-from .artifacts import publish_artifacts
-from .engine import PrefectEngine, Sealed, sealed_state
-from .progress import Progress
+from .running.artifacts import publish_artifacts
+from .running.engine import PrefectEngine, Sealed, sealed_state
+from .running.progress import Progress
 
 WORKERS = 2  # each holds a chunk in memory, and Polars and BLAS have threads of their own
 
@@ -99,7 +99,7 @@ def _engine(
         assert context is not None
         yield PrefectEngine(context.task_runner, inputs, progress)
         return
-    from .cluster import dask_cluster
+    from .running.cluster import dask_cluster
 
     progress.waiting("connecting to Dask")
     with dask_cluster(dask, lease) as (runner, cluster):

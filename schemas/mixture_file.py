@@ -5,7 +5,7 @@ from typing import Literal
 import pandera.polars as pa
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, StrictFloat
 
-from .rules import number, text
+from .tables.rules import number, text
 
 PATTERN = pa.DataFrameSchema(
     {"pattern": text(), "pattern_part": text(), "pattern_probability": number(0, 1)},

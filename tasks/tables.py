@@ -8,7 +8,7 @@ import numpy as np
 import pandera.polars as pa
 import polars as pl
 
-from ..schemas.checks import checked
+from ..schemas.tables.checks import checked
 from .cache import Stored, store, store_bytes
 
 

@@ -44,7 +44,7 @@ def main(arguments: Namespace) -> int:
 
     from ...schemas.errors import counted
     from ...tasks.cache.prune import prune, usage
-    from ...tasks.run_folder import remove_dead_draft
+    from ...tasks.runs.publish import remove_dead_draft
 
     out = _results_folder(arguments.place.expanduser().absolute())
     cache = out / "cache"

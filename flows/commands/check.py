@@ -15,7 +15,7 @@ def main(arguments: Namespace) -> int:
     from tempfile import TemporaryDirectory
 
     from ...tasks.cache import using_cache
-    from ..rescoring import check_named_folders
+    from ..steps.rescoring import check_named_folders
     from ..studies import flow_module, load_study
 
     study = load_study(arguments.study.expanduser().absolute(), arguments.year)

@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     from ...tasks.changes.compare import compare, paired
     from ...tasks.changes.output import as_json, as_text
-    from ...tasks.past_runs import Run
+    from ...tasks.runs.past import Run
 
     old, new = (Run.at(folder.expanduser()) for folder in (arguments.old, arguments.new))
     found = compare(*paired(old, new))

@@ -12,9 +12,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    from ...tasks.documents.plain_text import plain_text
     from ...tasks.explain.explanation import explain
-    from ...tasks.past_runs import Run
-    from ...tasks.reports.plain_text import plain_text
+    from ...tasks.runs.past import Run
 
     found = explain(Run.at(arguments.run.expanduser()), arguments.person_id)
     print(plain_text(found.sections))

@@ -21,8 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from ..progress import shown_progress
     from ..runner import run_study
+    from ..running.progress import shown_progress
 
     with redirect_stdout(sys.stderr), shown_progress() as progress:
         manifest = run_study(

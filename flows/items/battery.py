@@ -13,9 +13,9 @@ from ...tasks.items.inputs.supplied_table import supplied_thetas
 from ...tasks.items.results import Battery, Tables
 from ...tasks.items.scoring.mixture import item_mixture
 from ...tasks.items.scoring.score import Scorer
-from ...tasks.mixtures import Beside
+from ...tasks.reported.mixtures import Beside
 from ...tasks.tables import joined_if_any
-from ..reported import reported
+from ..steps.reported import reported
 from .calibration import Calibrated
 from .comparison import compared_models
 from .scoring import on, score_sittings, tallies

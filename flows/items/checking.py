@@ -8,9 +8,9 @@ from ...tasks.items.inputs.provisional import response_problems
 from ...tasks.items.inputs.supplied_table import supplied_thetas
 from ...tasks.items.inputs.validate import Cohort, Sheet, keys_among_missing_codes, validate
 from ...tasks.items.scoring.composite import battery_weights
-from ...tasks.mixtures import beside
-from ...tasks.norms import require_known_batteries
-from ..reported import norm_table
+from ...tasks.reported.mixtures import beside
+from ...tasks.reported.norms import require_known_batteries
+from ..steps.reported import norm_table
 from . import battery
 
 

@@ -3,14 +3,14 @@
 from ...schemas.study import ItemStudy
 from ...tasks.audit.items import compact_item_audit
 from ...tasks.cache import Stored
+from ...tasks.documents.heading import Heading
+from ...tasks.examinees.listing import Naming, Ruler
 from ...tasks.items.results import Results
-from ...tasks.reports.heading import Heading
 from ...tasks.reports.items.listing import Sources, item_listing
 from ...tasks.reports.items.subject import Setup
 from ...tasks.reports.items.technical import technical_report
-from ...tasks.reports.listing import Naming, Ruler
-from ..examinee_reports import examinee_reports
-from ..rescoring import Rescore
+from ..steps.examinee_reports import examinee_reports
+from ..steps.rescoring import Rescore
 
 
 def reports(study: ItemStudy, results: Results, rescore: Rescore) -> dict[str, Stored]:

@@ -21,7 +21,7 @@ from ...tasks.items.scoring.score import (
     score_chunk,
     sem_chunk,
 )
-from ...tasks.mixtures import cuts_of
+from ...tasks.reported.mixtures import cuts_of
 
 
 def on(stage: Stage[P, R], sitting: Sitting, part: int | None = None) -> Labelled[P, R]:

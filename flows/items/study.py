@@ -10,11 +10,11 @@ from ...tasks.items.inputs.plan import Plan
 from ...tasks.items.results import Results, Tables
 from ...tasks.items.scoring.composite import battery_weights, by_battery, combine
 from ...tasks.items.summary import outcome_of
-from ...tasks.mixtures import beside, mixture_file
-from ...tasks.outcome import Outcome
+from ...tasks.reported.mixtures import beside, mixture_file
+from ...tasks.runs.outcome import Outcome
 from ...tasks.tables import joined_if_any
-from ..reported import norm_table, reported
-from ..rescoring import check_named_runs, compared, with_rescore
+from ..steps.reported import norm_table, reported
+from ..steps.rescoring import check_named_runs, compared, with_rescore
 from . import battery
 from .calibration import calibrated
 from .checking import check_norms, validated

@@ -3,7 +3,7 @@
 from ...schemas.study import RatingStudy
 from ...tasks.audit.findings import Audit
 from ...tasks.audit.ratings import Rules, audit_ratings
-from ...tasks.ratings.calibrate import Calibration, calibrate
+from ...tasks.ratings.calibration.calibrate import Calibration, calibrate
 from .inputs import Checked, checked
 
 

@@ -6,15 +6,15 @@ from ...schemas.study import RatingStudy
 from ...schemas.study.ratings import AgreementSettings, GStudySettings
 from ...tasks.cache import Stored
 from ...tasks.facets_file import data_files
-from ...tasks.mixtures import Beside, beside
-from ...tasks.ratings.agreement import checked_settings
-from ...tasks.ratings.anchors import read_anchors
-from ...tasks.ratings.design import Plan, plan_design
-from ...tasks.ratings.gstudy import checked_projections
-from ...tasks.ratings.mixture import task_facets
-from ...tasks.ratings.model import Model, plan_model
-from ...tasks.ratings.validate import Validated, validate_specification, validate_table
-from ..reported import norm_table
+from ...tasks.ratings.analysis.agreement import checked_settings
+from ...tasks.ratings.analysis.gstudy import checked_projections
+from ...tasks.ratings.inputs.anchors import read_anchors
+from ...tasks.ratings.inputs.design import Plan, plan_design
+from ...tasks.ratings.inputs.model import Model, plan_model
+from ...tasks.ratings.inputs.validate import Validated, validate_specification, validate_table
+from ...tasks.ratings.scoring.mixture import task_facets
+from ...tasks.reported.mixtures import Beside, beside
+from ..steps.reported import norm_table
 
 
 @dataclass(frozen=True)

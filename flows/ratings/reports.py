@@ -3,16 +3,16 @@
 from ...schemas.study import RatingStudy
 from ...tasks.audit.ratings import Rules, compact_rating_audit
 from ...tasks.cache import Stored
+from ...tasks.documents.heading import Heading
+from ...tasks.examinees.listing import Naming
 from ...tasks.ratings.results import Results
-from ...tasks.reports.heading import Heading
-from ...tasks.reports.listing import Naming
 from ...tasks.reports.ratings.examinee_tables import with_examinee_tables
 from ...tasks.reports.ratings.listing import Parts, rating_listing
 from ...tasks.reports.ratings.rater_pages import Sources, rater_pages
 from ...tasks.reports.ratings.subject import Setup, ruler_of
 from ...tasks.reports.ratings.technical import technical_report
-from ..examinee_reports import examinee_reports
-from ..rescoring import Rescore
+from ..steps.examinee_reports import examinee_reports
+from ..steps.rescoring import Rescore
 
 
 def reports(

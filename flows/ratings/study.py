@@ -3,21 +3,21 @@
 from ...schemas.errors import counted
 from ...schemas.study import RatingStudy
 from ...tasks.cache import Stored
-from ...tasks.mixtures import cuts_of, mixture_file
-from ...tasks.outcome import Outcome
 from ...tasks.ratings import record
-from ...tasks.ratings.agreement import agreement
-from ...tasks.ratings.calibrate import Calibration, calibrate
-from ...tasks.ratings.csems import OwnErrors, own_errors
-from ...tasks.ratings.cuts import Cut, compare_at_cuts, locate_cuts
-from ...tasks.ratings.export import export_specification
-from ...tasks.ratings.gstudy import Projections, estimate_components, project
-from ...tasks.ratings.mixture import rating_band
+from ...tasks.ratings.analysis.agreement import agreement
+from ...tasks.ratings.analysis.gstudy import Projections, estimate_components, project
+from ...tasks.ratings.calibration.calibrate import Calibration, calibrate
+from ...tasks.ratings.calibration.cuts import Cut, compare_at_cuts, locate_cuts
+from ...tasks.ratings.calibration.export import export_specification
 from ...tasks.ratings.panel import Panel
 from ...tasks.ratings.results import Results, outcome_of
-from ...tasks.ratings.score import score_people, with_errors
-from ..reported import reported
-from ..rescoring import check_named_runs, compared, with_rescore
+from ...tasks.ratings.scoring.csems import OwnErrors, own_errors
+from ...tasks.ratings.scoring.mixture import rating_band
+from ...tasks.ratings.scoring.score import score_people, with_errors
+from ...tasks.reported.mixtures import cuts_of, mixture_file
+from ...tasks.runs.outcome import Outcome
+from ..steps.reported import reported
+from ..steps.rescoring import check_named_runs, compared, with_rescore
 from .audit import rules_of
 from .inputs import Checked, checked
 from .reports import reports

@@ -15,7 +15,7 @@ from ..server import prefect_server
 
 def _run(flow_run_id: UUID, parameters: dict[str, Any]) -> int:
     with prefect_server() as server:
-        from ..engine import unseal
+        from ..running.engine import unseal
         from ..server.runs import connected, run_to_its_end
         from ..study_flow import study_flow
 

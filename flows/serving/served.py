@@ -13,7 +13,7 @@ from ...schemas.study import ItemStudy
 from ...schemas.study.load import files_of, load_study, read_settings
 from ...schemas.study.operations import YEAR, MissingFiles, Schedule
 from ...tasks.items.inputs.plan import read_items_and_bank
-from ...tasks.mixtures import mixture_path
+from ...tasks.reported.mixtures import mixture_path
 from ..runner import run_name
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..arrays import Floats, Ints
 from ..codes import combine, first_rows
 from ..gtheory.design import PERSON
-from ..gtheory.long import Labels, Long, read_long
+from ..long import Labels, Long, read_long
 from .tables import table_statistics
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..arrays import Floats, Ints, ratio
 from ..codes import first_rows, renumber
 from ..gtheory.design import PERSON
-from ..gtheory.long import Long, read_long, sum_over
+from ..long import Long, read_long, sum_over
 from .intraclass import MCGRAW_WONG, SHROUT_FLEISS, Intraclass, intraclass
 from .pairs import RaterPairs, compare, paired_rows
 from .tables import table_statistics

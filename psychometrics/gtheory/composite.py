@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats
 from ..codes import renumber
+from ..long import Labels, read_long
 from .design import PERSON, Design, as_design
 from .dstudy import DStudy, d_study
 from .gstudy import GStudy, g_study
-from .long import Labels, read_long
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from itertools import permutations
 
 from numpy.typing import ArrayLike
 
+from ..long import read_long
 from .design import PERSON, Design, crossed_design
-from .long import read_long
 
 
 @dataclass(frozen=True)

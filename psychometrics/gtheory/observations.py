@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats
 from ..codes import first_rows
+from ..long import Labels, read_long
 from .anova import Partitions
 from .design import PERSON, Design, Effect, as_design, crossed_design
-from .long import Labels, read_long
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints, ratio, within
 from ..codes import first_rows
+from ..long import Labels
 from .anova import Partitions
 from .design import PERSON, Design, Effect
 from .dsum import checked_sizes, d_sum, projected_design, role, weight
-from .long import Labels
 from .observations import Observations, observe
 from .patterns import patterns
 from .small_reml import balanced_reml, unbalanced_reml

@@ -13,17 +13,17 @@ from ...psychometrics.residuals import z_of
 from ...psychometrics.simulation.coverage import Limits, Trial
 from ...psychometrics.simulation.rated_cohort import Unevenness, simulate_rated, universe_scores
 from ...schemas.errors import InputError
-from ...schemas.shared_tables import FLAGS
 from ...schemas.study.ratings import AgreementSettings, GStudySettings
+from ...schemas.tables.shared import FLAGS
 from ..cache import Stored, stage, store
-from ..ratings import fit_tables
-from ..ratings.agreement import agreement
-from ..ratings.calibrate import fit_panel
-from ..ratings.csems import own_errors
-from ..ratings.cuts import NO_SPREAD
-from ..ratings.design import Plan, plan_design
+from ..ratings.analysis.agreement import agreement
+from ..ratings.calibration import fit_tables
+from ..ratings.calibration.calibrate import fit_panel
+from ..ratings.calibration.cuts import NO_SPREAD
+from ..ratings.inputs.design import Plan, plan_design
 from ..ratings.panel import ID, Panel
-from ..ratings.score import errors_of, score_people
+from ..ratings.scoring.csems import own_errors
+from ..ratings.scoring.score import errors_of, score_people
 from .findings import SEED, Audited
 
 COHORTS = (Unevenness(), Unevenness(0.5, 0.0, 0.05), Unevenness(0.5, 0.5, 0.05))

@@ -10,8 +10,8 @@ from ...schemas.errors import counted
 from ..items import record
 from ..items.bank import step_columns
 from ..items.forms import CREDIT_TO_ALL, Item
-from ..past_runs import NORMS, Run
 from ..ratings.record import MODEL
+from ..runs.past import NORMS, Run
 from .findings import ESTIMATED, Area, Edit
 from .results import NOISE
 

@@ -8,8 +8,8 @@ import polars as pl
 from ...psychometrics.arrays import Bools
 from ...schemas.errors import InputError, Problem
 from ..cache import Stored, stage, store
-from ..past_runs import Run
-from ..reports.listing import Naming
+from ..examinees.listing import Naming
+from ..runs.past import Run
 from .causes import causes
 from .effects import effects
 from .findings import Changes, DataChanges

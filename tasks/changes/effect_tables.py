@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from ...schemas.errors import counted
-from ..reports.document import Block, Table, Terms, Text
-from ..reports.formats import HIDDEN, number, whole, words
-from ..reports.sections import GROUPS_SHOWN
-from ..reports.suppression import (
+from ..documents.document import Block, Table, Terms, Text
+from ..documents.formats import HIDDEN, number, whole, words
+from ..documents.suppression import (
+    GROUPS_SHOWN,
     Hidden,
     groups_to_pool,
     hidden_in_line,

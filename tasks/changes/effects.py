@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from ...psychometrics.arrays import Bools, Ints
-from ..past_runs import Run
-from ..reports.groups import file_stems
-from ..reports.listing import group_name
-from ..scale import possible_levels, real_cuts
+from ..examinees.groups import file_stems
+from ..examinees.listing import group_name
+from ..reported.scale import possible_levels, real_cuts
+from ..runs.past import Run
 from .findings import AtOrAbove, Effect, Effects, FormEffect, Move, RawCut, Reissue
 from .pairing import Pairing, Side
 from .results import Results

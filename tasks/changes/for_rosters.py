@@ -3,7 +3,7 @@
 import polars as pl
 
 from ..cache import Stored, stage, store
-from ..reports.listing import Ruler
+from ..examinees.listing import Ruler
 from .results import band_of
 
 

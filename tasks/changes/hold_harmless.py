@@ -5,8 +5,8 @@ import polars as pl
 from ...schemas.errors import STUDY, InputError, Problem, listed
 from ...schemas.study.reporting import ScaleSettings
 from ..cache import Stored, stage, store
-from ..past_runs import Run
-from ..scale import SCALE_SCORES, SCALED, level_names, levels_of
+from ..reported.scale import SCALE_SCORES, SCALED, level_names, levels_of
+from ..runs.past import Run
 from .compare import of_one_sitting, paired
 from .results import batteries, scores_of
 

@@ -7,9 +7,9 @@ from typing import Any
 import polars as pl
 
 from ...schemas.errors import counted, listed
-from ..reports.document import Block, Section, Table, Terms
-from ..reports.formats import ABSENT, whole, words
-from ..reports.plain_text import plain_text
+from ..documents.document import Block, Section, Table, Terms
+from ..documents.formats import ABSENT, whole, words
+from ..documents.plain_text import plain_text
 from .compare import Comparison
 from .effect_tables import signed
 from .results import ALSO_REPORTED, band_of

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from ...psychometrics.arrays import Bools, Ints
-from ..past_runs import PEOPLE, Run
+from ..runs.past import PEOPLE, Run
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import polars as pl
 from ...psychometrics.arrays import Bools, Ints
 from ..items.forms import OTHER, STATES, Item
 from ..items.record import RecordedForm, recorded_forms, rows_on
-from ..past_runs import RATINGS, Run
+from ..runs.past import RATINGS, Run
 from .pairing import Pairing
 
 _CODE_SETTINGS = ("blank", "trailing_omits", *STATES)

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from ...psychometrics.arrays import Bools, Floats
-from ..past_runs import Run, only
-from ..scale import SCALED
+from ..reported.scale import SCALED
+from ..runs.past import Run, only
 from .pairing import Pairing
 
 _ESTIMATE = {"items": "theta", "ratings": "measure"}

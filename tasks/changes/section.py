@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...schemas.errors import counted, listed
-from ..reports.document import Block, Notice, Section, Subheading, Table, Terms, Text
-from ..reports.formats import ABSENT, whole, words
+from ..documents.document import Block, Notice, Section, Subheading, Table, Terms, Text
+from ..documents.formats import ABSENT, whole, words
 from . import effect_tables
 from .findings import ESTIMATED, Changes, Edit, Effects
 

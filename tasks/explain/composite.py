@@ -7,9 +7,9 @@ import numpy as np
 
 from ...psychometrics.mixture.composite import composite_band
 from ...schemas.errors import listed
-from ..past_runs import Run
-from ..reports.document import Block, Column, Table, Text
-from ..reports.formats import percent
+from ..documents.document import Block, Column, Table, Text
+from ..documents.formats import percent
+from ..runs.past import Run
 from . import steps
 from .working import Working, figure
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import polars as pl
 
 from ...schemas.errors import InputError, Problem, counted, listed
-from ..past_runs import PEOPLE, Run
+from ..runs.past import PEOPLE, Run
 
 
 @dataclass(frozen=True)

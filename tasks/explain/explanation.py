@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from ...schemas.errors import counted
-from ..past_runs import Run
-from ..reports.document import Block, Notice, Section, Terms, Text
-from ..reports.formats import words
-from ..reports.listing import Naming
+from ..documents.document import Block, Notice, Section, Terms, Text
+from ..documents.formats import words
+from ..examinees.listing import Naming
+from ..runs.past import Run
 from . import items, ratings, steps
 from .examinee import Examinee
 

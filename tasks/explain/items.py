@@ -11,13 +11,13 @@ from ...psychometrics import Population
 from ...psychometrics.mixture import ItemMixture, Reported, calibrated_band
 from ...schemas.errors import counted
 from ...schemas.study.items import Missing, Scoring
+from ..documents.document import Block, Section, Subheading, Table, Text
+from ..documents.formats import whole
 from ..items import record
 from ..items.bank import parameters_of
 from ..items.forms import Booklet, Marks
 from ..items.scoring.score import Scorer, thetas_of
-from ..past_runs import Run
-from ..reports.document import Block, Section, Subheading, Table, Text
-from ..reports.formats import whole
+from ..runs.past import Run
 from . import steps
 from .composite import composite_steps
 from .examinee import Examinee

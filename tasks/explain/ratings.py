@@ -6,11 +6,11 @@ from typing import Any
 import polars as pl
 
 from ...schemas.errors import counted
-from ..past_runs import RATINGS, Run
+from ..documents.document import Block, Section, Subheading, Table, Text
+from ..documents.formats import ABSENT, words
 from ..ratings.panel import known_names
 from ..ratings.record import FITTED, MODEL
-from ..reports.document import Block, Section, Subheading, Table, Text
-from ..reports.formats import ABSENT, words
+from ..runs.past import RATINGS, Run
 from . import steps
 from .examinee import Examinee
 from .working import Working, figure, plain

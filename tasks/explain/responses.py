@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from ..documents.document import Column, Table
+from ..documents.formats import number, whole, words
 from ..items.bank import Parameters
 from ..items.forms import NOT_ADMINISTERED, OTHER, STATES, Booklet, Item, Marks
-from ..reports.document import Column, Table
-from ..reports.formats import number, whole, words
 from .working import figure
 
 _STATES = {mark: state for state, mark in STATES.items()}

@@ -8,9 +8,9 @@ import numpy as np
 
 from ...psychometrics.residuals import z_of
 from ...schemas.study.reporting import ScaleSettings
-from ..past_runs import Run
-from ..reports.formats import percent
-from ..scale import SCALE_SCORES, levels_of, scale_of
+from ..documents.formats import percent
+from ..reported.scale import SCALE_SCORES, levels_of, scale_of
+from ..runs.past import Run
 from .working import Working, figure, plain
 
 FLAGS = {

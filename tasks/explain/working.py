@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..reports.document import Block, Terms
-from ..reports.formats import number
+from ..documents.document import Block, Terms
+from ..documents.formats import number
 
 TOLERANCE = 1e-6
 

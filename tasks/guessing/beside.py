@@ -8,8 +8,8 @@ from pathlib import Path
 import polars as pl
 
 from ...schemas.errors import InputError
-from ...schemas.item_inputs import ITEM_MAP
 from ...schemas.study.source import TableSource
+from ...schemas.tables.item_inputs import ITEM_MAP
 from ..reading import ROW_NAMES, read_table
 from ..reading.names import Spellings, folded
 from . import names

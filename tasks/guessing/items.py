@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from ...schemas.errors import counted, listed
-from ...schemas.item_inputs import ITEM_MAP
+from ...schemas.tables.item_inputs import ITEM_MAP
 from ..items.inputs.item_map import key_options
 from .answers import Answers, Mask
 from .beside import Beside

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from ...schemas.errors import listed
-from ...schemas.item_inputs import BANK, ITEM_MAP
+from ...schemas.tables.item_inputs import BANK, ITEM_MAP
 from ..reading import ROW_NAMES
 from ..reading.names import folded
 from . import names

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from ...psychometrics import Items, Population
-from ...schemas.checks import checked
-from ...schemas.item_inputs import BANK
+from ...schemas.tables.checks import checked
+from ...schemas.tables.item_inputs import BANK
 from ..cache import Stored, stage, store
 from ..reading.names import Spellings
 from .forms import Item

@@ -8,7 +8,7 @@ import polars as pl
 
 from ...psychometrics import Population
 from ..cache import Stored, store
-from ..past_runs import NORMS, PEOPLE, Run
+from ..runs.past import NORMS, PEOPLE, Run
 from .forms import Form, Item, Marks
 
 ITEM_MAP, BANK, PRIORS = "record/item_map", "record/bank", "record/priors"

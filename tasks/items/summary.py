@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..cache import Stored
-from ..outcome import Outcome, count_lines, examinee_counts
+from ..runs.outcome import Outcome, count_lines, examinee_counts
 from .results import Battery, Results
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...psychometrics.facets import FacetsFit
 from ..cache import Stored, store
-from ..past_runs import NORMS, PEOPLE, RATINGS
+from ..runs.past import NORMS, PEOPLE, RATINGS
 from ..tables import frame_of
 
 MODEL, FITTED = "record/model.json", "record/fitted"

@@ -6,11 +6,11 @@ from typing import Any
 from ...schemas.errors import counted
 from ...schemas.mixture_file import SavedMixture
 from ..cache import Stored
-from ..outcome import Outcome, count_lines, examinee_counts
-from .agreement import Agreement
-from .calibrate import Calibration
-from .cuts import Cut
-from .gstudy import Reliability
+from ..runs.outcome import Outcome, count_lines, examinee_counts
+from .analysis.agreement import Agreement
+from .analysis.gstudy import Reliability
+from .calibration.calibrate import Calibration
+from .calibration.cuts import Cut
 from .panel import Panel
 
 

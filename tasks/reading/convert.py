@@ -9,8 +9,8 @@ import pandera.polars as pa
 import polars as pl
 from pandera.errors import SchemaErrorReason
 
-from ...schemas.checks import Failure, validated
 from ...schemas.errors import Problem, counted, listed, raise_if_any
+from ...schemas.tables.checks import Failure, validated
 from .codes import BLANKS
 from .faults import missing_column
 from .names import Spellings, unnamed

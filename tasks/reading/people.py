@@ -6,9 +6,9 @@ import numpy as np
 import pandera.polars as pa
 import polars as pl
 
-from ...schemas.checks import validated
 from ...schemas.errors import listed, raise_if_any
 from ...schemas.study.source import ResponseSource
+from ...schemas.tables.checks import validated
 from .faults import Faults, missing_column
 from .files import OpenFile
 from .header import ROW_NAMES, ROW_NUMBERS

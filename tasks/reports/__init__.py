@@ -1,1 +1,1 @@
-"""Reports. What is not about items lives here, for any kind of study to use."""
+"""The technical reports, and each kind of study's listing of its examinees."""

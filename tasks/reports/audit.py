@@ -3,8 +3,8 @@
 from ...schemas.errors import counted
 from ...schemas.mixture_file import SavedMixture
 from ..audit.findings import Audited
-from .document import Block, Column, Section, Table, Text
-from .formats import number, percent, places, whole, words
+from ..documents.document import Block, Column, Section, Table, Text
+from ..documents.formats import number, percent, places, whole, words
 from .subject import AnySubject
 
 VALUES = {

@@ -11,18 +11,18 @@ import polars as pl
 from ...schemas.errors import counted
 from ...schemas.study.reporting import ReportSettings
 from ..cache import Stored
-from .document import Block, Cell, Column, Table, Text
-from .formats import HIDDEN, number, percent, whole, words
-from .listing import group_key, group_name
-from .summaries import collected, tally
-from .suppression import (
+from ..documents.document import Block, Cell, Column, Table, Text
+from ..documents.formats import HIDDEN, number, percent, whole, words
+from ..documents.summaries import collected, tally
+from ..documents.suppression import (
+    GROUPS_SHOWN,
     groups_to_pool,
     hidden_in_line,
     hidden_under_total,
     why_hidden,
 )
+from ..examinees.listing import group_key, group_name
 
-GROUPS_SHOWN = 100
 MANY_FLAGS = 2  # times the false-alarm rate
 
 

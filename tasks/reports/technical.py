@@ -6,9 +6,9 @@ from ..cache import Stored, store_bytes
 from ..cache.keys import code_hash, versions
 from ..changes.findings import Changes
 from ..changes.section import section as what_changed
-from .document import Block, Fact, Facts, Notice, Section, Table, Terms, Text, page
-from .formats import whole
-from .heading import Heading
+from ..documents.document import Block, Fact, Facts, Notice, Section, Table, Terms, Text, page
+from ..documents.formats import whole
+from ..documents.heading import Heading
 from .subject import AnySubject
 
 LINES_IN_SUMMARY = 8

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 from scoreband.psychometrics import Items, calibrate, score
-from scoreband.schemas.checks import OutputError, checked
-from scoreband.schemas.item_outputs import SCORES
+from scoreband.schemas.tables.checks import OutputError, checked
+from scoreband.schemas.tables.item_outputs import SCORES
 
 
 def test_tables_hold_what_the_library_computes(study):

@@ -13,9 +13,9 @@ from scoreband.psychometrics.simulation.items import verbal_items
 from scoreband.schemas.errors import InputError
 from scoreband.schemas.study.wording import Wording
 from scoreband.tasks.cache import using_cache
+from scoreband.tasks.examinees.listing import Ruler
+from scoreband.tasks.examinees.students.content import Page
 from scoreband.tasks.examples import writing
-from scoreband.tasks.reports.listing import Ruler
-from scoreband.tasks.reports.students.content import Page
 
 BAND = ["theta", "theta_lower", "theta_upper", "pattern", "pattern_part", "pattern_probability"]
 SCALE = "[scale]\nslope = 16\nintercept = 100\nlevels = { Pass = 100 }\n"

@@ -6,9 +6,9 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from scoreband.flows import cluster as connection
 from scoreband.flows import run_study
-from scoreband.flows.progress import Progress
+from scoreband.flows.running import cluster as connection
+from scoreband.flows.running.progress import Progress
 from scoreband.tasks.cache import Stored, remote, stage, store_bytes
 from scoreband.tasks.cache.inputs import Inputs
 from scoreband.tasks.cache.jobs import Job

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from scoreband.tasks.cache import store, store_bytes
 from scoreband.tasks.disk import SetupError
-from scoreband.tasks.outcome import Outcome
-from scoreband.tasks.run_folder import publish
+from scoreband.tasks.runs.outcome import Outcome
+from scoreband.tasks.runs.publish import publish
 from scoreband.tasks.spreadsheet import escape_formulas, unescape_formulas
 
 pytestmark = pytest.mark.usefixtures("cache")

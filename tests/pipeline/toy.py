@@ -8,7 +8,7 @@ import polars as pl
 from scoreband.schemas.errors import InputError, Place, Problem
 from scoreband.schemas.study.operations import Operated
 from scoreband.tasks.cache import Stored, gather, stage, store, store_bytes
-from scoreband.tasks.outcome import Outcome
+from scoreband.tasks.runs.outcome import Outcome
 
 
 class Study(Operated):

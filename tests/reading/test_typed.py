@@ -2,7 +2,7 @@ import pandera.polars as pa
 import polars as pl
 import pytest
 from pandera.config import ValidationDepth, config_context
-from scoreband.schemas.checks import OutputError, checked
+from scoreband.schemas.tables.checks import OutputError, checked
 from scoreband.tasks.reading import typed, typed_with_problems
 
 OPTIONAL = {"nullable": True, "required": False}

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scoreband.schemas.errors import InputError
 from scoreband.tasks.cache import store
-from scoreband.tasks.reports import groups, roster
-from scoreband.tasks.reports.heading import Heading
-from scoreband.tasks.reports.listing import Ruler
-from scoreband.tasks.reports.workbook import Sheet, workbook
+from scoreband.tasks.documents.heading import Heading
+from scoreband.tasks.documents.workbook import Sheet, workbook
+from scoreband.tasks.examinees import groups, roster
+from scoreband.tasks.examinees.listing import Ruler
 
 
 def sheets(data):

@@ -14,9 +14,9 @@ from scoreband.schemas.errors import InputError
 from scoreband.schemas.study import load_study
 from scoreband.schemas.study.wording import Wording
 from scoreband.tasks.disk import file_sha256
-from scoreband.tasks.reports.listing import Ruler
-from scoreband.tasks.reports.students import pdf
-from scoreband.tasks.reports.students.content import Page
+from scoreband.tasks.examinees.listing import Ruler
+from scoreband.tasks.examinees.students import pdf
+from scoreband.tasks.examinees.students.content import Page
 
 BY_SCHOOL = 'group_by = ["school"]\nstudents = true\n'
 
@@ -148,7 +148,7 @@ def test_a_damaged_logo_is_named(study):
 
 
 def test_only_the_group_that_changed_is_printed_again(study, monkeypatch):
-    monkeypatch.setattr("scoreband.tasks.reports.drawing.svg", lambda _: "")  # for speed
+    monkeypatch.setattr("scoreband.tasks.documents.drawing.svg", lambda _: "")  # for speed
     cohort = study(length=4)
     first = cohort.run(BY_SCHOOL)
     assert {state for _, state in cohort.run(BY_SCHOOL).states} == {"cached"}

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.optimize import linprog
+from scoreband.tasks.documents.suppression import hidden_in_line, hidden_in_table
 from scoreband.tasks.reports.sections import Grouping, group_table
-from scoreband.tasks.reports.suppression import hidden_in_line, hidden_in_table
 
 
 def can_be_worked_out(counts, hidden, cell):

@@ -10,13 +10,13 @@ import numpy as np
 import polars as pl
 import pytest
 from scoreband.flows import cli, studies
-from scoreband.schemas import checks
+from scoreband.schemas.tables import checks
 from scoreband.tasks.cache import using_cache
 from scoreband.tasks.cache.inputs import Inputs
 from scoreband.tasks.cache.jobs import Job
 from scoreband.tasks.cache.keys import code_hash
 from scoreband.tasks.cache.stages import using_engine
-from scoreband.tasks.run_folder import publish
+from scoreband.tasks.runs.publish import publish
 
 SCALE = """
 [scale]
@@ -89,7 +89,7 @@ def run_study_file(path, out=None, year=None):
     out = out or path.parent / "results"
     with using_cache(out / "cache"), pytest.MonkeyPatch.context() as patch:
         patch.setattr(f"scoreband.flows.{study.kind}.study.reports", lambda *_, **__: {})
-        patch.setattr("scoreband.tasks.run_folder.write_csv", lambda *_: None)
+        patch.setattr("scoreband.tasks.runs.publish.write_csv", lambda *_: None)
         patch.setattr(checks, "validated", unchecked)
         with using_engine(engine):
             outcome = studies.flow_module(study).stages(study)

@@ -5,9 +5,9 @@ import re
 
 import polars as pl
 import pytest
+from scoreband.tasks.documents.plain_text import plain_text
 from scoreband.tasks.explain.explanation import explain
-from scoreband.tasks.past_runs import Run
-from scoreband.tasks.reports.plain_text import plain_text
+from scoreband.tasks.runs.past import Run
 
 CODES = 'blank = "omitted"\nnot_administered = "-"\nmultiple = "*"\ntrailing_omits = "not_reached"'
 

@@ -11,8 +11,8 @@ from scoreband.flows import run_study
 from scoreband.schemas.errors import InputError
 from scoreband.tasks.changes.compare import compare, paired
 from scoreband.tasks.changes.section import section
-from scoreband.tasks.past_runs import Run
-from scoreband.tasks.reports.document import Table
+from scoreband.tasks.documents.document import Table
+from scoreband.tasks.runs.past import Run
 
 
 def compared_with(run):

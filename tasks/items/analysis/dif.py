@@ -10,8 +10,8 @@ import polars as pl
 from ....psychometrics.dif import FOCAL, REFERENCE, dif, dif_sums, pool_forms, purified
 from ....psychometrics.irt.responses import Responses
 from ....schemas.errors import STUDY, InputError, Problem, listed
-from ....schemas.item_outputs import DIF
 from ....schemas.study.items import Dif
+from ....schemas.tables.item_outputs import DIF
 from ...cache import Stored, stage
 from ...reading.names import folded
 from ...tables import rows_of, table_of

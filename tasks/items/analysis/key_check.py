@@ -7,7 +7,7 @@ import numpy as np
 
 from ....psychometrics.classical import item_statistics
 from ....psychometrics.keys import likely_miskeys, likely_reversed, option_statistics
-from ....schemas.item_outputs import OPTIONS
+from ....schemas.tables.item_outputs import OPTIONS
 from ...cache import Stored, stage
 from ...tables import rows_of, table_of
 from ..forms import Booklet, Item

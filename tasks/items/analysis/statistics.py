@@ -11,10 +11,10 @@ from ....psychometrics.irt.cohort import population_from_raw_scores
 from ....psychometrics.irt.item_fit import item_fit
 from ....psychometrics.irt.sum_scores import NoTable, number_correct_csem, raw_score_table, table_at
 from ....psychometrics.residuals import mean_squares
-from ....schemas.item_outputs import CUTS, FORMS, ITEMS, RAW_TO_SCALE
 from ....schemas.study.reporting import ScaleSettings
+from ....schemas.tables.item_outputs import CUTS, FORMS, ITEMS, RAW_TO_SCALE
 from ...cache import Stored, stage
-from ...scale import levels_of, real_cuts, scale_of
+from ...reported.scale import levels_of, real_cuts, scale_of
 from ...tables import rows_of, table_of
 from ..forms import STATES, Booklet, Item
 from ..scoring.score import Scorer

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from ....schemas.errors import InputError
-from ....schemas.item_outputs import DRIFT_IMPACT
 from ....schemas.study.items import Fitting
 from ....schemas.study.reporting import ScaleSettings
+from ....schemas.tables.item_outputs import DRIFT_IMPACT
 from ...cache import Stored, stage
-from ...scale import level_names, real_cuts, scale_of
+from ...reported.scale import level_names, real_cuts, scale_of
 from ...tables import rows_of, table_of
 from ..bank import Parameters, bank_table, parameters_of
 from ..forms import Sitting, read_marks

@@ -15,8 +15,8 @@ from ....psychometrics.irt.cohort import presumed_population
 from ....psychometrics.irt.drift import anchor_drift
 from ....psychometrics.irt.linking import Link, LinkMethod, Weights, link
 from ....schemas.errors import InputError, Problem, listed
-from ....schemas.item_outputs import DRIFT, LINKING
 from ....schemas.study.items import Fitting
+from ....schemas.tables.item_outputs import DRIFT, LINKING
 from ...cache import Stored, stage, store
 from ...tables import rows_of, table_of
 from ..bank import Parameters, as_items, bank_table, parameters_of

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from ....schemas.errors import Problem, counted, raise_if_any
-from ....schemas.item_inputs import MIRT_BANK
 from ....schemas.study.items import BankSource
+from ....schemas.tables.item_inputs import MIRT_BANK
 from ...reading import ROW_NAMES, read_table, typed
 from ..bank import POLYTOMOUS, bank_table, step_cells, step_columns
 

@@ -8,8 +8,8 @@ from difflib import get_close_matches
 import polars as pl
 
 from ....schemas.errors import Problem, counted, raise_if_any
-from ....schemas.item_inputs import ITEM_MAP
 from ....schemas.study.items import ItemSettings, ResponseSettings
+from ....schemas.tables.item_inputs import ITEM_MAP
 from ...reading import TextTable, read_responses, read_table, response_code, typed_with_problems
 from ...reading.names import folded, nearest_hint
 

@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from ....schemas.errors import InputError, raise_if_any
-from ....schemas.item_inputs import ITEM_MAP
 from ....schemas.study.items import BankSource, ItemSettings, ResponseSettings
+from ....schemas.tables.item_inputs import ITEM_MAP
 from ...cache import Stored, stage, store
 from ...reading import response_code
 from ...reading.names import Spellings

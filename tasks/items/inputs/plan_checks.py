@@ -6,7 +6,7 @@ import polars as pl
 
 from ....psychometrics.irt.calibration import RIGHT_WRONG
 from ....schemas.errors import STUDY, Problem, listed
-from ....schemas.item_inputs import MOST_POINTS
+from ....schemas.tables.item_inputs import MOST_POINTS
 from ..bank import POLYTOMOUS, keys_for
 from ..forms import CREDIT_TO_ALL, OTHER
 from .item_map import ItemMap, key_options

@@ -6,8 +6,8 @@ from dataclasses import replace
 import polars as pl
 
 from ....schemas.errors import InputError, Problem
-from ....schemas.item_inputs import ITEM_MAP, MOST_POINTS, ROLES
 from ....schemas.study.items import ItemSettings, ResponseSettings
+from ....schemas.tables.item_inputs import ITEM_MAP, MOST_POINTS, ROLES
 from ...reading import read_table, typed_with_problems
 from ..bank import bank_table
 from ..forms import OTHER

@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 
 from ....schemas.errors import Problem, listed, raise_if_any
-from ....schemas.item_inputs import RAW_TO_SCALE
 from ....schemas.study.reporting import ScaleSettings
 from ....schemas.study.source import TableSource
+from ....schemas.tables.item_inputs import RAW_TO_SCALE
 from ...cache import stage
 from ...reading import read_table, typed
-from ...scale import scale_of
+from ...reported.scale import scale_of
 from ..forms import Booklet
 
 

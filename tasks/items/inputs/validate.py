@@ -9,16 +9,16 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from ....schemas.checks import checked
 from ....schemas.errors import STUDY, InputError, Problem, listed, raise_if_any
-from ....schemas.item_outputs import SCORES, marks_schema
 from ....schemas.mixture_file import PATTERN
 from ....schemas.study.items import Missing, ResponseSettings
+from ....schemas.tables.checks import checked
+from ....schemas.tables.item_outputs import SCORES, marks_schema
 from ...cache import Stored, stage, store
-from ...norms import NORM_COLUMNS
 from ...reading import ResponseBatch, read_responses, response_code
 from ...reading.faults import Faults
-from ...scale import HARMLESS_COLUMNS, SCALE_COLUMNS
+from ...reported.norms import NORM_COLUMNS
+from ...reported.scale import HARMLESS_COLUMNS, SCALE_COLUMNS
 from ..forms import (
     MULTIPLE,
     NOT_ADMINISTERED,

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from ....schemas.checks import checked
-from ....schemas.item_outputs import SCORES, SEMS
-from ....schemas.shared_tables import FLAGS
 from ....schemas.study.reporting import ScaleSettings
+from ....schemas.tables.checks import checked
+from ....schemas.tables.item_outputs import SCORES, SEMS
+from ....schemas.tables.shared import FLAGS
 from ...cache import Stored, stage, store
-from ...scores_table import scores_table
+from ...reported.scores_table import scores_table
 from ...tables import joined
 
 WINDOW_ROWS = 1_000_000  # held in memory at once

@@ -8,13 +8,13 @@ import polars as pl
 
 from ....psychometrics.reporting import composite, profile
 from ....schemas.errors import STUDY, InputError, Problem, listed
-from ....schemas.item_outputs import PERSON_FIT, SCORES
-from ....schemas.shared_tables import FLAGS
 from ....schemas.study.items import Composite
 from ....schemas.study.reporting import ScaleSettings
+from ....schemas.tables.item_outputs import PERSON_FIT, SCORES
+from ....schemas.tables.shared import FLAGS
 from ...cache import Stored, stage, store
-from ...mixtures import cuts_of
-from ...scores_table import scores_table
+from ...reported.mixtures import cuts_of
+from ...reported.scores_table import scores_table
 from ...tables import joined
 from .assemble import WINDOW_ROWS
 from .mixture import composite_columns

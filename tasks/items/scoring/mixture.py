@@ -14,7 +14,7 @@ from ....psychometrics.mixture import (
 from ....psychometrics.mixture.composite import composite_band
 from ....schemas.mixture_file import SavedMixture
 from ...cache import Stored, stage, store
-from ...mixtures import Beside, Chosen, band_columns, chosen, named
+from ...reported.mixtures import Beside, Chosen, band_columns, chosen, named
 from ..forms import read_marks
 from .score import Scorer
 

@@ -13,8 +13,8 @@ from ....psychometrics.irt.responses import MISSING, Responses
 from ....psychometrics.irt.scoring import errors_at, subtest_numbers
 from ....psychometrics.irt.sum_scores import score_by_raw, table_at
 from ....psychometrics.irt.theta import estimate_theta
-from ....schemas.item_outputs import PERSON_FIT
 from ....schemas.study.items import Scoring, ThetaMethod
+from ....schemas.tables.item_outputs import PERSON_FIT
 from ...cache import Stored, stage, store
 from ...tables import frame_of
 from ..bank import Parameters, as_items

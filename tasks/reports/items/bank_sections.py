@@ -3,10 +3,10 @@
 import polars as pl
 
 from ....schemas.errors import counted
-from ..charts import Panel, Points, Rule
-from ..document import Block, Column, Figure, Marked, Section, Table, Text
-from ..formats import HIDDEN, number, p_value, percent, places, whole
-from ..suppression import hidden_in_line
+from ...documents.charts import Panel, Points, Rule
+from ...documents.document import Block, Column, Figure, Marked, Section, Table, Text
+from ...documents.formats import HIDDEN, number, p_value, percent, places, whole
+from ...documents.suppression import hidden_in_line
 from .subject import BOOKLET, Subject, within
 
 ITEM = Column("item_id", "Item")

@@ -3,9 +3,9 @@
 import polars as pl
 
 from ....schemas.errors import counted, listed
-from ..charts import Panel, Points, Rule
-from ..document import Block, Column, Figure, Section, Table, Text
-from ..formats import number, p_value, places, whole, words
+from ...documents.charts import Panel, Points, Rule
+from ...documents.document import Block, Column, Figure, Section, Table, Text
+from ...documents.formats import number, p_value, places, whole, words
 from .item_sections import COUNTED, MEAN_SQUARES, named, pooled
 from .subject import BOOKLET, Subject
 

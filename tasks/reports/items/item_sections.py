@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 
 from ....schemas.errors import counted, listed
+from ...documents.charts import Bundle, Line, Panel, Points, Rule
+from ...documents.document import Column, Figure, Section, Spark, Table
+from ...documents.formats import number, percent, whole, words
 from ...items.bank import as_items
 from ...items.results import Battery
-from ..charts import Bundle, Line, Panel, Points, Rule
-from ..document import Column, Figure, Section, Spark, Table
-from ..formats import number, percent, whole, words
 from .subject import THETA, Subject, titled, within
 
 WEAK_CORRELATION = 0.1

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from ...cache import Stored, stage, store
-from ...items.results import Results
-from ..listing import (
+from ...examinees.listing import (
     WIDER,
     Naming,
     Ruler,
@@ -16,6 +15,7 @@ from ..listing import (
     printed_scores,
     result_columns,
 )
+from ...items.results import Results
 from .item_sections import COUNTED
 
 

@@ -1,8 +1,8 @@
 """How this run's numbers were made, in the words that a committee expects."""
 
 from ....schemas.study.items import Policy
-from ..document import Section, Terms
-from ..formats import percent, words
+from ...documents.document import Section, Terms
+from ...documents.formats import percent, words
 from .bank_sections import METHODS
 from .subject import Subject
 

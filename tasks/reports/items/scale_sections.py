@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from ..charts import Bundle, Line, Panel, Rule
-from ..document import Block, Column, Figure, Section, Table, Text
-from ..formats import HIDDEN, number, percent, whole
+from ...documents.charts import Bundle, Line, Panel, Rule
+from ...documents.document import Block, Column, Figure, Section, Table, Text
+from ...documents.formats import HIDDEN, number, percent, whole
+from ...documents.summaries import collected, tally
+from ...documents.suppression import hidden_in_line
 from ..sections import accuracy_table
-from ..summaries import collected, tally
-from ..suppression import hidden_in_line
 from .item_sections import FORMS_NAMED
 from .subject import BOOKLET, Subject, within
 

@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from ..charts import Panel, Rule
-from ..document import Block, Column, Figure, Section, Table
-from ..formats import percent, places, whole, words
-from ..listing import MUCH_WIDER
+from ...documents.charts import Panel, Rule
+from ...documents.document import Block, Column, Figure, Section, Table
+from ...documents.formats import percent, places, whole, words
+from ...documents.summaries import collected, histogram
+from ...examinees.listing import MUCH_WIDER
 from ..sections import accounting, flag_counts, group_table, is_raised_too_often, too_few
-from ..summaries import collected, histogram
 from .item_sections import information
 from .subject import BOOKLET, THETA, Subject, titled
 

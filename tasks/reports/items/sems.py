@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from ...documents.charts import Line, Panel
+from ...documents.document import Block, Column, Figure, Section, Subheading, Table, Text
+from ...documents.formats import number, places, whole
+from ...documents.summaries import Moments, batches, collected, density, extent, moments
 from ...items.results import Battery
 from ...items.scoring.assemble import PersonTables
-from ..charts import Line, Panel
-from ..document import Block, Column, Figure, Section, Subheading, Table, Text
-from ..formats import number, places, whole
-from ..summaries import Moments, batches, collected, density, extent, moments
 from .subject import Subject, within
 
 BY_MODEL = {"psem_item": "Item PSEM", "sem_irt": "IRT SEM", "psem_subtest": "Subtest PSEM"}

@@ -10,15 +10,15 @@ from ....schemas.mixture_file import SavedMixture
 from ....schemas.study import ItemStudy
 from ....schemas.study.items import Missing, Scoring
 from ...cache import Stored
+from ...documents.document import Column
+from ...documents.formats import HIDDEN, number
+from ...documents.summaries import tally
+from ...examinees.listing import Ruler
 from ...items.bank import Parameters, parameters_of
 from ...items.results import Battery, Results
 from ...items.scoring.assemble import PersonTables
-from ..document import Column
-from ..formats import HIDDEN, number
-from ..listing import Ruler
 from ..sections import Grouping
 from ..subject import AnySetup, AnySubject
-from ..summaries import tally
 
 BOOKLET = (Column("battery", "Battery"), Column("form", "Form"))
 THETA = "Ability (theta units)"

@@ -8,12 +8,12 @@ from ....schemas.errors import counted
 from ...audit.findings import Audited
 from ...cache import Stored, stage
 from ...changes.findings import Changes
+from ...documents.document import Fact, Section
+from ...documents.formats import number, percent, span, whole
+from ...documents.heading import Heading
+from ...documents.summaries import collected
 from ...items.results import Results
 from .. import audit
-from ..document import Fact, Section
-from ..formats import number, percent, span, whole
-from ..heading import Heading
-from ..summaries import collected
 from ..technical import technical_page
 from . import (
     bank_sections,

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from ..document import Block, Cell, Column, Section, Table, Text
-from ..formats import ABSENT, number, percent, places, short, whole
+from ...documents.document import Block, Cell, Column, Section, Table, Text
+from ...documents.formats import ABSENT, number, percent, places, short, whole
 from .subject import Subject
 
 MOST_IN_MATRIX = 12  # raters

@@ -3,12 +3,12 @@
 import polars as pl
 
 from ...cache import Stored, stage, store_bytes
+from ...documents.document import Block, Column, Section, Subheading, Table, Text, page
+from ...documents.formats import number, percent, places, short, whole, words, yes
+from ...documents.heading import Heading
+from ...examinees.listing import prefixed
 from ...ratings.panel import ID
 from ...ratings.results import Results
-from ..document import Block, Column, Section, Subheading, Table, Text, page
-from ..formats import number, percent, places, short, whole, words, yes
-from ..heading import Heading
-from ..listing import prefixed
 from .subject import FIT, METHODS, Setup, Subject, label
 
 ROWS_SHOWN = 500

@@ -3,10 +3,10 @@
 import polars as pl
 
 from ....schemas.errors import counted, listed
+from ...documents.charts import Line, Panel, Rule
+from ...documents.document import Block, Column, Figure, Marked, Section, Table, Text
+from ...documents.formats import number, p_value, percent, places, short, whole, words
 from ...ratings.panel import PERSON
-from ..charts import Line, Panel, Rule
-from ..document import Block, Column, Figure, Marked, Section, Table, Text
-from ..formats import number, p_value, percent, places, short, whole, words
 from .subject import FIT, MISFIT, Subject, label, scatter, unit_of
 from .variable_map import variable_map
 

@@ -3,10 +3,10 @@
 import polars as pl
 
 from ....schemas.errors import counted
-from ..charts import Line, Mark, Panel, Points
-from ..document import Block, Column, Figure, Section, Table, Text
-from ..formats import number, percent, places, short, whole, words, yes
-from ..listing import prefixed
+from ...documents.charts import Line, Mark, Panel, Points
+from ...documents.document import Block, Column, Figure, Section, Table, Text
+from ...documents.formats import number, percent, places, short, whole, words, yes
+from ...examinees.listing import prefixed
 from .subject import MOST_POINTS, Subject
 
 LOW_DEPENDABILITY = 0.8

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from ...cache import Stored, stage, store
+from ...documents.formats import words
+from ...examinees.listing import WIDER, Naming, Ruler, level_chances, result_columns
 from ...ratings.panel import ID
-from ..formats import words
-from ..listing import WIDER, Naming, Ruler, level_chances, result_columns
 
 MOST_LEVELS = 100  # of a facet whose levels are shown as parts
 MOST_PARTS = 12  # on one page

@@ -1,7 +1,7 @@
 """How this run's numbers were made, in the words that a committee expects."""
 
-from ..document import Section, Terms
-from ..formats import percent
+from ...documents.document import Section, Terms
+from ...documents.formats import percent
 from .subject import Subject
 
 

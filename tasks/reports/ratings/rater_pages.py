@@ -8,12 +8,12 @@ import polars as pl
 
 from ....schemas.errors import counted
 from ...cache import Stored, stage, store_bytes
-from ...ratings.calibrate import FitRecord
+from ...documents.document import Block, Column, Fact, Facts, Notice, Section, Table, page
+from ...documents.formats import number, percent, places, short, whole, words
+from ...documents.heading import Heading
+from ...examinees.groups import file_stems
+from ...ratings.calibration.calibrate import FitRecord
 from ...ratings.panel import ID, Panel
-from ..document import Block, Column, Fact, Facts, Notice, Section, Table, page
-from ..formats import number, percent, places, short, whole, words
-from ..groups import file_stems
-from ..heading import Heading
 from .facets_sections import without_examinees
 from .subject import MISFIT, bar, unit_of
 

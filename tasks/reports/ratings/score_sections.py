@@ -2,11 +2,12 @@
 
 import polars as pl
 
-from ...ratings.cuts import COHORT_MEAN
-from ..charts import Panel, Rule
-from ..document import Column, Figure, Section, Table
-from ..formats import number, percent, short, whole, words
-from ..listing import MUCH_WIDER
+from ...documents.charts import Panel, Rule
+from ...documents.document import Column, Figure, Section, Table
+from ...documents.formats import number, percent, short, whole, words
+from ...documents.summaries import histogram
+from ...examinees.listing import MUCH_WIDER
+from ...ratings.calibration.cuts import COHORT_MEAN
 from ..sections import (
     accounting,
     accuracy_table,
@@ -15,7 +16,6 @@ from ..sections import (
     is_raised_too_often,
     too_few,
 )
-from ..summaries import histogram
 from .subject import METHODS, Subject, label, scatter, unit_of
 
 STATUSES = {

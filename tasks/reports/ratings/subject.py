@@ -11,16 +11,16 @@ from ....schemas.study import RatingStudy
 from ....schemas.study.ratings import RatingScoring
 from ....schemas.study.reporting import ScaleSettings
 from ...cache import Stored
-from ...ratings.calibrate import FitRecord
+from ...documents.charts import Mark, Points
+from ...documents.document import Column
+from ...documents.formats import number, words
+from ...documents.summaries import density, extent
+from ...examinees.listing import Ruler
+from ...ratings.calibration.calibrate import FitRecord
 from ...ratings.panel import PERSON
 from ...ratings.results import Results
-from ..charts import Mark, Points
-from ..document import Column
-from ..formats import number, words
-from ..listing import Ruler
 from ..sections import Grouping
 from ..subject import AnySetup, AnySubject
-from ..summaries import density, extent
 
 MOST_POINTS = 400  # examinees drawn one by one
 MISFIT = (0.5, 1.5)  # mean squares outside this are marked

@@ -8,11 +8,11 @@ from ....schemas.errors import counted
 from ...audit.findings import Audited
 from ...cache import Stored, stage
 from ...changes.findings import Changes
+from ...documents.document import Fact, Section
+from ...documents.formats import number, percent, whole
+from ...documents.heading import Heading
 from ...ratings.results import Results
 from .. import audit
-from ..document import Fact, Section
-from ..formats import number, percent, whole
-from ..heading import Heading
 from ..technical import technical_page
 from . import agreement_section, facets_sections, gtheory_section, methods, score_sections
 from .subject import Setup, Subject

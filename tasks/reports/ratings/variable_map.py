@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 
 from ....schemas.errors import listed
+from ...documents.document import Table
+from ...documents.formats import number
 from ...ratings.panel import PERSON
-from ..document import Table
-from ..formats import number
 from .subject import Subject, bar, label, unit_of
 
 ROWS = 26

@@ -1,0 +1,1 @@
+"""What runs any study: the engine, the Dask cluster, progress and artifacts."""

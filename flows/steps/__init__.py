@@ -1,0 +1,1 @@
+"""The steps that item tests and ratings share."""

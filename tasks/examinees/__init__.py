@@ -1,0 +1,1 @@
+"""The documents that name examinees: rosters and student pages, for any kind of study."""

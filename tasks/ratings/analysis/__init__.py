@@ -1,0 +1,1 @@
+"""What the ratings say about the raters and tasks: agreement, G and D studies."""

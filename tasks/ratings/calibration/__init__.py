@@ -1,0 +1,1 @@
+"""The many-facet fit, its tables and its cut scores."""

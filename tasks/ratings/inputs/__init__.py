@@ -1,0 +1,1 @@
+"""Reading and checking the ratings, the anchors, the model and the design."""

@@ -1,0 +1,135 @@
+"""The many-facet model of a study: its settings, specification and anchors, checked together."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from ....psychometrics.facets import COMMON_SCALE, FacetsOptions
+from ....schemas.errors import STUDY, Problem, listed, raise_if_any, refusal
+from ....schemas.study.ratings import FacetsModel
+from ...cache import Stored, stage, store_json
+from ...reading.names import Spellings
+from ..panel import ID, PERSON, Panel, in_steps, shown
+from .anchors import NOBODY, THRESHOLD, Anchors, contradictions
+from .read import Located
+from .validate import Validated
+
+_CHOOSE = 'Choose what to take from the file in [mfrm], as in `anchored = ["rater"]`.'
+
+
+@dataclass(frozen=True)
+class Model:
+    options: Stored  # JSON: keyword arguments of `fit_facets`
+    bias: tuple[tuple[str, ...], ...]
+    bias_adjustment: float
+    unexpected: float
+    notes: tuple[str, ...]
+
+
+@stage("model")
+def plan_model(data: Validated, settings: FacetsModel, anchors: Anchors | None) -> Model:
+    panel, specified = data.panel, data.specified.read_json()
+    options = {"person": ID, **specified["options"], **settings.stated}
+    options |= {"tolerance": settings.tolerance, "max_iterations": settings.max_iterations}
+    for name in settings.stated.keys() & {"positive", "noncentered"}:
+        options[name] = panel.columns(options[name], f"`{name}`")
+    if settings.partial_credit:
+        (options["partial_credit"],) = panel.named([settings.partial_credit], "`partial_credit`")
+    notes = _add_anchors(options, anchors, panel, data.located()) if anchors else []
+    try:
+        FacetsOptions(**options).resolved([ID, *panel.facets])
+    except ValueError as error:
+        what = str(error).replace(ID, PERSON)
+        raise refusal(STUDY, what, "Correct [mfrm] or the anchors.") from None
+    if ID not in options.get("positive", [ID]):
+        notes.append(
+            "The examinees are not among the `positive` facets, so higher ratings give lower "
+            "measures, scale scores and levels."
+        )
+
+    by_rater = [(panel.rater, f) for f in panel.facets if panel.rater and f != panel.rater]
+    bias = specified.get("bias") or by_rater
+    if settings.bias is not None:
+        bias = [panel.columns(names, "`bias`") for names in settings.bias]
+    return Model(
+        store_json(options),
+        tuple(map(tuple, bias)),
+        specified.get("bias_adjustment", 0.5),
+        settings.unexpected,
+        tuple(notes),
+    )
+
+
+def _add_anchors(
+    options: dict[str, Any], anchors: Anchors, panel: Panel, found: Located
+) -> list[str]:
+    """Adds the file's anchors and settings to `options`. Returns notes on what is left free."""
+    stated = options | {"step": panel.step}
+    if "positive" in options:
+        stated["positive"] = ";".join(map(shown, options["positive"])) or NOBODY
+    raise_if_any(contradictions(anchors, stated))
+    options |= {k: v for k, v in anchors.settings.items() if k in ("origin", "units")}
+    if positive := anchors.settings.get("positive"):
+        names = [] if positive == NOBODY else positive.split(";")
+        options["positive"] = panel.columns(names, f"`positive` in {anchors.name}")
+    rows, notes, problems = anchors.rows.read(), [], []
+    measures = rows.filter(pl.col("category").is_null())
+    for (name,), own in measures.group_by("facet", maintain_order=True):
+        (facet,) = panel.columns([str(name)], anchors.name)
+        labels = found.ratings[facet].unique(maintain_order=True)
+        # Ids are matched exactly; tasks and criteria as people type them.
+        elements = own["element"]
+        if facet not in (ID, panel.rater):
+            elements = Spellings(labels).respell(elements)
+            problems += _spelt_twice(anchors, elements, elements.is_duplicated())
+        for element, measure, group in zip(elements, own["measure"], own["group"], strict=True):
+            held = options.setdefault("group_anchors" if group else "anchors", {})
+            held = held.setdefault(facet, {})
+            (held.setdefault(group, {}) if group else held)[element] = measure
+        free = labels.filter(~labels.is_in(elements.implode()))
+        if len(free) == len(labels):
+            what = f"no {shown(facet)} that it anchors is in the ratings, so nothing links them"
+            problems.append(Problem(anchors.name, what, f"Check the labels. {_CHOOSE}"))
+        elif len(free) and facet != ID:
+            notes.append(f"Not anchored, so estimated from these ratings: {facet} {listed(free)}.")
+    held = {*options.get("anchors", ()), *options.get("group_anchors", ())}
+    if ID not in held and held >= set(options.get("noncentered", [ID])):
+        # Anchors have taken the place of the facet that floated, so the examinees must.
+        options["noncentered"] = [*options["noncentered"], ID]
+    if anchors.has_thresholds:
+        problems += _add_thresholds(options, anchors, panel, found)
+    raise_if_any(problems)
+    return notes
+
+
+def _spelt_twice(anchors: Anchors, elements: pl.Series, twice: pl.Series) -> list[Problem]:
+    names = elements.filter(twice).unique(maintain_order=True)
+    what = f"{listed(names)} is anchored twice, under different spellings"
+    return [Problem(anchors.name, what, "Remove one.")] if len(names) else []
+
+
+def _add_thresholds(
+    options: dict[str, Any], anchors: Anchors, panel: Panel, found: Located
+) -> list[Problem]:
+    rows = anchors.rows.read().drop_nulls("category")
+    labels = pl.repeat(COMMON_SCALE, found.ratings.height, eager=True)
+    if anchors.partial_credit:
+        (options["partial_credit"],) = panel.named([anchors.partial_credit], anchors.name)
+        labels = found.ratings[options["partial_credit"]]
+    scales = Spellings(labels.unique()).respell(rows["element"])
+    twice = rows.select(scales, "category").is_duplicated()
+    raise_if_any(_spelt_twice(anchors, scales, twice))
+    thresholds: dict[str, dict[int, float]] = defaultdict(dict)
+    for scale, category, measure in zip(scales, rows["category"], rows["measure"], strict=True):
+        thresholds[scale][round(category / panel.step)] = measure
+    options["thresholds"] = options.get("thresholds", {}) | thresholds
+    squeezed = scales.filter(rows["squeezed"].fill_null(False)).unique().sort().to_list()
+    options["squeeze"] = [s for s in options.get("squeeze", ()) if s not in thresholds] + squeezed
+    steps = in_steps(found.ratings, panel.step).cast(pl.Int64)
+    unheld = pl.repeat(False, len(steps), eager=True)
+    for scale, own in thresholds.items():
+        unheld |= (labels == scale) & ~steps.is_in(list(own))
+    remedy = f"Correct each, or leave {THRESHOLD!r} out of the anchors. {_CHOOSE}"
+    return found.where(unheld, f"in a category that has no threshold in {anchors.name}", remedy)

@@ -1,0 +1,1 @@
+"""Each examinee's measure, errors and band."""

@@ -1,0 +1,1 @@
+"""From theta to the reported score: the scale, norms, band and published table."""

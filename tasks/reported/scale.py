@@ -1,0 +1,92 @@
+"""Scores on the reporting scale, and how surely they are classified."""
+
+import numpy as np
+import polars as pl
+
+from ...psychometrics.arrays import Floats
+from ...psychometrics.reporting import Scale, classification, classification_sums
+from ...schemas.study.reporting import ScaleSettings
+from ...schemas.tables.shared import CLASSIFICATION
+from ..cache import Stored, stage
+from ..tables import rows_of, table_of
+
+SCALE_SCORES = ("scale_score", "scale_lower", "scale_upper")
+SCALED = (*SCALE_SCORES, "level")
+SCALE_COLUMNS = (*SCALED, "csem", "csem_personal")
+HARMLESS_COLUMNS = (*(f"computed_{name}" for name in SCALED), "held_harmless")
+
+
+def scale_of(settings: ScaleSettings) -> Scale:
+    return Scale(
+        settings.slope,
+        settings.intercept,
+        -np.inf if settings.lowest is None else settings.lowest,
+        np.inf if settings.highest is None else settings.highest,
+        settings.decimals,
+        tuple(sorted(settings.levels.values())),
+    )
+
+
+def level_names(settings: ScaleSettings) -> list[str]:
+    """By how many cuts are reached, so the first is for a score below them all."""
+    names = sorted(settings.levels, key=settings.levels.__getitem__)
+    return [f"Below {names[0]}", *names] if names else []
+
+
+def real_cuts(settings: ScaleSettings) -> dict[str, float]:
+    """The theta at which each level begins, without a first level that everyone reaches."""
+    cuts = zip(level_names(settings)[1:], scale_of(settings).cut_thetas.tolist(), strict=True)
+    return {name: theta for name, theta in cuts if np.isfinite(theta)}
+
+
+def possible_levels(settings: ScaleSettings) -> list[str]:
+    """Those that a score can have, from the lowest."""
+    return level_names(settings)[-len(real_cuts(settings)) - 1 :]
+
+
+def levels_of(reported: Floats, settings: ScaleSettings) -> pl.Series:
+    names = pl.Series([*(level_names(settings) or [None]), None], dtype=pl.String)
+    return names.gather(scale_of(settings).level(reported))
+
+
+def with_scale_scores(scores: pl.DataFrame, settings: ScaleSettings, band: str) -> pl.DataFrame:
+    """Adds the reported score, band, level and errors, and the chance of reaching each cut."""
+    scale = scale_of(settings)
+    theta, lower, upper, model, personal = (
+        scores[name].to_numpy()
+        for name in ("theta", "theta_lower", "theta_upper", "se_theta", "se_personal")
+    )
+    reported = scale.report(theta)
+    chances = scale.chances(theta, model if band == "model" else personal).T
+    by_level = dict(zip(level_names(settings)[1:], chances, strict=True))
+    columns = {
+        "scale_score": reported,
+        "scale_lower": scale.report(lower),
+        "scale_upper": scale.report(upper),
+        "level": levels_of(reported, settings),
+        "csem": scale.slope * model,
+        "csem_personal": scale.slope * personal,
+        **{f"p_{name}": by_level[name] for name in real_cuts(settings)},
+    }
+    added = pl.DataFrame(columns, nan_to_null=True)
+    if settings.decimals == 0 and None not in settings.ends:
+        added = added.with_columns(pl.col(SCALE_SCORES).cast(pl.Int64))
+    return scores.hstack(added)
+
+
+@stage("classification")
+def classification_table(scores: Stored, battery: str | None, settings: ScaleSettings) -> Stored:
+    """Rudner's accuracy and consistency, by the model's errors and by the personal ones."""
+    cuts, rows = real_cuts(settings), []
+    for error, column in (("model", "se_theta"), ("personal", "se_personal")):
+        sums = [
+            classification_sums(part["theta"], part[column], list(cuts.values()))
+            for part in scores.read(["theta", column]).iter_slices(100_000)
+        ]
+        found = classification(np.sum(sums, axis=0))
+        common = {"battery": battery, "error": error, "n": found.n}
+        rows += [
+            common | vars(found.overall),
+            *rows_of({"level": cuts} | vars(found.by_cut), **common),
+        ]
+    return table_of(rows, CLASSIFICATION)
