@@ -14,6 +14,8 @@ from scoreband.psychometrics.irt.linking import Link, Weights, link
 from scoreband.psychometrics.irt.responses import Responses
 from timing import best_of, report
 
+CLOSE = 1e-4  # in theta
+
 
 def peer_model(items: Items) -> mirt.TwoParameterLogistic:
     kind = mirt.ThreeParameterLogistic if items.floor.any() else mirt.TwoParameterLogistic
@@ -41,6 +43,12 @@ def thetas(cohort: Cohort, wle_target: float = 10) -> None:
             f"{method.upper()} with both PSEMs, {cohort.models[0].upper()}, {examinees:,} x {count}"
         )
         report(what, ours, peer, target, f"median theta gap {gap:.0e}")
+    for nodes in (101, 201, 301):  # the peer's 49 are too few for a long test
+        if gap < CLOSE:
+            break
+        peer, theirs = best_of(partial(mirt.fscores, model, cohort.theirs, "EAP", n_quadpts=nodes))
+        gap = np.median(np.abs(people.theta - np.ravel(theirs.theta)))
+        report(f"The same, the peer on {nodes} nodes", ours, peer, 2, f"median theta gap {gap:.0e}")
 
 
 def item_statistics(cohort: Cohort) -> None:
@@ -88,4 +96,5 @@ if __name__ == "__main__":
     thetas(simulated(["2pl"] * 5, 100_000))
     thetas(simulated(["2pl"] * 500, 10_000))
     thetas(simulated(["2pl"] * 20, 1_000))
+    thetas(simulated(["2pl"] * 400, 40_000, forms=40, share=0.1))
     item_statistics(simulated(["2pl"] * 65, 100_000))

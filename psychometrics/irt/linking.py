@@ -96,11 +96,14 @@ def link(
     # Medians, because one flat item's difficulty can be anything.
     unit = 1.0 if shift_only else _median_ratio(new.slope, base.slope)
     shifts = _steps(base) - unit * _steps(new)
-    start = [np.median(shifts[np.isfinite(shifts)]), np.log(unit)][: 2 - shift_only]
-    found = scipy.optimize.least_squares(gaps, start, jac="3-point", xtol=1e-11, ftol=1e-14)
+    start = np.array([np.median(shifts[np.isfinite(shifts)]), np.log(unit)][: 2 - shift_only])
+    # From zero, as MINPACK sizes its first step by the start, which may be almost zero.
+    found = scipy.optimize.least_squares(
+        lambda move: gaps(start + move), 0 * start, method="lm", xtol=1e-11, ftol=1e-14
+    )
     if not found.success:
         raise ValueError(f"no {method} link fits these items")
-    return line(found.x)
+    return line(start + found.x)
 
 
 def _steps(items: Items) -> Floats:

@@ -13,7 +13,8 @@ from .modes import ModeFinder, Tables
 from .posterior_mean import PosteriorMeans, posterior_nodes
 
 Method = Literal["ml", "wle", "eap", "map"]
-MODE_CELLS = 2**19  # larger chunks than usual: much of the work is per person, not per cell
+# Larger chunks than usual: much of the work is per person, not per cell.
+MODE_CELLS, MEAN_CELLS = 2**19, 2**18
 
 
 def estimate_theta(
@@ -26,7 +27,7 @@ def estimate_theta(
     if method == "eap":
         nodes = posterior_nodes(items, prior)
         means = partial(PosteriorMeans, items, nodes, summable(items.curves(nodes).log_p), prior)
-        theta, se, side = per_person(blocks, len(responses), means, 3)
+        theta, se, side = per_person(blocks, len(responses), means, 3, MEAN_CELLS)
     else:
         finder = partial(ModeFinder, Tables.of(items, method, prior), method, prior)
         theta, se, side = per_person(blocks, len(responses), finder, 3, MODE_CELLS)

@@ -12,6 +12,7 @@ from ..responses import Block, Responses, equal_rows, per_person, summable
 from .polynomials import knots
 
 ADJUSTMENT = 0.3  # score points, as in Winsteps and FACETS
+HALVINGS, NEWTON_STEPS = 12, 4  # the same for everyone, so that company changes no digit
 Z_95 = z_of(0.95)
 
 
@@ -29,14 +30,21 @@ def adjusted_theta(items: Items, answered: Bools, side: Floats) -> tuple[Floats,
     pattern = np.where(items.slope[:, None] * side > 0, items.categories[:, None] - 1, 0)
     plain = replace(items, floor=np.zeros(len(items)))
     low, high = knots(items, Population())[[0, -1], None] * np.ones(len(side))
-    for _ in range(40):
-        middle = (low + high) / 2
-        gradient = np.take_along_axis(plain.curves(middle).gradient, pattern[None], axis=0)[0]
-        rising = over_items(gradient * counts) > shift
-        low, high = np.where(rising, middle, low), np.where(rising, high, middle)
-    se = np.sqrt(ratio(1.0, over_items(items.curves(low).information * counts)))
+    theta, given = (low + high) / 2, (pattern, *np.indices(pattern.shape))
+    for step in range(HALVINGS + NEWTON_STEPS):
+        curves = plain.curves(theta)
+        excess = over_items(curves.gradient[given] * counts) - shift
+        low, high = np.where(excess > 0, (theta, high), (low, theta))
+        if step < HALVINGS:
+            theta = (low + high) / 2
+        else:
+            fall = np.maximum(-over_items(curves.curvature[given] * counts), 1e-200)
+            theta = np.clip(theta + excess / fall, low, high)
+    se = np.sqrt(ratio(1.0, over_items(items.curves(theta).information * counts)))
     result = np.empty((2, len(order)))
-    result[:, order] = np.repeat([np.where(counts.any(axis=0), low, np.nan)[1:], se[1:]], sizes, 1)
+    result[:, order] = np.repeat(
+        [np.where(counts.any(axis=0), theta, np.nan)[1:], se[1:]], sizes, 1
+    )
     return result[0], result[1]
 
 
