@@ -80,7 +80,8 @@ class Job:
             for file in self.files:
                 file.require_unchanged()
             for stored in set(find(Stored, arguments.arguments)):
-                stored.require_intact()
+                if not stored.is_untouched():
+                    stored.require_intact()
         text, value = _as_recorded(function, result)
         if all(file.is_known for file in self.files) and may_record():
             with draft_in(self._record.parent) as draft:

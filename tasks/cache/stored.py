@@ -14,6 +14,9 @@ from .folder import cache_folder
 from .leases import no_pruning
 
 ROW_GROUP = 65_536
+ALWAYS_READ = 16_000_000  # bytes; a smaller file could be hashed and changed in one clock tick
+
+_checked: dict[Path, tuple[int, ...] | None] = {}
 
 
 class Stored(BaseModel):
@@ -47,14 +50,31 @@ class Stored(BaseModel):
         return self.path.read_bytes()
 
     def is_intact(self) -> bool:
+        """Reads the whole file."""
         try:
-            return file_sha256(self.path) == self.sha256
+            stamp = _stamp(self.path)
+            intact = file_sha256(self.path) == self.sha256
         except OSError:
             return False
+        _checked[self.path] = stamp if intact else None
+        return intact
+
+    def is_untouched(self) -> bool:
+        """Whether this process wrote the file or found it intact, and nothing has changed it since."""
+        try:
+            stamp = _stamp(self.path)
+        except OSError:
+            return False
+        return stamp[0] > ALWAYS_READ and _checked.get(self.path) == stamp
 
     def require_intact(self) -> None:
         if not self.is_intact():
             raise SetupError(f"{self.path} was changed or removed during the run. Run again.")
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
 
 
 def store(frame: pl.DataFrame | pl.LazyFrame) -> Stored:
@@ -102,4 +122,5 @@ def _keep(write: Callable[[Path], int | None], suffix: str) -> Stored:
         stored = Stored(sha256=file_sha256(draft), suffix=suffix, rows=rows)
         with no_pruning(cache_folder()):
             draft.replace(stored.path)
+            _checked[stored.path] = _stamp(stored.path)
     return stored

@@ -1,11 +1,11 @@
 """Publishing DIR/runs/<run id>/, whole or not at all."""
 
 import json
-import operator
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ import polars as pl
 from filelock import FileLock, Timeout
 from pydantic_core import to_json
 
+from ..cache import Stored
 from ..disk import PRIVATE_FILE, file_sha256, private_folder, writing_to
 from ..spreadsheet import write_csv
 from .outcome import Outcome
@@ -67,26 +68,26 @@ def _write_outputs(outcome: Outcome, folder: Path, run_id: str) -> dict[str, str
     """Returns the hash of each file, but for the CSV twins of the Parquet tables."""
     parquet = [(f"{name}.parquet", table) for name, table in outcome.tables.items()]
     copies = [*parquet, *outcome.files.items()]
-    for _, stored in copies:
-        stored.require_intact()
-    writes = [partial(_copy, own.path, _new_file(folder, name), run_id) for name, own in copies]
+    writes = [partial(_copy, own, _new_file(folder, name), run_id) for name, own in copies]
     writes += [
         partial(_write_twin, table.scan(), _new_file(folder, f"{name}.csv"))
         for name, table in outcome.tables.items()
     ]
+    context = copy_context()  # it names the cache
     with ThreadPoolExecutor(WRITERS) as writers:
-        list(writers.map(operator.call, writes))
+        list(writers.map(lambda write: context.copy().run(write), writes))
     return {
         name: file_sha256(folder / name) if own.suffix == ".pdf" else own.sha256
         for name, own in sorted(dict(copies).items())
     }
 
 
-def _copy(source: Path, path: Path, run_id: str) -> None:
-    if source.suffix == ".pdf":
-        path.write_bytes(stamped(source.read_bytes(), run_id))
+def _copy(stored: Stored, path: Path, run_id: str) -> None:
+    stored.require_intact()
+    if stored.suffix == ".pdf":
+        path.write_bytes(stamped(stored.read_bytes(), run_id))
     else:
-        shutil.copyfile(source, path)
+        shutil.copyfile(stored.path, path)
     _flush(path)
 
 

@@ -117,16 +117,20 @@ def test_a_file_is_keyed_on_name_and_contents_but_not_folder(tmp_path):
     assert run(read, source(path)).value == "two"
 
 
-def test_a_cache_file_damaged_during_a_run_spoils_no_later_result(cache):
+@pytest.mark.parametrize(
+    ("good", "bad"), [(b"part", b"pa"), (b"part", b"trap")], ids=["cut", "same"]
+)
+@pytest.mark.parametrize("times", [1, 5_000_000])
+def test_a_cache_file_damaged_during_a_run_spoils_no_later_result(cache, good, bad, times):
     @stage("length")
     def length(part: Stored) -> int:
         return len(part.read_bytes())
 
-    part = store_bytes(b"part", ".bin")
-    part.path.write_bytes(b"pa")
+    part = store_bytes(good * times, ".bin")
+    part.path.write_bytes(bad * times)
     with pytest.raises(SetupError, match="changed or removed during the run"):
         run(length, part)
-    assert run(length, store_bytes(b"part", ".bin")).value == 4
+    assert run(length, store_bytes(good * times, ".bin")).value == 4 * times
 
 
 def test_a_call_on_a_folder_is_never_cached(tmp_path):

@@ -15,6 +15,7 @@ from ...reported.scores_table import scores_table
 from ...tables import joined
 
 WINDOW_ROWS = 1_000_000  # held in memory at once
+BY_SUBTEST = ("observed_", "expected_")
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,10 @@ def assemble(
         found = found.with_columns(who["person_id"], *_status_and_flags())
         scores = scores_table(who, found, SCORES, scale, band)
         parts["scores"].append(store(scores))
-        sems = found.select(list(SEMS.columns))
+        # Not `select`, which copies each column to line up their chunks.
+        sems = pl.DataFrame([found[name] for name in SEMS.columns])
         parts["sems"].append(store(checked(sems, SEMS)))
-        by_subtest = found.select(pl.selectors.starts_with("observed_", "expected_"))
+        by_subtest = pl.DataFrame([own for own in found if own.name.startswith(BY_SUBTEST)])
         if by_subtest.width:
             parts["subtests"].append(store(by_subtest.insert_column(0, who["person_id"])))
     subtests = joined(parts["subtests"]) if parts["subtests"] else None
