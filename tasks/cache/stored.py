@@ -1,6 +1,7 @@
 """Handles to files in the cache, each named by the hash of its contents."""
 
 import json
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from .folder import cache_folder
 from .leases import no_pruning
 
 ROW_GROUP = 65_536
-ALWAYS_READ = 16_000_000  # bytes; a smaller file could be hashed and changed in one clock tick
+TICK_NS = 20_000_000  # a second write this soon after the first may get the same date
 
 _checked: dict[Path, tuple[int, ...] | None] = {}
 
@@ -56,16 +57,15 @@ class Stored(BaseModel):
             intact = file_sha256(self.path) == self.sha256
         except OSError:
             return False
-        _checked[self.path] = stamp if intact else None
+        _remember(self.path, stamp if intact else None)
         return intact
 
     def is_untouched(self) -> bool:
-        """Whether this process wrote the file or found it intact, and nothing has changed it since."""
+        """Whether this process wrote or checked the file, and nothing has changed it since."""
         try:
-            stamp = _stamp(self.path)
+            return _checked.get(self.path) == _stamp(self.path)
         except OSError:
             return False
-        return stamp[0] > ALWAYS_READ and _checked.get(self.path) == stamp
 
     def require_intact(self) -> None:
         if not self.is_intact():
@@ -74,7 +74,11 @@ class Stored(BaseModel):
 
 def _stamp(path: Path) -> tuple[int, ...]:
     status = path.stat()
-    return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
+
+
+def _remember(path: Path, stamp: tuple[int, ...] | None) -> None:
+    _checked[path] = stamp if stamp and time.time_ns() - stamp[0] > TICK_NS else None
 
 
 def store(frame: pl.DataFrame | pl.LazyFrame) -> Stored:
@@ -122,5 +126,5 @@ def _keep(write: Callable[[Path], int | None], suffix: str) -> Stored:
         stored = Stored(sha256=file_sha256(draft), suffix=suffix, rows=rows)
         with no_pruning(cache_folder()):
             draft.replace(stored.path)
-            _checked[stored.path] = _stamp(stored.path)
+            _remember(stored.path, _stamp(stored.path))
     return stored

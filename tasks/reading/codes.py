@@ -69,10 +69,10 @@ class Codebook:
     def encode(self, file: InputFile, frame: pl.DataFrame) -> list[Cells]:
         """Each column's indexes. Most responses are one byte, which needs no hashing."""
         as_bytes = frame.select(pl.all().cast(pl.Binary).bin.reinterpret(dtype=pl.UInt8))
-        return [self._column(file, *pair) for pair in zip(frame, as_bytes, strict=True)]
+        points = as_bytes.fill_null(0).to_numpy(order="fortran").T
+        return [self._column(file, *each) for each in zip(frame, as_bytes, points, strict=True)]
 
-    def _column(self, file: InputFile, text: pl.Series, single: pl.Series) -> Cells:
-        points = (single.fill_null(0) if single.has_nulls() else single).to_numpy()
+    def _column(self, file: InputFile, text: pl.Series, single: pl.Series, points: Cells) -> Cells:
         if new := points.tobytes().translate(None, self._bytes_seen):
             new = bytes(sorted(set(new)))
             self._by_byte[list(new)] = self.learn(file, list(new.decode()))
