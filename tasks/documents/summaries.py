@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .charts import Bars, Density
 
 BATCH_ROWS = 250_000
+CACHED_ROWS = 16_384  # few enough to stay in the processor's cache
 Range = tuple[float, float]
 
 
@@ -75,7 +76,7 @@ class Moments:
 
 def moments(frames: Iterator[pl.DataFrame]) -> Moments:
     lows, highs, sums = [], [], []
-    for frame in frames:
+    for frame in (part for batch in frames for part in batch.iter_slices(CACHED_ROWS)):
         values = frame.cast(pl.Float64).to_numpy(order="fortran")
         lows.append(np.fmin.reduce(values))
         highs.append(np.fmax.reduce(values))

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from ...psychometrics.arrays import Floats
+from ...psychometrics.parallel import threaded
 from ...psychometrics.reporting import Scale, classification, classification_sums
 from ...schemas.study.reporting import ScaleSettings
 from ...schemas.tables.shared import CLASSIFICATION
@@ -14,6 +15,7 @@ SCALE_SCORES = ("scale_score", "scale_lower", "scale_upper")
 SCALED = (*SCALE_SCORES, "level")
 SCALE_COLUMNS = (*SCALED, "csem", "csem_personal")
 HARMLESS_COLUMNS = (*(f"computed_{name}" for name in SCALED), "held_harmless")
+PART_ROWS = 20_000  # so that a part's arrays stay in the processor's cache
 
 
 def scale_of(settings: ScaleSettings) -> Scale:
@@ -78,12 +80,13 @@ def with_scale_scores(scores: pl.DataFrame, settings: ScaleSettings, band: str) 
 def classification_table(scores: Stored, battery: str | None, settings: ScaleSettings) -> Stored:
     """Rudner's accuracy and consistency, by the model's errors and by the personal ones."""
     cuts, rows = real_cuts(settings), []
+
+    def add_up(part: pl.DataFrame) -> Floats:
+        return classification_sums(part[:, 0], part[:, 1], list(cuts.values()))
+
     for error, column in (("model", "se_theta"), ("personal", "se_personal")):
-        sums = [
-            classification_sums(part["theta"], part[column], list(cuts.values()))
-            for part in scores.read(["theta", column]).iter_slices(100_000)
-        ]
-        found = classification(np.sum(sums, axis=0))
+        parts = list(scores.read(["theta", column]).iter_slices(PART_ROWS))
+        found = classification(np.sum(list(threaded(add_up, parts)), axis=0))
         common = {"battery": battery, "error": error, "n": found.n}
         rows += [
             common | vars(found.overall),
