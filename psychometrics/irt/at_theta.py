@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays import Floats, Ints, over_items
 from ..parallel import slices, threaded
 from .items import Items
-from .responses import Block, Responses, add_by_category
+from .responses import Block, Responses, add_by_category, summable
 from .theta.polynomials import POINTS, point_weights
 
 WIDTH = 0.4  # of an interval, in logits of the steepest item
@@ -67,9 +67,11 @@ class AtTheta:
     @cached_property
     def _counts(self) -> Floats:
         """Categories x items x points: the responses, each shared among its interval's points."""
+        # Exact, as category 0 is what is left over, and a table can be huge where nobody is.
+        shares = summable(self._weights.T)
         runs = [slice(*edges) for edges in pairwise(self._edges)]
-        by_column = np.hstack([self.design[run].T @ self._weights[:, run].T for run in runs])
-        everyone = np.add.reduceat(self._weights, self._edges[:-1], axis=1).T.ravel()
+        by_column = np.hstack([self.design[run].T @ shares[run] for run in runs])
+        everyone = np.add.reduceat(shares, self._edges[:-1]).ravel()
         counts = np.zeros((self._categories, len(self.block.items), len(self.points)))
         add_by_category(counts, self.block, by_column, everyone)
         return counts

@@ -14,6 +14,7 @@ import scipy
 from ..arrays import Floats
 
 LARGEST_LOGIT = 700.0  # exp overflows just above this
+LOWEST_LOG_P = -690.0  # below this, a log probability may have been clipped
 
 
 class Curves(NamedTuple):

@@ -15,7 +15,7 @@ from .responses import Responses
 from .scoring import score, subtest_members, subtest_numbers
 from .theta import Method
 
-NO_SPREAD = 1e-9  # a variance this small, relative to the uncorrected one, is rounding error
+NO_SPREAD = 1e-9  # a corrected variance this small, beside the others, is rounding error
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,10 @@ def person_fit(
         def expected(values: Floats) -> Floats:
             return (p * values).sum(axis=0)
 
+        moments = deviation, expected(squares), expected(np.square(squares))
+        sums = mean_square_sums(*moments, chunk.by_person)
+        by_item[int(chunk.block.rows[0])] = mean_square_sums(*moments, chunk.by_item)
+        _, total_squares, total_variance, *_ = sums
         pull = chunk.by_part(gradient, members)
         information = chunk.by_part(expected(gradient**2), members)
         all_pull, all_information = over_items(pull), over_items(information)
@@ -54,19 +58,16 @@ def person_fit(
             covariance = chunk.by_person(expected(values * gradient))
             slope = ratio(covariance, all_information)
             left = spread - slope * covariance
-            left = np.where(left > NO_SPREAD * spread, left, 0)
+            left = np.where(left > NO_SPREAD * (spread + total_variance), left, 0)
             return ratio(excess, np.sqrt(spread)), ratio(excess - slope * all_pull, np.sqrt(left))
 
-        moments = deviation, expected(squares), expected(np.square(squares))
-        sums = mean_square_sums(*moments, chunk.by_person)
-        by_item[int(chunk.block.rows[0])] = mean_square_sums(*moments, chunk.by_item)
         df = (information > 0).sum(axis=0) - 1
         chi2 = over_items(np.nan_to_num(ratio(pull**2, information)))
         chi2 = np.where(df > 0, np.maximum(chi2 - ratio(all_pull**2, all_information), 0), np.nan)
         return [
             *vars(mean_squares(sums)).values(),
             *standardised(chunk.by_person(log_p), log_p),
-            standardised(sums[1], squares)[1],
+            standardised(total_squares, squares)[1],
             chi2,
             scipy.special.chdtrc(np.maximum(df, 1), chi2),
         ]

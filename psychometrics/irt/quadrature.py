@@ -13,7 +13,7 @@ def node_spacing(information: float, steepest: float, sd: float) -> float:
     Its error is 2 exp(-2 pi^2 (posterior SD / step)^2) for a normal posterior, and about
     exp(-2 pi^2 / (slope step)) for a logistic curve.
     """
-    return min(1.08 / np.sqrt(information + sd**-2), 1.2 / max(steepest, 1e-9))
+    return min(1.08 / np.sqrt(information + 1 / sd**2), 1.2 / max(steepest, 1e-9))
 
 
 def spaced(low: float, high: float, step: float) -> Floats:

@@ -17,6 +17,7 @@ from scoreband.psychometrics import (
 )
 from scoreband.psychometrics.irt.responses import Responses
 from scoreband.psychometrics.irt.scoring import errors_at
+from scoreband.psychometrics.residuals import mean_squares
 
 SUBTESTS = np.repeat([0, 1, 2], [20, 20, 25])
 
@@ -148,5 +149,15 @@ def test_sums_at_theta_keep_their_digits_in_the_tails_and_beside_a_very_steep_it
     people = errors_at(Responses.of(x), items, np.zeros(20, dtype=int), theta, theta, 0 * theta)
     assert_allclose(people.sem_irt**2, np.nansum(variance, axis=1), rtol=1e-9)
     assert_allclose(people.psem_item**2, np.nansum(residual**2, axis=1), rtol=1e-9, atol=1e-13)
-    outfit = np.nanmean(residual**2 / variance, axis=1)
-    assert_allclose(person_fit(x, items, theta).outfit[:500], outfit[:500], rtol=1e-9)
+    squares = (residual**2 / variance)[:500]
+    assert_allclose(person_fit(x, items, theta).outfit[:500], np.nanmean(squares, 1), rtol=1e-9)
+    by_item = mean_squares(person_fit(x[50:500], items, theta[50:500]).item_sums)
+    assert_allclose(by_item.outfit, np.nanmean(squares[50:], axis=0), rtol=1e-9)
+
+
+@pytest.mark.parametrize("length", [1, 20])
+def test_on_identical_items_the_raw_score_leaves_no_misfit_to_measure(length):
+    x = np.arange(length) < np.arange(200)[:, None] % (length + 1)
+    items = Items.from_abc(np.ones(length), np.zeros(length))
+    fit = person_fit(x, items, np.append(np.linspace(-4, 4, 100), np.linspace(-0.01, 0.01, 100)))
+    assert np.isnan([fit.lz_star, fit.psem_z]).all()

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit
+from scipy.special import expit, softmax
 from scoreband.psychometrics import Items, Population, classical_sems, person_fit, score
 
 METHODS = ["ml", "wle", "eap", "map"]
@@ -146,3 +146,12 @@ def test_row_order_chunk_size_and_company_change_no_digit(seed, method, missing,
 def test_the_mathematics_imports_neither_prefect_nor_polars():
     code = "import sys, scoreband.psychometrics; print({'prefect', 'polars'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_eap_where_the_chance_of_no_points_underflows():
+    """Against a fine grid. With 100 steps, log P(0) passes -708 well inside the posterior."""
+    steps, grid = np.linspace(-9, 3, 100), np.linspace(-10, 10, 20_001)
+    logits = np.cumsum(np.append(0, np.full(100, 2.0)) * (grid[:, None] - np.append(0, steps)), 1)
+    weights = softmax(logits, axis=1)[:, [70, 100]].T * np.exp(-(grid**2) / 2)
+    people = score([[70], [100]], Items.from_abc([2.0], [steps]), "eap")
+    assert_allclose(people.theta, weights @ grid / weights.sum(axis=1), atol=1e-6)

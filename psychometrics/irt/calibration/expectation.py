@@ -8,6 +8,7 @@ import scipy
 
 from ...arrays import Floats, Ints
 from ...parallel import slices, threaded
+from ..curves import LOWEST_LOG_P
 from ..items import Items
 from ..quadrature import posterior
 from ..responses import Block, add_by_category
@@ -141,11 +142,10 @@ class _Binned:
         width: float,
     ) -> "_Binned | None":
         block = sample.block
-        if sample.weights is not None or len(block.gaps):
+        if sample.weights is not None or len(block.gaps) or log_p[0].min() <= LOWEST_LOG_P:
             return None
-        width *= (
-            max(1, len(block.items) / 64) ** 0.5
-        )  # a narrower posterior is smoother in the score
+        # A narrower posterior is smoother in the score.
+        width *= max(1, len(block.items) / 64) ** 0.5
         most = items.slope[block.items] * (block.categories - 1) / width
         bins = np.arange(np.floor(most[most < 0].sum()) - 2, most[most > 0].sum() + 3)
         if len(block.rows) < 2 * len(bins) or not items.has_sufficient_score[block.items].all():

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...arrays import Floats, Ints
+from ..curves import LOWEST_LOG_P
 from ..items import Items, Population
 from ..quadrature import node_spacing, normal_log_weights, spaced
 from ..responses import Block, summable
@@ -32,7 +33,7 @@ class PosteriorMeans:
         self, items: Items, nodes: Floats, log_p: Floats, prior: Population, block: Block
     ) -> None:
         self.design, self.powers = block.design, nodes ** np.arange(3)[:, None]
-        if items.has_sufficient_score.all():
+        if items.has_sufficient_score.all() and log_p[0].min() > LOWEST_LOG_P:
             # Up to a constant, the log-likelihood is that of no points plus weighted score x theta.
             self.worth = block.linear(summable(items.weighted_scores))[1]
             base, self.weights = block.linear_in_gaps(log_p[0])
