@@ -104,9 +104,13 @@ class LogitItems:
     def parameter_gradients(self, theta: Floats) -> Floats:
         """Derivatives of log P by slope, each offset and logit(floor), on a new first axis."""
         known = self._softmax(theta)
-        share = self._share_known(known, self._with_guessing(known))
+        p = self._with_guessing(known)
+        share, by_floor = self._share_known(known, p), np.zeros_like(p)
         by_offset = known[1:, None] - np.eye(len(known))[1:, :, None, None]
-        by_floor = 1 - share - (0 if self.floor is None else self.floor[:, None])
+        if self.floor is not None:
+            floor = self.floor[:, None]
+            np.divide(floor, p[-1], out=by_floor[-1], where=floor > 0)
+            by_floor -= floor
         return np.concatenate([[share * theta * deviations(known)], share * by_offset, [by_floor]])
 
 

@@ -97,6 +97,27 @@ def test_default_priors_keep_a_small_3pl_finite():
     assert np.isfinite(fit.standard_errors().b).all()
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_without_a_prior_guessing_can_settle_at_zero(seed):
+    x = simulated(3000, 15, seed, c=0.03)[0]
+    fit = calibrate(x, "3pl", priors=Priors(None, None, None), max_iterations=100)
+    assert fit.converged
+    assert (fit.c < 1e-8).any()
+    assert np.isfinite(fit.standard_errors().a).all()
+    best = plain_loglik(x, fit.a, fit.b, fit.c, nodes=61)
+    for nudge in np.vstack([np.eye(15), -np.eye(15)[fit.c > 1e-3]]) * 1e-3:
+        assert plain_loglik(x, fit.a, fit.b, fit.c + nudge, nodes=61) < best
+
+
+def test_guessing_that_starts_at_zero_is_not_left_there(monkeypatch):
+    x = simulated(5000, 12, c=0.2)[0]
+    usual = calibrate(x, "3pl", priors=Priors(guessing=None))
+    monkeypatch.setattr("scoreband.psychometrics.irt.calibration.parameters.FIRST_GUESS", 1e-12)
+    fit = calibrate(x, "3pl", priors=Priors(guessing=None))
+    assert fit.converged
+    assert_allclose(fit.c, usual.c, atol=1e-3)
+
+
 def test_d_changes_the_unit_of_a_and_nothing_else():
     x = simulated(1000, 12, c=0.15)[0]
     logistic, normal = calibrate(x, "3pl"), calibrate(x, "3pl", D=1.7)

@@ -4,11 +4,13 @@ SciPy's L-BFGS takes no such guess, and needs several times as many passes over 
 """
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from ...arrays import Floats, Ints
 from .objective import Point
+from .parameters import FIXED
 
 MEMORY = 30
 LONGEST_STEP = 1.0
@@ -16,6 +18,7 @@ NEARBY = 0.3  # after a longer step, what was learnt about the curvature no long
 STEEPEST = 20.0  # logits per population SD; an item that gets there has no finite slope
 FLATTEST = 0.02  # if no item gets further, the responses share no variance
 MOST_NODES = 4000
+SMALLEST_ROOT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,41 @@ class Convergence:
     unsettled: Ints  # the items to look at when it did not converge
 
 
+@dataclass(frozen=True)
+class _Place:
+    """A point with the root of guessing's odds in place of its logit.
+
+    Without a prior the best guessing can be 0. On this scale that is an ordinary maximum.
+    """
+
+    point: Point
+    guessing: Ints  # which of the free parameters
+    free: Floats
+    stretch: Floats  # the derivative of `free` by the point's own
+
+    @classmethod
+    def of(cls, point: Point) -> Self:
+        index = point.parameters.items.index[-1]
+        guessing, free, stretch = index[index != FIXED], point.free.copy(), np.ones_like(point.free)
+        stretch[guessing] = np.exp(free[guessing] / 2)
+        free[guessing] = 2 * stretch[guessing]
+        return cls(point, guessing, free, stretch)
+
+    @property
+    def gradient(self) -> Floats:
+        return self.point.gradient / self.stretch
+
+    @property
+    def is_leaving_zero(self) -> bool:
+        """Where the data want more guessing, 0 is flat too, but is no maximum."""
+        return bool(((self.stretch < 100 * SMALLEST_ROOT) & (self.gradient > 0)).any())
+
+    def moved(self, step: Floats) -> Point:
+        free = self.free + step
+        free[self.guessing] = 2 * np.log(np.maximum(np.abs(free[self.guessing]) / 2, SMALLEST_ROOT))
+        return replace(self.point, free=free)
+
+
 def climb(point: Point, tolerance: float, max_iterations: int) -> tuple[Point, Convergence]:
     """Stop when the next step would move no parameter by as much as `tolerance`."""
     history: list[tuple[Floats, Floats]] = []
@@ -36,7 +74,10 @@ def climb(point: Point, tolerance: float, max_iterations: int) -> tuple[Point, C
         nodes = point.better_nodes()
         if nodes is not None and len(nodes) <= MOST_NODES:
             point = replace(point, nodes=nodes)
-        step = _direction(point, history)
+        place = _Place.of(point)
+        step = _direction(place, history)
+        at_zero = place.guessing[place.stretch[place.guessing] < 2 * SMALLEST_ROOT]
+        step[at_zero] = np.maximum(step[at_zero], 0)
         longest = float(np.abs(step).max(initial=0))
         steepness = np.abs(point.items.slope) * np.exp(point.group_table[1]).max()
         moves = np.abs(np.append(step, 0)[point.parameters.items.index]).max(axis=0)
@@ -45,15 +86,16 @@ def climb(point: Point, tolerance: float, max_iterations: int) -> tuple[Point, C
             reason, unsettled = "a slope grows without limit", np.flatnonzero(steepness > STEEPEST)
         elif steepness.max() < FLATTEST or (nodes is not None and len(nodes) > MOST_NODES):
             reason, unsettled = "a group's responses show no variance in ability", unsettled[:0]
-        elif longest < tolerance:
+        elif longest < tolerance and not place.is_leaving_zero:
             break
         elif iterations == max_iterations:
             reason = f"parameters were still moving after {iterations} iterations"
-        elif (higher := _higher(point, _shortened(point, step, moves))) is None:
+        elif (higher := _higher(place, _shortened(point, step, moves))) is None:
             reason = "" if history else "no step improves the fit, though parameters are unsettled"
             history.clear()
         else:
-            moved, bent = higher.free - point.free, point.gradient - higher.gradient
+            there = _Place.of(higher)
+            moved, bent = there.free - place.free, place.gradient - there.gradient
             if longest > NEARBY:
                 history.clear()
             elif moved @ bent > 0:
@@ -72,13 +114,13 @@ def climb(point: Point, tolerance: float, max_iterations: int) -> tuple[Point, C
     )
 
 
-def _direction(point: Point, history: list[tuple[Floats, Floats]]) -> Floats:
+def _direction(place: _Place, history: list[tuple[Floats, Floats]]) -> Floats:
     """The two-loop recursion (Nocedal, 1980)."""
-    remainder, amounts = point.gradient, []
+    remainder, amounts = place.gradient, []
     for moved, bent in reversed(history):
         amounts.append(moved @ remainder / (moved @ bent))
         remainder = remainder - amounts[-1] * bent
-    step = point.em_step(remainder)
+    step = place.stretch * place.point.em_step(place.stretch * remainder)
     for (moved, bent), amount in zip(history, reversed(amounts), strict=True):
         step = step + (amount - bent @ step / (moved @ bent)) * moved
     return step
@@ -92,10 +134,11 @@ def _shortened(point: Point, step: Floats, moves: Floats) -> Floats:
     return step / np.maximum(1, longest[:-1] / LONGEST_STEP)
 
 
-def _higher(point: Point, step: Floats) -> Point | None:
+def _higher(place: _Place, step: Floats) -> Point | None:
+    point = place.point
     noise = 1e-10 * abs(point.value)
     for shrink in 0.4 ** np.arange(12):
-        trial = replace(point, free=point.free + shrink * step)
+        trial = place.moved(shrink * step)
         if trial.value >= point.value - noise:
             return trial
     return None

@@ -14,6 +14,7 @@ from ..quadrature import posterior
 from ..responses import Block, add_by_category
 
 BIN_WIDTH = 0.15  # of the weighted score times the SD; cubic error is about 1e-7 a person
+ROWS_PER_BIN = 4  # with fewer, a posterior for every row is as quick
 SPREAD_CELLS = 2**19
 
 
@@ -103,7 +104,7 @@ class _Direct:
 
     def add_up(self, rows: slice) -> Floats:
         design = self.sample.design[rows].astype(float)
-        log_joint = design @ self.weights
+        log_joint = (self.weights.T @ design.T).T  # by columns, which are quicker to add across
         log_joint += self.base + self.prior
         shares, log_marginal = posterior(log_joint)
         if self.sample.weights is not None:
@@ -148,7 +149,10 @@ class _Binned:
         width *= max(1, len(block.items) / 64) ** 0.5
         most = items.slope[block.items] * (block.categories - 1) / width
         bins = np.arange(np.floor(most[most < 0].sum()) - 2, most[most > 0].sum() + 3)
-        if len(block.rows) < 2 * len(bins) or not items.has_sufficient_score[block.items].all():
+        if (
+            len(block.rows) < ROWS_PER_BIN * len(bins)
+            or not items.has_sufficient_score[block.items].all()
+        ):
             return None
         category, place = block.columns
         item = block.items[place]

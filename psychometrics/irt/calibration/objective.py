@@ -13,6 +13,8 @@ from ..quadrature import REACH, node_spacing, normal_log_weights, spaced
 from .expectation import Expectation, Sample, expectation
 from .parameters import FIXED, Parameters
 
+RIDGE = 1e-9  # information that every parameter is given, so that a flat one can be inverted
+
 
 def group_gradients(nodes: Floats, table: Floats) -> Floats:
     """Derivatives of each group's log weights by its mean and log SD: 2 x groups x nodes."""
@@ -96,7 +98,11 @@ class Point:
         weighted = self.item_gradients * (self.curves.p * self.expected.counts.sum(axis=0))
         blocks = np.einsum("rkiq,skiq->irs", weighted, self.item_gradients)
         index, diagonal = self.parameters.items.index.T, np.arange(blocks.shape[1])
-        own = np.maximum(blocks[:, diagonal, diagonal], 0) + self.prior[2].T + 1e-9
+        own = np.maximum(blocks[:, diagonal, diagonal], 0) + self.prior[2].T
+        # Near 0, this is nearly all of guessing's curvature on the scale that `climb` uses.
+        pull = np.append(self.gradient, 0)[index[:, -1]]
+        own[:, -1] += np.where(pull > 0, pull / 2, RIDGE - pull / 2)
+        own[:, :-1] += RIDGE
         alone = (index != FIXED) & (np.bincount(index.ravel() + 1)[index + 1] == 1)
         blocks *= alone[:, :, None] & alone[:, None, :]
         pooled = np.bincount(index.ravel() + 1, own.ravel())[index + 1]
