@@ -197,12 +197,10 @@ def _marks(
             report(row == UNEXPLAINED_BLANK, item, "left blank", _BLANK_REMEDY)
     answers = np.array([value not in states for value in batch.values])
     on_form = set(sheet.ids)
-    for item, is_used in zip(batch.items, cells.any(axis=1), strict=True):
-        if is_used and item not in on_form:
+    for used in np.flatnonzero(cells.any(axis=1)):
+        if (item := batch.items[used]) not in on_form:
             remedy = "Correct the examinee's form, or add the item to that form in the items file."
-            report(
-                answers[cells[place[item]]], item, "to an item not on the examinee's form", remedy
-            )
+            report(answers[cells[used]], item, "to an item not on the examinee's form", remedy)
     return marks
 
 
