@@ -23,6 +23,7 @@ from .watch import Watch
 TAG = "scoreband-serve"
 CHANGED = "changed"
 TOP_UP_SECONDS = 3600
+CLOCK_SKEW = timedelta(minutes=1)  # a run that the server holds to be due must not be deleted
 YEAR_FIELD = {
     "title": "Year",
     "description": "Which year's files to score. By default, the year in which the run is due.",
@@ -135,7 +136,7 @@ class Deployment:
 
     def _scheduled(self) -> list[Any]:
         """Soonest first, each with a name in place of the random one that Prefect gave it."""
-        runs = self.client.get_scheduled_flow_runs_for_deployments([self.id])
+        runs = without_strays(self.client, self.id)
         for run in runs:
             moment = (run.expected_start_time or _time(run)).astimezone(self.served.schedule.zone)
             reason = f"scheduled {moment:%Y-%m-%d %H:%M}" if run.auto_scheduled else "on request"
@@ -144,6 +145,22 @@ class Deployment:
                 self.client.set_flow_run_name(run.id, name)
                 run.name = name
         return runs
+
+
+def without_strays(client: SyncPrefectClient, deployment_id: UUID) -> list[Any]:
+    """The scheduled runs, after deleting those still to come from a schedule that is gone.
+
+    Prefect's scheduler can add one just after the schedule is replaced or removed.
+    """
+    runs = client.get_scheduled_flow_runs_for_deployments([deployment_id])
+    soon = datetime.now(UTC) + CLOCK_SKEW
+    ahead = [run for run in runs if run.auto_scheduled and not run.run_count and _time(run) > soon]
+    current = {own.id for own in client.read_deployment(deployment_id).schedules} if ahead else ()
+    for run in ahead:
+        if run.created_by and run.created_by.id not in current:
+            client.delete_flow_run(run.id)
+            runs.remove(run)
+    return runs
 
 
 def _time(run: Any) -> datetime:

@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NoReturn
+from uuid import UUID
 
 import httpx
 from prefect.client.orchestration import SyncPrefectClient
@@ -20,7 +21,7 @@ from ...tasks.disk import SetupError
 from ..runner import flow_parameters, results_folder
 from ..server.connection import Server
 from ..server.runs import close_record, crash_dead_runs, lease
-from .deployment import TAG, Deployment
+from .deployment import TAG, Deployment, without_strays
 from .served import Served, say
 
 FLOW_NAME = "scoreband"
@@ -43,8 +44,7 @@ class Dispatcher:
         self.deployments = [Deployment(client, flow_id, study, memory) for study in studies]
         self.running: tuple[Any, subprocess.Popen[bytes]] | None = None
         self.leases = ExitStack()
-        if server.local:
-            self._unschedule_the_rest()
+        self.retired = self._unschedule_the_rest() if server.local else set()
 
     def run_for_ever(self) -> NoReturn:
         trouble = ""
@@ -71,6 +71,8 @@ class Dispatcher:
             self._follow(*self.running)
         for deployment in self.deployments:
             deployment.refresh()
+        for deployment_id in self.retired:
+            without_strays(self.client, deployment_id)
         for deployment in list(self.deployments):
             if (run := deployment.due()) and not self.running:
                 self._start(deployment, run)
@@ -127,10 +129,12 @@ class Dispatcher:
         with suppress(httpx.HTTPError):
             self._follow(run, process)
 
-    def _unschedule_the_rest(self) -> None:
+    def _unschedule_the_rest(self) -> set[UUID]:
         """A study that is no longer served keeps its history, but must not look upcoming."""
-        served = {deployment.id for deployment in self.deployments}
+        served, retired = {deployment.id for deployment in self.deployments}, set()
         ours = DeploymentFilter.model_validate({"tags": {"all_": [TAG]}})
         for deployment in self.client.read_deployments(deployment_filter=ours):
             for schedule in deployment.schedules if deployment.id not in served else ():
                 self.client.delete_deployment_schedule(deployment.id, schedule.id)
+                retired.add(deployment.id)
+        return retired

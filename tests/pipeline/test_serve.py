@@ -179,6 +179,18 @@ def in_a_browser(serving, password, rerun):
     assert outside == []
 
 
+def a_run_goes_with_its_schedule(desk, serving):
+    """Prefect's scheduler can add a run just after its schedule is replaced. To get such a run
+    without the race, put one in a state that Prefect does not clear away."""
+    [stray] = serving.runs(NEXT_YEARS_RUN)
+    state = {"type": "SCHEDULED", "name": "AwaitingConcurrencySlot"}
+    state["state_details"] = {"scheduled_time": stray["expected_start_time"]}
+    serving.post(f"/flow_runs/{stray['id']}/set_state", state=state, force=True)
+    desk.write("maths.toml", "maths-{year}", NEW_YEARS_DAY.replace("0 0", "0 6"), folder="{year}")
+    serving.until(lambda: serving.runs(NEXT_YEARS_RUN.replace("00:00", "06:00")))
+    assert serving.runs(NEXT_YEARS_RUN) == []
+
+
 def test_on_the_users_own_server_runs_can_be_cancelled_and_none_stays_running(
     desk, prefect_server, history, until
 ):
@@ -188,7 +200,7 @@ def test_on_the_users_own_server_runs_can_be_cancelled_and_none_stays_running(
     responses.unlink()
     os.mkfifo(responses)  # so that a run waits for ever
     serving = Serving(desk, until, "maths.toml", password=prefect_server.password)
-    assert len(serving.runs(NEXT_YEARS_RUN)) == 1
+    a_run_goes_with_its_schedule(desk, serving)
 
     def state(run):
         return serving.api.get(f"/flow_runs/{run}").json()["state_name"]
