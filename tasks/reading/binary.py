@@ -1,5 +1,6 @@
 """Parquet and statistical packages' files, as text."""
 
+import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,6 +13,7 @@ from .rows import BLOCK_CELLS, Block, Grid, InputFile, in_blocks
 
 STATS_SUFFIXES = (".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".xpt")
 XPT_RECORD_BYTES = 80
+XPT_ROWS_FOLLOW = b"HEADER RECORD*******OBS"
 _CUT_SHORT = ("the file is cut short", "Copy or export it again.")
 
 
@@ -55,17 +57,29 @@ def read_stats(file: InputFile) -> Grid:
             str(path), preserve_order=True, informative_nulls=None if suffix == ".por" else codes
         )
         # A SAS file that was cut short is read without complaint, as far as it goes.
-        size = path.stat().st_size
         if suffix == ".sas7bdat":
             stated = ScanReadstat(str(path)).metadata
-            if size < stated["header_length"] + stated["page_count"] * stated["page_size"]:
+            size = stated["header_length"] + stated["page_count"] * stated["page_size"]
+            if path.stat().st_size < size:
                 raise file.refusal(*_CUT_SHORT)
+        elif suffix == ".xpt":
+            _check_one_whole_table(file, ScanReadstat(str(path)).metadata["row_length"])
         grid = _typed_grid(file, kind, scan)
-    if suffix != ".xpt":
-        return grid
-    if size % XPT_RECORD_BYTES:
-        raise file.refusal(*_CUT_SHORT)
-    return replace(grid, blocks=_with_every_letter(file, grid.blocks))
+    return replace(grid, blocks=_with_every_letter(file, grid.blocks)) if suffix == ".xpt" else grid
+
+
+def _check_one_whole_table(file: InputFile, row_bytes: int) -> None:
+    """A transport file states no length: whole rows, then blanks to the end of a record."""
+    with (
+        file.path.open("rb") as opened,
+        mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        start = data.find(XPT_ROWS_FOLLOW) + XPT_RECORD_BYTES
+        if data.find(XPT_ROWS_FOLLOW, start) >= 0:
+            raise file.refusal("it holds more than one data set", "Export the one to be read.")
+        rest = data[len(data) - (len(data) - start) % row_bytes :]
+        if len(data) % XPT_RECORD_BYTES or len(rest) >= XPT_RECORD_BYTES or rest.strip(b" \0"):
+            raise file.refusal(*_CUT_SHORT)
 
 
 def _with_every_letter(file: InputFile, blocks: Iterator[Block]) -> Iterator[Block]:

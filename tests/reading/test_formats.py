@@ -66,6 +66,22 @@ def test_a_file_cut_short_is_refused(responses, refused, tmp_path, name):
     assert name in refused(responses, path)
 
 
+@pytest.mark.parametrize("version", [5, 8])
+@pytest.mark.parametrize("items", [2, 12])
+def test_a_transport_file_cut_within_a_row_is_refused(responses, refused, tmp_path, version, items):
+    path, source = tmp_path / "a.xpt", {"id": "id"}
+    frame = pl.DataFrame({"id": [f"p{n:04}" for n in range(30)]})
+    frame = frame.with_columns(**{f"q{n}": 1.0 for n in range(items)})
+    polars_readstat.write_xpt(frame, str(path), version=version)
+    whole = path.read_bytes()
+    assert len(responses(path, **source)) == 30
+    for records in (1, 2, 3):
+        path.write_bytes(whole[: -80 * records])
+        assert "cut short" in refused(responses, path, **source)
+    path.write_bytes(whole + whole[240:])  # the library's own header is three records
+    assert "more than one data set" in refused(responses, path, **source)
+
+
 def test_a_transport_file_does_not_lose_accents(responses, refused, tmp_path):
     path = tmp_path / "a.xpt"
     WRITERS["a.xpt"](path)
