@@ -13,6 +13,7 @@ from ..reading.names import Spellings, nearest_hint
 
 ID = "person_id"
 PERSON = "person"  # what designs, the study file and the `facet` column call the examinees
+OFF_STEP = 1e-6  # of a step; a score that is further from a category lies between two
 
 
 @dataclass(frozen=True)

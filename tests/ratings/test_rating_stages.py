@@ -206,3 +206,20 @@ def test_anchors_may_spell_a_facet_two_ways_but_not_hold_an_element_twice(panel)
     assert "for the same anchor as another" in panel.refusal(anchored)
     path.write_text("facet,element,measure\ntask,Story,0.5\ntask,story,-0.25\n")
     assert "story is anchored twice" in panel.refusal(anchored)
+
+
+def test_person_and_person_id_are_one_facet_in_the_anchors(panel):
+    path = panel.folder / "typed.csv"
+    anchored = '[mfrm]\nanchors = "typed.csv"\nnoncentered = ["rater"]\n'
+    path.write_text("facet,element,measure\nperson,kid1,0.5\nPerson ID,kid1,2\n")
+    assert "for the same anchor as another" in panel.refusal(anchored)
+    path.write_text("facet,element,measure\nperson,kid1,0.5\nperson_id,kid2,2\n")
+    for name in ("person", "person_id"):
+        scores = panel.run(f'{anchored}anchored = ["{name}"]').scores
+        assert [scores.filter(person_id=f"kid{n}")["measure"].item() for n in (1, 2)] == [0.5, 2]
+
+
+def test_an_anchored_threshold_must_be_of_a_whole_step(panel):
+    rows = [f"threshold,,{k},{value}" for k, value in ((1, 0), (2, -1), (2.2, 5), (3, 0), (4, 1))]
+    (panel.folder / "typed.csv").write_text("\n".join(["facet,element,category,measure", *rows]))
+    assert "off the steps of 1: 2.2" in panel.refusal('[mfrm]\nanchors = "typed.csv"')

@@ -13,7 +13,7 @@ from ...cache import Stored, stage, store
 from ...reading import read_table, typed
 from ...reading.names import folded, one_spelling
 from ...tables import table_of
-from ..panel import known_names, shown
+from ..panel import ID, PERSON, known_names, shown
 
 THRESHOLD = "threshold"  # in place of a facet, for the thresholds of the one rating scale
 SETTINGS = ("origin", "units", "step", "positive")  # that the measures depend on
@@ -52,7 +52,8 @@ def anchors_table(fit: FacetsFit, step: float) -> Stored:
 def read_anchors(source: TableSource, wanted: tuple[str, ...] | None) -> Anchors:
     table = read_table(source, ANCHORS.columns)
     frame = typed(table, ANCHORS)
-    frame = frame.with_columns(facet=one_spelling(frame["facet"]))
+    facets = frame["facet"].replace({name: _facet(name) for name in frame["facet"].unique()})
+    frame = frame.with_columns(facet=one_spelling(facets))
     is_common = pl.col("facet").str.to_lowercase() == THRESHOLD
     is_threshold = pl.col("category").is_not_null()
     frame = frame.with_columns(
@@ -84,11 +85,16 @@ def read_anchors(source: TableSource, wanted: tuple[str, ...] | None) -> Anchors
     if wanted is not None:
         kind = frame.select(pl.when(is_threshold).then(pl.lit(THRESHOLD)).otherwise("facet"))
         kinds = kind.to_series()
-        chosen = known_names(wanted, kinds.unique(maintain_order=True).to_list(), "`anchored`")
+        known = kinds.unique(maintain_order=True).to_list()
+        chosen = known_names(map(_facet, wanted), known, "`anchored`")
         frame = frame.filter(kinds.is_in(chosen))
     by = frame.filter(is_threshold)["facet"].first()
     partial_credit = None if by in (None, THRESHOLD) else str(by)
     return Anchors(table.name, store(frame), settings, by is not None, partial_credit)
+
+
+def _facet(name: str) -> str:
+    return PERSON if folded(name) == ID else name
 
 
 def contradictions(anchors: Anchors, stated: dict[str, Any]) -> list[Problem]:

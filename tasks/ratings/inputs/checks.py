@@ -10,6 +10,7 @@ from ....schemas.study.ratings import RatingSource
 from ....schemas.tables.rating_inputs import NOT_A_RATING
 from ...reading import response_code
 from ...reading.names import Spellings
+from ..panel import OFF_STEP
 from .read import Located
 
 RARE = 0.01  # of the ratings
@@ -45,7 +46,7 @@ def off_the_scale(
     score, declared = found.ratings["score"], source.score_range
     steps = score / source.step
     nearest = steps.round()
-    between = (steps - nearest).abs() > 1e-6
+    between = (steps - nearest).abs() > OFF_STEP
     problems = found.where(
         between,
         "between two categories",

@@ -11,7 +11,7 @@ from ....schemas.errors import STUDY, Problem, listed, raise_if_any, refusal
 from ....schemas.study.ratings import FacetsModel
 from ...cache import Stored, stage, store_json
 from ...reading.names import Spellings
-from ..panel import ID, PERSON, Panel, in_steps, shown
+from ..panel import ID, OFF_STEP, PERSON, Panel, in_steps, shown
 from .anchors import NOBODY, THRESHOLD, Anchors, contradictions
 from .read import Located
 from .validate import Validated
@@ -119,11 +119,16 @@ def _add_thresholds(
         (options["partial_credit"],) = panel.named([anchors.partial_credit], anchors.name)
         labels = found.ratings[options["partial_credit"]]
     scales = Spellings(labels.unique()).respell(rows["element"])
-    twice = rows.select(scales, "category").is_duplicated()
+    categories = (rows["category"] / panel.step).round().cast(pl.Int64)
+    between = rows["category"].filter((rows["category"] / panel.step - categories).abs() > OFF_STEP)
+    if len(between):
+        what = f"some categories are off the steps of {panel.step:g}: {listed(between)}"
+        raise refusal(anchors.name, what, "Correct them, or `step` in [ratings].")
+    twice = rows.select(scales, categories).is_duplicated()
     raise_if_any(_spelt_twice(anchors, scales, twice))
     thresholds: dict[str, dict[int, float]] = defaultdict(dict)
-    for scale, category, measure in zip(scales, rows["category"], rows["measure"], strict=True):
-        thresholds[scale][round(category / panel.step)] = measure
+    for scale, category, measure in zip(scales, categories, rows["measure"], strict=True):
+        thresholds[scale][category] = measure
     options["thresholds"] = options.get("thresholds", {}) | thresholds
     squeezed = scales.filter(rows["squeezed"].fill_null(False)).unique().sort().to_list()
     options["squeeze"] = [s for s in options.get("squeeze", ()) if s not in thresholds] + squeezed
