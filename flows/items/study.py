@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored
 from ...tasks.items import record
-from ...tasks.items.bank import updated_bank
+from ...tasks.items.bank import not_recalibrated, updated_bank, written_keys
 from ...tasks.items.inputs.plan import Plan
 from ...tasks.items.results import Results, Tables
 from ...tasks.items.scoring.composite import battery_weights, by_battery, combine
@@ -52,8 +52,11 @@ def stages(study: ItemStudy) -> Outcome:
             for name in vars(Tables())
         }
     )
+    bank_notes = []
     if not holds:
-        bank = updated_bank(plan.bank, [fit.rows for fit in fits])
+        estimated = [fit.rows for fit in fits]
+        bank = updated_bank(plan.bank, estimated, written_keys(plan.forms))
+        bank_notes = not_recalibrated(plan.bank, estimated, study.model.recalibrate)
         tables = _with_examinees(study, plan, cohort.people, finished, replace(tables, bank=bank))
         norms = norm_table(study)
         kept |= record.scoring_files({f.battery.name: f.battery.prior for f in finished}, norms)
@@ -61,7 +64,7 @@ def stages(study: ItemStudy) -> Outcome:
             kept["bank.mixture.json"] = mixture_file("items", saved, used)
     rescore = compared(study, tables.published, kept)
     steps = (*keys, *filter(None, calibrations), *fits, *comparisons, *finished, rescore)
-    notes = dict.fromkeys(note for step in steps for note in step.notes)
+    notes = dict.fromkeys([*(note for step in steps for note in step.notes), *bank_notes])
     results = Results(
         cohort.people.rows or 0, tables, tuple(f.battery for f in finished), holds, tuple(notes)
     )

@@ -1,7 +1,8 @@
 """The item bank as a table, and the slice of it that one booklet reads."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +10,12 @@ import numpy as np
 import polars as pl
 
 from ...psychometrics import Items, Population
+from ...schemas.errors import listed
 from ...schemas.tables.checks import checked
 from ...schemas.tables.item_inputs import BANK
 from ..cache import Stored, stage, store
 from ..reading.names import Spellings
-from .forms import Item
+from .forms import Form
 
 POLYTOMOUS = ("pcm", "gpcm", "grm")
 
@@ -71,16 +73,23 @@ def step_cells(prefix: str, model: str, values: Sequence[Any]) -> dict[str, Any]
     return {f"{prefix}{step}": value for step, value in enumerate(values, start=1)}
 
 
-def written_key(by_form: Mapping[str | None, Item]) -> str | None:
-    """`B`, or `B (form 1) / C (form 2)` where forms order the item's options differently."""
-    keys = {form: "|".join(item.key) for form, item in by_form.items() if item.key}
-    if len(set(keys.values())) > 1:
-        return " / ".join(f"{key} (form {form})" for form, key in keys.items())
-    return next(iter(keys.values()), None)
+def written_keys(forms: Iterable[Form]) -> dict[str, str]:
+    """`B`, or `B (form 1) / C (form 2)` where forms order an item's options differently."""
+    by_item = defaultdict[str, dict[str | None, str]](dict)
+    for form in forms:
+        for item in form.items:
+            if item.key and item.measures:
+                by_item[item.id][form.name] = "|".join(item.key)
+    return {
+        item: " / ".join(f"{key} (form {form})" for form, key in keys.items())
+        if len(set(keys.values())) > 1
+        else next(iter(keys.values()))
+        for item, keys in by_item.items()
+    }
 
 
 def keys_for(form: str | None, written: str) -> list[str]:
-    """Of a `written_key`, this form's own, or all of them for a form that it does not name."""
+    """Of a written key, this form's own, or all of them for a form that it does not name."""
     pairs = re.findall(r"(?i)(.+?) *\(form (.+?)\)(?: */ *|$)", written)
     own = Spellings(name for _, name in pairs).find(form or "")
     return [key for key, name in pairs if own in (name, None)] or [written]
@@ -107,15 +116,25 @@ def prior_of(bank: pl.DataFrame, item_ids: Iterable[str]) -> Population | None:
 
 
 @stage("bank")
-def updated_bank(old: Stored, new: list[Stored]) -> Stored:
+def updated_bank(old: Stored, new: list[Stored], keys: dict[str, str]) -> Stored:
     """Every item of the old bank, used this year or not, and those just calibrated."""
     rows = {row["item_id"]: row for row in old.read().iter_rows(named=True)}
     for table in new:
         for row in table.read().iter_rows(named=True):
             own = rows.get(row["item_id"], {})
             kept = {name: value for name, value in own.items() if not _is_ours(name)}
-            rows[row["item_id"]] = kept | row
+            rows[row["item_id"]] = kept | row | {"key": keys.get(row["item_id"])}
     return store(bank_table(list(rows.values())))
+
+
+def not_recalibrated(old: Stored, new: list[Stored], asked: Sequence[str]) -> list[str]:
+    """A note on the items that were to be estimated again, but could not be."""
+    if not asked:
+        return []
+    banked, *estimated = (set(table.read(["item_id"])["item_id"]) for table in (old, *new))
+    left = listed(item for item in asked if item in banked.difference(*estimated))
+    what = "were not estimated again this time, so the bank keeps their old parameters"
+    return [f"Some items under `recalibrate` {what}: {left}."] if left else []
 
 
 def _is_ours(column: str) -> bool:

@@ -101,6 +101,16 @@ def test_each_form_is_held_to_its_own_key_in_the_bank(study):
     assert study.run(responses=FORM, bank=True).outcome.status == "released"
 
 
+def test_the_bank_has_the_key_of_a_form_that_nobody_has_taken_yet(study):
+    study.responses = study.frame(np.where(study.x == 1, "B", "C"))
+    study.item_column("key", "B")
+    hand_out(study, ["X"] * 600, X=range(12), Y=range(12))
+    study.items[12, "key"] = "C"
+    study.bank = study.run(responses=FORM).bank
+    assert study.bank["key"][0] == "B (form X) / C (form Y)"
+    assert study.run(responses=FORM, bank=True).outcome.status == "released"
+
+
 @pytest.mark.parametrize(
     ("form", "written", "keys"),
     [

@@ -111,3 +111,12 @@ def test_a_field_test_item_needs_100_examinees_to_enter_the_bank(study):
     ran = study.run(responses='blank = "not_administered"', model="drift = false", bank=True)
     assert ran.bank[10:].select("item_id", "n").rows() == [("q7", 100)]
     assert "(fewer than 100 examinees took each): q6." in " ".join(ran.outcome.notes)
+
+
+def test_an_item_that_could_not_be_recalibrated_is_said_to_keep_its_row(study):
+    study.item_column("role", q6="field_test")
+    study.responses = study.responses.with_columns(pl.when(pl.row_index() < 60).then("q6"))
+    model = 'drift = false\nrecalibrate = ["q5", "q6"]'
+    ran = study.run(responses='blank = "not_administered"', model=model, bank=True)
+    assert ran.bank[5].select(study.bank.columns).equals(study.bank[5])
+    assert "the bank keeps their old parameters: q6." in " ".join(ran.outcome.notes)

@@ -168,7 +168,7 @@ def test_field_test_items_are_calibrated_and_move_no_score(study):
     assert trial["item_id"] == "q11"
     assert trial["b"] == pytest.approx(study.truth.difficulties[0, 10], abs=3 * trial["se_b"])
     assert any(
-        "left out of the bank (each has a score that nobody got): q12" in note
+        "not calibrated into the bank (each has a score that nobody got): q12" in note
         for note in ran.outcome.notes
     )
 

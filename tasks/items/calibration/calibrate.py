@@ -154,7 +154,7 @@ def calibrate_field_test(
             unsettled = new & {data.ids[column] for column in fit.convergence.unsettled}
             left_out |= dict.fromkeys(sorted(unsettled or new), fit.convergence.reason)
     notes = [
-        f"These field-test items are left out of the bank ({why}): "
+        f"These field-test items are not calibrated into the bank ({why}): "
         f"{listed(item for item in left_out if left_out[item] == why)}."
         for why in dict.fromkeys(left_out.values())
     ]

@@ -1,6 +1,5 @@
 """The responses of several forms as one calibration problem."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from ....psychometrics.irt.calibration.checks import check_linked
 from ....psychometrics.irt.responses import Booklets, Responses
 from ....schemas.errors import InputError, Problem, listed
 from ....schemas.study.items import AlphaAndBeta, Fitting, PriorSettings
-from ..bank import Parameters, as_items, step_cells, written_key
+from ..bank import Parameters, as_items, step_cells
 from ..forms import Booklet, Item, Sitting, read_marks
 
 OWN_POPULATION = 50  # examinees that a form needs for a mean and SD of its own
@@ -32,12 +31,8 @@ class CalibrationData:
     def __init__(
         self, sittings: Sequence[Sitting], choose: Callable[[Booklet], Sequence[Item]]
     ) -> None:
-        self.versions: dict[str, dict[str | None, Item]] = defaultdict(dict)  # by id and form
-        for sitting in sittings:
-            for item in choose(sitting.booklet):
-                self.versions[item.id][sitting.booklet.form] = item
-        self.ids = list(self.versions)
-        self.items = [next(iter(versions.values())) for versions in self.versions.values()]
+        by_id = {item.id: item for sitting in sittings for item in choose(sitting.booklet)}
+        self.ids, self.items = list(by_id), list(by_id.values())
         most = max((item.points for item in self.items), default=1)
         self.counts = np.zeros((most + 1, len(self.ids)), int)
         self.forms: list[str | None] = []  # those on which someone responded to these items
@@ -70,7 +65,7 @@ class CalibrationData:
         self, anchors: Sequence[Parameters], settings: Fitting
     ) -> tuple[Calibration, dict[str | None, int]]:
         """The fit, and each form's group in it. With one population there are no groups."""
-        used = [anchor for anchor in anchors if anchor.id in self.versions]
+        used = [anchor for anchor in anchors if anchor.id in self.ids]
         fixed = ([self.ids.index(anchor.id) for anchor in used], as_items(used)) if used else None
         if not self.forms:
             raise InputError(NOBODY)
@@ -138,7 +133,6 @@ class CalibrationData:
                 "model": item.model,
                 "D": fit.D,
                 "min_score": item.min_score,
-                "key": written_key(self.versions[item.id]),
                 "a": fit.a[place],
                 "c": fit.c[place],
                 **step_cells("b", item.model, steps[place, : item.points].tolist()),
