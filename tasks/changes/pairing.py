@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from ...psychometrics.arrays import Bools, Ints
+from ..reading.names import unnamed
 from ..runs.past import PEOPLE, Run
 
 
@@ -59,7 +60,9 @@ class Pairing:
         then, now = (side.shared(side.people) for side in (self.old, self.new))
         columns = [name for name in now.columns[1:] if name in then.columns]
         differing = {
-            name: then.get_column(name).ne_missing(now.get_column(name)).to_numpy()
+            name: unnamed(then.get_column(name))
+            .ne_missing(unnamed(now.get_column(name)))
+            .to_numpy()
             for name in columns
         }
         return {name: differs for name, differs in differing.items() if differs.any()}

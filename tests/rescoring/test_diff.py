@@ -181,3 +181,20 @@ def test_what_is_not_an_intact_run_is_refused_plainly(programme, command):
     run.scores.with_columns(scale_score=700).write_parquet(run.folder / "scores.parquet")
     status, text = command("explain", run.folder, "kid7")
     assert (status, "is not as the run wrote it" in text) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["*", "^a$"])
+def test_runs_with_a_column_named_like_a_pattern_are_compared(programme, run_file, diff, name):
+    def run():
+        path = programme.write(f'[report]\ngroup_by = ["{name}"]')
+        programme.responses.rename({"school": name}).write_csv(path.with_name("responses.csv"))
+        path.write_text(path.read_text().replace('"school"', f'"{name}"'))
+        return run_file(path)
+
+    old = run()
+    programme.edit("responses", "kid1", school="North")
+    programme.responses = programme.responses.filter(pl.col("person_id") != "kid10")
+    programme.shift("c0", 0.5)
+    found = diff(old, run())
+    assert found["removed_person_ids"] == ["kid10"]
+    assert found["data"]["details_changed"] == {name: 1}
