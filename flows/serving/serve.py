@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from ...schemas.errors import InputError, Problem
 from ...tasks.disk import SetupError, private_folder, require_writable, writing_to
 from ..runner import results_folder
+from ..running.garbage import usual_collections
 from ..server import prefect_server
 from ..server.local import Ui
 from ..server.settings import configured_api_url, scoreband_home
@@ -46,6 +47,7 @@ def serve(
             say(deployment.describe())
         address = re.sub(r"//[^/]*@", "//", server.url).removesuffix("/api")
         say(f"Serving at {address} (Ctrl-C stops it)")
+        usual_collections()
         dispatcher.run_for_ever()
 
 

@@ -1,0 +1,22 @@
+"""Rare collections must not turn into none."""
+
+import gc
+import weakref
+
+from scoreband.flows.running.garbage import rare_collections
+
+
+class Cycle:
+    def __init__(self):
+        self.itself = self
+
+
+def test_the_garbage_of_repeated_runs_is_collected():
+    left = []
+    for _ in range(20):
+        with rare_collections():
+            cycles = [Cycle() for _ in range(5000)]
+            left.append(weakref.ref(cycles[0]))
+            del cycles
+    assert gc.isenabled()
+    assert [cycle() for cycle in left[:-1]] == [None] * 19
