@@ -8,10 +8,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
-from ...schemas.errors import InputError, listed
+from ...schemas.errors import InputError
 from ...schemas.study import ItemStudy
 from ...schemas.study.load import files_of, load_study, read_settings
 from ...schemas.study.operations import YEAR, MissingFiles, Schedule
+from ...tasks.items.forms import CREDIT_TO_ALL
+from ...tasks.items.inputs.item_map import key_options
 from ...tasks.items.inputs.plan import read_items_and_bank
 from ...tasks.reported.mixtures import mixture_path
 from ..runner import run_name
@@ -76,10 +78,16 @@ class Served:
                 if any(file.is_fifo() for file in files_of([items, source])):
                     return None
                 item_map, bank = read_items_and_bank(items, source, study.model.type)
-                used = item_map.frame.filter(item_map.frame["role"].ne_missing("dropped"))
-                wanted = set(used["item_id"]) - set(study.model.recalibrate)
+                rows = item_map.frame.select("item_id", "role", "key").iter_rows()
+                used = {
+                    item
+                    for item, role, key in rows
+                    if role != "dropped" and key_options(key) != CREDIT_TO_ALL
+                }
+                # As written, so that a pattern is the same bank when one of its files is gone.
+                place = repr(read_settings(self.path)[1]["model"]["bank"]).replace(YEAR, str(year))
                 ids = bank["item_id"].to_list()
-                return Bank(listed(source.file), ids, wanted - set(ids))
+                return Bank(place, ids, used.difference(ids, study.model.recalibrate))
         return None
 
 

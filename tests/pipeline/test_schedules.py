@@ -4,6 +4,7 @@ import os
 import time
 from datetime import UTC, date, datetime
 
+import polars as pl
 import pytest
 from scoreband.flows import cli
 from scoreband.flows.server.guard import refusal
@@ -134,6 +135,23 @@ def test_a_stalled_copy_of_the_bank_starts_no_run(desk, monkeypatch, capsys):
     assert once_settled(lines) == (True, True)
     desk.write("study.toml", "maths", 'recalibrate = ["q9"]')
     assert once_settled(lines[:-1]) == (True, True)
+    items = pl.read_csv(desk.folder / "items.csv")
+    withdrawn = items.with_columns(key=pl.when(item_id="q8").then(pl.lit("ALL")))
+    withdrawn.write_csv(desk.folder / "items.csv")
+    assert once_settled(lines[:-2]) == (True, True), "no run would calibrate q8"
+
+
+def test_a_bank_of_several_files_is_missing_one(desk):
+    desk.item_test()
+    header, *lines = (desk.folder / "bank.csv").read_text().splitlines(keepends=True)
+    for name, own in (("part1.csv", lines[:8]), ("part2.csv", lines[8:])):
+        (desk.folder / name).write_text("".join([header, *own]))
+    served = Served.at(desk.write("study.toml", "maths", model='bank = "part*.csv"'))
+    watching = watch.Watch(served.path, desk.folder / "memory")
+    watching.poll(served)
+    (desk.folder / "part2.csv").unlink()
+    watching.poll(served)
+    assert watching.lost == ["q8", "q9"]
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.example"])
