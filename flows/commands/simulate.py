@@ -34,4 +34,6 @@ def main(arguments: Namespace) -> int:
         example.write(folder, command, **sizes)
     for study in sorted(folder.rglob("*.toml")):
         print(f"Wrote a simulated study. Score it with: scoreband run {study}")
+    if arguments.example == "annual":
+        print("Before the second, copy bank.csv from the first run's results into its folder.")
     return 0
