@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from scoreband.flows.server.local import LocalServer
 from scoreband.flows.server.settings import TELEMETRY_OFF
 
 os.environ.update(TELEMETRY_OFF)
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or idle threads spin on the workers' cores
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=40)
 settings.load_profile("seeded")
@@ -47,3 +49,9 @@ def prefect_server(private_homes):
 def pytest_collection_modifyitems(items):
     """Serving waits for a real schedule, so it starts first and the rest run meanwhile."""
     items.sort(key=lambda item: item.path.name != "test_serve.py")
+
+
+def pytest_collection_finish():
+    """What has been imported by now is no garbage, and is slow to search again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
