@@ -1,4 +1,4 @@
-"""Every speed benchmark in turn, each in a process of its own. It takes about 45 minutes."""
+"""Every speed benchmark in turn, each in a process of its own. It takes about 25 minutes."""
 
 import subprocess
 import sys

@@ -107,7 +107,7 @@ def large(folder: Path, *, largest: bool) -> None:
         f"{memory:.1f} GB against {theirs:.1f} GB",
     )
     study.write_text(study.read_text() + '[scoring]\nband = "calibrated"\n')
-    seconds = run(study)[0]
+    seconds = min(run(study)[0] for _ in range(2))
     note = f"adds {seconds / ours - 1:.0%}"
     report("The same with the calibrated band (the run without it)", seconds, ours, 1 / 1.5, note)
     if largest:

@@ -17,7 +17,7 @@ CARELESS_GUESS = 0.1  # and mostly wrong
 ITEMS_PER_STOP, MOST_STOPS = 6, 8  # places in a subtest at which guessing can begin
 STEP = 1.0  # standard errors between nodes
 NO_INFORMATION = 0.01  # in squared slopes: where the grid ends
-CHUNK = 1024  # examinees at a time, so that their arrays stay in the processor's cache
+CHUNK = 2048  # examinees; fewer make the threads wait on each other, and more overflow the cache
 
 
 def item_grid(items: Items) -> Grid:
