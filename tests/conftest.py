@@ -55,3 +55,24 @@ def pytest_collection_finish():
     """What has been imported by now is no garbage, and is slow to search again and again."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def each_table_checked_once():
+    """Many tests make the very same small tables, and pandera is slow to say the same again."""
+    from scoreband.schemas.tables import checks  # NumPy must load after the setting above
+
+    seen, check = {}, checks.validated
+
+    def validated(frame, schema):
+        if frame.height > 5000:
+            return check(frame, schema)
+        key = id(schema), frame.write_ipc(None).getvalue()
+        if key not in seen:
+            seen[key] = schema, *check(frame, schema)  # holding the schema keeps its id its own
+        _, checked, failures = seen[key]
+        return checked.clone(), list(failures)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(checks, "validated", validated)
+        yield

@@ -43,7 +43,8 @@ def command(*arguments):
     return subprocess.run([script, *arguments], capture_output=True, text=True, check=False)
 
 
-def test_only_what_changed_is_recomputed(study, prefect_server):
+def test_only_what_changed_is_recomputed(study, prefect_server, monkeypatch):
+    monkeypatch.setattr("scoreband.tasks.documents.drawing.svg", lambda panel: "")
     first = run_study(study.write())
     assert computed(first) >= {"validate", "calibrate", "score", "sem", "report"}
     again = run_study(study.write())
