@@ -17,7 +17,7 @@ from typing import Any
 
 from ...schemas.errors import InputError, listed
 from ...schemas.study.load import files_of, load_study
-from ...tasks.disk import draft_in, file_sha256
+from ...tasks.disk import draft_in, file_sha256, file_stamp
 from .served import Served, say
 
 
@@ -47,7 +47,7 @@ class Watch:
         year, files = served.watched() or (None, [])
         files = [file for file in files if not file.is_fifo()]  # reading one would wait for ever
         try:
-            signature = [year, *((file, *_signature(file)) for file in [served.path, *files])]
+            signature = [year, *((file, *file_stamp(file)) for file in [served.path, *files])]
             if signature != self.signature:
                 self.change = self._compare(year, {str(file): file_sha256(file) for file in files})
                 self.lost = self._lost_items(served, year)
@@ -108,11 +108,6 @@ class Watch:
             return None
         differ = [file for file in hashes if hashes[file] != before.get(file)]
         return Change(year, hashes, [Path(file).name for file in differ or before.keys() - hashes])
-
-
-def _signature(file: Path) -> tuple[int, ...]:
-    status = file.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _is_open_for_writing(file: Path) -> bool:

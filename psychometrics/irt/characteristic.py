@@ -9,6 +9,7 @@ from ..arrays import Bools, Floats, Ints, over_items, ratio
 from ..parallel import slices
 from .curves import deviations, mean_score
 from .items import Items, Population
+from .quadrature import finer
 from .responses import equal_rows, summable
 from .theta.extremes import ADJUSTMENT, Z_95
 from .theta.polynomials import knots
@@ -46,10 +47,6 @@ class Characteristic(NamedTuple):
 def over_answered(answered: Bools, values: NDArray[Any]) -> Floats:
     """Each row's sum of the values of its items."""
     return np.broadcast_to(summable(values * 1.0), answered.shape).sum(axis=1, where=answered)
-
-
-def finer(nodes: Floats, times: int) -> Floats:
-    return np.interp(np.arange((len(nodes) - 1) * times + 1) / times, np.arange(len(nodes)), nodes)
 
 
 def solve_for_theta(items: Items, answered: Bools, raw: Ints, warm: bool) -> Floats:

@@ -20,6 +20,10 @@ def spaced(low: float, high: float, step: float) -> Floats:
     return np.linspace(low, high, int(np.ceil((high - low) / step)) + 1)
 
 
+def finer(nodes: Floats, times: int) -> Floats:
+    return np.interp(np.arange((len(nodes) - 1) * times + 1) / times, np.arange(len(nodes)), nodes)
+
+
 def normal_log_weights(nodes: Floats, mean: Floats | float, sd: Floats | float) -> Floats:
     """Log normal weights that sum to 1 along the last axis."""
     density = -0.5 * ((nodes - mean) / sd) ** 2

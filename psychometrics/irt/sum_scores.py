@@ -9,8 +9,9 @@ import scipy
 from numpy.typing import ArrayLike
 
 from ..arrays import Bools, Floats, Ints, ratio
-from .characteristic import Characteristic, finer, over_answered, solve_for_theta
+from .characteristic import Characteristic, over_answered, solve_for_theta
 from .items import Items, Population
+from .quadrature import finer
 from .responses import Responses, equal_rows
 from .theta import Method
 from .theta.extremes import ADJUSTMENT, Z_95

@@ -8,6 +8,7 @@ import scipy
 
 from ..arrays import Floats, Ints
 from ..irt.items import Items, Population
+from ..irt.quadrature import finer
 from ..irt.responses import Block
 from ..irt.theta.polynomials import knots
 from .grid import Grid, whole
@@ -22,8 +23,7 @@ CHUNK = 2048  # examinees; fewer make the threads wait on each other, and more o
 
 def item_grid(items: Items) -> Grid:
     """Nodes a fixed number of standard errors apart, wherever the test has information."""
-    ends = knots(items, Population())
-    fine = np.interp(np.arange(8 * len(ends) - 7) / 8, np.arange(len(ends)), ends)
+    fine = finer(knots(items, Population()), 8)
     information, slope = items.information(fine), np.median(np.abs(items.slope))
     inside = np.flatnonzero(information >= min(NO_INFORMATION * slope**2, information.max() / 20))
     span = slice(inside[0], inside[-1] + 1)

@@ -10,7 +10,7 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_jsonable_python
 
-from ..disk import SetupError, draft_in, file_sha256
+from ..disk import SetupError, draft_in, file_sha256, file_stamp
 from .folder import cache_folder
 from .leases import no_pruning
 
@@ -53,7 +53,7 @@ class Stored(BaseModel):
     def is_intact(self) -> bool:
         """Reads the whole file."""
         try:
-            stamp = _stamp(self.path)
+            stamp = file_stamp(self.path)
             intact = file_sha256(self.path) == self.sha256
         except OSError:
             return False
@@ -63,18 +63,13 @@ class Stored(BaseModel):
     def is_untouched(self) -> bool:
         """Whether this process wrote or checked the file, and nothing has changed it since."""
         try:
-            return _checked.get(self.path) == _stamp(self.path)
+            return _checked.get(self.path) == file_stamp(self.path)
         except OSError:
             return False
 
     def require_intact(self) -> None:
         if not self.is_intact():
             raise SetupError(f"{self.path} was changed or removed during the run. Run again.")
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
 
 
 def _remember(path: Path, stamp: tuple[int, ...] | None) -> None:
@@ -126,5 +121,5 @@ def _keep(write: Callable[[Path], int | None], suffix: str) -> Stored:
         stored = Stored(sha256=file_sha256(draft), suffix=suffix, rows=rows)
         with no_pruning(cache_folder()):
             draft.replace(stored.path)
-            _remember(stored.path, _stamp(stored.path))
+            _remember(stored.path, file_stamp(stored.path))
     return stored

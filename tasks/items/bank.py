@@ -132,7 +132,8 @@ def not_recalibrated(old: Stored, new: list[Stored], asked: Sequence[str]) -> li
     if not asked:
         return []
     banked, *estimated = (set(table.read(["item_id"])["item_id"]) for table in (old, *new))
-    left = listed(item for item in asked if item in banked.difference(*estimated))
+    kept = banked.difference(*estimated)
+    left = listed(item for item in asked if item in kept)
     what = "were not estimated again this time, so the bank keeps their old parameters"
     return [f"Some items under `recalibrate` {what}: {left}."] if left else []
 

@@ -60,6 +60,10 @@ def labels_of(column: pl.Series) -> pl.Series:
     return column.unique().sort()
 
 
-def in_steps(ratings: pl.DataFrame, step: float) -> pl.Series:
+def in_steps(scores: pl.Series, step: float) -> pl.Series:
     """Scores as the whole category numbers that the model takes."""
-    return (ratings["score"] / step).round()
+    return (scores / step).round()
+
+
+def between_steps(scores: pl.Series, step: float) -> pl.Series:
+    return (scores / step - in_steps(scores, step)).abs() > OFF_STEP

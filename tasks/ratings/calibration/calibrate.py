@@ -109,7 +109,7 @@ def calibrate(panel: Panel, model: Model, parts: tuple[str, ...]) -> Calibration
 
 def fit_panel(ratings: pl.DataFrame, panel: Panel, options: dict[str, Any]) -> FacetsFit:
     facets = {facet: ratings[facet].to_numpy() for facet in (ID, *panel.facets)}
-    return fit_facets(in_steps(ratings, panel.step).to_numpy(), facets, **options)
+    return fit_facets(in_steps(ratings["score"], panel.step).to_numpy(), facets, **options)
 
 
 def _fitted(

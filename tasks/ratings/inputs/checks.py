@@ -10,7 +10,7 @@ from ....schemas.study.ratings import RatingSource
 from ....schemas.tables.rating_inputs import NOT_A_RATING
 from ...reading import response_code
 from ...reading.names import Spellings
-from ..panel import OFF_STEP
+from ..panel import between_steps, in_steps
 from .read import Located
 
 RARE = 0.01  # of the ratings
@@ -44,9 +44,7 @@ def off_the_scale(
 ) -> list[Problem]:
     """`anchored` thresholds say which scores there are, as a declared range does."""
     score, declared = found.ratings["score"], source.score_range
-    steps = score / source.step
-    nearest = steps.round()
-    between = (steps - nearest).abs() > OFF_STEP
+    nearest, between = in_steps(score, source.step), between_steps(score, source.step)
     problems = found.where(
         between,
         "between two categories",
@@ -57,7 +55,7 @@ def off_the_scale(
         return problems + _outside_own_range(found, source, declared, scale_facet)
     if declared:
         return problems + _outside(found, source, declared, pl.repeat(True, len(score), eager=True))
-    huge = steps.abs() > LARGEST_SCORE
+    huge = (score / source.step).abs() > LARGEST_SCORE
     whole = nearest.filter(~between & ~huge).to_numpy().astype(np.int64)
     stray = huge | nearest.is_in([] if anchored else _strays(whole))
     problems += found.where(stray, "far from all the others", _CORRECT_OR_DECLARE)

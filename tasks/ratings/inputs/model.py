@@ -11,7 +11,7 @@ from ....schemas.errors import STUDY, Problem, listed, raise_if_any, refusal
 from ....schemas.study.ratings import FacetsModel
 from ...cache import Stored, stage, store_json
 from ...reading.names import Spellings
-from ..panel import ID, OFF_STEP, PERSON, Panel, in_steps, shown
+from ..panel import ID, PERSON, Panel, between_steps, in_steps, shown
 from .anchors import NOBODY, THRESHOLD, Anchors, contradictions
 from .read import Located
 from .validate import Validated
@@ -119,8 +119,8 @@ def _add_thresholds(
         (options["partial_credit"],) = panel.named([anchors.partial_credit], anchors.name)
         labels = found.ratings[options["partial_credit"]]
     scales = Spellings(labels.unique()).respell(rows["element"])
-    categories = (rows["category"] / panel.step).round().cast(pl.Int64)
-    between = rows["category"].filter((rows["category"] / panel.step - categories).abs() > OFF_STEP)
+    categories = in_steps(rows["category"], panel.step).cast(pl.Int64)
+    between = rows["category"].filter(between_steps(rows["category"], panel.step))
     if len(between):
         what = f"some categories are off the steps of {panel.step:g}: {listed(between)}"
         raise refusal(anchors.name, what, "Correct them, or `step` in [ratings].")
@@ -132,7 +132,7 @@ def _add_thresholds(
     options["thresholds"] = options.get("thresholds", {}) | thresholds
     squeezed = scales.filter(rows["squeezed"].fill_null(False)).unique().sort().to_list()
     options["squeeze"] = [s for s in options.get("squeeze", ()) if s not in thresholds] + squeezed
-    steps = in_steps(found.ratings, panel.step).cast(pl.Int64)
+    steps = in_steps(found.ratings["score"], panel.step).cast(pl.Int64)
     unheld = pl.repeat(False, len(steps), eager=True)
     for scale, own in thresholds.items():
         unheld |= (labels == scale) & ~steps.is_in(list(own))
