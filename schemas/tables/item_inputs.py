@@ -28,6 +28,7 @@ ITEM_MAP = pa.DataFrameSchema(
         "max_score": _score,
         "model": _model,
         "role": optional(pl.String, "Name a role, or leave it blank.", pa.Check.isin(ROLES)),
+        "reverse": optional(pl.Boolean, "Write TRUE for a reverse-worded item, or leave it blank."),
     },
     name="items",
 )

@@ -42,6 +42,7 @@ class Item:
     max_score: int
     key: tuple[str, ...]  # empty when the responses are already scores
     options: tuple[str, ...]
+    reverse: bool = False  # the lowest response earns the most points
 
     @property
     def points(self) -> int:
@@ -61,7 +62,8 @@ class Item:
     def option_scores(self) -> list[int]:
         if self.key:
             return [int(option in self.key) for option in self.options]
-        return list(range(len(self.options)))
+        scores = list(range(len(self.options)))
+        return scores[::-1] if self.reverse else scores
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,7 @@ class Booklet:
         scores = np.empty((len(items), marks.shape[1]), dtype=np.int8)
         for row, item in zip(scores, items, strict=True):
             row[:] = marks[item.column]
-            if item.key or row.min(initial=0) < 0:
+            if item.key or item.reverse or row.min(initial=0) < 0:
                 lookup[: len(item.options)] = item.option_scores
                 lookup.take(marks[item.column].view(np.uint8), out=row, mode="clip")
         codes = np.ascontiguousarray(scores.T)

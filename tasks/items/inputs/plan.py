@@ -178,4 +178,5 @@ def _item(row: dict[str, Any], column: int, options: tuple[str, ...]) -> Item:
         max_score=row["max_score"],
         key=key,
         options=options,
+        reverse=bool(row["reverse"]) and OTHER not in options,
     )

@@ -34,6 +34,12 @@ def item_problems(item_map: ItemMap, options: tuple[str, ...]) -> Iterator[Probl
         "with a key and more than one point",
         "A keyed item is right or wrong. Leave the key blank where the responses are scores.",
     )
+    yield from item_map.problems(
+        _keyed & pl.col("reverse"),
+        "reverse",
+        "reversed although they have a key",
+        "Only scores can be reversed. Leave `reverse` blank, and give the right option as the key.",
+    )
     if options != (OTHER,):
         unlisted = pl.col("accepted").list.eval(~pl.element().is_in(list(options))).list.any()
         yield from item_map.problems(
