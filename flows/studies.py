@@ -9,5 +9,5 @@ __all__ = ["flow_module", "load_study"]
 
 
 def flow_module(study: Study) -> ModuleType:
-    """`items` or `ratings`: each has `stages(study)` and `check(study)`."""
+    """`items` or `ratings`: each has `stages(study)` and `check(study, runs)`."""
     return import_module(f".{study.kind}", __package__)

@@ -1,4 +1,4 @@
-"""Validate a study and its files, without scoring."""
+"""Validate a study, and run the release checks that need no calibration."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -8,6 +8,7 @@ from . import options
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("study", type=Path, metavar="STUDY", help="the study file")
+    options.add_out(parser)
     options.add_year(parser)
 
 
@@ -15,12 +16,14 @@ def main(arguments: Namespace) -> int:
     from tempfile import TemporaryDirectory
 
     from ...tasks.cache import using_cache
+    from ..runner import results_folder
     from ..steps.rescoring import check_named_folders
     from ..studies import flow_module, load_study
 
-    study = load_study(arguments.study.expanduser().absolute(), arguments.year)
+    path = arguments.study.expanduser().absolute()
+    study, runs = load_study(path, arguments.year), results_folder(path, arguments.out) / "runs"
     with TemporaryDirectory(prefix="scoreband-") as folder, using_cache(folder):
-        lines = flow_module(study).check(study)
+        lines = flow_module(study).check(study, runs)
     check_named_folders(study)
     print(f"{study.name}: the input is valid", *(f"  {line}" for line in lines), sep="\n")
     return 0

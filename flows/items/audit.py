@@ -3,6 +3,7 @@
 from ...schemas.study import ItemStudy
 from ...tasks.audit.findings import Audit
 from ...tasks.audit.items import audit_form
+from ...tasks.release.gate import in_words
 from .battery import scorers_of
 from .calibration import calibrated
 from .checking import validated
@@ -15,8 +16,8 @@ def audit(study: ItemStudy, examinees: int, seed: int) -> Audit:
     for name in plan.batteries:
         if sittings := cohort.sittings(plan, name, study.missing):
             fit = calibrated(plan, sittings, study.model.model_copy(update={"drift": False}))
-            if holds := tuple(hold for each in fit.fits for hold in each.holds):
-                return Audit([], holds)
+            if holds := in_words(fit.checks, "held"):
+                return Audit([], tuple(holds))
             for scorer in scorers_of(study, sittings, fit):
                 found += audit_form(
                     scorer, scoring.level, scoring.false_alarm_rate, examinees, seed

@@ -5,49 +5,32 @@ from dataclasses import dataclass, replace
 from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored, gather
 from ...tasks.items.analysis.dif import dif_table
-from ...tasks.items.analysis.key_check import KeyFindings, check_keys
 from ...tasks.items.analysis.statistics import Fitted, booklet_tables
-from ...tasks.items.calibration.drift_impact import drift_impact
+from ...tasks.items.checks.drift import Impact, judge_drift
 from ...tasks.items.forms import Sitting
+from ...tasks.items.inputs.plan import Plan
 from ...tasks.items.inputs.supplied_table import supplied_thetas
 from ...tasks.items.results import Battery, Tables
 from ...tasks.items.scoring.mixture import item_mixture
 from ...tasks.items.scoring.score import Scorer
+from ...tasks.release.checks import Check, noted
 from ...tasks.reported.mixtures import Beside
 from ...tasks.tables import joined_if_any
 from ..steps.reported import reported
 from .calibration import Calibrated
 from .comparison import compared_models
-from .scoring import on, score_sittings, tallies
-
-
-@dataclass(frozen=True)
-class Checked:
-    """A battery whose responses have been counted and whose keys have been checked."""
-
-    name: str | None
-    sittings: list[Sitting]
-    tallies: list[list[Stored]]
-    keys: list[KeyFindings]
+from .scoring import on, score_sittings
+from .screening import Screened
 
 
 @dataclass(frozen=True)
 class Finished:
     battery: Battery
     tables: Tables
-    notes: list[str]
+    checks: list[Check]
 
 
-def checked(study: ItemStudy, name: str | None, sittings: list[Sitting]) -> Checked:
-    tallied = tallies(sittings)
-    keys = gather(
-        on(check_keys, sitting).submit(sitting.booklet, own, study.key_check.accept)
-        for sitting, own in zip(sittings, tallied, strict=True)
-    )
-    return Checked(name, sittings, tallied, keys)
-
-
-def held(battery: Checked, fit: Calibrated | None) -> Finished:
+def held(battery: Screened, fit: Calibrated | None) -> Finished:
     """The diagnostics alone."""
     record = fit.fits[0].record if fit and fit.fits else None
     tables = _diagnostics(battery, fit, [None] * len(battery.sittings))
@@ -64,15 +47,21 @@ def scorers_of(study: ItemStudy, sittings: list[Sitting], fit: Calibrated) -> li
 
 
 def scored(
-    study: ItemStudy, people: Stored, battery: Checked, fit: Calibrated, saved: Beside
+    study: ItemStudy,
+    people: Stored,
+    battery: Screened,
+    fit: Calibrated,
+    saved: Beside,
+    batteries: int,
 ) -> Finished:
+    """`batteries` is the number in the test, among which the flags' false alarms are shared."""
     sittings, scale = battery.sittings, study.scale
     scorers, mixture, band_notes = scorers_of(study, sittings, fit), None, ()
     if study.scoring.band == "calibrated":
         forms = [(s.chunks, scorer) for s, scorer in zip(sittings, scorers, strict=True)]
         chosen = item_mixture.labelled(battery=battery.name)(forms, saved, bool(fit.anchors))
         mixture, band_notes = chosen.mixture, chosen.notes
-    found = score_sittings(study, people, sittings, scorers, battery.tallies, mixture)
+    found = score_sittings(study, people, sittings, scorers, battery.tallies, mixture, batteries)
     difs = [dif_table.labelled(battery=battery.name).submit(people, sittings, d) for d in study.dif]
     record = fit.fits[0].record if fit.fits else None
     fitted: list[Fitted | None] = []
@@ -84,7 +73,6 @@ def scored(
     tables = replace(
         _diagnostics(battery, fit, fitted),
         classification=classification,
-        drift_impact=_impact(study, found.people.scores, sittings, scorers, fit),
         dif=joined_if_any(dif.table for dif in gather(difs)),
     )
     compared, notes = {}, []
@@ -93,11 +81,12 @@ def scored(
     commonest = scorers[sittings.index(max(sittings, key=lambda sitting: sitting.examinees))]
     examinees = replace(found.people, scores=scores)
     summary = Battery(battery.name, record, fit.prior, examinees, compared, mixture, commonest)
-    notes += band_notes
-    return Finished(summary, tables, [*notes, *(n for dif in gather(difs) for n in dif.notes)])
+    dif_notes = [note for dif in gather(difs) for note in dif.notes]
+    checks = [*noted("models", notes), *noted("band", band_notes), *noted("dif", dif_notes)]
+    return Finished(summary, tables, checks)
 
 
-def _diagnostics(battery: Checked, fit: Calibrated | None, fitted: list[Fitted | None]) -> Tables:
+def _diagnostics(battery: Screened, fit: Calibrated | None, fitted: list[Fitted | None]) -> Tables:
     booklets = gather(
         on(booklet_tables, sitting).submit(sitting.booklet, sitting.examinees, tally, own)
         for sitting, tally, own in zip(battery.sittings, battery.tallies, fitted, strict=True)
@@ -111,22 +100,19 @@ def _diagnostics(battery: Checked, fit: Calibrated | None, fitted: list[Fitted |
     )
 
 
-def _impact(
-    study: ItemStudy,
-    scores: Stored,
-    sittings: list[Sitting],
-    scorers: list[Scorer],
-    fit: Calibrated,
-) -> Stored | None:
-    drifting = {item for comparison in fit.comparisons for item in comparison.drifting}
-    if not (drifting and study.scale and study.scale.levels) or study.scoring.table:
-        return None
-    moving = drifting | fit.estimated.keys()
-    affected = [
-        (sitting.counted(), scorer)
-        for sitting, scorer in zip(sittings, scorers, strict=True)
-        if moving & {item.id for item in scorer.parameters}
-    ]
-    sound = [anchor for anchor in fit.anchors.values() if anchor.id not in drifting]
-    stage = drift_impact.labelled(battery=sittings[0].booklet.battery)
-    return stage(scores, affected, sound, study.model.fitting, study.scale)
+def drift_impact(study: ItemStudy, plan: Plan, battery: Screened, fit: Calibrated) -> Impact:
+    """A finding on each drifting anchor, by what leaving it fixed does to the scores."""
+    drift = joined_if_any(comparison.drift for comparison in fit.comparisons)
+    if fit.failed or not (drift and any(comparison.drifting for comparison in fit.comparisons)):
+        return Impact([])
+    counted = [sitting.counted() for sitting in battery.sittings]
+    forms = list(zip(counted, scorers_of(study, battery.sittings, fit), strict=True))
+    calibrated_on = dict(plan.bank.read(["item_id", "n"]).rows())
+    return judge_drift.labelled(battery=battery.name)(
+        drift,
+        forms,
+        list(fit.anchors.values()),
+        {item: calibrated_on[item] for item in fit.anchors},
+        study.model.fitting,
+        study.scale,
+    )

@@ -1,6 +1,8 @@
 """From the bank and the responses to every item's parameters, for one battery."""
 
+from collections import Counter
 from dataclasses import dataclass
+from statistics import mode
 
 from ...psychometrics import Population
 from ...psychometrics.irt.cohort import presumed_population
@@ -15,8 +17,12 @@ from ...tasks.items.calibration.linking import (
     link_new_items,
     linked_sets,
 )
+from ...tasks.items.checks.estimates import check_estimates
 from ...tasks.items.forms import Sitting
 from ...tasks.items.inputs.plan import Plan
+from ...tasks.release.checks import Check, not_run, noted, passed, subject_of
+
+FEWEST_ANCHORS = 3  # among fewer, none can be told to be the odd one
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,11 @@ class Calibrated:
     prior: Population
     fits: list[Fit]  # of the operational items, then of the field test
     comparisons: list[Comparison]  # of the bank with this year's data
-    notes: tuple[str, ...] = ()
+    checks: list[Check]
+
+    @property
+    def failed(self) -> bool:
+        return any(fit.failed for fit in self.fits)
 
     @property
     def parameters(self) -> dict[str, Parameters]:
@@ -41,6 +51,9 @@ def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Cal
     battery, bank, fitting = sittings[0].booklet.battery, plan.bank.read(), model.fitting
     banked = plan.fixed_parameters()
     anchors = {item: banked[item] for item in operational_ids(sittings) if item in banked}
+    if anchors and "D" not in model.model_fields_set:
+        # New items take the bank's D, so that next year's bank has only one.
+        fitting = fitting.model_copy(update={"D": mode(anchor.D for anchor in anchors.values())})
     on_any_form = [item for form in plan.forms for item in form.items if item.battery == battery]
     prior = prior_of(bank, (item.id for item in on_any_form))
     counted = [sitting.counted() for sitting in sittings]
@@ -48,7 +61,7 @@ def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Cal
     presumed = presumed_population(as_items(in_use)) if in_use else Population()
     drift = model.drift * (1 if "drift" in model.model_fields_set else presumed.sd)
 
-    fits, comparisons = [], []
+    fits, comparisons, found = [], [], []
     for forms in linked_sets(counted) if anchors else []:
         own = [anchors[item] for item in operational_ids(forms) if item in anchors]
         links = model.link != "fixed" and len(own) < len(operational_ids(forms))
@@ -64,6 +77,8 @@ def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Cal
                 prior = prior or prior_of(fits[-1].rows.read(), operational_ids(forms))
             if checks:
                 comparisons.append(compare_with_bank.labelled(**labels)(forms, free, own, drift))
+        if own:
+            found.append(_drift_checked(comparisons[-1] if checks else None, len(own), battery))
     if not fits and len(anchors) < len(operational_ids(sittings)):
         fits = [
             calibrate_items.labelled(battery=battery)(counted, [*anchors.values()], prior, fitting)
@@ -74,14 +89,34 @@ def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Cal
         f"{presumed.mean:.4g} and an SD of {presumed.sd:.4g} are taken for the flags, EAP and MAP. "
         "To set them, give the bank `prior_mean` and `prior_sd`."
     )
-    notes = (note,) if prior is None and presumed != Population() else ()
+    found += noted("prior", [note] if prior is None and presumed != Population() else [])
     prior = prior or presumed
-    if any(fit.holds for fit in fits):
-        return Calibrated(anchors, {}, prior, fits, comparisons)
+    if any(fit.failed for fit in fits):
+        return Calibrated(anchors, {}, prior, fits, comparisons, _with_those_of(fits, found))
 
     estimated = {item: own for fit in fits for item, own in parameters_of(fit.rows.read()).items()}
     fits += _field_test(sittings, banked | estimated, prior, fitting)
-    return Calibrated(anchors, estimated, prior, fits, comparisons, notes)
+    took = Counter[str]()
+    for sitting in sittings:
+        took.update({item.id: sitting.examinees for item in sitting.booklet.operational})
+    parameters = [*anchors.values(), *estimated.values()]
+    found += check_estimates.labelled(battery=battery)(parameters, tuple(anchors), prior, took)
+    return Calibrated(anchors, estimated, prior, fits, comparisons, _with_those_of(fits, found))
+
+
+def _with_those_of(fits: list[Fit], checks: list[Check]) -> list[Check]:
+    return [*(check for fit in fits for check in fit.checks), *checks]
+
+
+def _drift_checked(comparison: Comparison | None, anchors: int, battery: str | None) -> Check:
+    """Whether drift could be looked for. An anchor that has drifted gets a row of its own."""
+    if comparison and comparison.drift and anchors >= FEWEST_ANCHORS:
+        return passed("drift", "No anchor has drifted from the bank.")
+    why = (
+        f"Anchor drift was not checked. That needs {FEWEST_EXAMINEES} examinees, {FEWEST_ANCHORS} "
+        "anchors, a free calibration that converges, and `drift` left on."
+    )
+    return not_run("drift", why, subject_of(battery=battery))
 
 
 def _field_test(

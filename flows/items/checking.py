@@ -1,8 +1,12 @@
 """Everything that can refuse an item test before it is calibrated."""
 
+from pathlib import Path
+
 from ...schemas.errors import InputError, Problem, counted, noting, raise_if_any
 from ...schemas.study import ItemStudy
+from ...tasks.items import record
 from ...tasks.items.calibration.calibrate import require_calibratable
+from ...tasks.items.forms import Sitting
 from ...tasks.items.inputs.plan import Plan, plan_test
 from ...tasks.items.inputs.provisional import response_problems
 from ...tasks.items.inputs.supplied_table import supplied_thetas
@@ -10,8 +14,9 @@ from ...tasks.items.inputs.validate import Cohort, Sheet, keys_among_missing_cod
 from ...tasks.items.scoring.composite import battery_weights
 from ...tasks.reported.mixtures import beside
 from ...tasks.reported.norms import require_known_batteries
+from ..steps.release import consult_history, preview
 from ..steps.reported import norm_table
-from . import battery
+from .screening import screen_test
 
 
 def validated(study: ItemStudy) -> tuple[Plan, Cohort]:
@@ -33,7 +38,8 @@ def check_norms(study: ItemStudy, plan: Plan) -> None:
         require_known_batteries(table, plan.batteries)
 
 
-def check(study: ItemStudy) -> list[str]:
+def check(study: ItemStudy, runs: Path) -> list[str]:
+    """The lines of `scoreband check`. `runs` holds the study's earlier runs, if it has any."""
     problems: list[Problem] = []
     lines: list[str] = []
     with noting(problems):
@@ -44,8 +50,11 @@ def check(study: ItemStudy) -> list[str]:
             f"{counted(len(items), 'item')}, {len(plan.fixed):,} of them from the bank",
         ]
         for name in plan.batteries:
-            lines += _holds(study, plan, cohort, name, problems)
+            _note_refusals(study, plan, cohort.sittings(plan, name, study.missing), problems)
         check_norms(study, plan)
+        kept = record.input_files(cohort.people, plan.forms, cohort.chunks, plan.bank)
+        history = consult_history(study, kept, runs)
+        lines += preview(screen_test(study, plan, cohort, history)[1], history.gate)
     with noting(problems):
         norm_table(study)
     with noting(problems):
@@ -54,17 +63,15 @@ def check(study: ItemStudy) -> list[str]:
     return lines
 
 
-def _holds(
-    study: ItemStudy, plan: Plan, cohort: Cohort, name: str | None, problems: list[Problem]
-) -> list[str]:
-    """What the key check would hold a battery for. What would refuse it goes in `problems`."""
-    if not (sittings := cohort.sittings(plan, name, study.missing)):
-        return []
+def _note_refusals(
+    study: ItemStudy, plan: Plan, sittings: list[Sitting], problems: list[Problem]
+) -> None:
+    """Add to `problems` what a run would refuse one battery for."""
+    if not sittings:
+        return
     if study.scoring.table and study.scale:
         with noting(problems):
             supplied_thetas(study.scoring.table, [s.booklet for s in sittings], study.scale)
     anchors = list(plan.fixed_parameters().values())
     with noting(problems):
         require_calibratable([s.counted() for s in sittings], anchors, study.model.fitting)
-    keys = battery.checked(study, name, sittings).keys
-    return [f"A run would be held: {hold}" for findings in keys for hold in findings.holds]

@@ -27,7 +27,7 @@ def compared_models(
         sittings = [sitting.counted().under(model) for sitting in taken]
         stage = calibrate_items.labelled(battery=battery, model=model)
         fit = stage(sittings, [], None, study.model.fitting)
-        if fit.holds or fit.record is None:
+        if fit.failed or fit.record is None:
             notes.append(f"The {model.upper()} did not converge, so it is not in the comparison.")
             continue
         parameters, prior = parameters_of(fit.rows.read()), fit.record.population

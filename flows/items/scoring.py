@@ -51,6 +51,7 @@ def score_sittings(
     scorers: list[Scorer],
     tallied: list[list[Stored]],
     mixture: SavedMixture | None = None,
+    batteries: int = 1,
 ) -> Scored:
     """With a `mixture`, the calibrated band takes the place of the personal one."""
     band, level = "model" if study.scoring.band == "model" else "personal", study.scoring.level
@@ -59,7 +60,7 @@ def score_sittings(
         for s, scorer in zip(sittings, scorers, strict=True)
     ]
     cuts = gather(
-        on(cuts_for_flags, sitting).submit(scorer, study.scoring.false_alarm_rate)
+        on(cuts_for_flags, sitting).submit(scorer, study.scoring.false_alarm_rate, batteries)
         for sitting, scorer in zip(sittings, scorers, strict=True)
     )
     started = []

@@ -1,24 +1,29 @@
-"""A whole item test: validate, check the keys, calibrate, score, SEMs, report."""
+"""A whole item test: validate, screen, calibrate, score, SEMs, report."""
 
 from dataclasses import replace
 
+from ...psychometrics.irt.person_fit import rate_for_each
 from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored
 from ...tasks.items import record
 from ...tasks.items.bank import not_recalibrated, updated_bank, written_keys
+from ...tasks.items.checks.review import review_tables
 from ...tasks.items.inputs.plan import Plan
 from ...tasks.items.results import Results, Tables
 from ...tasks.items.scoring.composite import battery_weights, by_battery, combine
 from ...tasks.items.summary import outcome_of
+from ...tasks.release.checks import noted
 from ...tasks.reported.mixtures import beside, mixture_file
 from ...tasks.runs.outcome import Outcome
 from ...tasks.tables import joined_if_any
+from ..steps.release import consult_history, with_checks
 from ..steps.reported import norm_table, reported
-from ..steps.rescoring import check_named_runs, compared, with_rescore
+from ..steps.rescoring import check_named_runs, compared, runs_folder, with_rescore
 from . import battery
 from .calibration import calibrated
 from .checking import check_norms, validated
 from .reports import reports
+from .screening import screen_test
 
 
 def stages(study: ItemStudy) -> Outcome:
@@ -27,48 +32,49 @@ def stages(study: ItemStudy) -> Outcome:
     saved = beside(study)
     kept = record.input_files(cohort.people, plan.forms, cohort.chunks, plan.bank)
     check_named_runs(study, kept)
-    batteries = [
-        battery.checked(study, name, sittings)
-        for name in plan.batteries
-        if (sittings := cohort.sittings(plan, name, study.missing))
-    ]
-    keys = [findings for each in batteries for findings in each.keys]
-    miskeyed = any(findings.holds for findings in keys)
-    calibrations = [
-        None if miskeyed else calibrated(plan, b.sittings, study.model) for b in batteries
-    ]
-    fits = [fit for each in calibrations if each for fit in each.fits]
-    comparisons = [found for each in calibrations if each for found in each.comparisons]
-    holds = tuple(hold for step in (*keys, *fits) for hold in step.holds)
+    history = consult_history(study, kept, runs_folder())
+    gate = history.gate
+    batteries, findings = screen_test(study, plan, cohort, history)
+    # Wrong data are not calibrated. Drift is, since the calibration shows what it costs.
+    is_sound = all(hold.check == "drift" for hold in gate.holds(findings))
+    fits = [calibrated(plan, b.sittings, study.model) if is_sound else None for b in batteries]
+    impacts = []
+    for each, fit in zip(batteries, fits, strict=True):
+        if fit:
+            impacts.append(battery.drift_impact(study, plan, each, fit))
+            findings += [*fit.checks, *impacts[-1].checks]
+    is_held = bool(gate.holds(findings))
+    weighted = sum(map(bool, battery_weights(study.composite, plan.batteries).values()))
     finished = [
         battery.held(each, fit)
-        if holds or fit is None
-        else battery.scored(study, cohort.people, each, fit, saved)
-        for each, fit in zip(batteries, calibrations, strict=True)
+        if is_held or fit is None
+        else battery.scored(study, cohort.people, each, fit, saved, weighted)
+        for each, fit in zip(batteries, fits, strict=True)
     ]
-    tables = Tables(
-        **{
-            name: joined_if_any(getattr(f.tables, name) for f in finished)
-            for name in vars(Tables())
-        }
-    )
-    bank_notes = []
-    if not holds:
-        estimated = [fit.rows for fit in fits]
+    joined = {
+        name: joined_if_any(getattr(f.tables, name) for f in finished) for name in vars(Tables())
+    }
+    tables = replace(Tables(**joined), drift_impact=joined_if_any(own.table for own in impacts))
+    findings += [check for each in finished for check in each.checks]
+    if not is_held:
+        estimated = [own.rows for fit in fits if fit for own in fit.fits]
         bank = updated_bank(plan.bank, estimated, written_keys(plan.forms))
-        bank_notes = not_recalibrated(plan.bank, estimated, study.model.recalibrate)
+        findings += noted("bank", not_recalibrated(plan.bank, estimated, study.model.recalibrate))
         tables = _with_examinees(study, plan, cohort.people, finished, replace(tables, bank=bank))
         norms = norm_table(study)
         kept |= record.scoring_files({f.battery.name: f.battery.prior for f in finished}, norms)
         if used := [f.battery.mixture for f in finished if f.battery.mixture]:
             kept["bank.mixture.json"] = mixture_file("items", saved, used)
+        scores = [(f.battery.name, f.battery.people.scores) for f in finished if f.battery.people]
+        rate = rate_for_each(study.scoring.false_alarm_rate, weighted)
+        findings += review_tables(tables, scores, rate, study.report.min_group_size)
+        findings += gate.unused(findings)
     rescore = compared(study, tables.published, kept)
-    steps = (*keys, *filter(None, calibrations), *fits, *comparisons, *finished, rescore)
-    notes = dict.fromkeys([*(note for step in steps for note in step.notes), *bank_notes])
-    results = Results(
-        cohort.people.rows or 0, tables, tuple(f.battery for f in finished), holds, tuple(notes)
-    )
-    return with_rescore(outcome_of(results, reports(study, results, rescore)), rescore, kept)
+    checks = tuple(gate.decide([*findings, *rescore.checks]))
+    summaries = tuple(each.battery for each in finished)
+    results = Results(cohort.people.rows or 0, tables, summaries, checks, weighted)
+    outcome = with_rescore(outcome_of(results, reports(study, results, rescore)), rescore, kept)
+    return with_checks(outcome, checks, gate)
 
 
 def _with_examinees(

@@ -4,6 +4,7 @@ from ...schemas.study import RatingStudy
 from ...tasks.audit.findings import Audit
 from ...tasks.audit.ratings import Rules, audit_ratings
 from ...tasks.ratings.calibration.calibrate import Calibration, calibrate
+from ...tasks.release.gate import in_words
 from .inputs import Checked, checked
 
 
@@ -24,7 +25,7 @@ def rules_of(study: RatingStudy, given: Checked, fit: Calibration) -> Rules:
 def audit(study: RatingStudy, examinees: int, seed: int) -> Audit:
     given = checked(study)
     fit = calibrate(given.data.panel, given.model, given.parts)
-    if fit.holds:
-        return Audit([], fit.holds)
+    if holds := in_words(fit.checks, "held"):
+        return Audit([], tuple(holds))
     found = audit_ratings(rules_of(study, given, fit), examinees, seed)
     return Audit(found, () if found else ("No examinee has a measure.",))

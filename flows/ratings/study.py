@@ -1,23 +1,29 @@
 """A whole rated assessment: validate, calibrate, G study, score, SEMs, report."""
 
+from pathlib import Path
+
 from ...schemas.errors import counted
 from ...schemas.study import RatingStudy
 from ...tasks.cache import Stored
 from ...tasks.ratings import record
 from ...tasks.ratings.analysis.agreement import agreement
 from ...tasks.ratings.analysis.gstudy import Projections, estimate_components, project
-from ...tasks.ratings.calibration.calibrate import Calibration, calibrate
+from ...tasks.ratings.calibration.calibrate import Calibration, calibrate, diagnostics_of
 from ...tasks.ratings.calibration.cuts import Cut, compare_at_cuts, locate_cuts
 from ...tasks.ratings.calibration.export import export_specification
+from ...tasks.ratings.checks.review import review_tables
+from ...tasks.ratings.checks.screen import check_ratings
 from ...tasks.ratings.panel import Panel
 from ...tasks.ratings.results import Results, outcome_of
 from ...tasks.ratings.scoring.csems import OwnErrors, own_errors
 from ...tasks.ratings.scoring.mixture import rating_band
 from ...tasks.ratings.scoring.score import score_people, with_errors
+from ...tasks.release.checks import Check, noted
 from ...tasks.reported.mixtures import cuts_of, mixture_file
 from ...tasks.runs.outcome import Outcome
+from ..steps.release import consult_history, preview, with_checks
 from ..steps.reported import reported
-from ..steps.rescoring import check_named_runs, compared, with_rescore
+from ..steps.rescoring import check_named_runs, compared, runs_folder, with_rescore
 from .audit import rules_of
 from .inputs import Checked, checked
 from .reports import reports
@@ -25,7 +31,8 @@ from .reports import reports
 MOST_RATER_PAGES = 500
 
 
-def check(study: RatingStudy) -> list[str]:
+def check(study: RatingStudy, runs: Path) -> list[str]:
+    """The lines of `scoreband check`. `runs` holds the study's earlier runs, if it has any."""
     given = checked(study)
     panel, plan = given.data.panel, given.plan
     ratings = panel.ratings.read()
@@ -34,14 +41,24 @@ def check(study: RatingStudy) -> list[str]:
     _cuts(study, given, fit)
     if given.gstudy.asks_for_designs and not plan.obstacle:
         project(estimate_components(plan, study.gstudy.method), given.gstudy, {}, panel.rater)
+    kept = record.input_files(given.data.people, panel.ratings, given.model.options, given.norms)
+    history = consult_history(study, kept, runs)
     return [
         f"{counted(given.data.people.rows or 0, 'examinee')}, {counted(ratings.height, 'rating')} "
         f"from {ratings['score'].min():g} to {ratings['score'].max():g}",
         *(f"{facet}: {counted(ratings[facet].n_unique(), 'level')}" for facet in panel.facets),
         *([] if plan.obstacle else [f"G study: {plan.design}"]),
-        *(f"Note: {note}" for note in given.notes),
-        *(f"A run would be held: {hold}" for hold in fit.holds),
+        *preview([*history.checks, *_findings(study, given, fit)], history.gate),
     ]
+
+
+def _findings(study: RatingStudy, given: Checked, fit: Calibration) -> list[Check]:
+    """Everything that can hold the ratings. Most of it needs a fit that converged."""
+    findings = [*noted("input", given.notes), *fit.checks]
+    if fit.persons:
+        group_by = study.report.group_by
+        findings += check_ratings(given.data, fit.options, given.tasks, group_by, study.scale)
+    return findings
 
 
 def stages(study: RatingStudy) -> Outcome:
@@ -52,21 +69,25 @@ def stages(study: RatingStudy) -> Outcome:
     estimating = None if plan.obstacle else estimate_components.submit(plan, study.gstudy.method)
     agreeing = agreement.submit(panel, given.agreement, plan.summed)
     fit = calibrate(panel, given.model, given.parts)
+    history = consult_history(study, kept, runs_folder())
+    gate, findings = history.gate, [*history.checks, *_findings(study, given, fit)]
+    if gate.holds(findings):
+        fit = diagnostics_of(fit)
     cuts = _cuts(study, given, fit)
-    projections, tables, notes = None, dict(fit.tables), [*given.notes, *fit.notes]
+    projections, tables = None, dict(fit.tables)
     agreed = agreeing.result()
     tables |= agreed.tables
-    notes += agreed.notes
+    findings += noted("reliability", agreed.notes)
     if estimating:
         estimated, at = estimating.result(), {cut.name: cut.g_score for cut in cuts}
         projections = project(estimated, given.gstudy, at, panel.rater)
         tables |= {"components": estimated.components, **projections.tables}
-        notes += [*estimated.notes, *projections.notes]
+        findings += noted("g_study", [*estimated.notes, *projections.notes])
     band = None
     if fit.persons and study.scoring.band == "calibrated":
         level, at = study.scoring.level, cuts_of(study.scale)
         band = rating_band(panel, fit.options, given.tasks, given.saved, level, at)
-        notes += band.chosen.notes
+        findings += noted("band", band.chosen.notes)
         kept["anchors.mixture.json"] = mixture_file("ratings", given.saved, [band.chosen.mixture])
     if fit.fitted:
         kept[f"{record.FITTED}.parquet"] = fit.fitted
@@ -85,10 +106,12 @@ def stages(study: RatingStudy) -> Outcome:
         found = _reported(study, given, scores, cuts, projections)
         found |= {"person_components": own.components, "projected_csems": own.projected}
         tables = {name: table for name, table in found.items() if table} | tables
-        notes += own.notes
+        findings += noted("g_study", own.notes)
+        rate, fewest = study.scoring.false_alarm_rate, study.report.min_group_size
+        findings += [*review_tables(tables, fit.record, rate, fewest), *gate.unused(findings)]
     rescore = compared(study, tables, kept)
     for_raters, said = _rater_pages_wanted(study, panel)
-    notes += [*rescore.notes, *said]
+    checks = tuple(gate.decide([*findings, *rescore.checks, *noted("rater_pages", said)]))
     results = Results(
         panel=panel,
         examinees=data.people.rows or 0,
@@ -99,13 +122,13 @@ def stages(study: RatingStudy) -> Outcome:
         summed=plan.summed,
         cuts=tuple(cuts),
         tables=tables,
-        notes=tuple(dict.fromkeys(notes)),
+        checks=checks,
         mixture=band.chosen.mixture if band else None,
     )
     files = reports(study, results, rescore, for_raters, rules_of(study, given, fit))
     if study.mfrm.export:
         files["facets.txt"] = export_specification(panel, fit.options, study.name)
-    return with_rescore(outcome_of(results, files), rescore, kept)
+    return with_checks(with_rescore(outcome_of(results, files), rescore, kept), checks, gate)
 
 
 def _cuts(study: RatingStudy, given: Checked, fit: Calibration) -> list[Cut]:

@@ -13,6 +13,8 @@ from ...tasks.changes import summary
 from ...tasks.changes.compare import compare_with_earlier
 from ...tasks.changes.findings import Changes
 from ...tasks.changes.hold_harmless import held_harmless, require_comparable, require_same_sitting
+from ...tasks.changes.section import headline
+from ...tasks.release.checks import Check, noted
 from ...tasks.runs.outcome import Outcome
 from ...tasks.runs.past import Run, released_runs
 
@@ -21,11 +23,12 @@ from ...tasks.runs.past import Run, released_runs
 class Rescore:
     changes: Changes | None = None
     table: Stored | None = None  # a row for each examinee who changed
-    notes: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
     same_results_as: str | None = None  # for the manifest alone: a cached report cannot know it
 
 
-def _runs_folder() -> Path:
+def runs_folder() -> Path:
+    """Where the run under way will be published."""
     return cache_folder().parent / "runs"
 
 
@@ -33,7 +36,7 @@ def _named(study: Study, setting: str) -> Run | None:
     if (name := getattr(study.rescoring, setting)) is None:
         return None
     try:
-        return Run.at(_runs_folder() / name if RUN_ID.fullmatch(name) else Path(name))
+        return Run.at(runs_folder() / name if RUN_ID.fullmatch(name) else Path(name))
     except InputError as error:
         found = error.problems[0]
         what = f"[rescoring] {setting} cannot be used: {found.file}: {found.what}"
@@ -73,7 +76,7 @@ def compared(study: Study, tables: Mapping[str, Stored], record: Mapping[str, St
     new = Run.under_way(study, {**{f"{n}.parquet": t for n, t in tables.items()}, **record})
     earlier = [
         run
-        for run in released_runs(_runs_folder())
+        for run in released_runs(runs_folder())
         if (run.name, run.kind, run.year) == (new.name, new.kind, new.year)
     ]
     same = next((run.id for run in earlier if run.results == new.results), None)
@@ -84,8 +87,9 @@ def compared(study: Study, tables: Mapping[str, Stored], record: Mapping[str, St
             continue
         found = compare_with_earlier(old, new)
         if found.changes:
+            notes.append(headline(found.changes, study.report.min_group_size))
             notes += _lowered_all_the_same(study, found.changes)
-            return Rescore(found.changes, found.table, tuple(notes), same)
+            return Rescore(found.changes, found.table, tuple(noted("changes", notes)), same)
         if found.fault:
             notes.append(f"This run is not compared with run {old.id}: {found.fault}.")
             break
@@ -95,7 +99,7 @@ def compared(study: Study, tables: Mapping[str, Stored], record: Mapping[str, St
                 f"This run is not compared with run {old.id}, which [rescoring] compare_with "
                 "names: that is of another year, other examinees or other responses."
             )
-    return Rescore(notes=tuple(notes), same_results_as=same)
+    return Rescore(checks=tuple(noted("changes", notes)), same_results_as=same)
 
 
 def _lowered_all_the_same(study: Study, changes: Changes) -> list[str]:

@@ -85,19 +85,27 @@ class FlagCuts:
     lz_star: float
 
 
+def rate_for_each(false_alarm_rate: float, tests: int) -> float:
+    """The rate on each of several independent tests that gives this rate on any (Sidak, 1967)."""
+    return false_alarm_rate if tests == 1 else 1 - (1 - false_alarm_rate) ** (1 / tests)
+
+
 def flag_cuts(
     items: Items,
     subtests: ArrayLike | None,
     population: Population,
     false_alarm_rate: float,
     theta: Method = "wle",
+    *,
+    tests: int = 1,
 ) -> FlagCuts:
     """Cuts that flag this share of examinees who fit the model, found by a seeded simulation.
 
-    On tests of ordinary length the chi-square and normal tails are too far off to use.
+    On tests of ordinary length the chi-square and normal tails are too far off to use. Where each
+    examinee takes several `tests`, the share is of those flagged on any of them.
     """
-    random = np.random.default_rng(0)
-    size = int(np.clip(200 / false_alarm_rate, 10_000, 400_000))
+    random, rate = np.random.default_rng(0), rate_for_each(false_alarm_rate, tests)
+    size = int(np.clip(200 / rate / np.sqrt(tests), 10_000, 400_000))
     abilities = random.normal(population.mean, population.sd, size)
     draws = [items.draw(part, random) for part in np.array_split(abilities, size // 2000)]
     responses = Responses(np.vstack(draws))
@@ -106,7 +114,7 @@ def flag_cuts(
     cuts = (
         np.quantile(
             np.where((people.extreme == 0) & ~np.isnan(values), values, np.inf),
-            false_alarm_rate,
+            rate,
             method="lower",
         )
         for values in (fit.subtest_p, fit.lz_star)

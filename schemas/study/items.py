@@ -108,6 +108,7 @@ class ModelSettings(Fitting):
     type: ItemModel | None = None  # by default the bank's, or else 2pl
     bank: BankSource | None = None
     recalibrate: Names = ()  # items whose parameters in the bank are not to be used
+    new_items: bool = False  # counted items that the bank lacks are meant to be calibrated
     link: Literal["fixed", "mean_mean", "mean_sigma", "haebara", "stocking_lord"] = "fixed"
     drift: PositiveFloat | Literal[False] = 0.3  # the displacement that marks an anchor
 

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import Field, field_validator
 
 from ..errors import InputError
+from .release import Release
 from .rescoring import Rescoring
 from .section import Section
 
@@ -72,4 +73,5 @@ class Operated(Section):
 
     schedule: Schedule = Schedule()
     rescoring: Rescoring = Rescoring()
+    release: Release = Release()
     year: int | None = None  # set by the loader, where the file has {year}

@@ -129,6 +129,7 @@ class FacetsModel(Section):
     fair: Literal["mean", "zero"] | None = None
     anchors: TableSource | None = None
     anchored: Names | None = None  # the facets, and "threshold", to take from that file
+    recalibrate: Codes = ()  # anchored elements to estimate from these ratings instead
     tolerance: float = Field(default=1e-6, ge=1e-9, le=1e-3)
     max_iterations: PositiveInt = 100
     bias: tuple[Annotated[tuple[str, ...], Field(min_length=2)], ...] | None = None

@@ -1,5 +1,7 @@
 """The tables and columns that item tests and rated assessments have in common."""
 
+from typing import Literal, get_args
+
 import pandera.polars as pa
 import polars as pl
 
@@ -34,4 +36,20 @@ CLASSIFICATION = pa.DataFrameSchema(
         "kappa": correlation(),
     },
     name="classification",
+)
+
+Verdict = Literal["held", "accepted", "noted", "not_run", "passed"]
+
+CHECKS = pa.DataFrameSchema(
+    {
+        "id": pa.Column(pl.String, unique=True),
+        "check": pa.Column(pl.String),
+        "subject": text(),
+        "verdict": pa.Column(pl.String, pa.Check.isin(get_args(Verdict))),
+        "examinees": count(),
+        "finding": pa.Column(pl.String),
+        "likely_cause": text(),
+        "remedy": text(),
+    },
+    name="checks",
 )

@@ -31,6 +31,8 @@ def causes(old: Run, new: Run) -> list[Edit]:
         Edit("settings", "setting changed", None, name, then.get(name), now.get(name))
         for name in now | then
         if then.get(name) != now.get(name)
+        # A setting that one run's release did not have is at its default, which is empty.
+        and (name in then.keys() & now.keys() or then.get(name) or now.get(name))
         and name not in (f"rescoring.{own}" for own in _ABOUT_THE_COMPARISON)
     ]
     if old.code != new.code:
@@ -118,7 +120,7 @@ def _of_item(form: str | None, name: str, then: Item | None, now: Item | None) -
         kind = "item restored" if then.role == "dropped" else "role changed"
         kind = "item dropped" if now.role == "dropped" else kind
         yield Edit("key", kind, name, "role", then.role, now.role, form)
-    for field in ("subtest", "battery", "model", "min_score", "max_score"):
+    for field in ("subtest", "battery", "model", "min_score", "max_score", "reverse"):
         before, after = getattr(then, field), getattr(now, field)
         if before != after:
             yield Edit("key", f"{field} changed", name, field, before, after, form)

@@ -24,8 +24,12 @@ def section(changes: Changes | None, minimum: int, most: int | None = ROWS_SHOWN
         blocks += [Subheading("Effect"), *effect_tables.blocks(effects, minimum, most)]
         blocks += _forms(effects)
         blocks += [Subheading("Reports to reissue"), *_reissue(effects, minimum, most)]
-    attention = f"Against run {changes.old_run}: {_headline(changes, minimum)} See What changed."
-    return Section("What changed", blocks, [attention])
+    return Section("What changed", blocks)
+
+
+def headline(changes: Changes, minimum: int) -> str:
+    """One sentence on the comparison, with small counts hidden."""
+    return f"Against run {changes.old_run}: {_headline(changes, minimum)}"
 
 
 def _headline(changes: Changes, minimum: int) -> str:

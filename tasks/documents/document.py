@@ -137,11 +137,10 @@ Block = Text | Subheading | Notice | Facts | Terms | Table | Figure
 
 @dataclass(frozen=True)
 class Section:
-    """One with no blocks is left out. `attention` is for the report's opening summary."""
+    """One with no blocks is left out."""
 
     title: str
     blocks: Sequence[Block]
-    attention: Sequence[str] = ()
 
 
 def page(heading: Heading, kind: str, sections: Iterable[Section]) -> bytes:

@@ -27,12 +27,13 @@ from typing import Any, Self
 import polars as pl
 
 from ...schemas.study.reporting import ReportSettings, ScaleSettings
+from ..release.units import NO_GROUP
 from ..reported.norms import NORM_COLUMNS
 from ..reported.scale import possible_levels, real_cuts
 from .patterns import pattern_columns, widened_by
 
 WIDER, MUCH_WIDER = 1.25, 1.5
-NO_GROUP, EVERYONE = "(blank)", "all"
+EVERYONE = "all"
 _NAME = re.compile(
     r"(student|pupil|examinee|candidate|full|first|given|fore|middle|last|family|sur)?[ _.-]?name",
     re.IGNORECASE,

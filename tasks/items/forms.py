@@ -108,6 +108,10 @@ class Booklet:
         """A label for each operational item; all empty where there are no subtests."""
         return [item.subtest or "" for item in self.operational]
 
+    def subject(self, item: Item) -> str:
+        """How a release check names one of its items."""
+        return item.id if self.form is None else f"{item.id}, form {self.form}"
+
     def counted(self) -> Self:
         """Without the items that move no score, so that a change to those rescores nobody."""
         return replace(self, items=tuple(item for item in self.items if item.counts))

@@ -18,6 +18,7 @@ _ITEM_MAP = {
     **dict.fromkeys(("subtest", "battery", "role", "model"), pl.String),
     **dict.fromkeys(("min_score", "max_score"), pl.Int64),
     **dict.fromkeys(("key", "options"), pl.List(pl.String)),
+    "reverse": pl.Boolean,
 }
 
 
@@ -62,7 +63,14 @@ def recorded_forms(run: Run) -> dict[str | None, RecordedForm]:
     item_map = run.read(ITEM_MAP).rename({"item_id": "id"})
     for (name, folder), rows in item_map.group_by("form", "marks", maintain_order=True):
         items = tuple(
-            Item(*(_member(row[field.name]) for field in fields(Item))) for row in rows.to_dicts()
+            Item(
+                **{
+                    field.name: _member(row[field.name])
+                    for field in fields(Item)
+                    if field.name in row
+                }
+            )
+            for row in rows.to_dicts()
         )
         chunks = tuple(table for table in run.tables if table.startswith(f"{folder}/"))
         forms[name] = RecordedForm(name, items, chunks)

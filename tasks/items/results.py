@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from ...psychometrics import Population
 from ...schemas.mixture_file import SavedMixture
 from ..cache import Stored
+from ..release.checks import Check
 from .calibration.calibrate import FitRecord
 from .scoring.assemble import PersonTables
 from .scoring.score import Scorer
@@ -54,5 +55,5 @@ class Results:
     examinees: int  # rows read
     tables: Tables
     batteries: tuple[Battery, ...]
-    holds: tuple[str, ...]
-    notes: tuple[str, ...]
+    checks: tuple[Check, ...]  # as the gate decided them
+    flag_tests: int  # the batteries among which the flags' false alarms are shared

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..cache import Stored
+from ..documents.formats import span
 from ..runs.outcome import Outcome, count_lines, examinee_counts
 from .results import Battery, Results
 
@@ -13,8 +14,6 @@ def outcome_of(results: Results, files: dict[str, Stored]) -> Outcome:
     return Outcome(
         tables=results.tables.published,
         files=files,
-        holds=list(results.holds),
-        notes=list(results.notes),
         summary=_lines(results, counts),
         manifest={"examinees": counts, "calibration": _calibration(results)},
     )
@@ -42,8 +41,8 @@ def _calibration(results: Results) -> dict[str, Any]:
 def _lines(results: Results, counts: dict[str, Any]) -> list[str]:
     lines = count_lines(counts)
     assert results.tables.forms is not None
-    values = results.tables.forms.read()["marginal_reliability"].drop_nulls().sort()
-    if len(values):
-        span = " to ".join(dict.fromkeys(f"{value:.2f}" for value in (values[0], values[-1])))
-        lines.append(f"Marginal reliability: {span}")
-    return lines
+    forms = results.tables.forms.read()
+    # The model's figure assumes that the responses fit, so what they show stands first.
+    figures = {"alpha {}": forms["alpha"], "{} by the model": forms["marginal_reliability"]}
+    shown = [words.format(span(own.drop_nulls())) for words, own in figures.items() if own.count()]
+    return lines + [f"Reliability: {', '.join(shown)}"] * bool(shown)

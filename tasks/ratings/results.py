@@ -6,6 +6,7 @@ from typing import Any
 from ...schemas.errors import counted
 from ...schemas.mixture_file import SavedMixture
 from ..cache import Stored
+from ..release.checks import Check
 from ..runs.outcome import Outcome, count_lines, examinee_counts
 from .analysis.agreement import Agreement
 from .analysis.gstudy import Reliability
@@ -25,12 +26,8 @@ class Results:
     summed: tuple[str, ...]  # the facets that a G-study score adds up
     cuts: tuple[Cut, ...]
     tables: dict[str, Stored]  # each is published under its name
-    notes: tuple[str, ...]
+    checks: tuple[Check, ...]  # as the gate decided them
     mixture: SavedMixture | None = None  # of the calibrated band
-
-    @property
-    def holds(self) -> tuple[str, ...]:
-        return self.calibration.holds
 
 
 def outcome_of(results: Results, files: dict[str, Stored]) -> Outcome:
@@ -46,8 +43,6 @@ def outcome_of(results: Results, files: dict[str, Stored]) -> Outcome:
     return Outcome(
         tables=results.tables,
         files=files,
-        holds=list(results.holds),
-        notes=list(results.notes),
         summary=_lines(results, manifest["examinees"]),
         manifest=manifest,
     )

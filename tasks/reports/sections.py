@@ -1,6 +1,5 @@
 """The tables of examinees that every technical report has. None names one."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -23,8 +22,6 @@ from ..documents.suppression import (
 )
 from ..examinees.listing import group_key, group_name
 
-MANY_FLAGS = 2  # times the false-alarm rate
-
 
 def too_few(examinees: int, minimum: int) -> Text:
     return Text(
@@ -33,14 +30,11 @@ def too_few(examinees: int, minimum: int) -> Text:
     )
 
 
-def accounting(
-    scores: Stored | None, read: int, scored: int, meanings: Mapping[str, str]
-) -> tuple[list[Block], list[str]]:
-    """How the Data section opens, and what in that needs attention."""
+def accounting(scores: Stored | None, read: int, meanings: Mapping[str, str]) -> Block:
+    """How the Data section opens."""
     if scores is None:
-        return [Text(f"{counted(read, 'examinee')} read. None is scored.")], []
-    attention = [f"No score for {counted(read - scored, 'examinee')}: see Data."]
-    return [_statuses(scores.scan(), meanings)], attention if read != scored else []
+        return Text(f"{counted(read, 'examinee')} read. None is scored.")
+    return _statuses(scores.scan(), meanings)
 
 
 def _statuses(scores: pl.LazyFrame, meanings: Mapping[str, str]) -> Table:
@@ -54,20 +48,6 @@ def _statuses(scores: pl.LazyFrame, meanings: Mapping[str, str]) -> Table:
     rows.append(["All", "Every examinee read", whole(total), percent(1)])
     headings = ["Status", "Meaning", "Examinees", "Share"]
     return Table("What became of each examinee", headings, rows, text_columns=(0, 1))
-
-
-def flag_counts(scores: pl.LazyFrame) -> dict[str, int]:
-    """From the `flags` column, whose codes are joined by semicolons."""
-    counts: Counter[str] = Counter()
-    for flags, n in tally(scores, "flags").rows():
-        for flag in filter(None, (flags or "").split(";")):
-            counts[flag] += n
-    return counts
-
-
-def is_raised_too_often(flagged: int, scored: int, false_alarm_rate: float) -> bool:
-    by_chance = false_alarm_rate * scored
-    return flagged > MANY_FLAGS * by_chance + 3 * by_chance**0.5
 
 
 @dataclass(frozen=True)

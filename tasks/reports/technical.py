@@ -6,9 +6,22 @@ from ..cache import Stored, store_bytes
 from ..cache.keys import code_hash, versions
 from ..changes.findings import Changes
 from ..changes.section import section as what_changed
-from ..documents.document import Block, Fact, Facts, Notice, Section, Table, Terms, Text, page
-from ..documents.formats import whole
+from ..documents.document import (
+    Block,
+    Fact,
+    Facts,
+    Marked,
+    Notice,
+    Section,
+    Table,
+    Terms,
+    Text,
+    page,
+)
+from ..documents.formats import whole, words
 from ..documents.heading import Heading
+from ..release.checks import QUESTIONS, Check
+from ..release.gate import in_words, summary_line
 from .subject import AnySubject
 
 LINES_IN_SUMMARY = 8
@@ -20,31 +33,45 @@ def technical_page(
     changes: Changes | None,
     sections: Iterable[Section],
     facts: Sequence[Fact],
-    holds: Sequence[str],
-    notes: Sequence[str],
+    checks: Sequence[Check],
 ) -> Stored:
     rest = [what_changed(changes, subject.minimum), *sections, _provenance(subject)]
-    whole_report = _summary(facts, holds, notes, rest)
+    whole_report = [_summary(facts, checks), _release_checks(checks), *rest]
     return store_bytes(page(heading, "Technical report", whole_report), ".html")
 
 
-def _summary(
-    facts: Sequence[Fact], holds: Sequence[str], notes: Sequence[str], rest: Sequence[Section]
-) -> list[Section]:
-    """The whole report: one screen of holds, facts and what needs attention, then the rest."""
+def _summary(facts: Sequence[Fact], checks: Sequence[Check]) -> Section:
+    """One screen of holds, facts, acceptances and what needs attention."""
     blocks: list[Block] = []
+    holds, accepted, notes = (in_words(checks, own) for own in ("held", "accepted", "noted"))
     if holds:
         blocks.append(Notice("This run is held: no scores are released", holds, "stop"))
     blocks.append(Facts(facts))
-    lines = [*(line for section in rest for line in section.attention), *notes]
-    first, later = lines[:LINES_IN_SUMMARY], lines[LINES_IN_SUMMARY:]
-    if lines:
-        more = [f"{len(later):,} more, under Further notes."] if later else []
-        blocks.append(Notice("Needs attention", [*first, *more]))
-    elif not holds:
+    if accepted:
+        blocks.append(Notice("Accepted by the study", accepted))
+    if later := notes[LINES_IN_SUMMARY:]:
+        notes = [*notes[:LINES_IN_SUMMARY], f"{len(later):,} more, under Release checks."]
+    if notes:
+        blocks.append(Notice("Needs attention", notes))
+    elif not (holds or accepted):
         blocks.append(Notice("Needs attention", ["No check raised anything."], "calm"))
-    further = Section("Further notes", [Notice("Also noted", later)] if later else [])
-    return [Section("Summary", blocks), *rest, further]
+    return Section("Summary", [*blocks, Text(f"{summary_line(checks)}.")])
+
+
+def _release_checks(checks: Sequence[Check]) -> Section:
+    rows = [
+        [
+            Marked(words(check.verdict)) if check.verdict == "held" else words(check.verdict),
+            QUESTIONS.get(check.check, words(check.check)),
+            " ".join(filter(None, [check.finding, check.likely_cause, check.remedy])),
+            whole(check.examinees),
+            check.id,
+        ]
+        for check in checks
+    ]
+    headings = ["Verdict", "Check", "Finding", "Examinees", "Id"]
+    note = "Not run means that the data were too few to tell. The same rows are in checks.csv."
+    return Section("Release checks", [Table("Every check", headings, rows, note, (0, 1, 2, 4))])
 
 
 def _provenance(subject: AnySubject) -> Section:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -78,6 +78,10 @@ class Run:
     def data(self) -> dict[str, str]:
         """Equal for two runs that read the same examinees and responses."""
         return {name: own for name, own in self.tables.items() if name.startswith(_DATA)}
+
+    def responses_only(self) -> Self:
+        """The run with its examinees and responses, and without its settings and other tables."""
+        return replace(self, settings={}, tables=self.data)
 
     @property
     def scale(self) -> ScaleSettings | None:

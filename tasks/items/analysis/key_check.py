@@ -9,39 +9,51 @@ from ....psychometrics.classical import item_statistics
 from ....psychometrics.keys import likely_miskeys, likely_reversed, option_statistics
 from ....schemas.tables.item_outputs import OPTIONS
 from ...cache import Stored, stage
+from ...release.checks import Check, not_run, passed
 from ...tables import rows_of, table_of
 from ..forms import Booklet, Item
 from .tally import Tally
+
+FEWEST_EXAMINEES = 50
 
 
 @dataclass(frozen=True)
 class KeyFindings:
     options: Stored
-    holds: tuple[str, ...]
-    notes: tuple[str, ...]
+    checks: list[Check]
 
 
 @stage("key check")
-def check_keys(booklet: Booklet, tallies: list[Stored], accepted: tuple[str, ...]) -> KeyFindings:
-    """Only an item that counts, and that the study has not accepted, holds the run."""
+def check_keys(booklet: Booklet, tallies: list[Stored]) -> KeyFindings:
+    """The `options` table, and a finding on each suspect key. Only one that counts is a hold."""
     tally = Tally.of(tallies)
     rows, suspects = _options(booklet, tally)
     classical = item_statistics(tally.operational)
     for place in np.flatnonzero(likely_reversed(classical)):
         evidence = f"stronger examinees score less on it (r = {classical.r_item_rest[place]:.2f})"
         suspects.setdefault(booklet.operational[place], evidence)
-    holds, notes = [], []
+    checks, n = [], int(tally.attempted)
     for item, evidence in suspects.items():
         on_form = "" if booklet.form is None else f" on form {booklet.form}"
-        finding = f"{item.id}{on_form} looks miskeyed: {evidence}."
-        if item.id in accepted:
-            notes.append(f"Item {finding} The study accepts it.")
-        elif item.counts:
-            remedy = "Correct its key, drop it, or list it under `accept` in [key_check]."
-            holds.append(f"Item {finding} {remedy}")
+        finding, subject = f"{item.id}{on_form} looks miskeyed: {evidence}.", booklet.subject(item)
+        if not item.counts:
+            checks.append(Check("key", subject, "noted", f"Field-test item {finding}", n))
+        elif item.key:
+            cause, remedy = (
+                "Its key is wrong.",
+                "Correct the key in the items file, or drop the item.",
+            )
+            checks.append(Check("key", subject, "held", f"Item {finding}", n, cause, remedy))
         else:
-            notes.append(f"Field-test item {finding}")
-    return KeyFindings(table_of(rows, OPTIONS), tuple(holds), tuple(notes))
+            cause = "It was scored with the wrong key, or is worded in reverse."
+            remedy = "Score it again, set `reverse` for it in the items file, or drop it."
+            checks.append(Check("key", subject, "held", f"Item {finding}", n, cause, remedy))
+    if n >= FEWEST_EXAMINEES:
+        checks.append(passed("key", "No item looks miskeyed."))
+    elif not checks:
+        why = f"With under {FEWEST_EXAMINEES} examinees on a form, one wrong key seldom shows."
+        checks.append(not_run("key", why, "small forms"))
+    return KeyFindings(table_of(rows, OPTIONS), checks)
 
 
 def _options(booklet: Booklet, tally: Tally) -> tuple[list[dict[str, Any]], dict[Item, str]]:

@@ -12,6 +12,7 @@ from ....psychometrics.irt.linking import Link
 from ....schemas.errors import InputError, Problem, counted, listed
 from ....schemas.study.items import Fitting
 from ...cache import Stored, stage, store
+from ...release.checks import Check, noted, passed, subject_of
 from ..bank import Parameters, bank_table
 from ..forms import Booklet, Item, Sitting
 from .calibration_data import NOBODY, RESPONSES, CalibrationData
@@ -52,8 +53,11 @@ class FitRecord:
 class Fit:
     rows: Stored  # bank rows for the items that were estimated
     record: FitRecord | None
-    holds: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+
+    @property
+    def failed(self) -> bool:
+        return any(check.verdict == "held" for check in self.checks)
 
 
 @stage("calibrate")
@@ -70,20 +74,25 @@ def calibrate_items(
             record, converged=False, reason="the data leave some parameter undetermined"
         )
     rows = data.bank_rows(fit, errors, anchors, prior or fit.population)
-    holds = ()
+    check = passed("calibration", "The calibration converged.", record.examinees)
     if not record.converged:
         named = listed(data.ids[column] for column in fit.convergence.unsettled)
-        holds = (
-            f"The calibration did not converge: {record.reason}{f' ({named})' if named else ''}. "
-            "Look for items that repeat or give away another, and drop them; or use a simpler "
-            "model, or `all_items = true` under [model.priors].",
+        check = Check(
+            "calibration",
+            subject_of(battery=data.items[0].battery),
+            "held",
+            f"The calibration did not converge: {record.reason}{f' ({named})' if named else ''}.",
+            record.examinees,
+            "Some item repeats or gives away another, or the examinees are too few for the model.",
+            "Drop such items; or use a simpler model, or `all_items = true` under [model.priors].",
+            can_accept=False,
         )
     table = bank_table(rows)
     if groups and not anchors and settings.populations == "auto":
         # The scale that one population gives, so that no score jumps with the test's verdict.
         unit = 1.0 if any(i.model in ("rasch", "pcm") for i in data.items) else fit.population.sd
         table, record = rescaled(table, record, Link(unit, fit.population.mean).inverse, prior)
-    return Fit(store(table), record, holds, tuple(_warnings(rows)))
+    return Fit(store(table), record, (check, *_note_few_examinees(rows)))
 
 
 def rescaled(
@@ -158,7 +167,9 @@ def calibrate_field_test(
         f"{listed(item for item in left_out if left_out[item] == why)}."
         for why in dict.fromkeys(left_out.values())
     ]
-    return Fit(store(bank_table(rows)), None, notes=(*notes, *_warnings(rows)))
+    if negative := [row["item_id"] for row in rows if row["a"] < 0]:
+        notes.append(f"These field-test items have a negative slope: {listed(negative)}.")
+    return Fit(store(bank_table(rows)), None, tuple(noted("field_test", notes)))
 
 
 def _unfit_for_the_bank(
@@ -188,16 +199,10 @@ def fit_record(fit: Calibration, groups: dict[str | None, int]) -> FitRecord:
     )
 
 
-def _warnings(rows: Sequence[dict[str, Any]]) -> list[str]:
-    found = {
-        f"were calibrated on fewer than {FEW_EXAMINEES} examinees": [
-            row["item_id"] for row in rows if row["n"] < FEW_EXAMINEES
-        ],
-        "have a negative slope, so that getting them right lowers theta": [
-            row["item_id"] for row in rows if row["a"] < 0
-        ],
-    }
-    return [f"These items {what}: {listed(items)}." for what, items in found.items() if items]
+def _note_few_examinees(rows: Sequence[dict[str, Any]]) -> list[Check]:
+    few = listed(row["item_id"] for row in rows if row["n"] < FEW_EXAMINEES)
+    note = f"These items were calibrated on fewer than {FEW_EXAMINEES} examinees: {few}."
+    return noted("sample_size", [note] if few else [])
 
 
 def _empty_category_problems(faults: dict[str, list[int]], *, banked: bool) -> list[Problem]:

@@ -14,7 +14,7 @@ from ....psychometrics import Items, Population
 from ....psychometrics.irt.cohort import presumed_population
 from ....psychometrics.irt.drift import anchor_drift
 from ....psychometrics.irt.linking import Link, LinkMethod, Weights, link
-from ....schemas.errors import InputError, Problem, listed
+from ....schemas.errors import InputError, Problem
 from ....schemas.study.items import Fitting
 from ....schemas.tables.item_outputs import DRIFT, LINKING
 from ...cache import Stored, stage, store
@@ -56,7 +56,6 @@ class Comparison:
     linking: Stored | None = None
     drift: Stored | None = None
     drifting: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -103,11 +102,8 @@ def compare_with_bank(
         "forms": ", ".join(sitting.booklet.form or "" for sitting in sittings) or None,
     }
     both = _Anchors.of(free, anchors)
-    unchecked = Comparison(
-        notes=("Anchor drift was not checked: a free calibration gave no link.",)
-    )
     if both is None:
-        return unchecked
+        return Comparison()
     n = dict(free.rows.read(["item_id", "n"]).iter_rows())
     counts = [n[item] for item in both.ids]
     try:
@@ -115,7 +111,7 @@ def compare_with_bank(
             both.bank, both.free, both.cohort, counts, size=size, shift_only=both.same_unit
         )
     except ValueError:
-        return unchecked
+        return Comparison()
     chosen, links = both.for_linking(sittings), []
     for with_drifting in (True, False)[: 1 + (drift.drifting & chosen).any()]:
         used = chosen & (with_drifting | ~drift.drifting)
@@ -127,16 +123,10 @@ def compare_with_bank(
     columns = {
         name: getattr(drift, name) for name in ("displacement", "se", "p", "robust_z", "drifting")
     }
-    drifting = tuple(both.ids[drift.drifting].tolist())
-    note = (
-        f"These anchors have drifted from the bank: {listed(drifting)}. They were used as they "
-        "stand. To estimate them again, list them under `recalibrate` in [model]."
-    )
     return Comparison(
         table_of(links, LINKING),
         table_of(rows_of({"item_id": both.ids, "n": counts} | columns, **place), DRIFT),
-        drifting,
-        (note,) if drifting else (),
+        tuple(both.ids[drift.drifting].tolist()),
     )
 
 

@@ -1,5 +1,6 @@
 """From the response file to checked chunks of marks, form by form."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
@@ -69,6 +70,7 @@ class Sheet:
 class Cohort:
     people: Stored  # person_id, form where the items file has forms, and the kept columns
     chunks: tuple[tuple[Stored, ...], ...]  # for each form of the plan
+    files: dict[str, int]  # the examinees of each file in turn, where there are several wide ones
 
     def sittings(self, plan: Plan, battery: str | None, missing: Missing) -> list[Sitting]:
         """The forms that have this battery, and that someone took."""
@@ -89,8 +91,8 @@ def validate(source: ResponseSettings, sheets: list[Sheet]) -> Cohort:
     raise_if_any(_setting_problems(source, sheets, states))
     with ThreadPoolExecutor(1) as storer:
         writers = [_ChunkWriter(sheet, storer) for sheet in sheets]
-        people = _read(source, sheets, states, writers)
-        return Cohort(store(people), tuple(writer.close() for writer in writers))
+        people, files = _read(source, sheets, states, writers)
+        return Cohort(store(people), tuple(writer.close() for writer in writers), files)
 
 
 def _read(
@@ -98,13 +100,17 @@ def _read(
     sheets: list[Sheet],
     states: dict[str | None, int],
     writers: list["_ChunkWriter"],
-) -> pl.DataFrame:
-    """Hand each form's marks to its writer, and return the people."""
+) -> tuple[pl.DataFrame, dict[str, int]]:
+    """Hand each form's marks to its writer. Returns the people, and how many each file has."""
     faults = Faults(source.file[0].name if len(source.file) == 1 else "the response files")
     people: list[pl.DataFrame] = []
+    files = Counter[str]()
     try:
         for batch in read_responses(source, {sheet.form: sheet.ids for sheet in sheets}):
             people.append(batch.people)
+            # In long files, one examinee's responses can be in several.
+            if source.item is None and (file := batch.locate(0, batch.items[0], None).file):
+                files[file] += batch.people.height
             for sheet, writer in zip(sheets, writers, strict=True):
                 rows = np.arange(batch.people.height)
                 if len(sheets) > 1:
@@ -117,7 +123,7 @@ def _read(
     except InputError as error:
         faults.add(*error.problems)
     raise_if_any(faults.problems())
-    return pl.concat(people)
+    return pl.concat(people), dict(files)
 
 
 def _states(source: ResponseSettings) -> dict[str | None, int]:

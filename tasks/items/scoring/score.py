@@ -121,9 +121,10 @@ def _points_outside_theta(
 
 
 @stage("flag cuts")
-def cuts_for_flags(scorer: Scorer, false_alarm_rate: float) -> FlagCuts:
-    subtests = scorer.booklet.subtests
-    return flag_cuts(scorer.items, subtests, scorer.prior, false_alarm_rate, scorer.theta)
+def cuts_for_flags(scorer: Scorer, false_alarm_rate: float, batteries: int = 1) -> FlagCuts:
+    """`false_alarm_rate` is for a flag in any of the test's `batteries`."""
+    items, subtests = scorer.items, scorer.booklet.subtests
+    return flag_cuts(items, subtests, scorer.prior, false_alarm_rate, scorer.theta, tests=batteries)
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,12 @@ from ....psychometrics.facets import (
 )
 from ....schemas.errors import counted
 from ....schemas.tables.rating_outputs import SUBSETS
-from ...cache import Stored, stage, store_json
+from ...cache import Stored, stage, store, store_json
+from ...release.checks import Check, noted, passed
 from ...tables import table_of
 from ..inputs.anchors import anchors_table
 from ..inputs.model import Model
-from ..panel import ID, Panel, in_steps, shown
+from ..panel import ID, PERSON, Panel, in_steps, shown
 from ..record import fitted_table
 from . import fit_tables
 
@@ -47,8 +48,11 @@ class Calibration:
     fitted: Stored | None = None  # each rating's residual and variance
     fair_curve: Stored | None = None
     category_curves: Stored | None = None
-    holds: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+
+
+def _hold(finding: str, remedy: str | None = None) -> tuple[Check]:
+    return (Check("calibration", None, "held", finding, remedy=remedy, can_accept=False),)
 
 
 @stage("calibrate")
@@ -58,11 +62,13 @@ def calibrate(panel: Panel, model: Model, parts: tuple[str, ...]) -> Calibration
     try:
         fit, notes = _fitted(ratings, panel, options)
     except DisconnectedError as error:
-        hold = f"{_worded(error)}\n  A run's subsets.csv lists the members of each subset."
+        hold = _hold(
+            f"{_worded(error)}\n ", "A run's subsets.csv lists the members of each subset."
+        )
         subsets = {"subsets": _subsets_table(error)}
-        return Calibration(FitRecord(), model.options, subsets, holds=(hold,))
+        return Calibration(FitRecord(), model.options, subsets, checks=hold)
     except NoFiniteSolutionError as error:
-        return Calibration(FitRecord(), model.options, holds=(f"{_worded(error)}.",))
+        return Calibration(FitRecord(), model.options, checks=_hold(f"{_worded(error)}."))
     record = FitRecord(
         fit.loglik,
         fit.converged,
@@ -81,14 +87,15 @@ def calibrate(panel: Panel, model: Model, parts: tuple[str, ...]) -> Calibration
         "elements": fit_tables.elements(fit, ratings, measured or [ID], panel.step),
         "thresholds": fit_tables.thresholds(fit, ratings, panel.step),
     }
-    found = Calibration(record, store_json(options), tables, notes=tuple(notes))
+    found = Calibration(record, store_json(options), tables, checks=tuple(noted("model", notes)))
     if not fit.converged:
-        hold = (
+        hold = _hold(
             f"The many-facet fit did not converge in {counted(record.iterations or 0, 'step')}; "
-            f"the last was {fit.convergence.largest_step:.2g} logits. Raise `max_iterations` in "
-            "[mfrm], or look for raters and categories with very few ratings."
+            f"the last was {fit.convergence.largest_step:.2g} logits.",
+            "Raise `max_iterations` in [mfrm], or look for raters and categories with very few "
+            "ratings.",
         )
-        return replace(found, holds=(hold,))
+        return replace(found, checks=(*hold, *found.checks))
     persons, by_part = fit_tables.persons(fit, ratings, parts, panel.step)
     derived = {
         "separation": fit_tables.separation(fit),
@@ -100,11 +107,21 @@ def calibrate(panel: Panel, model: Model, parts: tuple[str, ...]) -> Calibration
     return replace(
         found,
         tables=tables | {name: table for name, table in derived.items() if table},
+        checks=(passed("calibration", "The many-facet fit converged."), *found.checks),
         persons=persons,
         fitted=fitted_table(fit, panel.step),
         fair_curve=fit_tables.expected_ratings(fit, panel.step),
         category_curves=fit_tables.category_curves(fit, panel.step),
     )
+
+
+def diagnostics_of(fit: Calibration) -> Calibration:
+    """What a held run may keep of a fit: no measure of an examinee, and no anchors."""
+    if fit.persons is None:
+        return fit
+    elements = store(fit.tables["elements"].read().filter(pl.col("facet") != PERSON))
+    tables = {"elements": elements, "thresholds": fit.tables["thresholds"]}
+    return Calibration(fit.record, fit.options, tables, checks=fit.checks)
 
 
 def fit_panel(ratings: pl.DataFrame, panel: Panel, options: dict[str, Any]) -> FacetsFit:

@@ -1,6 +1,7 @@
 """The many-facet model of a study: its settings, specification and anchors, checked together."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from ....psychometrics.facets import COMMON_SCALE, FacetsOptions
 from ....schemas.errors import STUDY, Problem, listed, raise_if_any, refusal
 from ....schemas.study.ratings import FacetsModel
 from ...cache import Stored, stage, store_json
-from ...reading.names import Spellings
+from ...reading.names import Spellings, nearest_hint
 from ..panel import ID, PERSON, Panel, between_steps, in_steps, shown
 from .anchors import NOBODY, THRESHOLD, Anchors, contradictions
 from .read import Located
@@ -38,6 +39,7 @@ def plan_model(data: Validated, settings: FacetsModel, anchors: Anchors | None) 
     if settings.partial_credit:
         (options["partial_credit"],) = panel.named([settings.partial_credit], "`partial_credit`")
     notes = _add_anchors(options, anchors, panel, data.located()) if anchors else []
+    _free_anchors(options, settings.recalibrate)
     try:
         FacetsOptions(**options).resolved([ID, *panel.facets])
     except ValueError as error:
@@ -60,6 +62,32 @@ def plan_model(data: Validated, settings: FacetsModel, anchors: Anchors | None) 
         settings.unexpected,
         tuple(notes),
     )
+
+
+def anchor_names(anchors: Mapping[str, Iterable[Any]]) -> dict[tuple[str, Any], str]:
+    """How the study names each facet's anchors: "R7", or "rater 7" if two facets have a 7."""
+    uses = Counter(str(label) for own in anchors.values() for label in own)
+    return {
+        (facet, label): str(label) if uses[str(label)] == 1 else f"{shown(facet)} {label}"
+        for facet, own in anchors.items()
+        for label in own
+    }
+
+
+def _free_anchors(options: dict[str, Any], names: tuple[str, ...]) -> None:
+    """Takes the elements that [mfrm] recalibrate names out of the anchors in `options`."""
+    anchors = options.get("anchors", {})
+    known = {name: place for place, name in anchor_names(anchors).items()}
+    known |= {f"{shown(facet)} {label}": (facet, label) for facet, label in known.values()}
+    for name in names:
+        if name not in known:
+            what = f"[mfrm] recalibrate names {name!r}, which is not an anchor{nearest_hint(name, known)}"
+            raise refusal(STUDY, what, 'Spell it as the anchors do, or with its facet: "rater 7".')
+        facet, label = known[name]
+        anchors[facet].pop(label, None)
+        if not anchors[facet]:
+            what = f"[mfrm] recalibrate leaves {shown(facet)} with no anchor"
+            raise refusal(STUDY, what, _CHOOSE)
 
 
 def _add_anchors(

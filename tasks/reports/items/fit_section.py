@@ -2,14 +2,11 @@
 
 import polars as pl
 
-from ....schemas.errors import counted, listed
 from ...documents.charts import Panel, Points, Rule
 from ...documents.document import Block, Column, Figure, Section, Table, Text
 from ...documents.formats import number, p_value, places, whole, words
-from .item_sections import COUNTED, MEAN_SQUARES, named, pooled
+from ...items.checks.review import MEAN_SQUARES, POOR_FIT, S_X2_P, S_X2_RMSD, pool_forms
 from .subject import BOOKLET, Subject
-
-S_X2_P, S_X2_RMSD = 0.001, 0.05
 
 
 def section(subject: Subject) -> Section:
@@ -41,7 +38,7 @@ def section(subject: Subject) -> Section:
         blocks.append(Table.of("Each form's population", cohorts, [*BOOKLET, *columns[-2:]]))
     if not records and subject.parameters:
         blocks.append(Text("Every item that counts came from the bank: none was calibrated."))
-    items = pooled(subject)
+    items = pool_forms(subject.items)
     shown = items.filter(pl.col("n") >= subject.minimum).drop_nulls("infit")
     if shown.height:
         limits = [Rule(y=limit) for limit in MEAN_SQUARES]
@@ -56,19 +53,14 @@ def section(subject: Subject) -> Section:
         ]
         reading = "Items above the upper line are answered more erratically than the model expects."
         blocks.append(Figure("Item fit", reading, panels))
-    erratic = pl.max_horizontal("infit", "outfit") > MEAN_SQUARES[1]
-    attention = named(items, erratic, f"a mean square above {MEAN_SQUARES[1]}")
-    by_raw_score, misfitting = _s_x2(subject)
-    return Section("Calibration and fit", [*blocks, *by_raw_score], attention + misfitting)
+    return Section("Calibration and fit", [*blocks, *_s_x2(subject)])
 
 
-def _s_x2(subject: Subject) -> tuple[list[Block], list[str]]:
-    """In a large cohort every item is significant, so the size of the misfit counts too."""
+def _s_x2(subject: Subject) -> list[Block]:
     tested = subject.items.filter(pl.col("n") >= subject.minimum).drop_nulls("s_x2_p")
     if tested.is_empty():
-        return [], []
-    misfits = (pl.col("s_x2_p") < S_X2_P) & (pl.col("s_x2_rmsd") > S_X2_RMSD)
-    worst = tested.with_columns(misfits=misfits).sort(
+        return []
+    worst = tested.with_columns(misfits=POOR_FIT).sort(
         "misfits", "s_x2_rmsd", descending=True, maintain_order=True
     )
     columns = [
@@ -83,8 +75,5 @@ def _s_x2(subject: Subject) -> tuple[list[Block], list[str]]:
         "S-X2 compares observed with expected item scores at each raw score, and RMSD is the "
         f"size of the gap. Marked: p below {S_X2_P}, RMSD above {S_X2_RMSD}. All are in items.csv."
     )
-    ids = worst.filter("misfits", COUNTED)["item_id"].unique(maintain_order=True)
     shown = worst.head(max(10, int(worst["misfits"].sum()))).to_dicts()
-    table = Table.of("The items that fit least well", shown, columns, note)
-    attention = f"{counted(len(ids), 'item')} with a poor fit by S-X2: {listed(ids)}."
-    return [table], [attention] if len(ids) else []
+    return [Table.of("The items that fit least well", shown, columns, note)]

@@ -5,43 +5,20 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ....schemas.errors import counted, listed
 from ...documents.charts import Bundle, Line, Panel, Points, Rule
 from ...documents.document import Column, Figure, Section, Spark, Table
 from ...documents.formats import number, percent, whole, words
 from ...items.bank import as_items
+from ...items.checks.review import COUNTED, MEAN_SQUARES, MUCH_MISSING, WEAK_CORRELATION, pool_forms
 from ...items.results import Battery
 from .subject import THETA, Subject, titled, within
 
-WEAK_CORRELATION = 0.1
-MEAN_SQUARES = (0.7, 1.3)
-MUCH_MISSING = 0.1
-JUDGED_FROM = 100  # examinees; with fewer, these limits are crossed by chance
 FORMS_NAMED = 5  # in a legend
-COUNTED = pl.col("role").is_in(["operational", "anchor"])
 
 
 def abilities(battery: Battery, points: int = 41) -> np.ndarray:
     mean, sd = (battery.prior.mean, battery.prior.sd) if battery.prior else (0, 1)
     return mean + sd * np.linspace(-4, 4, points)
-
-
-def pooled(subject: Subject) -> pl.DataFrame:
-    """A row for each item: its statistics averaged over its forms, weighted by examinees."""
-    n = pl.col("n").fill_null(0)
-    means = [
-        ((pl.col(name) * n).sum() / n.filter(pl.col(name).is_not_null()).sum()).fill_nan(None)
-        for name in ("p_value", "r_item_rest", "infit", "outfit", "omitted", "not_reached")
-    ]
-    alike = pl.col("subtest", "role", "model", "key").drop_nulls().unique(maintain_order=True)
-    return subject.items.group_by("battery", "item_id", maintain_order=True).agg(
-        alike.str.join(", "), *means, pl.sum("n").replace(0, None), counts=COUNTED.any()
-    )
-
-
-def named(items: pl.DataFrame, which: pl.Expr, what: str) -> list[str]:
-    found = items.filter("counts", pl.col("n") >= JUDGED_FROM, which)["item_id"]
-    return [f"{counted(len(found), 'item')} with {what}: {listed(found)}."] if len(found) else []
 
 
 def _curves(subject: Subject, ids: list[str], theta: np.ndarray) -> np.ndarray:
@@ -51,7 +28,7 @@ def _curves(subject: Subject, ids: list[str], theta: np.ndarray) -> np.ndarray:
 
 
 def statistics(subject: Subject) -> Section:
-    items, blocks = pooled(subject), []
+    items, blocks = pool_forms(subject.items), []
     for battery in subject.results.batteries:
         own = within(items, battery)
         banked = [item for item in own["item_id"] if item in subject.parameters]
@@ -64,11 +41,7 @@ def statistics(subject: Subject) -> Section:
                 about[item] = {"a": known.a, "b": b, "c": known.c or None, "curve": Spark(curve)}
         rows = [row | about.get(row["item_id"], {}) for row in own.to_dicts()]
         blocks += [_item_figure(subject, battery, own), _item_table(subject, battery, rows)]
-    missing = pl.col("omitted") + pl.col("not_reached") > MUCH_MISSING
-    weak = pl.col("r_item_rest") < WEAK_CORRELATION
-    attention = named(items, weak, f"an item-rest correlation below {WEAK_CORRELATION}")
-    attention += named(items, missing, f"over {percent(MUCH_MISSING, 0)} omitted or not reached")
-    return Section("Items", blocks, attention)
+    return Section("Items", blocks)
 
 
 def _item_figure(subject: Subject, battery: Battery, items: pl.DataFrame) -> Figure:

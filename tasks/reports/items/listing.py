@@ -15,8 +15,8 @@ from ...examinees.listing import (
     printed_scores,
     result_columns,
 )
+from ...items.checks.review import COUNTED
 from ...items.results import Results
-from .item_sections import COUNTED
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from .item_sections import FORMS_NAMED
 from .subject import BOOKLET, Subject, within
 
 TABLE_ROWS = 400  # of raw scores, over all forms
-LOW_ACCURACY = 0.85
 STANDINGS = ("strength", "even", "weakness")
 
 
@@ -28,18 +27,11 @@ def cuts(subject: Subject) -> Section:
         ]
         note = "The model's standard error for an examinee exactly at the cut."
         blocks.append(Table.of("Conditional SEM at each cut", table.to_dicts(), columns, note))
-    attention = []
     if (table := subject.table("classification")) is not None:
         table = table.filter(pl.col("n") >= subject.minimum)
         if table.height:
             blocks.append(_classification(subject, table))
-        weak = table.filter(pl.col("level").is_not_null(), pl.col("accuracy") < LOW_ACCURACY)
-        lowest = weak.group_by("level", maintain_order=True).agg(pl.min("accuracy"))
-        attention = [
-            f"Classification accuracy at the {level} cut is as low as {percent(accuracy)}."
-            for level, accuracy in lowest.rows()
-        ]
-    return Section("Cuts and classification", blocks, attention)
+    return Section("Cuts and classification", blocks)
 
 
 def _classification(subject: Subject, table: pl.DataFrame) -> Table:

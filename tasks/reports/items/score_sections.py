@@ -2,12 +2,15 @@
 
 import polars as pl
 
+from ....psychometrics.irt.person_fit import rate_for_each
 from ...documents.charts import Panel, Rule
 from ...documents.document import Block, Column, Figure, Section, Table
 from ...documents.formats import percent, places, whole, words
 from ...documents.summaries import collected, histogram
 from ...examinees.listing import MUCH_WIDER
-from ..sections import accounting, flag_counts, group_table, is_raised_too_often, too_few
+from ...items.checks.review import FLAGS, LOW_RELIABILITY
+from ...release.review import flag_counts
+from ..sections import accounting, group_table, too_few
 from .item_sections import information
 from .subject import BOOKLET, THETA, Subject, titled
 
@@ -17,20 +20,15 @@ STATUSES = {
     "not_administered": "Was given none of the items that count",
     "incomplete": "Lacks the responses or the battery that a score needs",
 }
-FLAGS = {
-    "variable_subtests": "Subtest scores are unusually uneven",
-    "misfit": "The pattern of answers is unlikely under the model (lz*)",
-}
-LOW_RELIABILITY = 0.8
 
 
 def data(subject: Subject) -> Section:
     scores, examinees = subject.results.tables.scores, subject.results.examinees
-    blocks, attention = accounting(scores, examinees, subject.scored, STATUSES)
+    blocks = [accounting(scores, examinees, STATUSES)]
     counts = {"examinees": "Examinees", "attempted": "Attempted", "items": "Items that count"}
     columns = [*BOOKLET, *(Column(key, name, whole) for key, name in counts.items())]
     blocks.append(Table.of("Who took what", subject.forms.to_dicts(), columns))
-    return Section("Data", blocks, attention)
+    return Section("Data", blocks)
 
 
 def scores(subject: Subject) -> Section:
@@ -71,15 +69,12 @@ def precision(subject: Subject) -> Section:
     )
     blocks: list[Block] = [Table.of("Reliability", rows, columns, note)]
     blocks += [information(subject, battery) for battery in subject.results.batteries]
-    attention = []
-    if low := subject.forms.filter(pl.col("marginal_reliability") < LOW_RELIABILITY).height:
-        where = f" on {low} of {subject.forms.height} tests" if subject.forms.height > 1 else ""
-        attention.append(f"Marginal reliability is below {LOW_RELIABILITY}{where}.")
-    return Section("Reliability and precision", blocks, attention)
+    return Section("Reliability and precision", blocks)
 
 
 def flags(subject: Subject) -> Section:
-    rate, blocks, attention = subject.setup.scoring.false_alarm_rate, [], []
+    rate = rate_for_each(subject.setup.scoring.false_alarm_rate, subject.results.flag_tests)
+    blocks = []
     for battery, people in subject.summarised:
         table, ratio = people.scores.scan(), pl.col("se_personal") / pl.col("se_theta")
         sums = table.select(
@@ -111,10 +106,4 @@ def flags(subject: Subject) -> Section:
             "The roster names the flagged examinees. A flag describes the answers, not their cause."
         )
         blocks.append(Table.of(titled("Counts of the flags", battery), rows, columns, note))
-        attention += [
-            f"{titled(FLAGS[flag], battery)}, for {percent(n / scored)} of examinees. "
-            f"By chance it would be {percent(rate)}."
-            for flag, n in raised.items()
-            if flag in FLAGS and is_raised_too_often(n, scored, rate)
-        ]
-    return Section("Flags", blocks, attention)
+    return Section("Flags", blocks)

@@ -12,6 +12,7 @@ from ...documents.document import Fact, Section
 from ...documents.formats import number, percent, span, whole
 from ...documents.heading import Heading
 from ...documents.summaries import collected
+from ...items.checks.review import COUNTED
 from ...items.results import Results
 from .. import audit
 from ..technical import technical_page
@@ -56,12 +57,12 @@ def technical_report(
 ) -> Stored:
     subject = Subject(setup, audits, results)
     sections, facts = [section(subject) for section in SECTIONS], _facts(subject)
-    return technical_page(heading, subject, changes, sections, facts, results.holds, results.notes)
+    return technical_page(heading, subject, changes, sections, facts, results.checks)
 
 
 def _facts(subject: Subject) -> list[Fact]:
     results, forms = subject.results, subject.forms
-    items = subject.items.filter(item_sections.COUNTED)
+    items = subject.items.filter(COUNTED)
     layout = [counted(forms["form"].n_unique(), "form")]
     if subtests := items.select("battery", "subtest").drop_nulls("subtest").unique().height:
         layout.append(counted(subtests, "subtest"))
@@ -72,11 +73,12 @@ def _facts(subject: Subject) -> list[Fact]:
         Fact("Items that count", whole(items["item_id"].n_unique()), ", ".join(layout)),
     ]
     alphas = forms.filter(pl.col("attempted") >= subject.minimum)["alpha"].drop_nulls()
-    if len(marginal := forms["marginal_reliability"].drop_nulls()):
-        detail = f"marginal; alpha {span(alphas)}" if len(alphas) else "marginal"
-        facts.append(Fact("Reliability", span(marginal), detail))
-    elif len(alphas):
-        facts.append(Fact("Reliability", span(alphas), "alpha"))
+    marginal = forms["marginal_reliability"].drop_nulls()
+    if len(alphas):
+        detail = f"alpha; {span(marginal)} by the model" if len(marginal) else "alpha"
+        facts.append(Fact("Reliability", span(alphas), detail))
+    elif len(marginal):
+        facts.append(Fact("Reliability", span(marginal), "by the model"))
     if results.tables.scores and subject.scored >= subject.minimum:
         facts += _score_facts(subject, results.tables.scores.scan())
     return facts

@@ -2,10 +2,11 @@
 
 import polars as pl
 
-from ....schemas.errors import counted, listed
+from ....schemas.errors import counted
 from ...documents.charts import Line, Panel, Rule
 from ...documents.document import Block, Column, Figure, Marked, Section, Table, Text
 from ...documents.formats import number, p_value, percent, places, short, whole, words
+from ...ratings.checks.review import without_examinees
 from ...ratings.panel import PERSON
 from .subject import FIT, MISFIT, Subject, label, scatter, unit_of
 from .variable_map import variable_map
@@ -14,9 +15,6 @@ ELEMENTS_SHOWN = 60
 WORST_SHOWN = 20  # of more elements than that
 SCALES_SHOWN = 12
 BIASES_SHOWN = 20
-MOST_BEYOND = {2: 0.05, 3: 0.01}  # shares of standardised residuals, by Eckes's rule
-# Among thousands of raters some z is above 3 by chance, so the bar rises with their number.
-CLEAR_MISFIT = (pl.col("infit") > MISFIT[1]) & (pl.col("infit_z") > (5 + 2 * pl.len().log()).sqrt())
 
 
 def measures(subject: Subject) -> Section:
@@ -24,7 +22,6 @@ def measures(subject: Subject) -> Section:
     if "elements" not in subject.tables:
         return Section(title, [])
     blocks: list[Block] = []
-    attention = []
     if not record.converged:
         blocks.append(Text("The fit did not converge. These figures are for diagnosis only."))
     shares = {2: record.share_beyond_2, 3: record.share_beyond_3}
@@ -35,11 +32,6 @@ def measures(subject: Subject) -> Section:
                 f"lie beyond 2 and {percent(shares[3], 2)} beyond 3. Up to 5% and 1% are expected."
             )
         )
-        attention += [
-            f"{percent(share)} of standardised residuals lie beyond {z}: the model fits poorly."
-            for z, share in shares.items()
-            if (share or 0) > MOST_BEYOND[z] + 2 * (MOST_BEYOND[z] / record.ratings_used) ** 0.5
-        ]
     if (separation := subject.table("separation")) is not None:
         blocks += [variable_map(subject), _separation(subject, separation)]
     if subject.can_summarise:
@@ -47,9 +39,7 @@ def measures(subject: Subject) -> Section:
     for facet in subject.results.panel.facets:
         own = subject.elements(facet)
         blocks.append(_elements(subject, facet, own))
-        if len(erratic := own.filter(CLEAR_MISFIT)["element"]):
-            attention.append(f"Infit is well above {MISFIT[1]} for {facet} {listed(erratic, 5)}.")
-    return Section(title, blocks, attention)
+    return Section(title, blocks)
 
 
 def _separation(subject: Subject, table: pl.DataFrame) -> Table:
@@ -185,10 +175,7 @@ def categories(subject: Subject) -> Section:
         ]
         reading = "Each category should be the most likely one somewhere along the scale."
         blocks.append(Figure("Category probability curves", reading, panels))
-    disordered = table.filter("disordered")["scale"].unique(maintain_order=True)
-    where = f" for {by} {listed(disordered, 5)}" if by else ""
-    line = f"Thresholds are out of order{where}: some category is never the most likely."
-    return Section(title, blocks, [line] if len(disordered) else [])
+    return Section(title, blocks)
 
 
 def _curves(table: pl.DataFrame) -> list[Line]:
@@ -203,12 +190,8 @@ def _curves(table: pl.DataFrame) -> list[Line]:
     ]
 
 
-def without_examinees(bias: pl.DataFrame) -> pl.DataFrame:
-    return bias.filter(~pl.any_horizontal(pl.col(r"^facet_\d+$") == PERSON).fill_null(False))
-
-
 def residuals(subject: Subject) -> Section:
-    title, blocks, attention = "Unexpected ratings and bias", [], []
+    title, blocks = "Unexpected ratings and bias", []
     if stored := subject.tables.get("unexpected"):
         blocks.append(
             Text(
@@ -222,7 +205,6 @@ def residuals(subject: Subject) -> Section:
         between=pl.concat_str(pl.col(r"^facet_\d+$"), separator=" by ", ignore_nulls=True),
         who=pl.concat_str(pl.col(r"^element_\d+$"), separator=" with ", ignore_nulls=True),
     )
-    clear = int((tested["p"] < 0.05 / max(tested.height, 1)).sum())
     columns = [
         Column("between", "Interaction"),
         Column("who", "Elements"),
@@ -242,6 +224,4 @@ def residuals(subject: Subject) -> Section:
     if largest.is_empty():
         blocks.append(Text(f"None of {counted(tested.height, 'interaction')} has p below 0.05."))
     blocks.append(Table.of("The clearest interactions", largest.to_dicts(), columns, note))
-    if clear:
-        attention.append(f"{counted(clear, 'interaction')} with clear bias: see {title}.")
-    return Section(title, blocks, attention)
+    return Section(title, blocks)

@@ -39,4 +39,4 @@ def section(subject: Subject) -> Section:
         "Sources": "Huebner and Skar (2021), Practical Assessment, Research & Evaluation 26(14); "
         "Lohman and Al-Mahrazi, Personal Standard Errors of Measurement.",
     }
-    return Section("Methods", [] if subject.results.holds else [Terms(terms)])
+    return Section("Methods", [Terms(terms)] if "scores" in subject.tables else [])

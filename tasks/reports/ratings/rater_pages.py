@@ -13,9 +13,9 @@ from ...documents.formats import number, percent, places, short, whole, words
 from ...documents.heading import Heading
 from ...examinees.groups import file_stems
 from ...ratings.calibration.calibrate import FitRecord
+from ...ratings.checks.review import MISFIT, without_examinees
 from ...ratings.panel import ID, Panel
-from .facets_sections import without_examinees
-from .subject import MISFIT, bar, unit_of
+from .subject import bar, unit_of
 
 FEW_EXAMINEES = 10
 NOTICEABLE = 0.1  # of a step between categories
@@ -106,7 +106,8 @@ def _summary(own: Row, everyone: Row, sources: Sources, leanings: list[Row]) -> 
         for kind, name in labels.items()
         if own.get(key := f"{kind}_agreement") is not None
     ]
-    findings = [_severity(own, everyone, sources.panel.step), _consistency(own)]
+    is_positive = severity == "Leniency"
+    findings = [_severity(own, everyone, sources.panel.step, is_positive), _consistency(own)]
     for row in leanings:
         if abs(row["t"] or 0) > CLEAR_T:
             side = "higher" if row["t"] > 0 else "lower"
@@ -120,12 +121,18 @@ def _summary(own: Row, everyone: Row, sources: Sources, leanings: list[Row]) -> 
     return [Facts(facts), Notice("What your ratings show", lines, tone)]
 
 
-def _severity(own: Row, everyone: Row, step: float) -> tuple[str, bool]:
+def _severity(own: Row, everyone: Row, step: float, is_positive: bool) -> tuple[str, bool]:
     if own["extreme"]:
         end = "highest" if own["extreme"] == "maximum" else "lowest"
         return f"All your ratings are the {end} possible, so they tell no examinees apart.", True
     if own["measure"] is None or own["se"] is None:
         return "These ratings are too few, or too weakly linked, to show your severity.", False
+    if own["anchor"] == "element" and abs(own["displacement"] or 0) > CLEAR_T * own["se"]:
+        side = "higher" if (own["displacement"] > 0) == is_positive else "lower"
+        return (
+            f"You now rate clearly {side} than when your measure was anchored. Examinees' "
+            "measures do not allow for that change."
+        ), True
     gap = own["fair_average"] - everyone["fair_average"]
     if abs(own["measure"] - everyone["measure"]) < 2 * own["se"] or abs(gap) < NOTICEABLE * step:
         return "On the same work, your ratings are not clearly higher or lower than others'.", False

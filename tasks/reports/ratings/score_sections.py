@@ -8,12 +8,12 @@ from ...documents.formats import number, percent, short, whole, words
 from ...documents.summaries import histogram
 from ...examinees.listing import MUCH_WIDER
 from ...ratings.calibration.cuts import COHORT_MEAN
+from ...ratings.checks.review import FLAGS
+from ...release.review import flag_counts
 from ..sections import (
     accounting,
     accuracy_table,
-    flag_counts,
     group_table,
-    is_raised_too_often,
     too_few,
 )
 from .subject import METHODS, Subject, label, scatter, unit_of
@@ -23,15 +23,11 @@ STATUSES = {
     "not_rated": "Has no rating with a score",
     "not_measurable": "Was rated only where another element, such as the rater, has no measure",
 }
-FLAGS = {
-    "variable_subtests": "Ratings differ between parts by more than the model allows",
-    "misfit": "Single ratings vary more than the model allows (infit)",
-}
 
 
 def data(subject: Subject) -> Section:
     results, scores = subject.results, subject.tables.get("scores")
-    blocks, attention = accounting(scores, results.examinees, subject.scored.height, STATUSES)
+    blocks = [accounting(scores, results.examinees, STATUSES)]
     ratings = results.panel.ratings.read()
     counts = {"Rated": ratings.height, **{f"Left out: {k}": n for k, n in results.left_out.items()}}
     if subject.record.ratings_used not in (None, ratings.height):
@@ -44,7 +40,7 @@ def data(subject: Subject) -> Section:
         sizes = [each["ratings_levels"].quantile(share) or 0 for share in (0, 0.5, 1)]
         rows.append([label(facet), whole(ratings[facet].n_unique()), *map(short, sizes)])
     headings = ["Facet", "Levels", "Fewest for one examinee", "Median", "Most"]
-    return Section("Data", [*blocks, Table("The facets", headings, rows)], attention)
+    return Section("Data", [*blocks, Table("The facets", headings, rows)])
 
 
 def scores(subject: Subject) -> Section:
@@ -94,14 +90,8 @@ def personal(subject: Subject) -> Section:
         if scored[key].count()
     ]
     reading = "The lower edge is the model's SE. Examinees above it have uneven ratings."
-    attention = [
-        f"{FLAGS[flag]}, for {percent(n / scored.height)} of examinees. "
-        f"By chance it would be about {percent(rate)}."
-        for flag, n in raised.items()
-        if is_raised_too_often(n, scored.height, rate)
-    ]
     figure = Figure("The personal standard error", reading, panels)
-    return Section(title, [figure, flags], attention)
+    return Section(title, [figure, flags])
 
 
 def cuts(subject: Subject) -> Section:

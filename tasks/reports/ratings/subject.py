@@ -17,13 +17,13 @@ from ...documents.formats import number, words
 from ...documents.summaries import density, extent
 from ...examinees.listing import Ruler
 from ...ratings.calibration.calibrate import FitRecord
+from ...ratings.checks.review import MISFIT
 from ...ratings.panel import PERSON
 from ...ratings.results import Results
 from ..sections import Grouping
 from ..subject import AnySetup, AnySubject
 
 MOST_POINTS = 400  # examinees drawn one by one
-MISFIT = (0.5, 1.5)  # mean squares outside this are marked
 METHODS = {
     "ctt": "Classical",
     "mfrm": "Rasch, model SE",

@@ -43,7 +43,7 @@ def technical_report(
 ) -> Stored:
     subject = Subject(setup, audits, results)
     sections, facts = [section(subject) for section in SECTIONS], _facts(subject)
-    return technical_page(heading, subject, changes, sections, facts, results.holds, results.notes)
+    return technical_page(heading, subject, changes, sections, facts, results.checks)
 
 
 def _facts(subject: Subject) -> list[Fact]:

@@ -1,0 +1,84 @@
+"""The release checks of an item test that come before its calibration."""
+
+from dataclasses import dataclass
+
+from ...schemas.study import ItemStudy
+from ...tasks.cache import Stored, gather
+from ...tasks.items.analysis.key_check import KeyFindings, check_keys
+from ...tasks.items.checks.completeness import (
+    Declared,
+    check_bank_rows,
+    check_completeness,
+    check_copies,
+)
+from ...tasks.items.checks.response_fit import check_responses
+from ...tasks.items.checks.structure import check_structure
+from ...tasks.items.checks.working_model import fit_working_model
+from ...tasks.items.forms import Sitting
+from ...tasks.items.inputs.plan import Plan
+from ...tasks.items.inputs.validate import Cohort
+from ...tasks.release.checks import Check
+from ..steps.release import History
+from .calibration import operational_ids
+from .scoring import on, tallies
+
+
+@dataclass(frozen=True)
+class Screened:
+    """A battery whose responses have been counted and checked."""
+
+    name: str | None
+    sittings: list[Sitting]
+    tallies: list[list[Stored]]
+    keys: list[KeyFindings]
+    checks: list[Check]
+
+
+def screen_test(
+    study: ItemStudy, plan: Plan, cohort: Cohort, history: History
+) -> tuple[list[Screened], list[Check]]:
+    """Each battery that someone took, and the findings on all of them and on the bank."""
+    copies = [
+        check_copies.labelled(form=form.name).submit(form.name, chunks)
+        for form, chunks in zip(plan.forms, cohort.chunks, strict=True)
+        if chunks
+    ]
+    batteries = [
+        _screen_battery(study, plan, cohort, sittings)
+        for name in plan.batteries
+        if (sittings := cohort.sittings(plan, name, study.missing))
+    ]
+    model = study.model
+    declared = Declared(
+        has_bank=bool(model.bank),
+        has_items_file=bool(study.items),
+        new_items=model.new_items or model.link != "fixed",
+        recalibrate=model.recalibrate,
+    )
+    sittings = [sitting for battery in batteries for sitting in battery.sittings]
+    tallied = [own for battery in batteries for own in battery.tallies]
+    checks = [*history.checks, *check_completeness(plan, sittings, tallied, declared)]
+    if model.bank and history.last:
+        checks += check_bank_rows(plan.bank, history.last)
+    checks += [check for found in gather(copies) for check in found]
+    return batteries, checks + [check for battery in batteries for check in battery.checks]
+
+
+def _screen_battery(
+    study: ItemStudy, plan: Plan, cohort: Cohort, sittings: list[Sitting]
+) -> Screened:
+    name, banked, scale = sittings[0].booklet.battery, plan.fixed_parameters(), study.scale
+    anchors = [banked[item] for item in operational_ids(sittings) if item in banked]
+    model = fit_working_model.labelled(battery=name)(sittings, anchors)
+    responses = check_responses.labelled(battery=name).submit(
+        cohort.people, cohort.files, study.report.group_by, sittings, model, scale
+    )
+    booklets = [sitting.booklet for sitting in sittings]
+    structure = check_structure.labelled(battery=name).submit(booklets, model, scale)
+    tallied = tallies(sittings)
+    keys = gather(
+        on(check_keys, sitting).submit(sitting.booklet, own)
+        for sitting, own in zip(sittings, tallied, strict=True)
+    )
+    checks = [*responses.result(), *structure.result(), *(c for own in keys for c in own.checks)]
+    return Screened(name, sittings, tallied, keys, checks)

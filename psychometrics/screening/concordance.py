@@ -1,0 +1,42 @@
+"""How well each rater, task or criterion agrees with the others on the same examinees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Floats, Ints, ratio, within
+from ..codes import combine, one_of_each
+
+
+@dataclass(frozen=True)
+class Parts:
+    """One entry for each owner (an examinee, or a script) and element that met."""
+
+    of_rating: Ints  # each rating's part
+    owner: Ints
+    element: Ints
+    mean: Floats  # of its ratings
+    others: Floats  # the mean of the owner's other parts; NaN if there are none
+
+    @classmethod
+    def of(cls, values: Floats, owner: Ints, element: Ints) -> "Parts":
+        part = combine([owner, element])
+        example = one_of_each(part)
+        mean, own = np.bincount(part, values) / np.bincount(part), owner[example]
+        others = ratio(np.bincount(own, mean)[own] - mean, np.bincount(own)[own] - 1.0)
+        return cls(part, own, element[example], mean, others)
+
+    def correlations(self, size: int) -> tuple[Floats, Floats]:
+        """For each of `size` elements: Pearson's r with the others, and the owners behind it."""
+        paired = ~np.isnan(self.others)
+        x, y, total = self.mean[paired], self.others[paired], within(self.element[paired], size)
+        n, sum_x, sum_y = total(np.ones(len(x))), total(x), total(y)
+        spread = (n * total(x * x) - sum_x**2) * (n * total(y * y) - sum_y**2)
+        r = ratio(n * total(x * y) - sum_x * sum_y, np.sqrt(np.where(spread > 1e-9, spread, 0)))
+        return r, n
+
+
+def fisher_z(r: Floats, against: float, n: Floats) -> Floats:
+    """How many standard errors each correlation lies below `against`."""
+    gap = np.arctanh(np.clip(against, -0.95, 0.95)) - np.arctanh(np.clip(r, -0.95, 0.95))
+    return gap * np.sqrt(np.maximum(n - 3, 0))

@@ -1,0 +1,133 @@
+"""Item residuals summed within a set of examinees: a form, a school, or a run of rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import scipy
+
+from ..arrays import Floats, Ints
+from ..irt.items import Items, Population
+from ..irt.quadrature import normal_log_weights, posterior
+
+NODES = np.linspace(-8, 8, 41)  # logits from the middle item
+SKEW_GUARD = 0.5  # added to a sum's variance, which is too small where one answer is a rarity
+EM_STEPS = 12
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Items' curves at nodes that span them, in single precision for speed."""
+
+    nodes: Floats
+    log_p: Floats  # categories x items x nodes
+    mean: Floats  # items x nodes
+    variance: Floats
+    slope: Floats  # items
+
+    @classmethod
+    def of(cls, items: Items) -> Self:
+        steps = items.difficulties[np.isfinite(items.difficulties)]
+        nodes = np.median(steps) + NODES / max(np.median(np.abs(items.slope)), 1e-6)
+        log_p = np.log(np.maximum(items.probabilities(nodes), 1e-12))
+        tables = (log_p, *items.mean_and_variance(nodes), items.slope)
+        return cls(nodes, *(table.astype(np.float32) for table in tables))
+
+    def log_likelihood(self, codes: Ints) -> Floats:
+        """Persons x nodes, from persons x items scores that are negative where missing."""
+        total = (codes == 0).astype(np.float32) @ self.log_p[0]
+        for score in range(1, len(self.log_p)):
+            total += (codes == score).astype(np.float32) @ self.log_p[score]
+        return total
+
+    def log_prior(self, population: Population) -> Floats:
+        return normal_log_weights(self.nodes, population.mean, population.sd).astype(np.float32)
+
+    def fit_population(self, log_likelihood: Floats) -> Population:
+        """These examinees' own mean and SD by EM, so that being weak or alike is no misfit."""
+        likelihood = posterior(log_likelihood.copy())[0]
+        weights, step = np.ones(len(self.nodes)), float(self.nodes[1] - self.nodes[0])
+        population = Population()
+        for _ in range(EM_STEPS):
+            mass = weights * ((1 / (likelihood @ weights)) @ likelihood) / len(likelihood)
+            mean = float(mass @ self.nodes)
+            population = Population(mean, max(np.sqrt(mass @ (self.nodes - mean) ** 2), step / 2))
+            weights = np.exp(normal_log_weights(self.nodes, population.mean, population.sd)) + 1e-30
+        return population
+
+    def residuals(self, codes: Ints, population: Population | None = None) -> "Residuals":
+        """Scores less their posterior expectations, under `population` or the examinees' own."""
+        log_joint = self.log_likelihood(codes)
+        log_joint += self.log_prior(population or self.fit_population(log_joint))
+        weights, log_marginal = posterior(log_joint)
+        cells = np.empty((3, *codes.shape), dtype=np.float32)
+        cells[2] = codes >= 0
+        np.subtract(codes, weights @ self.mean.T, out=cells[0])
+        np.matmul(weights, self.variance.T, out=cells[1])
+        if codes.min(initial=0) < 0:
+            cells[:2] *= cells[2]
+        return Residuals(cells, log_marginal)
+
+
+@dataclass(frozen=True)
+class Residuals:
+    cells: Floats  # residual, model variance, and 1 if answered; each persons x items
+    log_marginal: Floats  # each person's log-likelihood
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """The evidence and the size of the misfit of one or more sets. Those of separate forms add.
+
+    For item j, R is the set's residual sum, V its model variance and n its number of answers.
+    """
+
+    chi2: Floats  # the sum of R^2 / V
+    df: Floats
+    excess: Floats  # the sum of (R^2 - V) / n, in squared shares of an item's points
+    answers: Floats
+
+    @classmethod
+    def of(cls, sums: Floats, points: Ints | Floats) -> Self:
+        """From `Residuals.cells` summed within each set: 3 x ... x items."""
+        residual, variance, n = sums
+        squares, guarded = np.square(residual), variance + SKEW_GUARD
+        excess = (squares - variance) / np.maximum(n, 1) / np.square(points, dtype=np.float32)
+        parts = (squares / guarded, variance / guarded, excess, n)
+        return cls(*(part.sum(axis=-1, dtype=float) for part in parts))
+
+    def __add__(self, other: "Misfit") -> "Misfit":
+        return Misfit(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    @property
+    def z(self) -> Floats:
+        """The chi-square as a normal deviate, by Wilson and Hilferty's cube root."""
+        spread = 2 / (9 * np.maximum(self.df, 1))
+        return (np.cbrt(self.chi2 / np.maximum(self.df, 1)) - 1 + spread) / np.sqrt(spread)
+
+    @property
+    def size(self) -> Floats:
+        """The root mean square gap in the items' means, less sampling error, in shares of points."""
+        return np.sqrt(np.maximum(self.excess, 0) / np.maximum(self.answers, 1))
+
+
+def sum_by_unit(values: Floats, unit: Ints, units: int) -> Floats:
+    """Persons x columns values as units x columns, where `unit` numbers each person's from 0."""
+    ones, each = np.ones(len(unit), dtype=values.dtype), np.arange(len(unit) + 1)
+    return scipy.sparse.csc_array((ones, unit, each), (units, len(unit))) @ values
+
+
+def without_ability(sums: Floats, slope: Floats) -> Floats:
+    """Residual sums less the part that a higher or lower mean theta would explain."""
+    residual, variance, n = sums
+    direction = variance * slope
+    shift = (residual @ slope) / np.maximum(direction @ slope, 1e-9)
+    return np.stack([residual - np.expand_dims(shift, -1) * direction, variance, n])
+
+
+def item_gaps(sums: Floats, points: Ints) -> tuple[Floats, Floats]:
+    """Each item's observed less expected mean as a share of its points, and that as a z value."""
+    residual, variance, n = sums
+    return residual / np.maximum(n, 1) / points, residual / np.sqrt(variance + SKEW_GUARD)

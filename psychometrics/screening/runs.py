@@ -1,0 +1,77 @@
+"""Finding runs of neighbouring rows that stand out, as a scanner's batch would."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+
+BLOCK = 8  # rows; windows are two, four, eight... blocks long, and overlap by half
+
+
+def best_stretch(gains: Floats) -> tuple[int, int, float]:
+    """The start, the stop and the sum of the stretch whose values add up to the most."""
+    totals = np.concatenate([[0], np.cumsum(gains)])
+    stop = int(np.argmax(totals - np.minimum.accumulate(totals)))
+    start = stop - int(np.argmin(totals[stop::-1]))
+    return start, stop, float(totals[stop] - totals[start])
+
+
+def outstanding_windows(cells: Floats, strength: Callable[[Floats], Floats]) -> list[slice]:
+    """Windows of rows that do not overlap, the strongest first.
+
+    `cells` is sums x rows x columns. `strength` takes them summed within windows, and gives each
+    window a value above 0 if it stands out.
+    """
+    rows, width = cells.shape[1], BLOCK
+    sums, found = _summed(cells, BLOCK), []
+    while sums.shape[1] > 1:
+        values = strength(sums[:, :-1] + sums[:, 1:])
+        found += [(values[at], at * width, (at + 2) * width) for at in np.flatnonzero(values > 0)]
+        sums, width = _summed(sums, 2), 2 * width
+    taken, windows = np.zeros(rows, dtype=bool), []
+    for _, start, stop in sorted(found, reverse=True):
+        if not taken[start:stop].any():
+            taken[start:stop] = True
+            windows.append(slice(int(start), min(int(stop), rows)))
+    return windows
+
+
+def _summed(cells: Floats, step: int) -> Floats:
+    sums = cells[:, ::step].copy()
+    for offset in range(1, step):
+        part = cells[:, offset::step]
+        sums[:, : part.shape[1]] += part
+    return sums
+
+
+def sharpened(values: Floats, window: slice) -> slice:
+    """The stretch in and around a window whose rows are more like its mean than like zero."""
+    reach = window.stop - window.start
+    low = max(window.start - reach, 0)
+    typical = values[window].mean(axis=0)
+    likeness = values[low : window.stop + reach] @ typical - typical @ typical / 2
+    start, stop, _ = best_stretch(likeness)
+    return slice(low + start, low + stop) if stop > start else window
+
+
+def joined_runs(runs: list[tuple[int, int]], gap: int = 2 * BLOCK) -> list[tuple[int, int]]:
+    """Starts and stops in order, with runs that overlap or nearly touch made into one."""
+    joined: list[tuple[int, int]] = []
+    for start, stop in sorted(runs):
+        if joined and start <= joined[-1][1] + gap:
+            start, stop = joined[-1][0], max(stop, joined.pop()[1])
+        joined.append((start, stop))
+    return joined
+
+
+def is_sorted_by_responses(codes: Ints) -> bool:
+    """Whether persons x items scores are in order of their total or of their pattern.
+
+    Neighbours are then alike by construction, so a run of them shows nothing.
+    """
+    columns = np.column_stack([np.maximum(codes, 0).sum(axis=1), codes])
+    steps = np.diff(columns, axis=0)
+    in_order = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+    repeated = (steps == 0).all(axis=1).mean() if len(steps) else 0
+    return bool((in_order[0] and steps[:, 0].any()) or (in_order.any() and repeated > 0.3))

@@ -1,0 +1,80 @@
+"""Whether the parts of a score measure one thing, and whether an end category belongs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from ..arrays import Bools, Floats, Ints
+
+ANGLES = np.linspace(0, np.pi, 12, endpoint=False)
+RARE = 0.25  # a commoner end category is no slip
+FEWEST_RELIABLE = 0.5  # a set of parts less reliable than this measures nothing by itself
+
+
+@dataclass(frozen=True)
+class Split:
+    """The two sets of parts that most clearly measure different things."""
+
+    first: Bools
+    correlation: float  # of their true scores
+    z: float  # against a true correlation of 1
+
+
+def clearest_split(scores: Floats, fewest: int = 3) -> Split | None:
+    """From persons x parts scores, with NaN for missing. Each set has at least `fewest` parts.
+
+    The splits tried are those along the first two principal components, and each cut in the
+    parts' order. The correlation is corrected by each set's standardised alpha.
+    """
+    present = ~np.isnan(scores)
+    centred = np.where(present, scores - np.nanmean(scores, axis=0), 0)
+    standard = centred / np.maximum(np.sqrt(np.square(centred).sum(0) / present.sum(0)), 1e-9)
+    pairs = present.T.astype(float) @ present
+    r, parts = standard.T @ standard / np.maximum(pairs, 1), scores.shape[1]
+    np.fill_diagonal(r, 1)
+    leading = np.linalg.eigh(r)[1][:, -2:]
+    along = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)]) @ leading.T > 0
+    splits = np.vstack([along, np.tri(parts, dtype=bool)])
+    splits = splits[np.minimum(splits.sum(axis=1), (~splits).sum(axis=1)) >= fewest]
+    if not len(splits):
+        return None
+    sides = np.stack([splits, ~splits]).astype(float)
+    size, variance = sides.sum(axis=2), np.maximum(((sides @ r) * sides).sum(axis=2), 1e-9)
+    alpha = np.clip(size / (size - 1) * (1 - size / variance), 1e-6, 0.999)
+    observed = ((sides[0] @ r) * sides[1]).sum(axis=1) / np.sqrt(variance.prod(axis=0))
+    ceiling = np.sqrt(alpha.prod(axis=0))
+    gap = np.arctanh(ceiling) - np.arctanh(np.clip(observed, -0.999, 0.999))
+    z = np.where(alpha.min(axis=0) >= FEWEST_RELIABLE, gap * np.sqrt(max(pairs.min() - 3, 0)), 0)
+    best = int(np.argmax(z))
+    return Split(
+        splits[best], float(np.clip(observed[best] / ceiling[best], -1, 1)), float(z[best])
+    )
+
+
+def stray_evidence(standing: Floats, scores: Ints, end: int) -> float:
+    """The log-likelihood ratio that the score `end` fell at random, against its being earned.
+
+    `standing` is the examinee's mean on their other parts, or NaN. Earned scores have a standing
+    that is normal about the line through the other categories; stray ones have anyone's.
+    """
+    known = ~np.isnan(standing)
+    there, x, y = (
+        standing[known & (scores == end)],
+        *(v[known & (scores != end)] for v in (scores, standing)),
+    )
+    if not len(there) or len(x) < 20 or not (np.ptp(x) and y.std() > 1e-9):
+        return 0.0
+    slope = np.cov(x, y)[0, 1] / x.var(ddof=1)
+    expected = y.mean() + slope * (end - x.mean())
+    spread = max(np.std(y - slope * x), 0.3 * y.std())
+    # A standing beyond the line is no sign of chance, however far out it is.
+    there = np.minimum(there, expected) if end > x.mean() else np.maximum(there, expected)
+    as_earned, as_stray = (there - expected) / spread, (there - y.mean()) / y.std()
+    return float(np.sum((as_earned**2 - as_stray**2) / 2 + np.log(spread / y.std()))) * (slope > 0)
+
+
+def alpha_upper_limit(alpha: float, examinees: int, items: int, chance: float = 0.001) -> float:
+    """Feldt's (1965) one-sided upper confidence limit for Cronbach's alpha."""
+    df = examinees - 1
+    return float(1 - (1 - alpha) * scipy.special.fdtri(df, df * (items - 1), chance))

@@ -1,0 +1,1 @@
+"""The release checks of an item test."""

@@ -1,0 +1,188 @@
+"""Whether some answer sheets are wrong, how much that matters, and what the mistake was."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from ....psychometrics.screening.misfit import Misfit, item_gaps
+from ....schemas.errors import counted, listed
+from ....schemas.study.reporting import ScaleSettings
+from ...release.harm import Harm
+from ..forms import Booklet, Item
+from .readings import Reading
+from .repairs import SCAN_AGAIN, Repair, commonest_answers, usual_repairs
+
+EVIDENCE = 15.0  # the log-likelihood ratio that names a repair: odds of three million to one
+PLAIN_GAIN, UNAIDED_GAIN = 2.0, 6.0  # for each sheet: with no misfit to show; with no key to go by
+CLEAR_Z, CERTAIN_Z = 4.0, 6.0
+TIED = 0.01  # of the best gain
+RESTORED = 1 / 3  # of the misfit may remain after a repair
+GROSS_MISFIT = 0.14  # the RMS gap in item means. Between two countries it is about 0.1.
+GROSS_GAP, GAP_Z = 0.3, 4.5  # for one item
+GROSS_SHIFT = 0.1  # SDs
+NEARLY_ALL = 0.9
+FEWEST_ITEMS = 8  # on a shorter test, real groups differ as much as mistakes do
+
+
+@dataclass(frozen=True)
+class Fault:
+    finding: str  # follows "The 200 answer sheets", as `cause` does
+    cause: str | None
+    remedy: str
+    forms: tuple[str | None, ...]  # on which it was found
+
+
+def misfit_of(readings: Iterable[Reading]) -> Misfit:
+    """The misfit of one set of examinees, whose sheets are on these forms."""
+    return reduce(add, (reading.misfit for reading in readings))
+
+
+def diagnose(
+    sheets: Sequence[Reading],
+    forms: Sequence[Booklet],
+    scale: ScaleSettings | None,
+    banked: Collection[str] = (),
+) -> Fault | None:
+    """`sheets` has one reading for each form. The parameters of `banked` items may be at fault."""
+    usual = [_likeliest(given, usual_repairs(given, forms, banked)) for given in sheets]
+    fault = _repaired(sheets, usual, PLAIN_GAIN, scale)
+    if fault is None:
+        guessed = [_likeliest(given, [commonest_answers(given)]) for given in sheets]
+        fault = _repaired(sheets, guessed, UNAIDED_GAIN, scale)
+    return fault or _unexplained(sheets)
+
+
+def _gain(given: Reading, repair: Repair) -> float:
+    gain = repair.reading.log_likelihood.sum() - given.log_likelihood.sum()
+    return float(gain - np.log(repair.choices))
+
+
+def _likeliest(given: Reading, repairs: Iterable[Repair | None]) -> Repair | None:
+    """The best, if any is likelier than the sheets as given. It names the next if they tie."""
+    gains = [(_gain(given, repair), repair) for repair in repairs if repair]
+    most = max((gain for gain, _ in gains), default=0)
+    if most <= 0:
+        return None
+    best, *others = (repair for gain, repair in gains if gain >= (1 - TIED) * most)
+    rival = next((other for other in others if other.remedy != best.remedy), None)
+    if rival is None:
+        return best
+    cause = f"{best.cause}, or else they {rival.cause}"
+    return replace(best, cause=cause, remedy=f"{best.remedy} Or else: {rival.remedy}")
+
+
+def _repaired(
+    sheets: Sequence[Reading],
+    repairs: Sequence[Repair | None],
+    plain_gain: float,
+    scale: ScaleSettings | None,
+) -> Fault | None:
+    """A repair must be far likelier, leave little misfit, and change the results."""
+    pairs = [(given, repair) for given, repair in zip(sheets, repairs, strict=True) if repair]
+    if not pairs:
+        return None
+    gain = sum(_gain(*pair) for pair in pairs)
+    before, after = misfit_of(g for g, _ in pairs), misfit_of(r.reading for _, r in pairs)
+    # One drifting item can pass for a short shift, so the misfit must not rest on one.
+    beyond_one = reduce(add, (_without_worst(given) for given, _ in pairs))
+    restores = beyond_one.z >= CLEAR_Z and (after.excess <= RESTORED * before.excess or after.z < 2)
+    is_plain = gain >= plain_gain * sum(given.examinees for given, _ in pairs)
+    is_plain &= bool(after.size < GROSS_MISFIT or after.z < CLEAR_Z)
+    if gain < EVIDENCE or not (is_plain or (restores and plain_gain == PLAIN_GAIN)):
+        return None
+    thetas = [(given.thetas(repair.reading), repair.reading.thetas()) for given, repair in pairs]
+    on_scale = all(given.known for given, _ in pairs)
+    harm = Harm.between(*np.hstack(thetas), scale if on_scale else None)
+    if not harm.is_material:
+        return None
+    # A form with a sheet or two can favour a repair by chance.
+    clear = [(g, r) for g, r in pairs if _gain(g, r) >= min(EVIDENCE, gain / len(pairs))]
+    clear.sort(key=lambda pair: -_gain(*pair))
+    return Fault(
+        f"do not fit as they stand, and repairing them {harm}",
+        "; others ".join(list(dict.fromkeys(repair.cause for _, repair in clear))[:2]),
+        clear[0][1].remedy,
+        tuple(given.booklet.form for given, _ in pairs),
+    )
+
+
+def _without_worst(given: Reading) -> Misfit:
+    z = np.abs(item_gaps(given.sums, given.points)[1])
+    return Misfit.of(given.sums * (z < z.max(initial=0)), given.points)
+
+
+def _unexplained(sheets: Sequence[Reading]) -> Fault | None:
+    """Misfit far beyond what teaching makes, though no usual repair mends it."""
+    misfit = misfit_of(sheets)
+    is_long = max(len(given.known) for given in sheets) >= FEWEST_ITEMS
+    if not (is_long and misfit.z >= CERTAIN_Z and misfit.size >= GROSS_MISFIT):
+        return None
+    finding = (
+        f"do not fit: their items' means are {misfit.size:.0%} of the points away from what "
+        f"their scores predict (chi-square {misfit.chi2 / misfit.df:.1f} for each df)"
+    )
+    largest = max(sheets, key=lambda given: float(given.misfit.excess))
+    cause, remedy = blank_cause(largest, [item for item, _ in outlying_items(largest, 0.2)])
+    return Fault(finding, cause, remedy, tuple(given.booklet.form for given in sheets))
+
+
+def blank_cause(given: Reading, items: list[Item]) -> tuple[str | None, str]:
+    """The cause and remedy for misfitting items: their blanks, if those are many."""
+    blank = [i.id for i, share in zip(items, given.blank_shares(items), strict=True) if share > 0.3]
+    if not blank:
+        return None, "Check that the responses, the key and the bank are all of this test."
+    return (
+        f"are often blank on {listed(blank)}, as if a page or a part of the file were lost",
+        'Supply the missing responses. If these items were not given, mark them "not_administered".',
+    )
+
+
+def outlying_items(given: Reading, gap: float = GROSS_GAP) -> list[tuple[Item, float]]:
+    """Items whose mean is clearly and far from what the other items predict, with that gap."""
+    if len(given.known) < FEWEST_ITEMS:
+        return []
+    gaps, z = item_gaps(given.sums, given.points)
+    return [
+        (item, float(own))
+        for item, own, evidence in zip(given.known, gaps, z, strict=True)
+        if abs(own) >= gap and abs(evidence) >= GAP_Z
+    ]
+
+
+def harm_of_items(given: Reading, items: Iterable[Item], scale: ScaleSettings | None) -> Harm:
+    """What leaving these items out of theta would change."""
+    without = given.thetas(without=frozenset(item.id for item in items))
+    return Harm.between(given.thetas(), without, scale)
+
+
+def diagnose_against_form(sheets: Sequence[Reading], cohorts: Sequence[Reading]) -> Fault | None:
+    """Faults that show beside the rest of each form: lost pages, wild items, unreal scores."""
+    given, cohort = max(zip(sheets, cohorts, strict=True), key=lambda pair: pair[0].examinees)
+    forms, items = tuple(own.booklet.form for own in sheets), list(given.booklet.operational)
+    shares = np.concatenate([own.shares for own in sheets])
+    shares = shares[np.isfinite(shares)]
+    if len(items) < FEWEST_ITEMS or not len(shares):
+        return None
+    for end, what in ((0, "no points at all"), (1, "full marks")):
+        usual = float(np.mean(cohort.shares == end))
+        is_striking = (shares == end).sum() * np.log(max(usual, 1e-3)) < -3 * EVIDENCE
+        if np.mean(shares == end) >= NEARLY_ALL and is_striking:
+            cause = "were filled in with one value, or with the key"
+            return Fault(f"nearly all have {what}", cause, SCAN_AGAIN, forms)
+    here, elsewhere = given.blank_shares(items), cohort.blank_shares(items)
+    lost = (here >= NEARLY_ALL) & (given.examinees * np.log(elsewhere.clip(0.01)) < -3 * EVIDENCE)
+    odd = [item for item, is_lost in zip(items, lost, strict=True) if is_lost]
+    odd += [item for item, _ in outlying_items(given) if item not in odd]
+    if not odd:
+        return None
+    harm = harm_of_items(given, odd, None)
+    if abs(harm.shift) < GROSS_SHIFT:
+        return None
+    finding = (
+        f"are far out of line on {counted(len(odd), 'item')}: {listed(item.id for item in odd)}. "
+        f"Leaving those out {harm}"
+    )
+    return Fault(finding, *blank_cause(given, odd), forms)

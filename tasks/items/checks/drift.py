@@ -1,0 +1,117 @@
+"""Has the scale moved: what leaving the drifting anchors fixed does to the results."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from ....psychometrics.arrays import Floats
+from ....schemas.errors import InputError
+from ....schemas.study.items import Fitting
+from ....schemas.study.reporting import ScaleSettings
+from ....schemas.tables.item_outputs import DRIFT_IMPACT
+from ...cache import Stored, stage
+from ...release.checks import Check
+from ...release.harm import Harm
+from ...reported.scale import level_names, real_cuts, scale_of
+from ...tables import rows_of, table_of
+from ..bank import Parameters, bank_table, parameters_of
+from ..calibration.calibration_data import CalibrationData
+from ..forms import Sitting, read_marks
+from ..scoring.score import Scorer, thetas_of
+from .item_fit import RECALIBRATE
+
+CLEAR_Z = 4.0
+
+
+@dataclass(frozen=True)
+class Impact:
+    checks: list[Check]
+    table: Stored | None = None  # the share at each level, with and without the drifting anchors
+
+
+@stage("drift impact")
+def judge_drift(
+    drift: Stored,
+    forms: list[tuple[Sitting, Scorer]],
+    anchors: list[Parameters],
+    calibrated_on: dict[str, int | None],
+    fitting: Fitting,
+    scale: ScaleSettings | None,
+) -> Impact:
+    """Rescore with the anchors that `drift` marks estimated like new items.
+
+    `calibrated_on` has the examinees behind each anchor's parameters, where the bank says.
+    """
+    drifting = drift.read().filter(pl.col("drifting"))
+    sound = [anchor for anchor in anchors if anchor.id not in drifting["item_id"]]
+    thetas = _rescored(forms, sound, fitting)
+    harm = table = None
+    if thetas is not None:
+        now, freed = thetas
+        touched = np.abs(freed - now) > 0
+        harm = Harm.between(now[touched], freed[touched], scale, float(np.nanstd(now)))
+        if scale and scale.levels and not forms[0][1].supplied:
+            table = _shares_at_levels(now, freed, scale, forms[0][0].booklet.battery)
+    checks = []
+    for item, n, moved, se in drifting.select("item_id", "n", "displacement", "se").rows():
+        # The bank's own parameters are estimates too.
+        z = abs(moved) / se / np.sqrt(1 + n / (calibrated_on[item] or np.inf))
+        holds = z >= CLEAR_Z and (harm is None or harm.is_material)
+        which = "it" if drifting.height == 1 else f"the {drifting.height} drifting anchors"
+        effect = f" Estimating {which} again {harm}." if harm else ""
+        checks.append(
+            Check(
+                "drift",
+                item,
+                "held" if holds else "noted",
+                f"Anchor {item} has drifted from the bank by {moved:+.2f} in theta.{effect}",
+                harm.examinees if harm else n,
+                f"It has become {'harder' if moved > 0 else 'easier'}, or its row is mistyped.",
+                RECALIBRATE,
+            )
+        )
+    return Impact(checks, table)
+
+
+def _rescored(
+    forms: list[tuple[Sitting, Scorer]], sound: list[Parameters], fitting: Fitting
+) -> tuple[Floats, Floats] | None:
+    """Everyone's theta as it stands, and with only the sound anchors fixed."""
+    fixed = {anchor.id for anchor in sound}
+    affected = [s for s, scorer in forms if {item.id for item in scorer.parameters} - fixed]
+    data = CalibrationData(affected, lambda booklet: booklet.operational)
+    try:
+        fit = data.fit(sound, fitting)[0]
+    except InputError:
+        return None
+    if not fit.converged:
+        return None
+    again = parameters_of(bank_table(data.bank_rows(fit, None, sound, fit.population)))
+    now, freed = [], []
+    for sitting, scorer in forms:
+        # A supplied table would hide the drift, since its scores do not follow the bank.
+        scorer = replace(scorer, supplied=None)
+        mended = replace(scorer, parameters=tuple(again.get(i.id, i) for i in scorer.parameters))
+        for marks in map(read_marks, sitting.chunks):
+            now.append(thetas_of(marks, scorer)[0])
+            freed.append(now[-1] if mended == scorer else thetas_of(marks, mended)[0])
+    return np.concatenate(now), np.concatenate(freed)
+
+
+def _shares_at_levels(
+    now: Floats, freed: Floats, settings: ScaleSettings, battery: str | None
+) -> Stored:
+    scale, names = scale_of(settings), level_names(settings)
+    reachable = slice(len(names) - 1 - len(real_cuts(settings)), None)
+
+    def shares(theta: Floats) -> Floats:
+        levels = scale.level(scale.report(theta[~np.isnan(theta)]))
+        return np.bincount(levels, minlength=len(names))[reachable] / len(levels)
+
+    columns = {
+        "level": names[reachable],
+        "share_with_drifting": shares(now),
+        "share_without_drifting": shares(freed),
+    }
+    return table_of(rows_of(columns, battery=battery), DRIFT_IMPACT)

@@ -1,0 +1,47 @@
+"""Counted items whose parameters, estimated or banked, no sound item has."""
+
+from ....psychometrics import Population
+from ...cache import stage
+from ...release.checks import Check, passed
+from ..bank import Parameters
+
+# In logits for one SD of theta. A slope just below 0 moves no score, so it is only noted.
+NEGATIVE, STEEPEST = -0.3, 10.0
+FARTHEST = 15.0  # logits from the mean theta to a step
+
+
+@stage("estimates")
+def check_estimates(
+    parameters: list[Parameters],
+    banked: tuple[str, ...],
+    prior: Population,
+    examinees: dict[str, int],
+) -> list[Check]:
+    """`examinees` has the number who took each item."""
+    checks = []
+    for item in parameters:
+        slope = item.D * item.a * prior.sd
+        reach = max(abs(item.D * item.a * (b - prior.mean)) for b in item.b)
+        if slope < 0:
+            what = "has a negative slope, so that getting it right lowers theta"
+            cause = "Its key is wrong, it is worded in reverse, or it measures something else."
+        elif slope > STEEPEST or reach > FARTHEST * max(1, slope / 3):
+            what = "has parameters far beyond any sound item's"
+            cause = "It repeats or gives away another item, or too few examinees answered it."
+        else:
+            continue
+        remedy = "Correct its key, set `reverse`, drop it, or use a simpler model."
+        if item.id in banked:
+            cause, remedy = (
+                "Its row in the bank is mistyped.",
+                "Correct the bank, or drop the item.",
+            )
+        steps = ", ".join(f"{b:.3g}" for b in item.b)
+        finding = f"Item {item.id} {what} (a = {item.a:.3g}, b = {steps})."
+        if NEGATIVE < slope < 0:
+            checks.append(Check("estimates", item.id, "noted", finding, examinees[item.id]))
+        else:
+            checks.append(
+                Check("estimates", item.id, "held", finding, examinees[item.id], cause, remedy)
+            )
+    return checks or [passed("estimates", "No counted item has a negative or absurd parameter.")]

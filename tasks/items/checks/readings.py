@@ -1,0 +1,145 @@
+"""One way to read some answer sheets, and how likely their marks are when read that way."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ....psychometrics import Items, Population
+from ....psychometrics.arrays import Floats, Ints
+from ....psychometrics.irt.quadrature import posterior
+from ....psychometrics.irt.responses import Responses
+from ....psychometrics.irt.theta import estimate_theta
+from ....psychometrics.screening.misfit import Grid, Misfit, without_ability
+from ..bank import Parameters, as_items
+from ..forms import NOT_REACHED, OMITTED, Booklet, Item, Marks
+
+ROUGH_SLOPE = 1.2
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Sheets as they were given, or as a repair would read them."""
+
+    booklet: Booklet
+    marks: Marks
+    parameters: dict[str, Parameters]  # known apart from these sheets
+    # Items that only these sheets place. Each reading places them afresh, since parameters that
+    # were fitted to a mistake would favour the mistake.
+    own: frozenset[str] = field(default_factory=frozenset)
+
+    @property
+    def examinees(self) -> int:
+        return self.marks.shape[1]
+
+    @cached_property
+    def known(self) -> list[Item]:
+        return [item for item in self.booklet.operational if item.id in self.parameters]
+
+    @cached_property
+    def points(self) -> Ints:
+        return np.array([item.points for item in self.known])
+
+    @cached_property
+    def items(self) -> Items:
+        return as_items([self.parameters[item.id] for item in self.known])
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.of(self.items)
+
+    @cached_property
+    def codes(self) -> Ints:
+        """Persons x known items."""
+        return self.booklet.scored(self.marks, "calibration", self.known).codes
+
+    @cached_property
+    def sums(self) -> Floats:
+        """Residual, variance and answers of each known item, at the sheets' own mean and SD."""
+        if not self.known:
+            return np.zeros((3, 0))
+        return without_ability(self.grid.residuals(self.codes).cells.sum(axis=1), self.grid.slope)
+
+    @cached_property
+    def misfit(self) -> Misfit:
+        return Misfit.of(self.sums, self.points)
+
+    @cached_property
+    def log_likelihood(self) -> Floats:
+        """Of each sheet's marks, against marking at random, so that any two keys compare."""
+        total = np.zeros(self.examinees)
+        if self.known:
+            total += _log_likelihood(self.grid, self.codes) + over_chance(self.known, self.codes)
+        if own := [item for item in self.booklet.operational if item.id in self.own]:
+            codes = self.booklet.scored(self.marks, "calibration", own).codes
+            total += _log_likelihood(Grid.of(_placed(own, codes)), codes) + over_chance(own, codes)
+        return total
+
+    @cached_property
+    def shares(self) -> Floats:
+        """The share of their possible points that each examinee earned; NaN with no answers."""
+        codes = self.booklet.scored(self.marks, "scoring").codes
+        return earned_shares(codes, np.array([i.points for i in self.booklet.operational]))
+
+    def blank_shares(self, items: list[Item]) -> Floats:
+        """The share of those who attempted the test who left each item blank."""
+        attempted = self.booklet.attempts(self.marks) >= self.booklet.missing.min_attempted
+        own = self.marks[[item.column for item in items]][:, attempted]
+        return np.isin(own, (OMITTED, NOT_REACHED)).sum(axis=1) / max(attempted.sum(), 1)
+
+    def thetas(
+        self, like: "Reading | None" = None, without: frozenset[str] = frozenset()
+    ) -> Floats:
+        """WLEs. Items that only these sheets place get the places that they have in `like`."""
+        like = like or self
+        own = [item for item in self.booklet.operational if item.id in self.own]
+        chosen = [item for item in (self.known or own) if item.id not in without]
+        if not chosen:
+            return np.full(self.examinees, np.nan)
+        if self.known:
+            items = as_items([self.parameters[item.id] for item in chosen])
+        else:
+            items = _placed(
+                chosen, like.booklet.scored(like.marks, "scoring", _as_in(like, chosen)).codes
+            )
+        codes = self.booklet.scored(self.marks, "scoring", chosen).codes
+        return estimate_theta(Responses(codes), items, "wle", Population())[0]
+
+
+def _as_in(reading: Reading, items: list[Item]) -> list[Item]:
+    theirs = {item.id: item for item in reading.booklet.items}
+    return [theirs.get(item.id, item) for item in items]
+
+
+def earned_shares(codes: Ints, points: Ints) -> Floats:
+    """Of persons x items scores: each person's share of the points that they could have had."""
+    possible = (codes >= 0).astype(np.float32) @ points.astype(np.float32)
+    return np.maximum(codes, 0).sum(axis=1, dtype=np.int32) / np.where(possible, possible, np.nan)
+
+
+def chance_of_each_score(item: Item) -> Floats:
+    """The chance of 0, 1... points for one who picks an option at random."""
+    counts = np.bincount(item.option_scores, minlength=item.points + 1)
+    return np.maximum(counts, 1) / len(item.options)
+
+
+def over_chance(items: list[Item], codes: Ints) -> Floats:
+    """Turns a log-likelihood of scores into one of marks, with wrong options equally likely."""
+    table = np.zeros((len(items), max(item.points for item in items) + 2))
+    for row, item in zip(table, items, strict=True):
+        row[: item.points + 1] = -np.log(chance_of_each_score(item))
+    return table[np.arange(len(items)), codes].sum(axis=1)  # a missing -1 finds the last 0
+
+
+def _log_likelihood(grid: Grid, codes: Ints) -> Floats:
+    by_node = grid.log_likelihood(codes)
+    return posterior(by_node + grid.log_prior(grid.fit_population(by_node)))[1]
+
+
+def _placed(items: list[Item], codes: Ints) -> Items:
+    """Equal slopes, and steps from the log-odds of neighbouring scores."""
+    steps = np.full((len(items), max(item.points for item in items)), np.nan)
+    for row, item, column in zip(steps, items, codes.T, strict=True):
+        counts = np.bincount(column[column >= 0], minlength=item.points + 1) + 0.5
+        row[: item.points] = -np.diff(np.log(counts))
+    return Items.from_abc(ROUGH_SLOPE, steps)

@@ -1,0 +1,128 @@
+"""Whether each form's items make one score: one dimension, sound categories, more than noise."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ....psychometrics.arrays import ratio
+from ....psychometrics.classical import item_statistics, item_sums
+from ....psychometrics.irt.responses import Responses
+from ....psychometrics.screening.structure import (
+    RARE,
+    alpha_upper_limit,
+    clearest_split,
+    stray_evidence,
+)
+from ....schemas.errors import listed
+from ....schemas.study.reporting import ScaleSettings
+from ...cache import stage
+from ...release.checks import Check, not_run, passed, subject_of, subject_of_set
+from ...release.dimension import FEWEST_EXAMINEES, dimension_check
+from ...release.harm import Harm
+from ..forms import NOT_ADMINISTERED, Booklet, Item, read_marks
+from .diagnosis import blank_cause
+from .readings import Reading
+from .working_model import WorkingModel
+
+MOSTLY_ANSWERED = 0.8  # items that examinees meet by their earlier answers correlate oddly
+FEWEST_ITEMS, FEWEST_FOR_NOISE = 6, 15
+NOISE = 0.25  # alpha is surely below this
+STRAY_EVIDENCE = 9.0
+
+
+@stage("structure")
+def check_structure(
+    booklets: list[Booklet], model: WorkingModel, scale: ScaleSettings | None
+) -> list[Check]:
+    """One battery's forms, each on its sample of answer sheets."""
+    checks, examined = [], 0
+    for booklet, sample in zip(booklets, model.samples, strict=True):
+        given = Reading(booklet, read_marks(sample), model.parameters)
+        checks += _end_categories(given, scale if model.banked else None)
+        if (found := _one_dimension(given)) is not None:
+            checks, examined = checks + found, examined + 1
+    if not examined:
+        why = f"It needs {FEWEST_EXAMINEES} examinees who answered the same {FEWEST_ITEMS} items."
+        checks.append(not_run("one_dimension", why, subject_of(battery=booklets[0].battery)))
+    return checks
+
+
+def _one_dimension(given: Reading) -> list[Check] | None:
+    booklet = given.booklet
+    codes = booklet.scored(given.marks, "calibration").codes
+    codes = codes[(codes >= 0).any(axis=1)]
+    if len(codes) < FEWEST_EXAMINEES:
+        return None
+    varied = codes.max(axis=0) > np.where(codes >= 0, codes, codes.max()).min(axis=0)
+    used = ((codes >= 0).mean(axis=0) >= MOSTLY_ANSWERED) & varied
+    if used.sum() < FEWEST_ITEMS:
+        return None
+    items = [item for item, is_used in zip(booklet.operational, used, strict=True) if is_used]
+    codes, subject = codes[:, used], subject_of(booklet.form, battery=booklet.battery)
+    split = clearest_split(np.where(codes >= 0, codes, np.nan))
+    remedies = (
+        "Set `reverse` in the items file for the items that run against the trait.",
+        "Give each set its own `battery` in the items file.",
+    )
+    check = dimension_check(split, [i.id for i in items], "items", subject, len(codes), remedies)
+    if check.verdict == "passed":
+        return [_noise(codes, subject) or check]
+    cause, remedy = blank_cause(given, items)
+    if cause and check.verdict == "held":
+        return [replace(check, likely_cause=f"The sheets {cause}.", remedy=remedy)]
+    return [check]
+
+
+def _noise(codes: np.ndarray, subject: str | None) -> Check | None:
+    complete, items = int((codes >= 0).all(axis=1).sum()), codes.shape[1]
+    if complete < FEWEST_EXAMINEES or items < FEWEST_FOR_NOISE:
+        return None
+    alpha = item_statistics(item_sums(Responses(codes))).alpha
+    if not alpha_upper_limit(alpha, complete, items) < NOISE:
+        return None
+    return Check(
+        "one_dimension",
+        subject,
+        "held",
+        f"The {items} items do not go together at all (alpha {alpha:.2f}), so the scores are noise.",
+        len(codes),
+        "The key is another test's, or the columns were sorted apart from one another.",
+        "Check the key, and export the responses again.",
+    )
+
+
+def _end_categories(given: Reading, scale: ScaleSettings | None) -> Iterator[Check]:
+    """A missing code that is read as the lowest or highest score falls on able and weak alike."""
+    items = given.booklet.operational
+    if all(item.points == 1 for item in items):
+        return
+    codes, marks = given.booklet.scored(given.marks, "calibration").codes, given.marks.copy()
+    shares = np.where(codes >= 0, codes / np.array([item.points for item in items]), 0)
+    shares -= (codes >= 0) * shares.sum(axis=0) / (codes >= 0).sum(axis=0).clip(1)
+    total, others = shares.sum(axis=1), (codes >= 0).sum(axis=1) - 1.0
+    stray: list[tuple[Item, int]] = []
+    for place, item in enumerate(items):
+        rows = np.flatnonzero((given.marks[item.column] >= 0) & (codes[:, place] >= 0))
+        scores, standing = codes[rows, place], ratio(total - shares[:, place], others)[rows]
+        for end in (0, item.points) if item.points > 1 else ():
+            is_rare = (there := scores == end).sum() < RARE * len(rows)
+            if is_rare and stray_evidence(standing, scores, end) >= STRAY_EVIDENCE:
+                stray.append((item, int(given.marks[item.column, rows[there][0]])))
+                marks[item.column, rows[there]] = NOT_ADMINISTERED
+    if not stray:
+        yield passed("end_category", "The lowest and highest scores go with ability.")
+        return
+    harm = Harm.between(given.thetas(), replace(given, marks=marks).thetas(), scale)
+    ids, form = list(dict.fromkeys(item.id for item, _ in stray)), given.booklet.form
+    values = listed(dict.fromkeys(item.options[mark] for item, mark in stray))
+    yield Check(
+        "end_category",
+        subject_of(subject_of_set(ids), form and f"form {form}"),
+        "held" if harm.is_material else "noted",
+        f"On {listed(ids)}, the score {values} is rare and goes to able and weak examinees alike. "
+        f"Reading it as missing {harm}.",
+        None,
+        "It is a code for a missing response, or a typing slip.",
+        "Correct it. If it is a code, narrow min_score or max_score, and list it in [responses].",
+    )

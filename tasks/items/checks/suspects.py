@@ -1,0 +1,164 @@
+"""One pass over every answer sheet, for the groups, files and runs that deserve a closer look."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....psychometrics import Population
+from ....psychometrics.arrays import Floats, Ints
+from ....psychometrics.parallel import slices, threaded
+from ....psychometrics.screening.misfit import Misfit, item_gaps, sum_by_unit, without_ability
+from ....psychometrics.screening.runs import (
+    is_sorted_by_responses,
+    joined_runs,
+    outstanding_windows,
+    sharpened,
+)
+from ...release.units import FEWEST_IN_A_UNIT, Partition, Suspect, run_of_rows
+from ..forms import Marks, Sitting, read_marks
+from .diagnosis import FEWEST_ITEMS
+from .readings import Reading, chance_of_each_score, earned_shares
+
+CELLS_AT_ONCE = 2**19
+SUSPECT_Z, SUSPECT_SIZE = 4.5, 0.07
+SUSPECT_GAP, SUSPECT_GAP_Z = 0.25, 5.0
+NEAR_CHANCE, NEAR_FULL, FAR_FROM_USUAL = 0.35, 0.97, 0.15  # shares of the points
+LEAST_LIKELY = 1000  # sheets of each form
+
+Run = tuple[int, int, float]
+"""The first row, the row after the last, and the strength."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the pass found on one form."""
+
+    by_unit: list[Floats]  # for each partition, the `statistics` of its units
+    runs: list[Run] | None  # None where runs of rows cannot be checked
+    least_likely: Ints  # rows
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """What it found among some neighbouring sheets."""
+
+    by_unit: list[tuple[Ints, Floats, Floats]]  # for each partition: the units seen, their sums
+    runs: list[Run]
+    likelihood: Floats  # of each sheet's marks, for each answer
+
+
+class _Surveyor:
+    """Residuals are taken from the form's own means, so that a wrong bank accuses no group."""
+
+    def __init__(self, cohort: Reading, partitions: Sequence[Partition]) -> None:
+        self.cohort, self.partitions, grid = cohort, partitions, cohort.grid
+        own = grid.fit_population(grid.log_likelihood(cohort.codes))
+        # A wide prior, since a set's own mean is not known yet.
+        self.prior = Population(own.mean, max(1.5 * own.sd, float(np.ptp(grid.nodes)) / 16))
+        codes = cohort.booklet.scored(cohort.marks, "scoring", cohort.known).codes
+        residual, _, answers = grid.residuals(codes, self.prior).cells.sum(axis=1)
+        self.usual = residual / np.maximum(answers, 1)
+        self.usual_share = float(np.nanmean(np.append(earned_shares(codes, cohort.points), 0.5)))
+        chances = np.array([chance_of_each_score(item)[[0, -1]] for item in cohort.known])
+        self.worth_of_a_point = float(np.log(chances[:, 0] / chances[:, 1]).mean())
+        self.seeks_runs = len(cohort.known) >= FEWEST_ITEMS and not is_sorted_by_responses(codes)
+
+    def statistics(self, sums: Floats, totals: Floats | None = None) -> Floats:
+        """For each set: the four sums of `Misfit`, its wild items, and `far_out`."""
+        points, sums = self.cohort.points, without_ability(sums, self.cohort.grid.slope)
+        gaps, z = item_gaps(sums, points)
+        wild = ((np.abs(gaps) >= SUSPECT_GAP) & (np.abs(z) >= SUSPECT_GAP_Z)).sum(axis=-1)
+        far_out = 0 * wild if totals is None else self.far_out(totals)
+        return np.stack([*vars(Misfit.of(sums, points)).values(), wild, far_out])
+
+    def far_out(self, totals: Floats) -> Floats:
+        """Above 0 for sets near chance or full marks. Under guessing, those leave no residuals."""
+        gap, n = totals[..., 0]
+        share = self.usual_share + gap / np.maximum(n, 1)
+        is_far = np.abs(gap) >= np.maximum(FAR_FROM_USUAL * n, np.sqrt(n))
+        return np.where(is_far & ((share < NEAR_CHANCE) | (share > NEAR_FULL)), gap**2, 0) / (n + 1)
+
+    def misfit_strength(self, sums: Floats) -> Floats:
+        """`_strength` of windows. Nearly all pass at a glance, and need no more."""
+        strength = np.zeros(sums.shape[1])
+        squares = np.einsum("wj,wj->w", sums[0], sums[0])
+        doubtful = np.flatnonzero(squares >= 1.5 * sums[1].sum(axis=1))
+        strength[doubtful] = _strength(self.statistics(sums[:, doubtful]))
+        return strength
+
+    def survey(self, marks: Marks, rows: Ints) -> _Stretch:
+        """`rows` are where these sheets stand in the input."""
+        cohort = self.cohort
+        codes = cohort.booklet.scored(marks, "scoring", cohort.known).codes
+        found = cohort.grid.residuals(codes, self.prior)
+        cells, shares = found.cells, earned_shares(codes, cohort.points)
+        cells[0] -= self.usual * cells[2]
+        has_score = np.isfinite(shares)
+        totals = np.stack([np.nan_to_num(shares - self.usual_share), has_score])[..., None]
+        by_unit, runs = [], []
+        for partition in self.partitions:
+            seen, unit = np.unique(partition.codes[rows], return_inverse=True)
+            sums = (
+                np.stack([sum_by_unit(a, unit, len(seen)) for a in own]) for own in (cells, totals)
+            )
+            by_unit.append((seen, *sums))
+        for values, strength in ((cells, self.misfit_strength), (totals, self.far_out)):
+            for window in outstanding_windows(values, strength) if self.seeks_runs else ():
+                run = sharpened(values[0], window)
+                size = max(
+                    strength(values[:, own].sum(axis=1, keepdims=True))[0] for own in (window, run)
+                )
+                runs.append((int(rows[run.start]), int(rows[run.stop - 1]) + 1, float(size)))
+        answers = cells[2] @ np.ones(cells.shape[2], dtype=np.float32)
+        likelihood = found.log_marginal / answers.clip(1) + self.worth_of_a_point * shares
+        return _Stretch(by_unit, runs, np.where(has_score, likelihood, np.inf).astype(np.float32))
+
+
+def _strength(statistics: Floats) -> Floats:
+    """Above 0 for the sets that are suspect, and larger where the fault is more concentrated."""
+    misfit, (wild, far_out) = Misfit(*statistics[:4]), statistics[4:]
+    suspect = ((misfit.z >= SUSPECT_Z) & (misfit.size >= SUSPECT_SIZE)) | (wild > 0)
+    return np.where(suspect, np.maximum(misfit.excess, 1e-9), 0) + far_out
+
+
+def survey_form(
+    sitting: Sitting, cohort: Reading, rows: Ints, partitions: Sequence[Partition]
+) -> Survey:
+    """`cohort` is a sample of the form's sheets, and `rows` are all their rows in the input."""
+    surveyor, width = _Surveyor(cohort, partitions), len(cohort.known)
+    # Only the units on this form, so that many forms do not multiply the memory.
+    units = [np.flatnonzero(np.bincount(partition.codes[rows])) for partition in partitions]
+    sums = [(np.zeros((3, len(own), width)), np.zeros((2, len(own), 1))) for own in units]
+    runs, likelihoods, start = [], [], 0
+    for marks in map(read_marks, sitting.chunks):
+        own = rows[start : (start := start + marks.shape[1])]
+        jobs = [
+            (marks[:, part], own[part]) for part in slices(len(own), width, cells=CELLS_AT_ONCE)
+        ]
+        for stretch in threaded(lambda job: surveyor.survey(*job), jobs):
+            for on_form, totals, (seen, *found) in zip(units, sums, stretch.by_unit, strict=True):
+                for total, part in zip(totals, found, strict=True):
+                    total[:, np.searchsorted(on_form, seen)] += part
+            runs += stretch.runs
+            likelihoods.append(stretch.likelihood)
+    by_unit = [np.zeros((6, len(partition.names))) for partition in partitions]
+    for statistics, on_form, totals in zip(by_unit, units, sums, strict=True):
+        statistics[:, on_form] = surveyor.statistics(*totals)
+    kept = min(LEAST_LIKELY, len(rows) // 2)
+    least_likely = np.sort(np.argpartition(np.concatenate(likelihoods), kept)[:kept])
+    return Survey(by_unit, runs if surveyor.seeks_runs else None, rows[least_likely])
+
+
+def suspects_of(surveys: Sequence[Survey], partitions: Sequence[Partition]) -> list[Suspect]:
+    """Over all forms, the strongest first."""
+    runs, found = [run for survey in surveys for run in survey.runs or ()], []
+    for start, stop in joined_runs([run[:2] for run in runs]):
+        if stop - start >= FEWEST_IN_A_UNIT:
+            found.append(
+                run_of_rows(start, stop, sum(s for at, _, s in runs if start <= at < stop))
+            )
+    for number, partition in enumerate(partitions):
+        statistics = np.sum([survey.by_unit[number] for survey in surveys], axis=0)
+        found += partition.suspects(_strength(statistics))
+    return sorted(found, key=lambda suspect: -suspect.strength)

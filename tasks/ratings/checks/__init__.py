@@ -1,0 +1,1 @@
+"""The release checks of a rated assessment."""

@@ -1,0 +1,29 @@
+"""The stage that puts fitted ratings through every check that can hold them."""
+
+from ....schemas.study.reporting import ScaleSettings
+from ...cache import Stored, stage
+from ...release.checks import Check
+from ..inputs.validate import Validated
+from .agreement import check_agreement, check_criteria, check_end_categories
+from .batches import check_batches
+from .drift import check_drift
+from .marking import Marking
+
+
+@stage("rating checks")
+def check_ratings(
+    data: Validated,
+    options: Stored,
+    tasks: tuple[str, ...],
+    group_by: tuple[str, ...],
+    scale: ScaleSettings | None,
+) -> list[Check]:
+    """`options` are those of a fit that converged, and `tasks` the facets of separate scripts."""
+    marking = Marking.of(data.panel, options.read_json(), scale)
+    return [
+        *check_end_categories(marking, tasks),
+        *check_agreement(marking, tasks),
+        *check_criteria(marking, tasks),
+        *check_batches(marking, data.people, data.origins, group_by),
+        *check_drift(marking),
+    ]

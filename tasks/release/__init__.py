@@ -1,0 +1,1 @@
+"""The release gate, and the checks that item tests and rated assessments share."""

@@ -1,0 +1,163 @@
+"""The release decision: every finding in, and the one table that everything else reads out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, get_args
+
+from ...schemas.errors import listed
+from ...schemas.tables.shared import CHECKS, Verdict
+from ..cache import Stored
+from ..tables import table_of
+from .checks import QUESTIONS, Check
+
+# A fault in the data makes sound items and anchors look wrong. Its own remedy must come first.
+FAULTS_IN_THE_DATA = ("form_fit", "file_fit", "group_fit", "rows_fit", "scattered_fit")
+_SYMPTOMS = ("key", "item_fit", "shared_item", "estimates", "drift")
+EXPLAINS = {
+    **dict.fromkeys(FAULTS_IN_THE_DATA, (*_SYMPTOMS, "one_dimension", "agreement", "anchor_fit")),
+    "one_dimension": (*_SYMPTOMS, "agreement"),
+    "agreement": ("drift", "anchor_fit"),
+    "anchor_fit": ("drift",),
+    **dict.fromkeys(
+        ("key", "item_fit", "shared_item", "end_category", "vanished_items", "mixed_d"), ("drift",)
+    ),
+}
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+LINES_OF_A_KIND = 5
+
+
+@dataclass(frozen=True)
+class Gate:
+    """What the study accepts. `lapsed` has the ids that an earlier year used the reason for."""
+
+    accept: tuple[str, ...] = ()
+    reason: str | None = None
+    lapsed: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()  # items that [key_check] accepts on every form
+
+    def holds(self, findings: Iterable[Check]) -> list[Check]:
+        """Those of the findings that stop a release."""
+        return [check for check in self.decide(findings) if check.verdict == "held"]
+
+    def decide(self, findings: Iterable[Check]) -> list[Check]:
+        """Each finding once, with its final verdict: holds first, and passes last."""
+        checks = [self._with_acceptance(check) for check in _merged(findings)]
+        held = [check for check in checks if check.verdict == "held"]
+        first_of_kind = {check.check: check for check in reversed(held)}
+        checks = [_after_its_cause(check, first_of_kind.values()) for check in checks]
+        order = {name: place for place, name in enumerate(QUESTIONS)}
+        return sorted(
+            checks, key=lambda c: (VERDICTS.index(c.verdict), order.get(c.check, len(order)))
+        )
+
+    def unused(self, findings: Sequence[Check]) -> list[Check]:
+        """A note on accepted ids that match nothing, unless a hold kept some checks from running."""
+        known = {check.id for check in findings}
+        unused = [name for name in self.accept if name not in known]
+        finding = f"The study accepts {listed(unused)}, but this run has no such finding."
+        remedy = "Take it out of the study, or spell it as the checks table does."
+        return [Check("acceptance", None, "noted", finding, remedy=remedy)] if unused else []
+
+    def _with_acceptance(self, check: Check) -> Check:
+        if check.verdict != "held":
+            return check
+        if check.check == "key" and any(_is_about(check, item) for item in self.keys):
+            return replace(check, verdict="accepted", remedy="The study accepts it.")
+        if check.id not in self.accept:
+            return check
+        if not check.can_accept:
+            why = "It cannot be accepted, since there are no scores to release."
+        elif check.id in self.lapsed:
+            why = "Its acceptance was given for an earlier year, and needs a reason of its own."
+        else:
+            return replace(check, verdict="accepted", remedy=f"Accepted: {self.reason}")
+        return replace(check, remedy=f"{check.remedy or ''} {why}".strip())
+
+
+def _is_about(check: Check, item: str) -> bool:
+    return check.subject == item or (check.subject or "").startswith(f"{item}, form ")
+
+
+def _merged(findings: Iterable[Check]) -> list[Check]:
+    """One row for each id. A check that found something has no row that says it passed."""
+    findings = list(dict.fromkeys(findings))
+    raised = {check.check for check in findings if check.verdict in ("held", "noted")}
+    rows: dict[str, Check] = {}
+    numbers: Counter[str] = Counter()
+    for check in findings:
+        if check.verdict == "passed" and check.check in raised:
+            continue
+        if check.subject is None and check.verdict != "held" and check.id in rows:
+            if check.verdict == rows[check.id].verdict == "passed":
+                continue
+            numbers[check.check] += 1
+            check = replace(check, subject=str(numbers[check.check] + 1))
+        # Where two checks see one fault, the graver row stands, or else the later.
+        before = rows.get(check.id, check)
+        rows[check.id] = min(check, before, key=lambda c: VERDICTS.index(c.verdict))
+    return list(rows.values())
+
+
+def _after_its_cause(check: Check, held: Iterable[Check]) -> Check:
+    """A symptom of another hold is only noted. Once that is mended or accepted, it is its own."""
+    causes = [other for other in held if check.check in EXPLAINS.get(other.check, ())]
+    if not causes or check.verdict not in ("held", "noted"):
+        return check
+    cause = min(causes, key=lambda other: list(EXPLAINS).index(other.check))
+    return replace(
+        check,
+        verdict="noted",
+        likely_cause=f"It may follow from {cause.id}.",
+        remedy="Settle that first.",
+    )
+
+
+def checks_table(checks: Sequence[Check]) -> Stored:
+    """The run's `checks` table."""
+    return table_of((vars(check) | {"id": check.id} for check in checks), CHECKS)
+
+
+def in_words(checks: Sequence[Check], *verdicts: Verdict) -> list[str]:
+    """A line for each check with one of these verdicts, but only the first few of each kind."""
+    by_kind = defaultdict[tuple[str, str], list[Check]](list)
+    for check in checks:
+        if check.verdict in verdicts:
+            by_kind[check.verdict, check.check].append(check)
+    lines = []
+    for (_, name), own in by_kind.items():
+        shown = own if name not in QUESTIONS else own[:LINES_OF_A_KIND]
+        lines += map(_line, shown)
+        if rest := own[len(shown) :]:
+            lines.append(f"The checks table has more of the kind: {listed(c.id for c in rest)}.")
+    return lines
+
+
+def _line(check: Check) -> str:
+    named = check.verdict in ("held", "accepted") and check.can_accept
+    parts = [check.finding, check.likely_cause, check.remedy, f"[{check.id}]" if named else None]
+    return " ".join(filter(None, parts))
+
+
+def count_verdicts(checks: Sequence[Check]) -> dict[str, int]:
+    """How many rows have each verdict."""
+    counts = Counter(check.verdict for check in checks)
+    return {verdict: counts[verdict] for verdict in VERDICTS}
+
+
+def summary_line(checks: Sequence[Check]) -> str:
+    """The count of each verdict, with the names of the checks that could not be run."""
+    counts = [f"{n:,} {name.replace('_', ' ')}" for name, n in count_verdicts(checks).items() if n]
+    skipped = dict.fromkeys(check.check for check in checks if check.verdict == "not_run")
+    return f"Checks: {', '.join(counts)}" + (f" (not run: {listed(skipped, 20)})" * bool(skipped))
+
+
+def manifest_entry(checks: Sequence[Check], reason: str | None) -> dict[str, Any]:
+    """The manifest's `release`: the count of each verdict, and what was accepted and why."""
+    accepted = [check.id for check in checks if check.verdict == "accepted"]
+    return {
+        "checks": count_verdicts(checks),
+        "held": [check.id for check in checks if check.verdict == "held"],
+        "accepted": accepted,
+        "reason": reason if accepted else None,
+    }
