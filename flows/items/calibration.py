@@ -91,21 +91,17 @@ def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Cal
     )
     found += noted("prior", [note] if prior is None and presumed != Population() else [])
     prior = prior or presumed
-    if any(fit.failed for fit in fits):
-        return Calibrated(anchors, {}, prior, fits, comparisons, _with_those_of(fits, found))
-
-    estimated = {item: own for fit in fits for item, own in parameters_of(fit.rows.read()).items()}
-    fits += _field_test(sittings, banked | estimated, prior, fitting)
+    estimated = {}
+    if not any(fit.failed for fit in fits):
+        estimated = {i: own for fit in fits for i, own in parameters_of(fit.rows.read()).items()}
+        fits += _field_test(sittings, banked | estimated, prior, fitting)
     took = Counter[str]()
     for sitting in sittings:
         took.update({item.id: sitting.examinees for item in sitting.booklet.operational})
     parameters = [*anchors.values(), *estimated.values()]
     found += check_estimates.labelled(battery=battery)(parameters, tuple(anchors), prior, took)
-    return Calibrated(anchors, estimated, prior, fits, comparisons, _with_those_of(fits, found))
-
-
-def _with_those_of(fits: list[Fit], checks: list[Check]) -> list[Check]:
-    return [*(check for fit in fits for check in fit.checks), *checks]
+    found = [*(check for fit in fits for check in fit.checks), *found]
+    return Calibrated(anchors, estimated, prior, fits, comparisons, found)
 
 
 def _drift_checked(comparison: Comparison | None, anchors: int, battery: str | None) -> Check:

@@ -48,11 +48,11 @@ def check(study: RatingStudy, runs: Path) -> list[str]:
         f"from {ratings['score'].min():g} to {ratings['score'].max():g}",
         *(f"{facet}: {counted(ratings[facet].n_unique(), 'level')}" for facet in panel.facets),
         *([] if plan.obstacle else [f"G study: {plan.design}"]),
-        *preview([*history.checks, *_findings(study, given, fit)], history.gate),
+        *preview([*history.checks, *screen_ratings(study, given, fit)], history.gate),
     ]
 
 
-def _findings(study: RatingStudy, given: Checked, fit: Calibration) -> list[Check]:
+def screen_ratings(study: RatingStudy, given: Checked, fit: Calibration) -> list[Check]:
     """Everything that can hold the ratings. Most of it needs a fit that converged."""
     findings = [*noted("input", given.notes), *fit.checks]
     if fit.persons:
@@ -70,7 +70,7 @@ def stages(study: RatingStudy) -> Outcome:
     agreeing = agreement.submit(panel, given.agreement, plan.summed)
     fit = calibrate(panel, given.model, given.parts)
     history = consult_history(study, kept, runs_folder())
-    gate, findings = history.gate, [*history.checks, *_findings(study, given, fit)]
+    gate, findings = history.gate, [*history.checks, *screen_ratings(study, given, fit)]
     if gate.holds(findings):
         fit = diagnostics_of(fit)
     cuts = _cuts(study, given, fit)

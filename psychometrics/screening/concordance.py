@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
 from ..arrays import Floats, Ints, ratio, within
 from ..codes import combine, one_of_each
@@ -34,6 +35,29 @@ class Parts:
         spread = (n * total(x * x) - sum_x**2) * (n * total(y * y) - sum_y**2)
         r = ratio(n * total(x * y) - sum_x * sum_y, np.sqrt(np.where(spread > 1e-9, spread, 0)))
         return r, n
+
+    def evidence_of_strangers(self, owners: int, least: float) -> Floats:
+        """For each owner, the log-likelihood ratio that their parts are of different people.
+
+        Against it, parts are normal with the cohort's intraclass correlation. It is NaN with one
+        part, and for everyone if that correlation is below `least`.
+        """
+        total, centred = within(self.owner, owners), self.mean - self.mean.mean()
+        k, sums = total(np.ones(len(centred))), total(centred)
+        between, several = sums**2 / k.clip(1), k > 1
+        inside, spread = total(centred**2) - between, centred.var()
+        if not (several.any() and spread):
+            return np.full(owners, np.nan)
+        # Up to the upper quartile, so that the fault itself hardly counts. Medians are too coarse.
+        each = np.sort(inside[several] / scipy.special.chdtri(k[several] - 1, 0.25))
+        robust = each[int(0.7 * len(each)) : int(0.8 * len(each)) + 1].mean()
+        error = max(min(robust, inside[several].sum() / (k[several] - 1).sum()), 0.05 * spread)
+        if error > (1 - least) * spread:
+            return np.full(owners, np.nan)
+        shared = error + k.clip(1) * (spread - error)
+        together = inside / error + between / shared + (k - 1) * np.log(error) + np.log(shared)
+        apart = (inside + between) / spread + k * np.log(spread)
+        return np.where(several, (together - apart) / 2, np.nan)
 
 
 def fisher_z(r: Floats, against: float, n: Floats) -> Floats:

@@ -109,7 +109,7 @@ class Misfit:
 
     @property
     def size(self) -> Floats:
-        """The root mean square gap in the items' means, less sampling error, in shares of points."""
+        """The RMS gap in the items' means, less sampling error, in shares of their points."""
         return np.sqrt(np.maximum(self.excess, 0) / np.maximum(self.answers, 1))
 
 

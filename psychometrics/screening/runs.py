@@ -1,6 +1,7 @@
 """Finding runs of neighbouring rows that stand out, as a scanner's batch would."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -55,14 +56,37 @@ def sharpened(values: Floats, window: slice) -> slice:
     return slice(low + start, low + stop) if stop > start else window
 
 
-def joined_runs(runs: list[tuple[int, int]], gap: int = 2 * BLOCK) -> list[tuple[int, int]]:
-    """Starts and stops in order, with runs that overlap or nearly touch made into one."""
-    joined: list[tuple[int, int]] = []
-    for start, stop in sorted(runs):
-        if joined and start <= joined[-1][1] + gap:
-            start, stop = joined[-1][0], max(stop, joined.pop()[1])
-        joined.append((start, stop))
-    return joined
+@dataclass(frozen=True)
+class Run:
+    """Rows from `start` to before `stop`. Runs of one `kind` have patterns that can be compared."""
+
+    start: int
+    stop: int
+    strength: float
+    kind: object
+    pattern: Floats
+
+    def continues(self, earlier: "Run") -> bool:
+        """Whether it shows the fault of a run that starts no later."""
+        shared = min(self.stop, earlier.stop) - self.start
+        if shared >= min(self.stop - self.start, earlier.stop - earlier.start) / 2:
+            return True
+        return (
+            shared >= -2 * BLOCK
+            and self.kind == earlier.kind
+            and self.pattern @ earlier.pattern > 0
+        )
+
+
+def joined_runs(runs: Iterable[Run]) -> list[tuple[int, int, float]]:
+    """The start, stop and strength of each set of runs that continue one another."""
+    sets: list[list[Run]] = []
+    for run in sorted(runs, key=lambda run: run.start):
+        if own := next((own for own in sets[-3:] if any(map(run.continues, own))), None):
+            own.append(run)
+        else:
+            sets.append([run])
+    return [(own[0].start, max(r.stop for r in own), sum(r.strength for r in own)) for own in sets]
 
 
 def is_sorted_by_responses(codes: Ints) -> bool:

@@ -8,6 +8,7 @@ import scipy
 from ..arrays import Bools, Floats, Ints
 
 ANGLES = np.linspace(0, np.pi, 12, endpoint=False)
+HALVED_FROM = 140  # persons
 RARE = 0.25  # a commoner end category is no slip
 FEWEST_RELIABLE = 0.5  # a set of parts less reliable than this measures nothing by itself
 
@@ -27,29 +28,42 @@ def clearest_split(scores: Floats, fewest: int = 3) -> Split | None:
     The splits tried are those along the first two principal components, and each cut in the
     parts' order. The correlation is corrected by each set's standardised alpha.
     """
-    present = ~np.isnan(scores)
-    centred = np.where(present, scores - np.nanmean(scores, axis=0), 0)
-    standard = centred / np.maximum(np.sqrt(np.square(centred).sum(0) / present.sum(0)), 1e-9)
-    pairs = present.T.astype(float) @ present
-    r, parts = standard.T @ standard / np.maximum(pairs, 1), scores.shape[1]
-    np.fill_diagonal(r, 1)
+    # A split looks clearer to those it was chosen on, so others judge it if there are enough.
+    choosing, judging = (scores[::2], scores[1::2]) if len(scores) >= HALVED_FROM else (scores,) * 2
+    r, n = _correlations(choosing)
     leading = np.linalg.eigh(r)[1][:, -2:]
     along = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)]) @ leading.T > 0
-    splits = np.vstack([along, np.tri(parts, dtype=bool)])
+    splits = np.vstack([along, np.tri(len(r), dtype=bool)])
     splits = splits[np.minimum(splits.sum(axis=1), (~splits).sum(axis=1)) >= fewest]
     if not len(splits):
         return None
+    best = splits[[np.argmax(_separation(splits, r, n)[1])]]
+    correlation, z = _separation(best, *_correlations(judging))
+    return Split(best[0], float(correlation[0]), float(z[0]))
+
+
+def _correlations(scores: Floats) -> tuple[Floats, float]:
+    """Pairwise, and the fewest persons behind one."""
+    present = ~np.isnan(scores)
+    counts, known = present.sum(axis=0).clip(1), np.nan_to_num(scores)
+    centred = (known - known.sum(axis=0) / counts) * present
+    standard = centred / np.maximum(np.sqrt(np.square(centred).sum(axis=0) / counts), 1e-9)
+    pairs = present.T.astype(float) @ present
+    r = standard.T @ standard / np.maximum(pairs, 1)
+    np.fill_diagonal(r, 1)
+    return r, float(pairs.min())
+
+
+def _separation(splits: Bools, r: Floats, n: float) -> tuple[Floats, Floats]:
+    """For each split: the true-score correlation, and Fisher's z against its being 1."""
     sides = np.stack([splits, ~splits]).astype(float)
     size, variance = sides.sum(axis=2), np.maximum(((sides @ r) * sides).sum(axis=2), 1e-9)
     alpha = np.clip(size / (size - 1) * (1 - size / variance), 1e-6, 0.999)
     observed = ((sides[0] @ r) * sides[1]).sum(axis=1) / np.sqrt(variance.prod(axis=0))
     ceiling = np.sqrt(alpha.prod(axis=0))
     gap = np.arctanh(ceiling) - np.arctanh(np.clip(observed, -0.999, 0.999))
-    z = np.where(alpha.min(axis=0) >= FEWEST_RELIABLE, gap * np.sqrt(max(pairs.min() - 3, 0)), 0)
-    best = int(np.argmax(z))
-    return Split(
-        splits[best], float(np.clip(observed[best] / ceiling[best], -1, 1)), float(z[best])
-    )
+    z = np.where(alpha.min(axis=0) >= FEWEST_RELIABLE, gap * np.sqrt(max(n - 3, 0)), 0)
+    return np.clip(observed / ceiling, -1, 1), z
 
 
 def stray_evidence(standing: Floats, scores: Ints, end: int) -> float:
@@ -68,13 +82,16 @@ def stray_evidence(standing: Floats, scores: Ints, end: int) -> float:
     slope = np.cov(x, y)[0, 1] / x.var(ddof=1)
     expected = y.mean() + slope * (end - x.mean())
     spread = max(np.std(y - slope * x), 0.3 * y.std())
+    lean = (there.mean() - y.mean()) * np.sign(end - x.mean())
+    if lean > abs(expected - y.mean()) / 10 + 2.5 * y.std() / np.sqrt(len(there)):
+        return 0.0  # it does go with ability, if less than the line says
     # A standing beyond the line is no sign of chance, however far out it is.
     there = np.minimum(there, expected) if end > x.mean() else np.maximum(there, expected)
     as_earned, as_stray = (there - expected) / spread, (there - y.mean()) / y.std()
     return float(np.sum((as_earned**2 - as_stray**2) / 2 + np.log(spread / y.std()))) * (slope > 0)
 
 
-def alpha_upper_limit(alpha: float, examinees: int, items: int, chance: float = 0.001) -> float:
+def alpha_upper_limit(alpha: float, examinees: int, items: int, chance: float = 0.01) -> float:
     """Feldt's (1965) one-sided upper confidence limit for Cronbach's alpha."""
     df = examinees - 1
     return float(1 - (1 - alpha) * scipy.special.fdtri(df, df * (items - 1), chance))

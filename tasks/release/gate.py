@@ -52,7 +52,7 @@ class Gate:
         )
 
     def unused(self, findings: Sequence[Check]) -> list[Check]:
-        """A note on accepted ids that match nothing, unless a hold kept some checks from running."""
+        """A note on the accepted ids that match none of the findings."""
         known = {check.id for check in findings}
         unused = [name for name in self.accept if name not in known]
         finding = f"The study accepts {listed(unused)}, but this run has no such finding."

@@ -9,8 +9,7 @@ from ...psychometrics.arrays import Floats
 from ...schemas.study.reporting import ScaleSettings
 from ..reported.scale import real_cuts, scale_of
 
-MATERIAL_CHANGE = 0.025  # SDs of the scores, on average
-MATERIAL_LEVELS = 0.02  # of the examinees
+MATERIAL = 0.025  # SDs of the scores, or the share of the examinees who change level
 FEWEST_LEVELS = 5  # a smaller count can come from standing next to a cut
 
 
@@ -41,10 +40,10 @@ class Harm:
             )
         return cls(len(now), float(moved.mean()), float(np.abs(moved).mean()), levels)
 
-    @property
-    def is_material(self) -> bool:
-        enough = max(FEWEST_LEVELS, MATERIAL_LEVELS * self.examinees)
-        return self.change >= MATERIAL_CHANGE or (self.levels or 0) >= enough
+    def reaches(self, bar: float = MATERIAL) -> bool:
+        """Whether scores move by `bar` SDs on average, or that share of examinees changes level."""
+        enough = max(FEWEST_LEVELS, bar * self.examinees)
+        return self.change >= bar or (self.levels or 0) >= enough
 
     def __str__(self) -> str:
         """To follow a subject, as in "The repair" or "Freeing it"."""

@@ -1,6 +1,6 @@
 """The sets of examinees that a mistake can strike together: groups, and input files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +8,12 @@ import polars as pl
 
 from ...psychometrics.arrays import Floats, Ints
 from ...psychometrics.screening.misfit import sum_by_unit
+from ...psychometrics.screening.runs import Run, joined_runs
 from ...schemas.errors import counted
 from ..cache import Stored
 from .checks import Check, not_run, passed
 
 FEWEST_IN_A_UNIT = 10  # examinees
-RUN_HANDICAP = 0.7  # a run that is also a group or a file goes by that name
 NO_GROUP = "(blank)"
 
 
@@ -28,11 +28,21 @@ class Suspect:
     strength: float  # the strongest suspect is looked at first, and takes the blame
 
 
-def run_of_rows(start: int, stop: int, strength: float, noun: str = "rows") -> Suspect:
-    """The rows from `start` to before `stop`, counted from 0."""
-    title = f"about {noun} {start + 1:,} to {stop:,} of the input"
-    rows = np.arange(start, stop)
-    return Suspect("rows_fit", f"{start + 1}-{stop}", title, rows, RUN_HANDICAP * strength)
+def in_order_of_blame(units: list[Suspect], runs: Iterable[Run], noun: str) -> list[Suspect]:
+    """The strongest first. A run of `noun` that is also a group or a file goes by that name."""
+    found = list(units)
+    for start, stop, strength in joined_runs(runs):
+        if stop - start >= FEWEST_IN_A_UNIT and not any(_is_run(u, start, stop) for u in units):
+            title = f"about {noun} {start + 1:,} to {stop:,} of the input"
+            found.append(
+                Suspect("rows_fit", f"{start + 1}-{stop}", title, np.arange(start, stop), strength)
+            )
+    return sorted(found, key=lambda suspect: -suspect.strength)
+
+
+def _is_run(unit: Suspect, start: int, stop: int) -> bool:
+    shared = np.searchsorted(unit.rows, stop) - np.searchsorted(unit.rows, start)
+    return bool(shared >= 0.75 * max(len(unit.rows), stop - start))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from ..inputs.plan import Plan
 NAMED = 40  # items in one finding
 HANDFUL, FEW = 10, 30  # answers; too few for any item, and too few beside the other items'
 FIXED_FORM = 0.9  # of the items are given to each examinee
-COPIED_RUN, FEWEST_ITEMS_FOR_COPIES = 10, 10
+COPIED_RUN, FEWEST_ITEMS_FOR_COPIES = 10, 12
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _new_items(
         "new_items",
         new,
         max(given[item] for item in new),
-        "The bank lacks {} that would be calibrated and counted, but the study declares no new items.",
+        "The bank lacks {} that would count, but the study declares no new items.",
         cause,
         remedy
         or "Correct the bank, or list a column that is no item under `keep` or `ignore`. If the "
@@ -132,7 +132,7 @@ def _mixed_metrics(bank: pl.DataFrame, plan: Plan, given: Counter[str]) -> Itera
         max(given[item] for item in odd["item_id"]),
         f"The bank gives D = {odd['D'][0]:g} to {{}}, and another D to the rest.",
         "A number was cut off or mistyped, or two banks were joined.",
-        "Correct D. If it is right, divide each a by the usual D over its own, and use one D.",
+        "Correct D. If it is right, restate those items' a for the usual D, or accept this.",
     )
 
 
@@ -154,7 +154,7 @@ def _few_answers(bank: pl.DataFrame, plan: Plan, given: Counter[str]) -> Iterato
                 max(given[item] for item in few),
                 f"The parameters of {{}} {verb} estimated from at most {most}.",
                 "They were given to few examinees, or most of their responses were lost.",
-                "Give them the role `field_test` or `dropped`, or supply sound parameters in a bank.",
+                "Give them the role `field_test` or `dropped`, or supply sound parameters.",
             )
     if not found:
         yield passed("few_answers", "No counted item rests on a handful of answers.")
@@ -184,7 +184,7 @@ def check_copies(form: str | None, chunks: tuple[Stored, ...]) -> list[Check]:
     for offset in range(COPIED_RUN):
         runs = runs * np.uint64(1_000_003) + sheets[offset : offset + len(runs)]
     runs.sort()
-    if (repeats := int((runs[1:] == runs[:-1]).sum())) < COPIED_RUN:
+    if not (repeats := int((runs[1:] == runs[:-1]).sum())):
         return [passed("copied_rows", "No run of answer sheets is there twice.")]
     copies = repeats + COPIED_RUN - 1
     return [

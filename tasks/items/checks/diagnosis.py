@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import compress
 from operator import add
 
 import numpy as np
@@ -10,19 +11,22 @@ import numpy as np
 from ....psychometrics.screening.misfit import Misfit, item_gaps
 from ....schemas.errors import counted, listed
 from ....schemas.study.reporting import ScaleSettings
-from ...release.harm import Harm
+from ...release.harm import MATERIAL, Harm
 from ..forms import Booklet, Item
 from .readings import Reading
 from .repairs import SCAN_AGAIN, Repair, commonest_answers, usual_repairs
 
 EVIDENCE = 15.0  # the log-likelihood ratio that names a repair: odds of three million to one
-PLAIN_GAIN, UNAIDED_GAIN = 2.0, 6.0  # for each sheet: with no misfit to show; with no key to go by
 CLEAR_Z, CERTAIN_Z = 4.0, 6.0
-TIED = 0.01  # of the best gain
-RESTORED = 1 / 3  # of the misfit may remain after a repair
+TIED, NEARLY_AS_GOOD = 0.02, 0.7  # shares of the best gain
+RESTORED, RESTORED_AFTER_SEARCH = 1 / 2, 1 / 3  # of the misfit may remain after a repair
+USUAL_MISFIT = 0.09
 GROSS_MISFIT = 0.14  # the RMS gap in item means. Between two countries it is about 0.1.
+# A real class shares its lessons, and sometimes its answers. Divided by a set's size, these are
+# added to the squared limits for its RMS gap and for one item's gap.
+CLASS_MISFIT, CLASS_GAP, SMALLEST_UNEXPLAINED = 0.5, 5.0, 20
 GROSS_GAP, GAP_Z = 0.3, 4.5  # for one item
-GROSS_SHIFT = 0.1  # SDs
+GROSS_SHIFT, REPAIR_MATTERS = 0.1, 0.05  # SDs
 NEARLY_ALL = 0.9
 FEWEST_ITEMS = 8  # on a shorter test, real groups differ as much as mistakes do
 
@@ -33,6 +37,8 @@ class Fault:
     cause: str | None
     remedy: str
     forms: tuple[str | None, ...]  # on which it was found
+    holds: bool = True
+    is_repaired: bool = False
 
 
 def misfit_of(readings: Iterable[Reading]) -> Misfit:
@@ -48,11 +54,17 @@ def diagnose(
 ) -> Fault | None:
     """`sheets` has one reading for each form. The parameters of `banked` items may be at fault."""
     usual = [_likeliest(given, usual_repairs(given, forms, banked)) for given in sheets]
-    fault = _repaired(sheets, usual, PLAIN_GAIN, scale)
-    if fault is None:
-        guessed = [_likeliest(given, [commonest_answers(given)]) for given in sheets]
-        fault = _repaired(sheets, guessed, UNAIDED_GAIN, scale)
-    return fault or _unexplained(sheets)
+    guessed = [_likeliest(given, [commonest_answers(given)]) for given in sheets]
+    tries = [usual, guessed]
+    # Under a wholly wrong key, some usual repair is always a little better than none.
+    if _total_gain(sheets, usual) < NEARLY_AS_GOOD * _total_gain(sheets, guessed):
+        tries.reverse()
+    faults = (_repaired(sheets, repairs, scale) for repairs in tries)
+    return next(filter(None, faults), None) or _unexplained(sheets)
+
+
+def _total_gain(sheets: Sequence[Reading], repairs: Sequence[Repair | None]) -> float:
+    return sum(_gain(given, own) for given, own in zip(sheets, repairs, strict=True) if own)
 
 
 def _gain(given: Reading, repair: Repair) -> float:
@@ -77,7 +89,6 @@ def _likeliest(given: Reading, repairs: Iterable[Repair | None]) -> Repair | Non
 def _repaired(
     sheets: Sequence[Reading],
     repairs: Sequence[Repair | None],
-    plain_gain: float,
     scale: ScaleSettings | None,
 ) -> Fault | None:
     """A repair must be far likelier, leave little misfit, and change the results."""
@@ -88,15 +99,16 @@ def _repaired(
     before, after = misfit_of(g for g, _ in pairs), misfit_of(r.reading for _, r in pairs)
     # One drifting item can pass for a short shift, so the misfit must not rest on one.
     beyond_one = reduce(add, (_without_worst(given) for given, _ in pairs))
-    restores = beyond_one.z >= CLEAR_Z and (after.excess <= RESTORED * before.excess or after.z < 2)
-    is_plain = gain >= plain_gain * sum(given.examinees for given, _ in pairs)
-    is_plain &= bool(after.size < GROSS_MISFIT or after.z < CLEAR_Z)
-    if gain < EVIDENCE or not (is_plain or (restores and plain_gain == PLAIN_GAIN)):
+    left = RESTORED if all(repair.choices == 1 for _, repair in pairs) else RESTORED_AFTER_SEARCH
+    restores = beyond_one.z >= CLEAR_Z and (after.excess <= left * before.excess or after.z < 2)
+    is_plain = gain >= sum(repair.plain_gain * given.examinees for given, repair in pairs)
+    is_plain &= bool(after.size < USUAL_MISFIT or after.z < CLEAR_Z or restores)
+    if gain < EVIDENCE or not (is_plain or (restores and not pairs[0][1].is_read_off)):
         return None
     thetas = [(given.thetas(repair.reading), repair.reading.thetas()) for given, repair in pairs]
     on_scale = all(given.known for given, _ in pairs)
     harm = Harm.between(*np.hstack(thetas), scale if on_scale else None)
-    if not harm.is_material:
+    if not harm.reaches(MATERIAL / 2):
         return None
     # A form with a sheet or two can favour a repair by chance.
     clear = [(g, r) for g, r in pairs if _gain(g, r) >= min(EVIDENCE, gain / len(pairs))]
@@ -106,6 +118,8 @@ def _repaired(
         "; others ".join(list(dict.fromkeys(repair.cause for _, repair in clear))[:2]),
         clear[0][1].remedy,
         tuple(given.booklet.form for given, _ in pairs),
+        holds=harm.reaches(REPAIR_MATTERS),
+        is_repaired=True,
     )
 
 
@@ -126,7 +140,18 @@ def _unexplained(sheets: Sequence[Reading]) -> Fault | None:
     )
     largest = max(sheets, key=lambda given: float(given.misfit.excess))
     cause, remedy = blank_cause(largest, [item for item, _ in outlying_items(largest, 0.2)])
-    return Fault(finding, cause, remedy, tuple(given.booklet.form for given in sheets))
+    forms, n = tuple(given.booklet.form for given in sheets), sum(g.examinees for g in sheets)
+    if n >= SMALLEST_UNEXPLAINED:
+        by_luck = sum(
+            (g.log_likelihood_of_guessing - g.log_likelihood_of_known).sum() for g in sheets
+        )
+        if cause is None and by_luck >= max(EVIDENCE, n):
+            cause = "look like random marks, as under another test's key or in scrambled columns"
+            return Fault(finding, cause, remedy, forms)
+        if misfit.size**2 >= GROSS_MISFIT**2 + CLASS_MISFIT / n:
+            return Fault(finding, cause, remedy, forms)
+    cause = "may be a class that was taught differently, or that shared its answers"
+    return Fault(finding, cause, "Look at the sheets.", forms, holds=False)
 
 
 def blank_cause(given: Reading, items: list[Item]) -> tuple[str | None, str]:
@@ -136,7 +161,7 @@ def blank_cause(given: Reading, items: list[Item]) -> tuple[str | None, str]:
         return None, "Check that the responses, the key and the bank are all of this test."
     return (
         f"are often blank on {listed(blank)}, as if a page or a part of the file were lost",
-        'Supply the missing responses. If these items were not given, mark them "not_administered".',
+        "Supply the missing responses, or mark these items as not administered.",
     )
 
 
@@ -150,6 +175,15 @@ def outlying_items(given: Reading, gap: float = GROSS_GAP) -> list[tuple[Item, f
         for item, own, evidence in zip(given.known, gaps, z, strict=True)
         if abs(own) >= gap and abs(evidence) >= GAP_Z
     ]
+
+
+def lies_in_few_items(given: Reading) -> bool:
+    """Whether a few items hold most of the misfit, and so are the ones to name."""
+    odd = np.isin([i.id for i in given.known], [item.id for item, _ in outlying_items(given)])
+    rest = replace(
+        given, parameters={i.id: given.parameters[i.id] for i in compress(given.known, ~odd)}
+    )
+    return bool(0 < odd.sum() <= len(odd) / 4 and rest.misfit.size < USUAL_MISFIT)
 
 
 def harm_of_items(given: Reading, items: Iterable[Item], scale: ScaleSettings | None) -> Harm:
@@ -173,9 +207,11 @@ def diagnose_against_form(sheets: Sequence[Reading], cohorts: Sequence[Reading])
             cause = "were filled in with one value, or with the key"
             return Fault(f"nearly all have {what}", cause, SCAN_AGAIN, forms)
     here, elsewhere = given.blank_shares(items), cohort.blank_shares(items)
-    lost = (here >= NEARLY_ALL) & (given.examinees * np.log(elsewhere.clip(0.01)) < -3 * EVIDENCE)
+    lost = (here >= NEARLY_ALL) & (len(shares) * np.log(elsewhere.clip(0.01)) < -3 * EVIDENCE)
     odd = [item for item, is_lost in zip(items, lost, strict=True) if is_lost]
-    odd += [item for item, _ in outlying_items(given) if item not in odd]
+    if given.examinees >= SMALLEST_UNEXPLAINED:
+        gap = float(np.sqrt(GROSS_GAP**2 + CLASS_GAP / given.examinees))
+        odd += [item for item, _ in outlying_items(given, gap) if item not in odd]
     if not odd:
         return None
     harm = harm_of_items(given, odd, None)

@@ -21,7 +21,7 @@ from ..forms import Sitting, read_marks
 from ..scoring.score import Scorer, thetas_of
 from .item_fit import RECALIBRATE
 
-CLEAR_Z = 4.0
+CLEAR_Z = 3.75
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,12 @@ def judge_drift(
 
     `calibrated_on` has the examinees behind each anchor's parameters, where the bank says.
     """
-    drifting = drift.read().filter(pl.col("drifting"))
+    # The bank's own parameters are estimates too.
+    behind = pl.col("item_id").replace_strict(calibrated_on, return_dtype=pl.Float64)
+    z = pl.col("displacement").abs() / pl.col("se") / (1 + pl.col("n") / behind).sqrt().fill_null(1)
+    # Sound anchors wander by more than their SEs say, and a hold must stand out from them.
+    wander = (z**2).filter(~pl.col("drifting")).mean().sqrt().clip(1).fill_null(1)
+    drifting = drift.read().with_columns(z=z / wander).filter(pl.col("drifting"))
     sound = [anchor for anchor in anchors if anchor.id not in drifting["item_id"]]
     thetas = _rescored(forms, sound, fitting)
     harm = table = None
@@ -54,10 +59,8 @@ def judge_drift(
         if scale and scale.levels and not forms[0][1].supplied:
             table = _shares_at_levels(now, freed, scale, forms[0][0].booklet.battery)
     checks = []
-    for item, n, moved, se in drifting.select("item_id", "n", "displacement", "se").rows():
-        # The bank's own parameters are estimates too.
-        z = abs(moved) / se / np.sqrt(1 + n / (calibrated_on[item] or np.inf))
-        holds = z >= CLEAR_Z and (harm is None or harm.is_material)
+    for item, n, moved, evidence in drifting.select("item_id", "n", "displacement", "z").rows():
+        holds = evidence >= CLEAR_Z and (harm is None or harm.reaches())
         which = "it" if drifting.height == 1 else f"the {drifting.height} drifting anchors"
         effect = f" Estimating {which} again {harm}." if harm else ""
         checks.append(

@@ -44,4 +44,5 @@ def check_estimates(
             checks.append(
                 Check("estimates", item.id, "held", finding, examinees[item.id], cause, remedy)
             )
-    return checks or [passed("estimates", "No counted item has a negative or absurd parameter.")]
+    sound = passed("estimates", "No counted item has a negative or absurd parameter.")
+    return checks or [sound] * bool(parameters)

@@ -10,7 +10,7 @@ from ....psychometrics.screening.misfit import item_gaps
 from ....schemas.errors import listed
 from ....schemas.study.reporting import ScaleSettings
 from ...release.checks import Check, passed
-from ...release.harm import MATERIAL_CHANGE
+from ...release.harm import MATERIAL
 from ..forms import Item
 from .diagnosis import GAP_Z, blank_cause, harm_of_items, outlying_items
 from .readings import Reading
@@ -39,7 +39,7 @@ def check_items(
     if not (odd := [(item, gap) for item, gap in odd if item not in blank]):
         return
     harm = harm_of_items(given, (item for item, _ in odd), scale)
-    verdict = "held" if abs(harm.shift) >= MATERIAL_CHANGE else "noted"
+    verdict = "held" if abs(harm.shift) >= MATERIAL else "noted"
     for item, gap in odd:
         finding = (
             f"The mean of item {item.id}{on_form} is {abs(gap):.0%} of its points "
@@ -100,6 +100,7 @@ def check_shared_items(forms: Sequence[tuple[Reading, int]]) -> list[Check]:
     checks = []
     for item, found in odd.items():
         gap, number = max(found, key=lambda own: (round(abs(own[0]), 6), own[1]))
+        form = forms[number][0].booklet.form
         others = [forms[n][0].booklet.form for n, _ in shared[item] if n != number]
         checks.append(
             Check(
@@ -107,7 +108,7 @@ def check_shared_items(forms: Sequence[tuple[Reading, int]]) -> list[Check]:
                 item,
                 "held",
                 f"For examinees of equal ability, the mean of item {item} is {abs(gap):.0%} of its "
-                f"points {'higher' if gap > 0 else 'lower'} on form {forms[number][0].booklet.form} "
+                f"points {'higher' if gap > 0 else 'lower'} on form {form} "
                 f"than on form {listed(others)}. That bends the link between the forms.",
                 forms[number][1],
                 "Two different questions have one id, or one form has the wrong key for it.",

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import scipy
 
 from ....psychometrics import Items, Population
 from ....psychometrics.arrays import Floats, Ints
@@ -65,11 +66,26 @@ class Reading:
         return Misfit.of(self.sums, self.points)
 
     @cached_property
+    def log_likelihood_of_known(self) -> Floats:
+        if not self.known:
+            return np.zeros(self.examinees)
+        return _log_likelihood(self.grid, self.codes) + over_chance(self.known, self.codes)
+
+    @cached_property
+    def log_likelihood_of_guessing(self) -> Floats:
+        """The same, if each examinee had one chance of success on every item."""
+        if not self.known:
+            return np.zeros(self.examinees)
+        rate = np.nan_to_num(earned_shares(self.codes, self.points)).clip(0.01, 0.99)[:, None]
+        earned = self.codes.clip(0)
+        each = np.log(scipy.special.comb(self.points, earned) * rate**earned)
+        each += (self.points - earned) * np.log1p(-rate)
+        return (each * (self.codes >= 0)).sum(axis=1) + over_chance(self.known, self.codes)
+
+    @cached_property
     def log_likelihood(self) -> Floats:
         """Of each sheet's marks, against marking at random, so that any two keys compare."""
-        total = np.zeros(self.examinees)
-        if self.known:
-            total += _log_likelihood(self.grid, self.codes) + over_chance(self.known, self.codes)
+        total = self.log_likelihood_of_known.copy()
         if own := [item for item in self.booklet.operational if item.id in self.own]:
             codes = self.booklet.scored(self.marks, "calibration", own).codes
             total += _log_likelihood(Grid.of(_placed(own, codes)), codes) + over_chance(own, codes)

@@ -31,9 +31,15 @@ class Repair:
     cause: str  # follows "The 200 answer sheets"
     remedy: str
     choices: float = 1  # that were searched to find it, which weakens the evidence
+    # A log-likelihood gain of this much for each sheet speaks for itself. A smaller one counts
+    # only if it takes away a clear misfit, and a repair that was read off the sheets cannot.
+    plain_gain: float = 2.0
+    is_read_off: bool = False
 
 
-def usual_repairs(given: Reading, others: Sequence[Booklet], banked: Collection[str]) -> Iterator[Repair]:
+def usual_repairs(
+    given: Reading, others: Sequence[Booklet], banked: Collection[str]
+) -> Iterator[Repair]:
     """`others` are the test's forms, and `banked` the items whose parameters may be at fault.
 
     Some mistakes leave the same traces, so the commoner come first.
@@ -217,9 +223,10 @@ def _columns_reordered(given: Reading) -> Iterator[Repair]:
 def _options_recoded(given: Reading) -> Iterator[Repair]:
     def recoded(items: Collection[Item], recode: Callable[[Ints, int], Ints]) -> Reading:
         marks = given.marks.copy()
+        used = 1 + int(marks[[item.column for item in items]].max())
         for item in items:
-            row = marks[item.column]
-            row[row >= 0] = recode(row[row >= 0], len(item.options))
+            row, options = marks[item.column], len(item.options)
+            row[row >= 0] = recode(row[row >= 0], min(used, options) if item.key else options)
         return replace(given, marks=marks)
 
     if keyed := _keyed(given.booklet):
@@ -244,7 +251,8 @@ def commonest_answers(given: Reading) -> Repair | None:
         return None
     cause = f"fit a key that differs on {len(keys)} of {len(keyed)} items, as another test's would"
     remedy = "Check that the key, the form and the order of the columns belong to these responses."
-    return Repair(_with_keys(given, keys), cause, remedy, 4.0 ** min(len(keyed), 200))
+    choices = 4.0 ** min(len(keyed), 200)
+    return Repair(_with_keys(given, keys), cause, remedy, choices, plain_gain=6, is_read_off=True)
 
 
 def _bank_mended(given: Reading, banked: Collection[str]) -> Iterator[Repair]:
@@ -254,7 +262,8 @@ def _bank_mended(given: Reading, banked: Collection[str]) -> Iterator[Repair]:
 
     def repair(cause: str, mended: Sequence[Parameters]) -> Repair:
         reading = replace(given, parameters=given.parameters | {item.id: item for item in mended})
-        return Repair(reading, f"fit the bank once {cause}", CORRECT_THE_BANK)
+        plain_gain = max(0.5, len(own) / 20)
+        return Repair(reading, f"fit the bank once {cause}", CORRECT_THE_BANK, 1, plain_gain)
 
     def with_steps(item: Parameters, factor: float) -> Parameters:
         steps = [factor * b for b in item.b]

@@ -12,11 +12,11 @@ from ....schemas.errors import counted
 from ....schemas.study.reporting import ScaleSettings
 from ...cache import Stored, stage
 from ...release.checks import Check, not_run, passed, subject_of
-from ...release.units import Partition, Suspect, group_partitions, partition_by, unit_checks
+from ...release.units import Suspect, group_partitions, partition_by, unit_checks
 from ..forms import Sitting, read_marks
-from .diagnosis import FEWEST_ITEMS, Fault, diagnose, diagnose_against_form
+from .diagnosis import FEWEST_ITEMS, Fault, diagnose, diagnose_against_form, lies_in_few_items
 from .item_fit import check_items, check_shared_items
-from .readings import Reading, over_chance
+from .readings import Reading
 from .repairs import whole_sheet_repairs
 from .suspects import survey_form, suspects_of
 from .working_model import WorkingModel, marks_at, sample_of
@@ -59,39 +59,39 @@ def check_responses(
     suspects = suspects_of(surveys, partitions) if surveys else []
     blamed = np.zeros(people.rows or 0, dtype=bool)
     in_units = list(_diagnose_suspects(suspects, usable, blamed, scale))
-    wholes = [_whole_form(form, forms, model, blamed) for form in forms]
-    wholes = [(f, own) for f, own in zip(forms, wholes, strict=True) if own]
-    booklets = [form.sitting.booklet for form in forms]
-    of_forms = {
-        f.sitting.booklet.form: diagnose([own], booklets, scale, model.banked) for f, own in wholes
-    }
-    checks = []
-    for form, own in wholes:
-        name, size = form.sitting.booklet.form, int((~blamed[form.rows]).sum())
-        if fault := of_forms[name]:
-            title = name and f"form {name}"
-            checks.append(_held("form_fit", subject_of(name, battery=battery), title, size, fault))
+    cleared = [(form, own) for form in forms if (own := _whole_form(form, forms, model, blamed))]
+    booklets, checks = [form.sitting.booklet for form in forms], []
+    of_forms: dict[str | None, Fault] = {}
+    for form, own in cleared:
+        name, size = own.booklet.form, int((~blamed[form.rows]).sum())
+        fault = diagnose([own], booklets, scale, model.banked)
+        by_item = list(check_items(own, size, model.banked, scale))
+        names_items = any(check.verdict == "held" for check in by_item) and lies_in_few_items(own)
+        if fault and not fault.is_repaired and names_items:
+            fault = None
+        if fault:
+            subject = subject_of(name, battery=battery)
+            checks.append(_row("form_fit", subject, name and f"form {name}", size, fault))
+        if fault and fault.holds:
+            of_forms[name] = fault
         else:
-            checks += check_items(own, size, model.banked, scale)
+            checks += by_item
     for suspect, fault, size in in_units:
-        whole = [of_forms.get(name) for name in fault.forms]
         # A fault of the whole form shows in its groups too.
-        if not all(own and own.cause and fault.cause in (own.cause, None) for own in whole):
+        wholes = [of_forms.get(name) for name in fault.forms]
+        if not all(
+            w and w.is_repaired and (w.cause == fault.cause or not fault.is_repaired)
+            for w in wholes
+        ):
             subject = subject_of(suspect.subject, battery=battery)
-            checks.append(_held(suspect.check, subject, suspect.title, size, fault))
+            checks.append(_row(suspect.check, subject, suspect.title, size, fault))
     for form, survey in zip(usable, surveys, strict=True):
-        if not of_forms.get(form.sitting.booklet.form):
+        if form.sitting.booklet.form not in of_forms:
             checks += _scattered(form, survey.least_likely[~blamed[survey.least_likely]], forms)
-    checks += check_shared_items(
-        [
-            (replace(own, parameters=model.parameters, own=frozenset()), len(f.rows))
-            for f, own in wholes
-        ]
-    )
-    for_runs = [f for f, s in zip(usable, surveys, strict=True) if s.runs is not None]
-    return checks + _coverage(
-        forms, [f for f, _ in wholes], for_runs, partitions if usable else None, battery
-    )
+    samples = [(replace(form.cohort, marks=own.marks), len(form.rows)) for form, own in cleared]
+    for_runs = [f for f, survey in zip(usable, surveys, strict=True) if survey.runs is not None]
+    checks += _coverage(forms, [form for form, _ in cleared], for_runs, battery)
+    return [*checks, *check_shared_items(samples), *unit_checks(partitions if usable else [])]
 
 
 def _forms(people: Stored, sittings: list[Sitting], model: WorkingModel) -> Iterator[_Form]:
@@ -129,14 +129,14 @@ def _diagnose_suspects(
         if not sheets:
             continue
         fault = diagnose(sheets, booklets, scale)
-        if fault is None or fault.cause is None:
+        if not (fault and fault.holds and fault.is_repaired):
             beside = diagnose_against_form(sheets, cohorts)
-            fault = beside if beside and (fault is None or beside.cause) else fault
+            fault = beside if beside and (beside.cause or not (fault and fault.holds)) else fault
         if fault:
             on_forms = [form.rows for form in forms if form.sitting.booklet.form in fault.forms]
             touched = np.intersect1d(suspect.rows, np.concatenate(on_forms), assume_unique=True)
             yield suspect, fault, int((~blamed[touched]).sum())
-            blamed[touched] = True
+            blamed[touched] |= fault.holds
 
 
 def _whole_form(
@@ -160,10 +160,11 @@ def _whole_form(
     return Reading(cohort.booklet, cohort.marks[:, clean], known, own)
 
 
-def _held(check: str, subject: str | None, title: str | None, size: int, fault: Fault) -> Check:
+def _row(check: str, subject: str | None, title: str | None, size: int, fault: Fault) -> Check:
     sheets = f"The {counted(size, 'answer sheet')}" + (f" of {title}" if title else "")
     cause = f"They {fault.cause}." if fault.cause else "None of the usual repairs mends them."
-    return Check(check, subject, "held", f"{sheets} {fault.finding}.", size, cause, fault.remedy)
+    verdict = "held" if fault.holds else "noted"
+    return Check(check, subject, verdict, f"{sheets} {fault.finding}.", size, cause, fault.remedy)
 
 
 def _scattered(form: _Form, rows: Ints, forms: list[_Form]) -> Iterator[Check]:
@@ -171,10 +172,7 @@ def _scattered(form: _Form, rows: Ints, forms: list[_Form]) -> Iterator[Check]:
     if len(rows) < FEWEST_SCATTERED or len(form.cohort.known) < FEWEST_ITEMS:
         return
     given, booklet = form.sheets_at(rows), form.sitting.booklet
-    rate = np.nan_to_num(given.shares[:, None]).clip(0.01, 0.99)
-    earned = given.codes / given.points
-    by_luck = np.where(given.codes >= 0, earned * np.log(rate) + (1 - earned) * np.log1p(-rate), 0)
-    plain = np.maximum(given.log_likelihood, by_luck.sum(1) + over_chance(given.known, given.codes))
+    plain = np.maximum(given.log_likelihood, given.log_likelihood_of_guessing)
     bar = plain + max(SCATTERED_EVIDENCE, np.log(len(form.rows)))
     repairs = whole_sheet_repairs(given, [other.sitting.booklet for other in forms])
     counts = [(int((repair.reading.log_likelihood > bar).sum()), repair) for repair in repairs]
@@ -198,7 +196,6 @@ def _coverage(
     forms: list[_Form],
     checked: list[_Form],
     for_runs: list[_Form],
-    partitions: list[Partition] | None,
     battery: str | None,
 ) -> list[Check]:
     """The rows that say what was checked, and what could not be."""
@@ -225,4 +222,4 @@ def _coverage(
             "and rows that are not sorted by their responses."
         )
         checks.append(not_run("rows_fit", why, subject_of(battery=battery)))
-    return checks + unit_checks(partitions or [])
+    return checks

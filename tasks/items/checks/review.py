@@ -44,7 +44,8 @@ def review_tables(
     tables: Tables, by_battery: list[tuple[str | None, Stored]], flag_rate: float, fewest: int
 ) -> list[Check]:
     """`by_battery` has each one's scores. Figures on under `fewest` examinees are not shown."""
-    assert tables.scores and tables.forms and tables.items
+    if not (tables.scores and tables.forms and tables.items):
+        return []
     checks = [*review_unscored(tables.scores), *_reliability(tables.forms.read(), fewest)]
     checks += review_classification(tables.classification, fewest)
     for battery, scores in by_battery:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....psychometrics.arrays import ratio
+from ....psychometrics.arrays import Ints, ratio
 from ....psychometrics.classical import item_statistics, item_sums
 from ....psychometrics.irt.responses import Responses
 from ....psychometrics.screening.structure import (
@@ -27,7 +27,9 @@ from .working_model import WorkingModel
 
 MOSTLY_ANSWERED = 0.8  # items that examinees meet by their earlier answers correlate oddly
 FEWEST_ITEMS, FEWEST_FOR_NOISE = 6, 15
-NOISE = 0.25  # alpha is surely below this
+NOISE = 0.3  # alpha is surely below this
+ROUTED = 2.0  # SDs between two forms' mean scores on their shared items; a cut score gives 2.6
+FORMS_COMPARED = 20
 STRAY_EVIDENCE = 9.0
 
 
@@ -37,15 +39,40 @@ def check_structure(
 ) -> list[Check]:
     """One battery's forms, each on its sample of answer sheets."""
     checks, examined = [], 0
-    for booklet, sample in zip(booklets, model.samples, strict=True):
-        given = Reading(booklet, read_marks(sample), model.parameters)
+    forms = [
+        Reading(booklet, read_marks(sample), model.parameters)
+        for booklet, sample in zip(booklets, model.samples, strict=True)
+    ]
+    for given in forms:
         checks += _end_categories(given, scale if model.banked else None)
-        if (found := _one_dimension(given)) is not None:
+        if not _is_routed(given, forms) and (found := _one_dimension(given)) is not None:
             checks, examined = checks + found, examined + 1
     if not examined:
-        why = f"It needs {FEWEST_EXAMINEES} examinees who answered the same {FEWEST_ITEMS} items."
+        why = (
+            f"One dimension was not checked. That needs {FEWEST_EXAMINEES} examinees on a form of "
+            f"{FEWEST_ITEMS} items, to which their answers did not route them."
+        )
         checks.append(not_run("one_dimension", why, subject_of(battery=booklets[0].battery)))
     return checks
+
+
+def _is_routed(given: Reading, forms: list[Reading]) -> bool:
+    """Whether a score on shared items decided the form, as in a multistage test.
+
+    Within one route, items no longer go together as they do in the cohort.
+    """
+    for other in forms[:FORMS_COMPARED]:
+        ids = {i.id for i in given.booklet.operational} & {i.id for i in other.booklet.operational}
+        if other is not given and ids and min(given.examinees, other.examinees) >= FEWEST_EXAMINEES:
+            own, theirs = (_totals(sheets, ids) for sheets in (given, other))
+            if abs(own.mean() - theirs.mean()) > ROUTED * (own.std() + theirs.std()) / 2:
+                return True
+    return False
+
+
+def _totals(given: Reading, ids: set[str]) -> Ints:
+    items = [item for item in given.booklet.operational if item.id in ids]
+    return given.booklet.scored(given.marks, "scoring", items).codes.clip(0).sum(axis=1)
 
 
 def _one_dimension(given: Reading) -> list[Check] | None:
@@ -85,7 +112,7 @@ def _noise(codes: np.ndarray, subject: str | None) -> Check | None:
         "one_dimension",
         subject,
         "held",
-        f"The {items} items do not go together at all (alpha {alpha:.2f}), so the scores are noise.",
+        f"The {items} items do not go together (alpha {alpha:.2f}), so the scores are noise.",
         len(codes),
         "The key is another test's, or the columns were sorted apart from one another.",
         "Check the key, and export the responses again.",
@@ -119,7 +146,7 @@ def _end_categories(given: Reading, scale: ScaleSettings | None) -> Iterator[Che
     yield Check(
         "end_category",
         subject_of(subject_of_set(ids), form and f"form {form}"),
-        "held" if harm.is_material else "noted",
+        "held" if harm.reaches() else "noted",
         f"On {listed(ids)}, the score {values} is rare and goes to able and weak examinees alike. "
         f"Reading it as missing {harm}.",
         None,

@@ -10,12 +10,12 @@ from ....psychometrics.arrays import Floats, Ints
 from ....psychometrics.parallel import slices, threaded
 from ....psychometrics.screening.misfit import Misfit, item_gaps, sum_by_unit, without_ability
 from ....psychometrics.screening.runs import (
+    Run,
     is_sorted_by_responses,
-    joined_runs,
     outstanding_windows,
     sharpened,
 )
-from ...release.units import FEWEST_IN_A_UNIT, Partition, Suspect, run_of_rows
+from ...release.units import Partition, Suspect, in_order_of_blame
 from ..forms import Marks, Sitting, read_marks
 from .diagnosis import FEWEST_ITEMS
 from .readings import Reading, chance_of_each_score, earned_shares
@@ -25,9 +25,6 @@ SUSPECT_Z, SUSPECT_SIZE = 4.5, 0.07
 SUSPECT_GAP, SUSPECT_GAP_Z = 0.25, 5.0
 NEAR_CHANCE, NEAR_FULL, FAR_FROM_USUAL = 0.35, 0.97, 0.15  # shares of the points
 LEAST_LIKELY = 1000  # sheets of each form
-
-Run = tuple[int, int, float]
-"""The first row, the row after the last, and the strength."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +106,9 @@ class _Surveyor:
                 size = max(
                     strength(values[:, own].sum(axis=1, keepdims=True))[0] for own in (window, run)
                 )
-                runs.append((int(rows[run.start]), int(rows[run.stop - 1]) + 1, float(size)))
+                start, stop = int(rows[run.start]), int(rows[run.stop - 1]) + 1
+                kind = cohort.booklet.form, values.shape[2]
+                runs.append(Run(start, stop, float(size), kind, values[0, run].mean(axis=0)))
         answers = cells[2] @ np.ones(cells.shape[2], dtype=np.float32)
         likelihood = found.log_marginal / answers.clip(1) + self.worth_of_a_point * shares
         return _Stretch(by_unit, runs, np.where(has_score, likelihood, np.inf).astype(np.float32))
@@ -152,13 +151,8 @@ def survey_form(
 
 def suspects_of(surveys: Sequence[Survey], partitions: Sequence[Partition]) -> list[Suspect]:
     """Over all forms, the strongest first."""
-    runs, found = [run for survey in surveys for run in survey.runs or ()], []
-    for start, stop in joined_runs([run[:2] for run in runs]):
-        if stop - start >= FEWEST_IN_A_UNIT:
-            found.append(
-                run_of_rows(start, stop, sum(s for at, _, s in runs if start <= at < stop))
-            )
+    found = []
     for number, partition in enumerate(partitions):
         statistics = np.sum([survey.by_unit[number] for survey in surveys], axis=0)
         found += partition.suspects(_strength(statistics))
-    return sorted(found, key=lambda suspect: -suspect.strength)
+    return in_order_of_blame(found, (run for own in surveys for run in own.runs or ()), "rows")

@@ -85,7 +85,7 @@ def _elements(marking: Marking, facet: str) -> Iterator[Check]:
         cause = "They were joined to the wrong examinees, or were not given with care."
         if r < REVERSED:
             cause = "They run in reverse, with the lowest score for the best work."
-        matters = harm is None or harm.is_material or not harm.examinees
+        matters = harm is None or harm.reaches() or not harm.examinees
         # A criterion such as handwriting can be weak and still belong.
         verdict = "held" if matters and (facet == marking.panel.rater or r < UNRELATED) else "noted"
         remedy = "Correct these ratings, or take them out of the file."
@@ -141,7 +141,7 @@ def _stray(marking: Marking, stray: Bools, score: float, scale: str | None) -> C
     return Check(
         "end_category",
         subject_of(f"{score:g}", scale),
-        "held" if harm is None or harm.is_material else "noted",
+        "held" if harm is None or harm.reaches() else "noted",
         f"The score {score:g}{f' for {scale}' if scale else ''} is given "
         f"{counted(int(stray.sum()), 'time')}, to examinees whose other ratings do not lead one to "
         "expect it." + (f" Across all examinees, leaving it out {harm}." if harm else ""),

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-import scipy
 
-from ....psychometrics.arrays import Bools, Floats, Ints, ratio
-from ....psychometrics.codes import combine, one_of_each
+from ....psychometrics.arrays import Bools, Floats, Ints
+from ....psychometrics.codes import combine
 from ....psychometrics.facets import FacetsFit
+from ....psychometrics.screening.concordance import Parts
 from ....psychometrics.screening.misfit import Misfit
-from ....psychometrics.screening.runs import joined_runs, outstanding_windows, sharpened
+from ....psychometrics.screening.runs import Run, outstanding_windows, sharpened
 from ....schemas.errors import counted
 from ...cache import Stored
 from ...release.checks import Check, not_run, passed
@@ -20,8 +20,8 @@ from ...release.units import (
     Partition,
     Suspect,
     group_partitions,
+    in_order_of_blame,
     partition_by,
-    run_of_rows,
     unit_checks,
 )
 from ..panel import ID
@@ -31,7 +31,8 @@ MOST_CELLS = 60
 SUSPECT_Z, SUSPECT_SIZE = 4.0, 0.04
 EVIDENCE = 15.0  # a log-likelihood ratio
 RESTORED = 1 / 3
-USUAL_DISCORD, GROSS_DISCORD = 0.1, 0.35  # shares of examinees whose raters disagree widely
+MOST_FOR_ONE = 4.0  # of that ratio, since real raters do now and then disagree wildly
+LEAST_AGREEMENT, DISCORD_FOR_EACH = 0.4, 0.05
 NEARLY_ALL = 0.9
 FEWEST_FOR_RUNS = 32
 
@@ -41,9 +42,10 @@ class _Signs:
     """Each is sums x examinees x columns, with the examinees in the input's order."""
 
     cells: Floats  # residual, variance and count on each criterion and task
-    discord: Floats  # whether their raters disagree widely, less the usual rate; and 1 if known
-    lowest: Floats  # the same, for having only the lowest ratings
-    rates: tuple[float, float]  # the usual ones
+    discord: Floats  # the evidence that their raters saw different work, less its mean; 1 if known
+    lowest: Floats  # whether they have only the lowest ratings, less the share who do; 1 if rated
+    usual_discord: float
+    usual_lowest: float
     points: int
 
     def misfit_strength(self, sums: Floats) -> Floats:
@@ -51,22 +53,16 @@ class _Signs:
         return np.where((misfit.z >= SUSPECT_Z) & (misfit.size >= SUSPECT_SIZE), misfit.chi2, 0)
 
     def discord_strength(self, sums: Floats) -> Floats:
-        return _surprise(
-            sums, self.rates[0], max(GROSS_DISCORD, 2 * self.rates[0]), self.cells.shape[1]
-        )
+        excess, n = sums[..., 0]
+        evidence = excess + n * self.usual_discord
+        bar = np.maximum(2 + np.log(self.cells.shape[1]), DISCORD_FOR_EACH * n)
+        return np.where(evidence >= bar, 2 * evidence, 0)
 
     def lowest_strength(self, sums: Floats) -> Floats:
-        return _surprise(sums, self.rates[1], NEARLY_ALL, self.cells.shape[1] ** 2)
-
-
-def _surprise(sums: Floats, usual: float, gross: float, searched: int) -> Floats:
-    """Twice the binomial log-likelihood ratio, where a share is gross and beyond chance."""
-    excess, n = sums[..., 0]
-    share = np.clip(usual + excess / np.maximum(n, 1), 0, 1)
-    evidence = n * (
-        scipy.special.rel_entr(share, usual) + scipy.special.rel_entr(1 - share, 1 - usual)
-    )
-    return np.where((share >= gross) & (evidence >= 5 + np.log(searched)), 2 * evidence, 0)
+        excess, n = sums[..., 0]
+        count = excess + n * self.usual_lowest
+        evidence = -count * np.log(self.usual_lowest)
+        return np.where((count >= NEARLY_ALL * n) & (evidence >= 2 * EVIDENCE), 2 * evidence, 0)
 
 
 def check_batches(
@@ -92,7 +88,8 @@ def check_batches(
             found := _diagnose(marking, signs, rows, np.isin(row, rows))
         ):
             blamed[rows] = True
-            finding = f"The ratings of the {counted(len(rows), 'examinee')} of {suspect.title} {found[0]}."
+            whose = f"{counted(len(rows), 'examinee')} of {suspect.title}"
+            finding = f"The ratings of the {whose} {found[0]}."
             subject = suspect.title if suspect.check == "agreement" else suspect.subject
             remedy = "Correct or export these ratings again."
             yield Check(suspect.check, subject, "held", finding, len(rows), found[1], remedy)
@@ -120,35 +117,29 @@ def _cell_sums(fit: FacetsFit, rater: str | None, row: Ints, size: int) -> Float
 
 
 def _signs(marking: Marking, row: Ints, size: int) -> _Signs:
-    fit, rater = marking.fit, marking.panel.rater
-    used = fit.fitted.used
-    part = combine([row, marking.codes[rater]]) if rater else np.arange(len(row))
-    owner = row[one_of_each(part)]
-    residual, variance = (
-        np.bincount(part, own * used) for own in (fit.fitted.residual, fit.fitted.variance)
-    )
-    squares = np.bincount(owner, np.nan_to_num(ratio(residual**2, variance)), size)
-    df = np.bincount(owner, variance > 0, size) - 1
-    known, discordant = df > 0, np.zeros(size)
-    if known.any():
-        # Real raters disagree more than the model allows, so the cohort's median sets the unit.
-        unit = max(1, np.median(squares[known] / scipy.special.chdtri(df[known], 0.5)))
-        discordant[known] = squares[known] > unit * scipy.special.chdtri(df[known], USUAL_DISCORD)
-    rated = np.bincount(row, minlength=size) > 0
+    fit, ratings = marking.fit, np.bincount(row, minlength=size)
+    discord = _discord(marking, row, size)
+    known = ~np.isnan(discord)
+    usual_discord = float(discord[known].mean()) if known.any() else 0.0
+    rated = ratings > 0
     lowest = rated & (np.bincount(row, fit.ratings.score > marking.ends[0], size) == 0)
-    rates = max(USUAL_DISCORD, discordant.sum() / max(known.sum(), 1)), max(0.01, lowest.mean())
-    if _is_in_order(
-        np.bincount(row, fit.ratings.score, size)[rated] / np.bincount(row)[rated[: row.max() + 1]]
-    ):
-        lowest, rates = np.zeros(size, dtype=bool), (rates[0], 0.01)
-    flags = [
-        np.stack([(own - rate) * counts, counts])[..., None]
-        for own, counts, rate in zip((discordant, lowest), (known, rated), rates, strict=True)
-    ]
-    points = int((marking.ends[1] - marking.ends[0]).max(initial=1))
+    if _is_in_order(np.bincount(row, fit.ratings.score, size)[rated] / ratings[rated]):
+        lowest[:] = False
+    usual_lowest = float(np.clip(lowest.mean(), 0.01, 0.99))
     return _Signs(
-        _cell_sums(fit, rater, row, size), *flags, (rates[0], min(rates[1], 0.99)), points
+        cells=_cell_sums(fit, marking.panel.rater, row, size),
+        discord=np.stack([np.nan_to_num(discord - usual_discord), known])[..., None],
+        lowest=np.stack([(lowest - usual_lowest) * rated, rated])[..., None],
+        usual_discord=usual_discord,
+        usual_lowest=usual_lowest,
+        points=int((marking.ends[1] - marking.ends[0]).max(initial=1)),
     )
+
+
+def _discord(marking: Marking, row: Ints, size: int) -> Floats:
+    rater = marking.panel.rater
+    parts = Parts.of(marking.levelled, row, marking.codes[rater] if rater else np.arange(len(row)))
+    return parts.evidence_of_strangers(size, LEAST_AGREEMENT).clip(max=MOST_FOR_ONE)
 
 
 def _is_in_order(means: Floats) -> bool:
@@ -168,11 +159,15 @@ def _suspects(signs: _Signs, partitions: list[Partition]) -> list[Suspect]:
             found += partition.suspects(
                 strength(np.stack([partition.add_up(own) for own in values]))
             )
-        windows = [sharpened(values[0], own) for own in outstanding_windows(values, strength)]
-        for start, stop in joined_runs([(own.start, own.stop) for own in windows]):
-            size = strength(values[:, start:stop].sum(axis=1, keepdims=True))[0]
-            runs.append(run_of_rows(start, stop, float(size), "examinees"))
-    return sorted([*found, *runs], key=lambda suspect: -suspect.strength)
+        for window in outstanding_windows(values, strength):
+            run, size = (
+                sharpened(values[0], window),
+                strength(values[:, window].sum(1, keepdims=True)),
+            )
+            runs.append(
+                Run(run.start, run.stop, float(size[0]), strength, values[0, run].mean(axis=0))
+            )
+    return in_order_of_blame(found, runs, "examinees")
 
 
 def _diagnose(marking: Marking, signs: _Signs, rows: Ints, own: Bools) -> tuple[str, str] | None:
@@ -200,13 +195,9 @@ def _diagnose(marking: Marking, signs: _Signs, rows: Ints, own: Bools) -> tuple[
                 finding,
                 "They fit once the scale is reversed, with the lowest score for the highest.",
             )
-    if signs.discord_strength(discord := total(signs.discord))[0]:
-        share = signs.rates[0] + discord[0, 0, 0] / discord[1, 0, 0]
-        finding = f"disagree widely for {share:.0%} of them, against {signs.rates[0]:.0%} overall"
-        return (
-            finding,
-            "Some of the ratings were joined to the wrong examinees, as by a slipped row.",
-        )
+    if signs.discord_strength(total(signs.discord))[0]:
+        cause = "Some of the ratings were joined to the wrong examinees, as by a slipped row."
+        return "agree no better than ratings of different people would", cause
     return None
 
 

@@ -100,7 +100,7 @@ def _drifting(marking: Marking, facet: str, suspect: Bools) -> Iterator[Check]:
             yield Check(
                 "drift",
                 name,
-                "held" if harm and harm.is_material else "noted",
+                "held" if harm and harm.reaches() else "noted",
                 f"Anchored {facet} {labels[place]} has drifted from {then[place]:.2f} to "
                 f"{now[place]:.2f}. For its examinees, freeing the drifting anchors {harm}.",
                 marking.examinees(touched),
@@ -125,10 +125,10 @@ def _wrong_as_a_whole(marking: Marking, facet: str, usable: Bools) -> Check | No
     noise = np.maximum(
         SE_FACTOR * again.elements[facet].se[usable], SIZE * marking.fit.options.units / 2
     )
-    if np.mean(np.abs(gaps) > 2 * noise) < 0.4 or not (np.ptp(then) and np.ptp(now)):
+    if np.mean(np.abs(gaps) > 2 * noise) < 0.25 or not (np.ptp(then) and np.ptp(now)):
         return None
     r, stretch = np.corrcoef(then, now)[0, 1], now.std() / then.std()
-    if r < -0.7:
+    if r < -0.6:
         cause = "Their signs are flipped, as if they gave leniency for severity."
     elif r > 0.7 and not 1 / STRETCHED < stretch < STRETCHED:
         cause = f"They are in other units: these ratings spread them {stretch:.2g} times as widely."

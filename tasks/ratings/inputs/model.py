@@ -81,7 +81,8 @@ def _free_anchors(options: dict[str, Any], names: tuple[str, ...]) -> None:
     known |= {f"{shown(facet)} {label}": (facet, label) for facet, label in known.values()}
     for name in names:
         if name not in known:
-            what = f"[mfrm] recalibrate names {name!r}, which is not an anchor{nearest_hint(name, known)}"
+            hint = nearest_hint(name, list(known))
+            what = f"[mfrm] recalibrate names {name!r}, which is not an anchor{hint}"
             raise refusal(STUDY, what, 'Spell it as the anchors do, or with its facet: "rater 7".')
         facet, label = known[name]
         anchors[facet].pop(label, None)
