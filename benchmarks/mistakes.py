@@ -213,9 +213,11 @@ def _(test: ItemTest) -> None:
 @mistake("Cohort: two subjects", ITEM_TESTS, "two subjects")
 def _(test: ItemTest) -> None:
     other = 0.2 * test.theta + test.random.normal(0, 0.98, test.size)
-    test.marks = test.answers(
-        np.where(test.layout[test.form] % 2, *np.array([test.theta, other])[..., None])
-    )
+    places = np.arange(ITEMS)
+    is_other = (
+        places % 2 if test.part == 100 else places >= ITEMS / 2
+    )  # mixed, or one after the other
+    test.marks = test.answers(np.where(is_other, other[:, None], test.theta[:, None]))
 
 
 @mistake("Cohort: half the items reverse-worded", ("fresh",), "in reverse", keyed=False)

@@ -108,7 +108,8 @@ def stages(study: RatingStudy) -> Outcome:
         tables = {name: table for name, table in found.items() if table} | tables
         findings += noted("g_study", own.notes)
         rate, fewest = study.scoring.false_alarm_rate, study.report.min_group_size
-        findings += [*review_tables(tables, fit.record, rate, fewest), *gate.unused(findings)]
+        phi = projections.as_run.dependability if projections else None
+        findings += [*review_tables(tables, fit.record, phi, rate, fewest), *gate.unused(findings)]
     rescore = compared(study, tables, kept)
     for_raters, said = _rater_pages_wanted(study, panel)
     checks = tuple(gate.decide([*findings, *rescore.checks, *noted("rater_pages", said)]))

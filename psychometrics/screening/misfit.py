@@ -51,7 +51,9 @@ class Grid:
         for _ in range(EM_STEPS):
             mass = weights * ((1 / (likelihood @ weights)) @ likelihood) / len(likelihood)
             mean = float(mass @ self.nodes)
-            population = Population(mean, max(np.sqrt(mass @ (self.nodes - mean) ** 2), step / 2))
+            population = Population(
+                mean, max(float(mass @ (self.nodes - mean) ** 2) ** 0.5, step / 2)
+            )
             weights = np.exp(normal_log_weights(self.nodes, population.mean, population.sd)) + 1e-30
         return population
 

@@ -71,11 +71,8 @@ class Run:
         shared = min(self.stop, earlier.stop) - self.start
         if shared >= min(self.stop - self.start, earlier.stop - earlier.start) / 2:
             return True
-        return (
-            shared >= -2 * BLOCK
-            and self.kind == earlier.kind
-            and self.pattern @ earlier.pattern > 0
-        )
+        is_alike = self.kind == earlier.kind and float(self.pattern @ earlier.pattern) > 0
+        return shared >= -2 * BLOCK and is_alike
 
 
 def joined_runs(runs: Iterable[Run]) -> list[tuple[int, int, float]]:
@@ -96,6 +93,6 @@ def is_sorted_by_responses(codes: Ints) -> bool:
     """
     columns = np.column_stack([np.maximum(codes, 0).sum(axis=1), codes])
     steps = np.diff(columns, axis=0)
-    in_order = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+    in_order = np.atleast_1d((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0))
     repeated = (steps == 0).all(axis=1).mean() if len(steps) else 0
     return bool((in_order[0] and steps[:, 0].any()) or (in_order.any() and repeated > 0.3))

@@ -1,5 +1,6 @@
 """Whether the parts of a score measure one thing, and whether an end category belongs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,8 @@ import scipy
 from ..arrays import Bools, Floats, Ints
 
 ANGLES = np.linspace(0, np.pi, 12, endpoint=False)
-HALVED_FROM = 140  # persons
+# A split that was fitted to the data gains this much z for each root of a part, by simulation.
+SEARCH_ALLOWANCE = 0.45
 RARE = 0.25  # a commoner end category is no slip
 FEWEST_RELIABLE = 0.5  # a set of parts less reliable than this measures nothing by itself
 
@@ -22,24 +24,23 @@ class Split:
     z: float  # against a true correlation of 1
 
 
-def clearest_split(scores: Floats, fewest: int = 3) -> Split | None:
+def clearest_split(scores: Floats, fewest: int = 3, named: Sequence[Bools] = ()) -> Split | None:
     """From persons x parts scores, with NaN for missing. Each set has at least `fewest` parts.
 
-    The splits tried are those along the first two principal components, and each cut in the
-    parts' order. The correlation is corrected by each set's standardised alpha.
+    The splits tried are the `named` ones, each cut in the parts' order, and those along the first
+    two principal components. The correlation is corrected by each set's standardised alpha.
     """
-    # A split looks clearer to those it was chosen on, so others judge it if there are enough.
-    choosing, judging = (scores[::2], scores[1::2]) if len(scores) >= HALVED_FROM else (scores,) * 2
-    r, n = _correlations(choosing)
+    r, n = _correlations(scores)
     leading = np.linalg.eigh(r)[1][:, -2:]
-    along = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)]) @ leading.T > 0
-    splits = np.vstack([along, np.tri(len(r), dtype=bool)])
-    splits = splits[np.minimum(splits.sum(axis=1), (~splits).sum(axis=1)) >= fewest]
-    if not len(splits):
+    searched = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)]) @ leading.T > 0
+    splits = np.vstack([searched, np.tri(len(r), dtype=bool), *named])
+    usable = np.flatnonzero(np.minimum(splits.sum(axis=1), (~splits).sum(axis=1)) >= fewest)
+    if not len(usable):
         return None
-    best = splits[[np.argmax(_separation(splits, r, n)[1])]]
-    correlation, z = _separation(best, *_correlations(judging))
-    return Split(best[0], float(correlation[0]), float(z[0]))
+    correlation, z = _separation(splits[usable], r, n)
+    z -= SEARCH_ALLOWANCE * np.sqrt(len(r)) * (usable < len(searched))
+    best = int(np.argmax(z))
+    return Split(splits[usable[best]], float(correlation[best]), float(z[best]))
 
 
 def _correlations(scores: Floats) -> tuple[Floats, float]:

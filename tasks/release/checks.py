@@ -28,6 +28,7 @@ QUESTIONS = {
     "item_fit": "Each item fits",
     "shared_item": "Shared items are the same on each form",
     "calibration": "The calibration is sound",
+    "negative_slope": "Right answers raise the score",
     "estimates": "Item parameters are plausible",
     "anchor_fit": "The anchors fit as a whole",
     "drift": "Anchors have not drifted",

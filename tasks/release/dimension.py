@@ -8,7 +8,7 @@ from ...schemas.errors import listed
 from .checks import Check, passed
 
 FEWEST_EXAMINEES = 20
-CLEAR_Z = 5.0
+CLEAR_Z = 4.0
 # True-score correlations. Real tests go down to 0.44 for a short passage and 0.66 for a long set.
 OPPOSED, UNRELATED, TWO_SUBJECTS, LOOSE = -0.2, 0.3, 0.55, 0.6
 LONG_SET = 10  # parts

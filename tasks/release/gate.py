@@ -13,7 +13,7 @@ from .checks import QUESTIONS, Check
 
 # A fault in the data makes sound items and anchors look wrong. Its own remedy must come first.
 FAULTS_IN_THE_DATA = ("form_fit", "file_fit", "group_fit", "rows_fit", "scattered_fit")
-_SYMPTOMS = ("key", "item_fit", "shared_item", "estimates", "drift")
+_SYMPTOMS = ("key", "item_fit", "shared_item", "negative_slope", "estimates", "drift")
 EXPLAINS = {
     **dict.fromkeys(FAULTS_IN_THE_DATA, (*_SYMPTOMS, "one_dimension", "agreement", "anchor_fit")),
     "one_dimension": (*_SYMPTOMS, "agreement"),
@@ -62,9 +62,12 @@ class Gate:
     def _with_acceptance(self, check: Check) -> Check:
         if check.verdict != "held":
             return check
-        if check.check == "key" and any(_is_about(check, item) for item in self.keys):
+        # A negative slope is what a doubtful key looks like once the item is calibrated.
+        is_of_a_key = check.check in ("key", "negative_slope")
+        if is_of_a_key and any(_is_about(check.subject, item) for item in self.keys):
             return replace(check, verdict="accepted", remedy="The study accepts it.")
-        if check.id not in self.accept:
+        as_key = [name for name in self.accept if _is_about(name, f"key:{check.subject}")]
+        if check.id not in self.accept and not (check.check == "negative_slope" and as_key):
             return check
         if not check.can_accept:
             why = "It cannot be accepted, since there are no scores to release."
@@ -75,8 +78,8 @@ class Gate:
         return replace(check, remedy=f"{check.remedy or ''} {why}".strip())
 
 
-def _is_about(check: Check, item: str) -> bool:
-    return check.subject == item or (check.subject or "").startswith(f"{item}, form ")
+def _is_about(subject: str | None, item: str) -> bool:
+    return subject == item or (subject or "").startswith(f"{item}, form ")
 
 
 def _merged(findings: Iterable[Check]) -> list[Check]:

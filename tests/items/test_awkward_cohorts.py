@@ -135,7 +135,7 @@ def test_a_bank_on_another_scale_gives_the_same_results(study):
     assert other.scores["flags"].equals(plain.scores["flags"])
     assert other.drift["drifting"].equals(plain.drift["drifting"])
     assert_allclose(other.linking["slope"], plain.linking["slope"] * 100, rtol=1e-4)
-    assert "mean of 500 and an SD of 100" in other.outcome.notes[0]
+    assert "mean of 500 and an SD of 100" in " ".join(other.outcome.notes)
 
 
 def test_new_and_recalibrated_items_take_the_model_of_their_like(study):
@@ -151,7 +151,8 @@ def test_new_and_recalibrated_items_take_the_model_of_their_like(study):
         b1=pl.when(steps).then(pl.col("b") - 0.5),
         b2=pl.when(steps).then(pl.col("b") + 0.5),
     )[1:]
-    bank = study.run(model='recalibrate = ["q2", "q5"]\ndrift = false', bank=True).bank
+    model = 'recalibrate = ["q2", "q5"]\nnew_items = true\ndrift = false'
+    bank = study.run(model=model, bank=True).bank
     models = dict(bank.select("item_id", "model").rows())
     assert [models[item] for item in ("q1", "q2", "q5", "q12")] == ["3pl", "3pl", "grm", "grm"]
 

@@ -61,7 +61,7 @@ def test_new_items_go_onto_the_banks_scale(study):
     random = np.random.default_rng(2)
     study.responses = study.frame(study.truth.draw(random.normal(0.7, 1.2, 5000), random))
     truth, study.bank = study.bank, study.bank[::2]
-    ran = study.run(bank=True)
+    ran = study.run(model="new_items = true", bank=True)
     assert ran.bank[:6].select(truth.columns).equals(study.bank)
     assert_allclose(ran.bank["b"][6:], truth["b"][1::2], atol=0.15)
     population = ran.outcome.manifest["calibration"]["population"]

@@ -38,6 +38,7 @@ def test_scores_are_transformed_rounded_clamped_and_then_classified(study):
 
 def test_a_half_at_a_cut_rounds_up_to_it(study):
     study.bank = study.bank.with_columns(a=1.0, b=0.0)
+    study.responses = study.frame(np.random.default_rng(0).permuted(study.x, axis=1))
     scale = "[scale]\nslope = 10\nintercept = 100.5\nlevels = { Pass = 101 }"
     scores = study.run(scale, bank=True).scores
     for raw, expected in ((6, (101, "Pass")), (5, (97, "Below Pass"))):

@@ -19,8 +19,9 @@ def year(study):
     shutil.copytree(DATA / "annual/2027", study.folder, dirs_exist_ok=True)
     text = (study.folder / "study.toml").read_text()
 
-    def write(model=""):
-        (study.folder / "study.toml").write_text(text.replace("[model]", f"[model]\n{model}"))
+    def write(model="", more=""):
+        edited = text.replace("[model]", f"[model]\n{model}") + more
+        (study.folder / "study.toml").write_text(edited)
         return study.folder / "study.toml"
 
     study.write = write
@@ -42,7 +43,11 @@ def test_an_example_of_fixed_length_refuses_another(example, tmp_path):
 
 
 def test_the_drifting_anchor_is_found_and_its_effect_shown(year):
-    ran = year.run()
+    held = year.run()
+    assert held.checks.filter(verdict="held")["id"].to_list() == ["drift:m05"]
+    assert not {"scores", "bank"} & held.tables.keys()
+    ran = year.run("", '[release]\naccept = ["drift:m05"]\nreason = "Committee"')
+    assert ran.drift_impact.equals(held.drift_impact)
     drifting = ran.drift.filter("drifting").row(0, named=True)
     assert ran.drift["drifting"].sum() == 1
     assert (drifting["item_id"], drifting["displacement"]) == ("m05", pytest.approx(-0.9, abs=0.1))
@@ -99,7 +104,7 @@ def test_dif_is_found_across_forms(study):
     names = ["sex", "*", "^a$"]  # Polars takes the last two for patterns
     study.responses = study.responses.hstack([pl.Series(name, sex) for name in names[1:]])
     settings = "".join(f'[[dif]]\nby = "{name}"\nreference = "Boy"\n' for name in names)
-    ran = study.run(settings, responses=f"keep = {names}", bank=True)
+    ran = study.run(settings, responses=f"keep = {names}", model="drift = false", bank=True)
     found = ran.dif.filter(pl.col("ets_class") != "A").select("by", "item_id", "ets_class")
     assert found.rows() == [(name, "q6", "C") for name in names]
     assert "not among" in study.refusal(
@@ -113,7 +118,8 @@ def test_new_items_take_the_model_and_slope_of_the_bank(study, model, metric, a)
     truth = Items.from_abc(np.full(12, a), study.bank["b"], D=metric)
     study.responses = study.frame(truth.draw(random.normal(0.3, 0.8, 3000), random))
     study.bank = study.bank[::2].with_columns(model=pl.lit(model), D=metric, a=a)
-    bank = study.run(bank=True).bank
+    bank = study.run(model="new_items = true", bank=True).bank
+    assert bank["D"].unique().to_list() == [metric]
     assert bank["model"].unique().to_list() == [model]
     assert_allclose(bank["a"] * bank["D"], a * metric)
     assert_allclose(bank["b"][6:], truth.difficulties[0, 1::2], atol=0.1)

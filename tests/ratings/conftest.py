@@ -78,7 +78,7 @@ class PanelFolder:
 
     def check(self, *args, **kwargs):
         with using_cache(self.folder / "cache"):
-            return flow.check(load_study(self.write(*args, **kwargs)))
+            return flow.check(load_study(self.write(*args, **kwargs)), self.folder / "runs")
 
     def refusal(self, *args, **kwargs):
         with pytest.raises(InputError) as caught:

@@ -16,9 +16,10 @@ from ..forms import Booklet, Item
 from .readings import Reading
 from .repairs import SCAN_AGAIN, Repair, commonest_answers, usual_repairs
 
-EVIDENCE = 15.0  # the log-likelihood ratio that names a repair: odds of three million to one
+# The log-likelihood ratio that names a repair. A group or a run is one of many that were searched.
+EVIDENCE, EVIDENCE_FOR_A_FORM = 15.0, 8.0
 CLEAR_Z, CERTAIN_Z = 4.0, 6.0
-TIED, NEARLY_AS_GOOD = 0.02, 0.7  # shares of the best gain
+TIED, NEARLY_AS_GOOD = 0.08, 0.7  # shares of the best gain
 RESTORED, RESTORED_AFTER_SEARCH = 1 / 2, 1 / 3  # of the misfit may remain after a repair
 USUAL_MISFIT = 0.09
 GROSS_MISFIT = 0.14  # the RMS gap in item means. Between two countries it is about 0.1.
@@ -51,6 +52,7 @@ def diagnose(
     forms: Sequence[Booklet],
     scale: ScaleSettings | None,
     banked: Collection[str] = (),
+    evidence: float = EVIDENCE,
 ) -> Fault | None:
     """`sheets` has one reading for each form. The parameters of `banked` items may be at fault."""
     usual = [_likeliest(given, usual_repairs(given, forms, banked)) for given in sheets]
@@ -59,7 +61,7 @@ def diagnose(
     # Under a wholly wrong key, some usual repair is always a little better than none.
     if _total_gain(sheets, usual) < NEARLY_AS_GOOD * _total_gain(sheets, guessed):
         tries.reverse()
-    faults = (_repaired(sheets, repairs, scale) for repairs in tries)
+    faults = (_repaired(sheets, repairs, evidence, scale) for repairs in tries)
     return next(filter(None, faults), None) or _unexplained(sheets)
 
 
@@ -78,8 +80,12 @@ def _likeliest(given: Reading, repairs: Iterable[Repair | None]) -> Repair | Non
     most = max((gain for gain, _ in gains), default=0)
     if most <= 0:
         return None
-    best, *others = (repair for gain, repair in gains if gain >= (1 - TIED) * most)
-    rival = next((other for other in others if other.remedy != best.remedy), None)
+    tied = [(gain, repair) for gain, repair in gains if gain >= (1 - TIED) * most]
+    best, *others = (
+        max((own for own in tied if own[1].remedy == remedy), key=lambda own: round(own[0]))[1]
+        for remedy in dict.fromkeys(repair.remedy for _, repair in tied)
+    )
+    rival = next(iter(others), None)
     if rival is None:
         return best
     cause = f"{best.cause}, or else they {rival.cause}"
@@ -89,6 +95,7 @@ def _likeliest(given: Reading, repairs: Iterable[Repair | None]) -> Repair | Non
 def _repaired(
     sheets: Sequence[Reading],
     repairs: Sequence[Repair | None],
+    evidence: float,
     scale: ScaleSettings | None,
 ) -> Fault | None:
     """A repair must be far likelier, leave little misfit, and change the results."""
@@ -103,11 +110,12 @@ def _repaired(
     restores = beyond_one.z >= CLEAR_Z and (after.excess <= left * before.excess or after.z < 2)
     is_plain = gain >= sum(repair.plain_gain * given.examinees for given, repair in pairs)
     is_plain &= bool(after.size < USUAL_MISFIT or after.z < CLEAR_Z or restores)
-    if gain < EVIDENCE or not (is_plain or (restores and not pairs[0][1].is_read_off)):
+    if gain < evidence or not (is_plain or (restores and not pairs[0][1].is_read_off)):
         return None
     thetas = [(given.thetas(repair.reading), repair.reading.thetas()) for given, repair in pairs]
+    now, mended = np.hstack(thetas)
     on_scale = all(given.known for given, _ in pairs)
-    harm = Harm.between(*np.hstack(thetas), scale if on_scale else None)
+    harm = Harm.between(now, mended, scale if on_scale else None)
     if not harm.reaches(MATERIAL / 2):
         return None
     # A form with a sheet or two can favour a repair by chance.

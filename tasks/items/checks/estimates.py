@@ -1,5 +1,7 @@
 """Counted items whose parameters, estimated or banked, no sound item has."""
 
+from statistics import median
+
 from ....psychometrics import Population
 from ...cache import stage
 from ...release.checks import Check, passed
@@ -7,6 +9,7 @@ from ..bank import Parameters
 
 # In logits for one SD of theta. A slope just below 0 moves no score, so it is only noted.
 NEGATIVE, STEEPEST = -0.3, 10.0
+TIMES_USUAL = 5  # beside the median slope, one of half that is absurd too
 FARTHEST = 15.0  # logits from the mean theta to a step
 
 
@@ -18,14 +21,16 @@ def check_estimates(
     examinees: dict[str, int],
 ) -> list[Check]:
     """`examinees` has the number who took each item."""
-    checks = []
+    checks, slopes = [], [abs(item.D * item.a * prior.sd) for item in parameters]
+    steepest = min(STEEPEST, max(STEEPEST / 2, TIMES_USUAL * median(slopes or [1])))
     for item in parameters:
         slope = item.D * item.a * prior.sd
         reach = max(abs(item.D * item.a * (b - prior.mean)) for b in item.b)
+        check = "negative_slope" if slope < 0 else "estimates"
         if slope < 0:
             what = "has a negative slope, so that getting it right lowers theta"
             cause = "Its key is wrong, it is worded in reverse, or it measures something else."
-        elif slope > STEEPEST or reach > FARTHEST * max(1, slope / 3):
+        elif slope > steepest or reach > FARTHEST * max(1, slope / 3):
             what = "has parameters far beyond any sound item's"
             cause = "It repeats or gives away another item, or too few examinees answered it."
         else:
@@ -39,10 +44,8 @@ def check_estimates(
         steps = ", ".join(f"{b:.3g}" for b in item.b)
         finding = f"Item {item.id} {what} (a = {item.a:.3g}, b = {steps})."
         if NEGATIVE < slope < 0:
-            checks.append(Check("estimates", item.id, "noted", finding, examinees[item.id]))
+            checks.append(Check(check, item.id, "noted", finding, examinees[item.id]))
         else:
-            checks.append(
-                Check("estimates", item.id, "held", finding, examinees[item.id], cause, remedy)
-            )
+            checks.append(Check(check, item.id, "held", finding, examinees[item.id], cause, remedy))
     sound = passed("estimates", "No counted item has a negative or absurd parameter.")
     return checks or [sound] * bool(parameters)

@@ -152,7 +152,7 @@ class _Fits:
         }
         if given.known:
             grid = given.grid
-            spread = np.ptp(grid.nodes) / 12
+            spread = float(np.ptp(grid.nodes)) / 12
             weights = np.exp(grid.log_prior(Population(float(grid.nodes.mean()), spread)))
             shares = (np.exp(grid.log_p) @ weights).T
             self.expected |= {i.id: own for i, own in zip(given.known, shares, strict=True)}
@@ -262,7 +262,7 @@ def _bank_mended(given: Reading, banked: Collection[str]) -> Iterator[Repair]:
 
     def repair(cause: str, mended: Sequence[Parameters]) -> Repair:
         reading = replace(given, parameters=given.parameters | {item.id: item for item in mended})
-        plain_gain = max(0.5, len(own) / 20)
+        plain_gain = max(0.25, len(own) / 150)
         return Repair(reading, f"fit the bank once {cause}", CORRECT_THE_BANK, 1, plain_gain)
 
     def with_steps(item: Parameters, factor: float) -> Parameters:

@@ -14,7 +14,14 @@ from ...cache import Stored, stage
 from ...release.checks import Check, not_run, passed, subject_of
 from ...release.units import Suspect, group_partitions, partition_by, unit_checks
 from ..forms import Sitting, read_marks
-from .diagnosis import FEWEST_ITEMS, Fault, diagnose, diagnose_against_form, lies_in_few_items
+from .diagnosis import (
+    EVIDENCE_FOR_A_FORM,
+    FEWEST_ITEMS,
+    Fault,
+    diagnose,
+    diagnose_against_form,
+    lies_in_few_items,
+)
 from .item_fit import check_items, check_shared_items
 from .readings import Reading
 from .repairs import whole_sheet_repairs
@@ -64,7 +71,7 @@ def check_responses(
     of_forms: dict[str | None, Fault] = {}
     for form, own in cleared:
         name, size = own.booklet.form, int((~blamed[form.rows]).sum())
-        fault = diagnose([own], booklets, scale, model.banked)
+        fault = diagnose([own], booklets, scale, model.banked, EVIDENCE_FOR_A_FORM)
         by_item = list(check_items(own, size, model.banked, scale))
         names_items = any(check.verdict == "held" for check in by_item) and lies_in_few_items(own)
         if fault and not fault.is_repaired and names_items:
@@ -96,7 +103,7 @@ def check_responses(
 
 def _forms(people: Stored, sittings: list[Sitting], model: WorkingModel) -> Iterator[_Form]:
     everyone = np.arange(people.rows or 0)
-    rows_by_form = {None: everyone}
+    rows_by_form: dict[str | None, Ints] = {None: everyone}
     if sittings[0].booklet.form is not None:
         by_form = partition_by(people.read(["form"]).to_series(), "form_fit", "form")
         units = by_form.rows_of(np.arange(len(by_form.names)))

@@ -1,5 +1,6 @@
 """Whether each form's items make one score: one dimension, sound categories, more than noise."""
 
+import string
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -87,7 +88,10 @@ def _one_dimension(given: Reading) -> list[Check] | None:
         return None
     items = [item for item, is_used in zip(booklet.operational, used, strict=True) if is_used]
     codes, subject = codes[:, used], subject_of(booklet.form, battery=booklet.battery)
-    split = clearest_split(np.where(codes >= 0, codes, np.nan))
+    subtests = np.array([item.subtest or "" for item in items])
+    stems = np.array([item.id.rstrip(string.digits) for item in items])
+    named = [labels == label for labels in (subtests, stems) for label in np.unique(labels)]
+    split = clearest_split(np.where(codes >= 0, codes, np.nan), named=named)
     remedies = (
         "Set `reverse` in the items file for the items that run against the trait.",
         "Give each set its own `battery` in the items file.",

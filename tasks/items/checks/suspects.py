@@ -141,7 +141,7 @@ def survey_form(
                     total[:, np.searchsorted(on_form, seen)] += part
             runs += stretch.runs
             likelihoods.append(stretch.likelihood)
-    by_unit = [np.zeros((6, len(partition.names))) for partition in partitions]
+    by_unit: list[Floats] = [np.zeros((6, len(partition.names))) for partition in partitions]
     for statistics, on_form, totals in zip(by_unit, units, sums, strict=True):
         statistics[:, on_form] = surveyor.statistics(*totals)
     kept = min(LEAST_LIKELY, len(rows) // 2)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy
 
-from ....psychometrics.arrays import Bools, Ints
+from ....psychometrics.arrays import Bools, Floats, Ints
 from ....psychometrics.codes import combine
 from ....psychometrics.screening.concordance import Parts, fisher_z
 from ....psychometrics.screening.structure import RARE, clearest_split, stray_evidence
@@ -18,7 +18,7 @@ from .marking import Marking
 FEWEST_SHARED = 10  # examinees whom an element shares with others
 CHANCE = 0.001  # of a false alarm, for all of a facet's elements together
 USUAL, POOR, UNRELATED, REVERSED = 0.3, 0.25, 0.12, -0.25  # correlations
-STRAY_EVIDENCE = 5.0
+STRAY_EVIDENCE = 4.0
 # Where nothing states the scale's ends, a score given once or twice is as often a slip as not.
 LONE, LONE_EVIDENCE = 2, 0.5
 MOST_CRITERIA = 200
@@ -48,26 +48,35 @@ def check_agreement(marking: Marking, tasks: tuple[str, ...]) -> Iterator[Check]
             )
 
 
+def _correlations(marking: Marking, facet: str, kept: Bools) -> tuple[Floats, Floats]:
+    """Among the `kept` ratings, each element's r with the others (NaN if too few), and its n."""
+    size = len(marking.fit.ratings.labels[facet])
+    if not kept.any():
+        return np.full(size, np.nan), np.zeros(size)
+    parts = Parts.of(marking.levelled[kept], marking.codes[ID][kept], marking.codes[facet][kept])
+    r, n = parts.correlations(size)
+    return np.where(n >= FEWEST_SHARED, r, np.nan), n
+
+
 def _elements(marking: Marking, facet: str) -> Iterator[Check]:
     element, labels = marking.codes[facet], marking.fit.ratings.texts(facet)
-    kept, odd, checked = np.ones(len(element), dtype=bool), [], None
+    kept, odd = np.ones(len(element), dtype=bool), []
+    r, n = _correlations(marking, facet, kept)
+    checked = int(np.isfinite(r).sum())
     # The worst leaves first, since it makes those who share its examinees look poor too.
-    while kept.any():
-        parts = Parts.of(marking.levelled[kept], marking.codes[ID][kept], element[kept])
-        r, n = parts.correlations(len(labels))
-        usable = (n >= FEWEST_SHARED) & ~np.isnan(r)
-        checked = int(usable.sum()) if checked is None else checked
-        if not usable.any():
+    while np.isfinite(r).any():
+        doubt = fisher_z(r, max(float(np.nanmedian(r)), USUAL), n)
+        worst = int(np.argmax(np.where(r < POOR, doubt, -np.inf)))
+        own, size = float(r[worst]), n[worst : worst + 1]
+        if not own < POOR:
             break
-        typical, bar = float(np.median(r[usable])), -scipy.special.ndtri(CHANCE / checked)
-        is_poor = (
-            (r < min(POOR, typical / 2)) & (fisher_z(r, typical, n) >= bar) & (typical >= USUAL)
-        )
-        is_reversed = (r < REVERSED) & (fisher_z(r, 0, n) >= bar)
-        if not (found := usable & (is_poor | is_reversed)).any():
+        r, n = _correlations(marking, facet, kept & (element != worst))
+        typical = float(np.nanmedian(r)) if np.isfinite(r).any() else 0.0
+        is_poor = typical >= USUAL and own < typical / 2
+        z = fisher_z(np.array([own]), typical if is_poor else 0, size)[0]
+        if not ((is_poor or own < REVERSED) and z >= -scipy.special.ndtri(CHANCE / checked)):
             break
-        worst = int(np.argmin(np.where(found, r, np.inf)))
-        odd.append((worst, float(r[worst]), int(n[worst])))
+        odd.append((worst, own, int(size[0])))
         kept &= element != worst
     if not checked:
         why = f"No {facet} shares {FEWEST_SHARED} examinees with another, so none is compared."

@@ -129,7 +129,7 @@ def _signs(marking: Marking, row: Ints, size: int) -> _Signs:
     return _Signs(
         cells=_cell_sums(fit, marking.panel.rater, row, size),
         discord=np.stack([np.nan_to_num(discord - usual_discord), known])[..., None],
-        lowest=np.stack([(lowest - usual_lowest) * rated, rated])[..., None],
+        lowest=np.array([(lowest - usual_lowest) * rated, rated], dtype=float)[..., None],
         usual_discord=usual_discord,
         usual_lowest=usual_lowest,
         points=int((marking.ends[1] - marking.ends[0]).max(initial=1)),

@@ -16,7 +16,7 @@ SIZE = 0.3  # logits
 # The model's SE leaves out the examinees' errors and the anchor's own, each about as large again.
 SE_FACTOR, SUSPECT_Z, CLEAR_Z = 2.0, 2.0, 4.0
 FEWEST_ANCHORS, FEWEST_RATINGS = 3, 30
-STRETCHED = 2.5  # times the anchors' spread, or one over that
+STRETCHED = 2.0  # times the anchors' spread, and more where they are few
 
 
 def check_drift(marking: Marking) -> Iterator[Check]:
@@ -130,7 +130,7 @@ def _wrong_as_a_whole(marking: Marking, facet: str, usable: Bools) -> Check | No
     r, stretch = np.corrcoef(then, now)[0, 1], now.std() / then.std()
     if r < -0.6:
         cause = "Their signs are flipped, as if they gave leniency for severity."
-    elif r > 0.7 and not 1 / STRETCHED < stretch < STRETCHED:
+    elif r > 0.7 and abs(np.log(stretch)) > np.log(STRETCHED + 10 / len(then)):
         cause = f"They are in other units: these ratings spread them {stretch:.2g} times as widely."
     elif r < 0.5 and np.mean(np.abs(gaps) > CLEAR_Z * noise) >= 0.4:
         cause = "They stand against the wrong labels, or are another assessment's."

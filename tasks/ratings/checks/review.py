@@ -15,6 +15,8 @@ from ..panel import PERSON
 MISFIT = (0.5, 1.5)  # mean squares outside this are marked
 # Among thousands of raters some z is above 3 by chance, so the bar rises with their number.
 CLEAR_MISFIT = (pl.col("infit") > MISFIT[1]) & (pl.col("infit_z") > (5 + 2 * pl.len().log()).sqrt())
+LOW_CORRELATION = 0.7  # the minimum that Huebner & Skar quote for language tests
+LOW_DEPENDABILITY = 0.8
 MOST_BEYOND = {2: 0.05, 3: 0.01}  # shares of standardised residuals, by Eckes's rule
 FLAGS = {
     "variable_subtests": "Ratings differ between parts by more than the model allows",
@@ -29,12 +31,17 @@ def without_examinees(bias: pl.DataFrame) -> pl.DataFrame:
 
 @stage("review")
 def review_tables(
-    tables: dict[str, Stored], record: FitRecord, flag_rate: float, fewest: int
+    tables: dict[str, Stored],
+    record: FitRecord,
+    dependability: float | None,
+    flag_rate: float,
+    fewest: int,
 ) -> list[Check]:
     """`tables` go by their published names. Figures on under `fewest` examinees are not shown."""
     scores = tables["scores"]
     return [
         *review_unscored(scores),
+        *_reliability(tables.get("agreement"), dependability),
         *review_classification(tables.get("classification"), fewest),
         *review_flags(scores, FLAGS, flag_rate, fewest),
         *(
@@ -42,6 +49,16 @@ def review_tables(
             for subject, finding in _fit(tables, record)
         ),
     ]
+
+
+def _reliability(agreement: Stored | None, dependability: float | None) -> Iterator[Check]:
+    rho = dict(agreement.read(["statistic", "value"]).rows()).get("spearman") if agreement else None
+    if rho is not None and rho < LOW_CORRELATION:
+        finding = f"Single ratings correlate {rho:.2f} between raters, below {LOW_CORRELATION}."
+        yield Check("reliability", "raters", "noted", finding)
+    if dependability is not None and dependability < LOW_DEPENDABILITY:
+        finding = f"Dependability is {dependability:.2f}, below {LOW_DEPENDABILITY}."
+        yield Check("reliability", "dependability", "noted", finding)
 
 
 def _fit(tables: dict[str, Stored], record: FitRecord) -> Iterator[tuple[str, str]]:

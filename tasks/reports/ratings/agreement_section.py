@@ -9,7 +9,6 @@ from .subject import Subject
 MOST_IN_MATRIX = 12  # raters
 PAIRS_SHOWN = 20
 ENOUGH_SHARED = 10  # examinees
-LOW_CORRELATION = 0.7  # the minimum that Huebner & Skar quote for language tests
 NAMES = {
     "spearman": "Spearman's rho",
     "kendall": "Kendall's tau-b",
@@ -68,9 +67,7 @@ def section(subject: Subject) -> Section:
     if found.averaged_over:
         note = f"Of each rater's mean over {' and '.join(found.averaged_over)}. {note}"
     blocks.append(Table.of("Intraclass correlations", icc.to_dicts(), columns, note))
-    rho = dict(overall.select("statistic", "value").rows())["spearman"]
-    low = f"Single ratings correlate {number(rho)} between raters, below {LOW_CORRELATION}."
-    return Section(title, blocks, [low] if rho is not None and rho < LOW_CORRELATION else [])
+    return Section(title, blocks)
 
 
 def _matrix(pairs: pl.DataFrame, raters: list[str]) -> Table:

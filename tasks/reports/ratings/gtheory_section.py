@@ -9,7 +9,6 @@ from ...documents.formats import number, percent, places, short, whole, words, y
 from ...examinees.listing import prefixed
 from .subject import MOST_POINTS, Subject
 
-LOW_DEPENDABILITY = 0.8
 DESIGNS_SHOWN = 60
 CURVES = 4
 BINS = 20
@@ -35,8 +34,7 @@ def section(subject: Subject) -> Section:
         blocks.append(_cheapest(cheapest))
     if subject.can_summarise:
         blocks += _csems(subject, study.sizes)
-    low = f"Dependability is {number(study.dependability)}, below {LOW_DEPENDABILITY}."
-    return Section(title, blocks, [low] if study.dependability < LOW_DEPENDABILITY else [])
+    return Section(title, blocks)
 
 
 def _components(table: pl.DataFrame, method: str) -> Table:
