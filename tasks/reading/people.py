@@ -33,6 +33,7 @@ class People:
     def __init__(self, source: ResponseSource, forms: Forms | None) -> None:
         self.source = source
         self.any_read = False
+        self.unmatched = dict.fromkeys(source.skip)  # what `skip` has not yet found
         self.forms: Forms = forms or {}
         self.form_names = [name for name in self.forms if name is not None]
         self.items = self.items_on(self.forms)
@@ -83,10 +84,17 @@ class People:
         for rows in opened.blocks:
             if self.source.skip:
                 # A key's row may have no id, and its label where the name belongs.
-                labels = [rows.frame[name] for name in (self.source.id, *self.source.keep)]
-                labels = pl.DataFrame({str(at): cells for at, cells in enumerate(labels)})
-                ids = opened.grid.tidy(labels).select(pl.coalesce(pl.all())).to_series()
-                rows = rows[(~ids.is_in(self.source.skip)).fill_null(True).arg_true()]
+                names = [self.source.id, *self.source.keep]
+                labels = pl.DataFrame({str(at): rows.frame[name] for at, name in enumerate(names)})
+                labels = opened.grid.tidy(labels)
+                ids = [labels.select(pl.coalesce(pl.all())).to_series()]
+                if self.source.id == ROW_NUMBERS and self.source.keep:
+                    ids.append(labels.select(pl.coalesce(pl.exclude("0"))).to_series())
+                for own in ids:
+                    for found in own.filter(own.is_in(self.source.skip)).unique():
+                        self.unmatched.pop(found, None)
+                skipped = pl.any_horizontal(own.is_in(self.source.skip) for own in ids)
+                rows = rows[pl.select(~skipped.fill_null(False)).to_series().arg_true()]
             if rows.frame.height:
                 self.any_read = True
                 yield rows
