@@ -11,7 +11,8 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from ..errors import InputError, Place, Problem, listed
+from .. import limits
+from ..errors import InputError, Place, Problem, listed, refusal
 from .items import ItemStudy
 from .operations import YEAR, MissingFiles
 from .ratings import RatingStudy
@@ -19,6 +20,11 @@ from .source import NoMatch
 
 Study = ItemStudy | RatingStudy
 Key = tuple[str, ...]
+
+_MOST_FAULTS = 200  # each is looked for in the text
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\."""
+# The parser's memory grows with the square of the parts in a key such as a.b.c.
+_LONG_KEY = re.compile(rf"(?m)(?:^|[\[{{,])(?:{_KEY_PART}){{{limits.STUDY_DEPTH}}}")
 
 
 def load_study(path: Path | str, year: int | None = None) -> Study:
@@ -34,7 +40,7 @@ def load_study(path: Path | str, year: int | None = None) -> Study:
             raise InputError(Problem(path.name, f"has no {YEAR} to stand for {year}", remedy))
         return _validated(path, text, settings)
     year = year or date.today().year
-    study = _validated(path, text, tomllib.loads(text.replace(YEAR, str(year))) | {"year": year})
+    study = _validated(path, text, _parsed(path, text.replace(YEAR, str(year))) | {"year": year})
     if absent := [file for file in files_of(study) if not file.exists()]:
         raise _missing(path, year, absent)
     return study
@@ -57,16 +63,37 @@ def _missing(path: Path, year: int, absent: list[Any]) -> MissingFiles:
 def read_settings(path: Path) -> tuple[str, dict[str, Any]]:
     """A study file's text, and its settings as written."""
     try:
-        text = path.read_text("utf-8-sig")
-        return text, tomllib.loads(text)
+        with path.open(encoding="utf-8-sig") as stream:
+            text = stream.read(limits.STUDY_CHARACTERS + 1)
     except OSError as error:
         what, remedy = f"cannot be read: {error.strerror}", "Give the path of a study file."
         raise InputError(Problem(path.name, what, remedy)) from None
     except UnicodeDecodeError:
         raise InputError(Problem(path.name, "is not UTF-8 text", "Save it as UTF-8.")) from None
-    except tomllib.TOMLDecodeError as error:
+    if len(text) > limits.STUDY_CHARACTERS:
+        what = f"is longer than a study file's limit of {limits.STUDY_CHARACTERS:,} characters"
+        raise refusal(path.name, what, "Give the path of a study file.")
+    return text, _parsed(path, text)
+
+
+def _parsed(path: Path, text: str) -> dict[str, Any]:
+    try:
+        if not _LONG_KEY.search(text):
+            settings = tomllib.loads(text)
+            if _depth(settings) <= limits.STUDY_DEPTH:
+                return settings
+    except RecursionError:
+        pass
+    except ValueError as error:
         remedy = "Put text in straight quotes, and write paths with / in place of \\."
-        raise InputError(Problem(path.name, f"is not a TOML study file: {error}", remedy)) from None
+        raise refusal(path.name, f"is not a TOML study file: {error}", remedy) from None
+    what = f"nests tables or lists deeper than the limit of {limits.STUDY_DEPTH}"
+    raise refusal(path.name, what, "Check that this is a study file.")
+
+
+def _depth(value: Any) -> int:
+    members = list(value.values()) if isinstance(value, dict) else value
+    return 1 + max(map(_depth, members), default=0) if isinstance(members, list) else 0
 
 
 def _validated(path: Path, text: str, settings: dict[str, Any]) -> Study:
@@ -79,7 +106,7 @@ def _validated(path: Path, text: str, settings: dict[str, Any]) -> Study:
             raise _missing(path, settings["year"], causes) from None
         known = [key for key in _keys(model) if key != ("year",)]
         # One wrong value fails each member of a union: report the first.
-        faults = {_key(fault, settings): fault for fault in reversed(error.errors())}
+        faults = {_key(fault, settings): fault for fault in reversed(error.errors()[:_MOST_FAULTS])}
         problems = [_problem(path.name, text, *each, known) for each in reversed(faults.items())]
         raise InputError(*problems) from None
 

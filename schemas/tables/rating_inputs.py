@@ -6,7 +6,7 @@ import pandera.polars as pa
 import polars as pl
 
 from ..study.ratings import RatingSource
-from .rules import optional
+from .rules import CARRIED, optional
 
 NOT_A_RATING = "If it means that no rating was made, list it under `missing` in [ratings]."
 
@@ -14,14 +14,14 @@ NOT_A_RATING = "If it means that no rating was made, list it under `missing` in 
 def ratings_file(source: RatingSource) -> pa.DataFrameSchema:
     """The columns as the study file names them. A row without a score may lack its facets."""
 
-    def label(remedy: str) -> pa.Column:
-        return pa.Column(pl.String, nullable=True, description=remedy)
+    def label(remedy: str, metadata: dict[str, bool] | None = None) -> pa.Column:
+        return pa.Column(pl.String, nullable=True, description=remedy, metadata=metadata)
 
     score = f"Give each score as a number. {NOT_A_RATING}"
     who = "Give every row an examinee's id, and name that column with `id` in [ratings]."
     return pa.DataFrameSchema(
         {
-            **{name: label("Correct its name under `keep`.") for name in source.keep},
+            **{name: label("Correct its name under `keep`.", CARRIED) for name in source.keep},
             **{name: label("Correct its name under `facets`.") for name in source.facet_columns},
             source.id: pa.Column(pl.String, description=who),
             **{n: pa.Column(pl.Float64, nullable=True, description=score) for n in source.score},

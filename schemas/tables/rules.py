@@ -7,6 +7,7 @@ import polars as pl
 
 LARGEST = 1e300
 FINITE = pa.Check.in_range(-1e6, 1e6)
+CARRIED = {"carried": True}  # the metadata of a column of text that no score depends on
 
 
 def optional(dtype: Any, remedy: str, *checks: pa.Check, regex: bool = False) -> pa.Column:

@@ -1,20 +1,20 @@
-"""Parquet and statistical packages' files, as text."""
+"""Files of typed columns, such as Parquet, as text."""
 
-import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 import polars as pl
 
+from ...schemas import limits
 from ...schemas.errors import InputError
+from .codes import DECLARED
+from .expansion import check_unpacked
 from .header import check_width
 from .rows import BLOCK_CELLS, Block, Grid, InputFile, in_blocks
 
-STATS_SUFFIXES = (".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".xpt")
-XPT_RECORD_BYTES = 80
-XPT_ROWS_FOLLOW = b"HEADER RECORD*******OBS"
-_CUT_SHORT = ("the file is cut short", "Copy or export it again.")
+DECLARED_FIELD = "null_indicator"
+"""A column may be a struct of its value and, in this field, the missing code that replaces it."""
+_NARROWEST = 8  # a row of fewer columns takes about as much memory
 
 
 @contextmanager
@@ -34,84 +34,73 @@ def reading_as(file: InputFile, kind: str) -> Iterator[None]:
 
 def read_parquet(file: InputFile) -> Grid:
     with reading_as(file, "Parquet"):
-        return _typed_grid(file, "Parquet", pl.scan_parquet(file.path.absolute(), glob=False))
+        scan = pl.scan_parquet(file.path.absolute(), glob=False)
+        check_width(file, len(scan.collect_schema()))
+        _check_size(file)
+        return typed_grid(file, "Parquet", scan)
 
 
-def read_stats(file: InputFile) -> Grid:
-    try:
-        from polars_readstat import ScanReadstat, scan_readstat
-    except ImportError:
-        raise file.refusal(
-            "reading SPSS, Stata and SAS files needs the `stats` extra",
-            'Run pip install ".[stats]" in a clone of scoreband, or save the file as CSV.',
-        ) from None
-    kind, path, suffix = (
-        "an SPSS, Stata or SAS file",
-        file.path.absolute(),
-        file.path.suffix.lower(),
-    )
-    with reading_as(file, kind):
-        # Declared missing codes stay codes: 8 for omitted is not 9 for not administered.
-        codes = {"columns": "all", "mode": "struct", "use_value_labels": False}
-        scan = scan_readstat(
-            str(path), preserve_order=True, informative_nulls=None if suffix == ".por" else codes
-        )
-        # A SAS file that was cut short is read without complaint, as far as it goes.
-        if suffix == ".sas7bdat":
-            stated = ScanReadstat(str(path)).metadata
-            size = stated["header_length"] + stated["page_count"] * stated["page_size"]
-            if path.stat().st_size < size:
-                raise file.refusal(*_CUT_SHORT)
-        elif suffix == ".xpt":
-            _check_one_whole_table(file, ScanReadstat(str(path)).metadata["row_length"])
-        grid = _typed_grid(file, kind, scan)
-    return replace(grid, blocks=_with_every_letter(file, grid.blocks)) if suffix == ".xpt" else grid
+def _check_size(file: InputFile) -> None:
+    """A whole group of rows is unpacked at once, so its size is taken from the footer first."""
+    from pyarrow import system_memory_pool
+    from pyarrow.parquet import ParquetReader
+
+    with file.path.open("rb") as stream:
+        parquet = ParquetReader(system_memory_pool())  # the usual pool reserves a gigabyte
+        parquet.open(stream)
+        groups = [parquet.metadata.row_group(at) for at in range(parquet.num_row_groups)]
+        size, rows, by_prefix = 0, sum(group.num_rows for group in groups), set()
+        for at, column in ((n, g.column(n)) for g in groups for n in range(g.num_columns)):
+            size += column.total_uncompressed_size + column.num_values
+            if "DELTA_BYTE_ARRAY" in column.encodings:
+                by_prefix.add(at)
+        check_unpacked(file, size, rows, limits.COLUMN_EXPANSION)
+        # The footer cannot tell the length of text that is stored as a change from the last row's.
+        if by_prefix:
+            for few in parquet.iter_batches(512, range(len(groups)), list(by_prefix), False):
+                size += few.get_total_buffer_size()
+                check_unpacked(file, size, rows, limits.COLUMN_EXPANSION)
 
 
-def _check_one_whole_table(file: InputFile, row_bytes: int) -> None:
-    """A transport file states no length: whole rows, then blanks to the end of a record."""
-    with (
-        file.path.open("rb") as opened,
-        mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data,
-    ):
-        start = data.find(XPT_ROWS_FOLLOW) + XPT_RECORD_BYTES
-        if data.find(XPT_ROWS_FOLLOW, start) >= 0:
-            raise file.refusal("it holds more than one data set", "Export the one to be read.")
-        rest = data[len(data) - (len(data) - start) % row_bytes :]
-        if len(data) % XPT_RECORD_BYTES or len(rest) >= XPT_RECORD_BYTES or rest.strip(b" \0"):
-            raise file.refusal(*_CUT_SHORT)
-
-
-def _with_every_letter(file: InputFile, blocks: Iterator[Block]) -> Iterator[Block]:
-    """A transport file names no encoding, and its reader drops any letter that is not UTF-8."""
-    for frame, lines in blocks:
-        lost = frame.select(pl.any_horizontal(pl.all().str.contains("\ufffd"))).to_series()
-        places = (file.place(int(lines[row])) for row in lost.arg_true())
-        remedy = "Write it from a UTF-8 session of SAS, or save it as .sas7bdat or CSV."
-        file.faults.count(int(lost.sum()), "row", "with text that is not UTF-8", remedy, places)
-        yield frame, lines
-
-
-def _typed_grid(file: InputFile, kind: str, scan: pl.LazyFrame) -> Grid:
+def typed_grid(file: InputFile, kind: str, scan: pl.LazyFrame) -> Grid:
+    """The scan's cells as text. `kind` names the format in messages."""
     schema = scan.collect_schema()
     check_width(file, len(schema))
     texts = [_as_text(pl.nth(i), dtype).alias(str(i)) for i, dtype in enumerate(schema.dtypes())]
+    sizes = [n for i, dtype in enumerate(schema.dtypes()) for n in _text_bytes(pl.nth(i), dtype)]
+    sizes = [size.cast(pl.Int64).sum().alias(str(i)) for i, size in enumerate(sizes)]
+    step = BLOCK_CELLS // max(_NARROWEST, len(schema))
 
     def blocks() -> Iterator[Block]:
-        done = 0
+        done = size = 0
         with reading_as(file, kind):
-            for frame in scan.collect_batches(chunk_size=BLOCK_CELLS // max(1, len(schema))):
+            for frame in scan.collect_batches(chunk_size=step):
+                # A text that many rows share is stored once, until it is worked on.
+                size += frame.height * frame.width + sum(n[0] for n in frame.select(sizes))
+                check_unpacked(file, size, done + frame.height, limits.COLUMN_EXPANSION)
                 yield from in_blocks(frame.select(texts), done + 1)
                 done += frame.height
 
     return Grid(schema.names(), None, blocks())
 
 
+def _text_bytes(column: pl.Expr, dtype: pl.DataType) -> Iterator[pl.Expr]:
+    """The length of each text in the column's cells."""
+    if isinstance(dtype, pl.Struct):
+        for at, inner in enumerate(pl.Schema(dtype.to_schema()).dtypes()):
+            yield from _text_bytes(column.struct[at], inner)
+    elif isinstance(dtype, pl.List | pl.Array):
+        yield from _text_bytes(column.explode(), pl.Schema({"": dtype.inner})[""])
+    elif isinstance(dtype, pl.Categorical | pl.Enum):
+        yield column.cat.len_bytes()
+    elif dtype in (pl.String, pl.Binary):
+        yield column.cast(pl.Binary).bin.size()
+
+
 def _as_text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    if isinstance(dtype, pl.Struct) and dtype.fields[-1].name == "null_indicator":
+    if isinstance(dtype, pl.Struct) and dtype.fields[-1].name == DECLARED_FIELD:
         value = _as_text(column.struct[0], pl.Schema(dtype.to_schema()).dtypes()[0])
-        # Stata's .a to .z and SAS's .A to .Z come through as written.
-        return pl.coalesce(value, column.struct[1])
+        return pl.coalesce(pl.format(DECLARED, column.struct[1]), value)
     if dtype.is_float():
         # These packages hold whole numbers, ids among them, as floats.
         whole = column.cast(pl.Int64, strict=False)

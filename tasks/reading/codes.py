@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,12 @@ from .rows import InputFile
 
 BLANKS = ("NA", ".", "NAN")
 """How R, SPSS and NumPy write a missing number."""
+
+SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!")
+
+DECLARED = "MISSING({})"
+"""The text of a code that an SPSS, Stata or SAS file declares missing. It is never a score."""
+DECLARED_PATTERN = r"^MISSING\((.*)\)$"
 
 Cells = NDArray[np.unsignedinteger]
 
@@ -28,6 +34,12 @@ def response_code(text: str | None) -> str | None:
     if re.fullmatch(r"-?\d(\.\d+)?E[-+]\d\d?", code) and float(code).is_integer():
         return str(int(float(code)))
     return {"TRUE": "1", "FALSE": "0"}.get(code, code)
+
+
+def without_declared(frame: pl.DataFrame, columns: Collection[str]) -> pl.DataFrame:
+    """In these columns, a code that the file declares missing becomes a blank."""
+    cells = (pl.nth(at) for at, name in enumerate(frame.columns) if name in columns)
+    return frame.with_columns(pl.when(~c.str.contains(DECLARED_PATTERN)).then(c) for c in cells)
 
 
 class Codebook:

@@ -11,7 +11,8 @@ from pandera.errors import SchemaErrorReason
 
 from ...schemas.errors import Problem, counted, listed, raise_if_any
 from ...schemas.tables.checks import Failure, validated
-from .codes import BLANKS
+from ...schemas.tables.rules import CARRIED
+from .codes import BLANKS, SPREADSHEET_ERRORS
 from .faults import missing_column
 from .names import Spellings, unnamed
 from .numbers import Numbers
@@ -113,7 +114,8 @@ def _converted(
     """The values, and each way of being unreadable: its wording, own remedy and rows."""
     dtype, options = _dtype(column), _options(column)
     if dtype == pl.String and not options:
-        return text, []
+        failed = text.is_in(() if column.metadata == CARRIED else SPREADSHEET_ERRORS)
+        return text, [("with a spreadsheet's error", "Correct the formula.", failed)]
     blanks = [mark for mark in BLANKS if Spellings(options).find(mark) is None]
     text = text.set(text.str.to_uppercase().is_in(blanks).fill_null(False), None)
     faults: list[tuple[str, str | None, pl.Series]] = []

@@ -22,6 +22,7 @@ from .rows import Block, Grid, InputFile
 from .text import Lines
 
 DELIMITERS = ",;\t|"
+_SLOW_LINES = 100_000  # that the standard library parses before they are handed on
 
 
 def read_delimited(file: InputFile, lines: Lines) -> Grid:
@@ -100,7 +101,8 @@ class _Body:
     def blocks(self, text: str) -> Iterator[Block]:
         for block in chain([text], iter(self.lines.block, "")):
             block = block if block.endswith("\n") else block + "\n"
-            yield self._regular(block) or self._irregular(block)
+            regular = self._regular(block)
+            yield from [regular] if regular else self._irregular(block)
 
     def _regular(self, text: str) -> Block | None:
         width = self.row_width or text.count(self.delimiter, 0, text.index("\n")) + 1
@@ -110,7 +112,8 @@ class _Body:
         data = text.encode().replace(b"\n", f"{self.delimiter}x\n".encode())
         characters = np.frombuffer(data, np.uint8)
         line_count = int(np.count_nonzero(characters == ord("\n")))
-        if line_count * width > len(data) or ('"' in text and not self._plainly_quoted(characters)):
+        too_short = line_count * (width + 2) > len(data)
+        if too_short or ('"' in text and not self._plainly_quoted(characters)):
             return None
         with suppress(pl.exceptions.PolarsError, OSError):
             frame = pl.read_csv(
@@ -135,9 +138,9 @@ class _Body:
         before, after = characters[quotes[0::2] - 1], characters[quotes[1::2] + 1]
         return len(before) == len(after) and bool(edge[before].all() and edge[after].all())
 
-    def _irregular(self, text: str) -> Block:
-        end = self.done + text.count("\n")
-        rows: list[list[str]] = []
+    def _irregular(self, text: str) -> Iterator[Block]:
+        start, end = self.done, self.done + text.count("\n")
+        rows: list[Sequence[str | None]] = []
         numbers: list[int] = []
         # A quoted cell may run on past the end of the block.
         lines = chain(io.StringIO(text), iter(self.lines.line, ""))
@@ -146,10 +149,14 @@ class _Body:
             if any(cell.strip(SPACES) for cell in cells) and self._fits(first, cells):
                 rows.append(cells[: self.width])
                 numbers.append(first)
-            if self.done >= end:
+            if last >= min(end, start + _SLOW_LINES):
+                if not rows:  # an empty row shows how many lines have gone by
+                    rows, numbers = [[None] * self.width], [last]
+                frame = pl.DataFrame(rows, schema=_text_schema(self.width), orient="row")
+                yield frame, np.array(numbers, dtype=np.int64)
+                start, rows, numbers = last, [], []
+            if last >= end:
                 break
-        frame = pl.DataFrame(rows, schema=_text_schema(self.width), orient="row")
-        return frame, np.array(numbers, dtype=np.int64)
 
     def _fits(self, line: int, cells: list[str]) -> bool:
         if len(cells) < self.width:

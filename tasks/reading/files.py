@@ -10,17 +10,21 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from ...schemas import limits
 from ...schemas.errors import InputError, listed
 from ...schemas.study.source import TableSource
-from .binary import STATS_SUFFIXES, read_parquet, read_stats
+from .binary import read_parquet
 from .delimited import read_delimited
 from .faults import Faults
 from .fixed_width import read_fixed_width
 from .header import ROW_NUMBERS, column_names
 from .names import SPACES, Spellings, stripped
 from .rows import Block, Grid, InputFile, Origins, Rows
+from .statistical import STATS_SUFFIXES, read_stats
 from .text import open_lines
 from .workbook import read_workbook
+
+_LINES_PER_ROW = 100
 
 
 @dataclass(frozen=True)
@@ -70,17 +74,21 @@ class Input:
 
     def _blocks(self, file: InputFile, grid: Grid, names: list[str]) -> Iterator[Rows]:
         problems_before = self.faults.problems()
-        any_rows = False
+        kept = 0
         for frame, lines in grid.blocks:
             origin = {"file": np.full(len(lines), file.number), "line": lines}
             origins = pl.DataFrame(origin, schema={"file": pl.UInt32, "line": pl.UInt32})
             rows = _named(
                 file, _data_rows(file, grid, Rows(frame, Origins(self.files, origins))), names
             )
+            kept += rows.frame.height
+            # A cell may hold an essay, so a row may well take many lines.
+            if len(lines) and lines[-1] > limits.IDLE_LINES + _LINES_PER_ROW * kept:
+                what = f"more than the limit of {limits.IDLE_LINES:,} lines are empty or unusable"
+                raise file.refusal(what, "Check that this is the right file, and remove them.")
             if rows.frame.height:
-                any_rows = True
                 yield rows
-        if not any_rows and self.faults.problems() == problems_before:
+        if not kept and self.faults.problems() == problems_before:
             what = "there are no rows below the header" if grid.header_line else "there are no rows"
             raise file.refusal(what, "Check that this is the right file, and was exported in full.")
 

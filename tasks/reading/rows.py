@@ -119,6 +119,7 @@ class Grid:
     header_line: int | None
     blocks: Iterator[Block]
     delimiter: str | None = None
+    declares_missing: bool = False  # its cells may be codes marked as by `codes.DECLARED`
 
     def heading(self, position: int) -> str:
         return self.headings[position].strip(SPACES)

@@ -7,8 +7,11 @@ import polars as pl
 
 from ...schemas import limits
 from ...schemas.errors import Place, listed, raise_if_any
+from ...schemas.study.ratings import RatingSource
 from ...schemas.study.source import TableSource
 from ..spreadsheet import unescape_formulas
+from .codes import without_declared
+from .expansion import within_memory
 from .files import Input, OpenFile
 from .header import ROW_NAMES
 from .names import Spellings
@@ -30,8 +33,10 @@ class TextTable:
         return Rows(self.frame, self.origins).places(rows, column)
 
 
-def read_table(source: TableSource, expected: Iterable[str] = ()) -> TextTable:
-    """Read items, a bank, ratings or norms.
+def read_table(
+    source: TableSource, expected: Iterable[str] = (), most_rows: int = limits.TABLE_ROWS
+) -> TextTable:
+    """Read items, a bank, ratings or norms. Ratings are limited by their cells, not `most_rows`.
 
     `expected` names locate the header, and columns that match them take their spelling.
     """
@@ -39,19 +44,27 @@ def read_table(source: TableSource, expected: Iterable[str] = ()) -> TextTable:
     files = Input(source, expected)
     parts: list[Rows] = []
     first: OpenFile | None = None
-    cells = 0
+    height = 0
+    is_ratings = isinstance(source, RatingSource)
     for file in files.files:
         if first is not None:
             file = replace(file, expected=Spellings([*expected, *first.columns]))
         with files.noting_refusals(), files.open(file) as opened:
             first = first or opened
             check_same_columns(opened, first.file.name, first.columns, opened.columns)
-            for rows in opened.blocks:
-                cells += rows.frame.height * rows.frame.width
-                if cells > limits.TABLE_CELLS:
+            may_repeat = is_ratings and source.allow_repeats
+            held = set(opened.columns)
+            for rows in within_memory(file, opened.blocks, held, may_repeat=may_repeat):
+                height += rows.frame.height
+                if height * rows.frame.width > limits.TABLE_CELLS:
                     what = f"the table has more than the limit of {limits.TABLE_CELLS:,} cells"
                     raise file.refusal(what, "Remove the columns that are not needed.")
+                if height > most_rows and not is_ratings:
+                    what = f"the table has more than the limit of {most_rows:,} rows"
+                    raise file.refusal(what, "Check that this is the right file.")
                 frame = opened.grid.tidy(rows.frame)
+                if opened.grid.declares_missing:
+                    frame = without_declared(frame, held)
                 if source.may_be_our_output and opened.grid.header_line:
                     frame = frame.select(unescape_formulas(pl.all()))
                 parts.append(Rows(frame, rows.origins))

@@ -1,40 +1,44 @@
 """Excel and OpenDocument workbooks, as the text that saving a sheet as CSV would give."""
 
-import html
-import re
+import json
+import subprocess
+import sys
 import zipfile
-from collections.abc import Iterator
-from functools import lru_cache
+from collections import defaultdict
+from contextlib import suppress
 from io import BytesIO
-from typing import TYPE_CHECKING, Literal
-from xml.etree import ElementTree
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import polars as pl
+import psutil
 
 from ...schemas import limits
-from ...schemas.errors import listed, refusal
+from ...schemas.errors import listed
+from ..disk import file_sha256
 from .binary import reading_as
+from .expansion import check_unpacked
 from .header import Header, filled, find_header, head_length, settled
 from .names import Spellings
-from .rows import Grid, InputFile, in_blocks
+from .rows import Block, Grid, InputFile, in_blocks
 
-if TYPE_CHECKING:
-    from fastexcel import ExcelReader, ExcelSheet
+_MEMORY_PER_BYTE = 16  # of the unzipped workbook; .xls, the most compact kind, needs the most
+_WATCH_SECONDS = 0.02
 
-_CELL = rb'<c r="([A-Z]+)(\d+)"'
-_ERROR = _CELL + rb'[^>]* t="e"[^>]*>(?:<f[^>]*/>|<f[^>]*>[^<]*</f>)?<v>([^<]*)'
-_UNCALCULATED = _CELL + rb'(?![^>]* t="str")[^>]*><f[^>]*>([^<]*)</f>(?:<v ?/>|<v></v>)?</c>'
+# The last workbook is kept, as a study with no items file reads its responses twice.
+_last: dict[tuple[str, str | int | None], dict[str, Block]] = {}
 
 
 def read_workbook(file: InputFile) -> Grid:
     """The named sheet, or else the visible one that has the most expected column names."""
-    sheets: dict[str, tuple[Header, pl.DataFrame]] = {}
+    sheets: dict[str, tuple[Header, Block]] = {}
     with reading_as(file, "a workbook"):
-        _check_unzipped_size(file)
-        for name, cells in _sheets(file.path.read_bytes(), file.name, file.source.sheet).items():
-            head = cells.head(head_length(file)).fill_null("").rows()
-            if header := find_header(file, list(enumerate(head, start=1))):
-                sheets[name] = header, cells
+        for name, (cells, lines) in _sheets(file).items():
+            top = int(np.searchsorted(lines, head_length(file), "right"))
+            head = zip(lines[:top].tolist(), cells.head(top).fill_null("").rows(), strict=True)
+            if header := find_header(file, list(head)):
+                sheets[name] = header, (cells, lines)
     most = max((header.matches for header, _ in sheets.values()), default=0)
     best = [name for name, (header, _) in sheets.items() if header.matches == most]
     # A sheet of notes has a single column.
@@ -45,116 +49,94 @@ def read_workbook(file: InputFile) -> Grid:
             f'Name one, as in `sheet = "{best[0]}"`.',
         )
     header = settled(file, sheets[best[0]][0] if best else None)
-    body = sheets[best[0]][1][header.line :]
-    return Grid(header.cells, header.line, in_blocks(body, header.line + 1))
+    cells, lines = sheets[best[0]][1]
+    first = int(np.searchsorted(lines, header.line, "right"))
+    blocks = ((part, lines[rows]) for part, rows in in_blocks(cells[first:], first))
+    return Grid(header.cells, header.line, blocks)
 
 
-@lru_cache(maxsize=1)
-def _sheets(data: bytes, file: str, wanted: str | int | None) -> dict[str, pl.DataFrame]:
-    """Kept, as a study with no items file reads its responses twice, and a sheet is read whole."""
-    import fastexcel
-
-    book, sheets = fastexcel.read_excel(data), {}
-    for name in _sheet_names(file, wanted, book.sheet_names):
-        markup = _sheet_markup(BytesIO(data), name)
-        _check_extent(file, name, markup)
-        sheet = _load(book, name, "string")
-        if sheet.width and (sheet.visible == "visible" or wanted is not None):
-            sheets[name] = _cells(book, sheet, markup)
+def _sheets(file: InputFile) -> dict[str, Block]:
+    wanted = file.source.sheet
+    key = file_sha256(file.path), wanted
+    if (sheets := _last.get(key)) is not None:
+        return sheets
+    book, parts = _loaded(file, wanted)
+    if wanted is not None and wanted not in (*book["names"], *range(1, len(book["names"]) + 1)):
+        if not (name := Spellings(book["names"]).find(str(wanted))):
+            remedy = f"Set `sheet` to one of {listed(map(repr, book['names']))}."
+            raise file.refusal(f"there is no sheet {wanted!r}", remedy)
+        book, parts = _loaded(file, name)
+    check_unpacked(file, sum(sheet["bytes"] for sheet in book["sheets"]), 0, limits.EXPANSION)
+    sheets = {sheet["name"]: _cells(parts, sheet) for sheet in book["sheets"]}
+    _last.clear()
+    _last[key] = sheets
     return sheets
 
 
-def _sheet_names(file: str, wanted: str | int | None, names: list[str]) -> list[str]:
-    if wanted is None:
-        return names
-    if isinstance(wanted, int) and wanted <= len(names):
-        return [names[wanted - 1]]
-    if name := Spellings(names).find(str(wanted)):
-        return [name]
-    remedy = f"Set `sheet` to one of {listed(map(repr, names))}."
-    raise refusal(file, f"there is no sheet {wanted!r}", remedy)
+def _loaded(file: InputFile, wanted: str | int | None) -> tuple[dict[str, Any], zipfile.ZipFile]:
+    """What `sheet_process` makes of the file. It is stopped if it takes too much memory."""
+    allowed = _memory_allowed(file)
+    script = Path(__file__).with_name("sheet_process.py")
+    command = [sys.executable, "-P", script, file.path.absolute(), json.dumps(wanted)]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet) as process:
+        output = None
+        try:
+            while output is None and _memory(process.pid) <= allowed:
+                with suppress(subprocess.TimeoutExpired):
+                    output, _ = process.communicate(timeout=_WATCH_SECONDS)
+        finally:
+            process.kill()
+    if output is None or process.returncode:
+        raise file.refusal(
+            f"opening it takes more memory than is free, or than the limit of {allowed:,} bytes",
+            "Clear any stray or repeated cells far from the table, or save the sheet as CSV.",
+        )
+    parts = zipfile.ZipFile(BytesIO(output))
+    book = json.loads(parts.read("book.json"))
+    if "error" in book:
+        raise ValueError(book["error"])
+    return book, parts
 
 
-def _load(book: "ExcelReader", name: str, dtype: Literal["string", "float"]) -> "ExcelSheet":
-    return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
+def _memory_allowed(file: InputFile) -> int:
+    size = unzipped = file.path.stat().st_size
+    if zipfile.is_zipfile(file.path):
+        with zipfile.ZipFile(file.path) as archive:
+            unzipped = sum(member.file_size for member in archive.infolist())
+    if unzipped > limits.WORKBOOK_BYTES:
+        what = f"it unpacks to more than the limit of {limits.WORKBOOK_BYTES:,} bytes"
+        raise file.refusal(what, "Save the sheet as CSV.")
+    check_unpacked(file, unzipped, 0, limits.EXPANSION)
+    return limits.WORKBOOK_MEMORY + min(_MEMORY_PER_BYTE * unzipped, limits.EXPANSION * size)
 
 
-def _cells(book: "ExcelReader", sheet: "ExcelSheet", markup: bytes) -> pl.DataFrame:
-    cells = sheet.to_polars().select(pl.all().str.replace(r"^([\d-]{10})[ T]00:00:00$", "$1"))
-    if any(column.str.contains(r"^-?\d+\.\d{5,}$").any() for column in cells):
-        # fastexcel's text stops at nine decimals, less any zeros at their end.
-        numbers = _load(book, sheet.name, "float").to_polars()
-        cells = pl.DataFrame([_in_full(*pair) for pair in zip(cells, numbers, strict=True)])
-    return _with_failed_formulas(cells, markup, sheet.available_columns()[0].absolute_index)
+def _memory(pid: int) -> int:
+    """In bytes. On Windows, the interpreter of a virtual environment is the process's child."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        below = process.children() if sys.platform == "win32" else []
+        return sum(each.memory_info().rss for each in (process, *below))
+    return 0
+
+
+def _cells(parts: zipfile.ZipFile, sheet: dict[str, Any]) -> Block:
+    cells = pl.read_ipc_stream(parts.read(f"{sheet['number']}.text"))
+    rows = cells.drop_in_place("row").to_numpy()
+    columns = cells.select(pl.all().str.replace(r"^([\d-]{10})[ T]00:00:00$", "$1")).get_columns()
+    if (exact := f"{sheet['number']}.numbers") in parts.namelist():
+        numbers = pl.read_ipc_stream(parts.read(exact))
+        columns = [_in_full(*pair) for pair in zip(columns, numbers, strict=True)]
+    # An error cell comes as a blank, which would be scored as omitted.
+    failed = defaultdict[int, dict[int, str]](dict)
+    for row, position, text in sheet["failed"]:
+        failed[position][row] = text
+    for position, texts in failed.items():
+        at = np.searchsorted(rows, list(texts))
+        columns[position] = columns[position].scatter(at, list(texts.values()))
+    return pl.DataFrame(columns), rows + 1
 
 
 def _in_full(text: pl.Series, number: pl.Series) -> pl.Series:
     rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
     return text.zip_with(~rounded, number.cast(pl.String))
-
-
-def _with_failed_formulas(cells: pl.DataFrame, markup: bytes, first_column: int) -> pl.DataFrame:
-    """fastexcel reads #REF! and its like as blank, which would be scored as omitted."""
-    found: dict[int, dict[int, str]] = {}
-    for sign, pattern, prefix in ((b't="e"', _ERROR, ""), (b"</f>", _UNCALCULATED, "=")):
-        for letters, row, text in re.findall(pattern, markup) if sign in markup else ():
-            rows = found.setdefault(_column_number(letters) - 1 - first_column, {})
-            rows[int(row) - 1] = prefix + html.unescape(text.decode())
-    height = max([cells.height, *(max(rows) + 1 for rows in found.values())])
-    columns = dict(enumerate(c.extend_constant(None, height - len(c)) for c in cells))
-    for position, rows in found.items():
-        column = columns.get(position, pl.repeat(None, height, dtype=pl.String, eager=True))
-        columns[position] = column.scatter(list(rows), list(rows.values()))
-    return pl.DataFrame({str(position): columns[position] for position in sorted(columns)})
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(letters[::-1]))
-
-
-def _check_unzipped_size(file: InputFile) -> None:
-    if zipfile.is_zipfile(file.path):
-        with zipfile.ZipFile(file.path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        if size > limits.WORKBOOK_BYTES:
-            what = f"it unpacks to more than the limit of {limits.WORKBOOK_BYTES:,} bytes"
-            raise file.refusal(what, "Save the sheet as CSV.")
-
-
-def _last_cells(markup: bytes) -> Iterator[tuple[bytes, ...]]:
-    """The column and row of the last filled cell of each row."""
-    start, cell = 0, re.compile(_CELL)
-    while (end := markup.find(b"</row>", start)) >= 0:
-        closed = markup.rfind(b"</c>", start, end)
-        if closed >= 0 and (found := cell.match(markup, markup.rfind(b"<c ", start, closed))):
-            yield found.groups()
-        start = end + 1
-
-
-def _check_extent(file: str, name: str, markup: bytes) -> None:
-    """fastexcel sets memory aside for every cell up to the last, however few are filled."""
-    ends = list(_last_cells(markup))
-    height = max((int(row) for _, row in ends), default=0)
-    width = max(map(_column_number, {letters for letters, _ in ends}), default=0)
-    if height * width > limits.SHEET_CELLS:
-        raise refusal(
-            file,
-            f"sheet {name!r} spans {height:,} rows and {width:,} columns, "
-            f"more than the limit of {limits.SHEET_CELLS:,} cells",
-            "Clear any stray cells far from the table, or save the sheet as CSV.",
-        )
-
-
-def _sheet_markup(book: BytesIO, name: str) -> bytes:
-    """The XML of a sheet in an .xlsx file; nothing for the other kinds of workbook."""
-    if not zipfile.is_zipfile(book):
-        return b""
-    with zipfile.ZipFile(book) as archive:
-        if "xl/workbook.xml" not in archive.namelist():
-            return b""
-        sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-        sheet = next(sheet for sheet in sheets if sheet.get("name") == name)
-        link = next(value for key, value in sheet.items() if key.endswith("}id"))
-        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-        target = next(entry.attrib["Target"] for entry in links if entry.get("Id") == link)
-        return archive.read(target[1:] if target.startswith("/") else f"xl/{target}")

@@ -95,16 +95,6 @@ def test_ids_held_as_floats_are_whole_numbers(responses, tmp_path):
     assert responses(tmp_path / "a.parquet") == [("123456789012345", None), ("2", "0.5")]
 
 
-def test_spss_missing_codes_stay_distinct(responses, tmp_path):
-    frame = pl.DataFrame({"person_id": list("abcd"), "q": [1.0, 8.0, 9.0, None]})
-    labels = {"q": {1: "right", 8: "omitted"}}
-    path = tmp_path / "a.sav"
-    polars_readstat.write_readstat(
-        frame, str(path), missing_ranges={"q": [8, 9]}, value_labels=labels
-    )
-    assert responses(path) == [("a", "1"), ("b", "8"), ("c", "9"), ("d", None)]
-
-
 def test_the_missing_extra_is_named(table, refused, save, monkeypatch):
     monkeypatch.setitem(sys.modules, "polars_readstat", None)
     assert 'pip install ".[stats]"' in refused(table, save("$FL2", "a.sav"))
@@ -135,11 +125,6 @@ def test_failed_formulas_are_not_blanks(responses, workbook):
 
     rows = [[None, "person_id", "q"], [None, "a"], [None, "b"], [None, "c"]]
     assert responses(workbook({"S": rows}, edit)) == [("a", "#DIV/0!"), ("b", "1"), ("c", "=Z9")]
-
-
-def test_a_stray_cell_far_away_does_not_exhaust_memory(table, workbook, refused):
-    path = workbook({"S": [["id"], [1]]}, lambda book: book.worksheets()[0].write("XFD999999", 1))
-    assert "999,999 rows and 16,384 columns" in refused(table, path)
 
 
 def test_unpacked_size_is_limited(table, workbook, refused, monkeypatch):

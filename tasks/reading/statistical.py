@@ -1,0 +1,157 @@
+"""SPSS, Stata and SAS files, with the codes that each declares missing."""
+
+import mmap
+import re
+import string
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from .binary import DECLARED_FIELD, reading_as, typed_grid
+from .rows import Block, Grid, InputFile
+
+STATS_SUFFIXES = (".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".xpt")
+XPT_RECORD_BYTES = 80
+XPT_ROWS_FOLLOW = b"HEADER RECORD*******OBS"
+POR_LINE = 80
+POR_HEADER = 465  # characters before the first field
+_CUT_SHORT = ("the file is cut short", "Copy or export it again.")
+
+
+def read_stats(file: InputFile) -> Grid:
+    """The library tells the declared codes, except in .xpt and .por, where they are found here."""
+    try:
+        from polars_readstat import ScanReadstat, scan_readstat
+    except ImportError:
+        raise file.refusal(
+            "reading SPSS, Stata and SAS files needs the `stats` extra",
+            'Run pip install ".[stats]" in a clone of scoreband, or save the file as CSV.',
+        ) from None
+    kind, path, suffix = (
+        "an SPSS, Stata or SAS file",
+        file.path.absolute(),
+        file.path.suffix.lower(),
+    )
+    with reading_as(file, kind):
+        # Declared missing codes stay codes: 8 for omitted is not 9 for not administered.
+        codes = {"columns": "all", "mode": "struct", "use_value_labels": False}
+        scan = scan_readstat(
+            str(path), preserve_order=True, informative_nulls=None if suffix == ".por" else codes
+        )
+        # A SAS file that was cut short is read without complaint, as far as it goes.
+        if suffix == ".sas7bdat":
+            stated = ScanReadstat(str(path)).metadata
+            size = stated["header_length"] + stated["page_count"] * stated["page_size"]
+            if path.stat().st_size < size:
+                raise file.refusal(*_CUT_SHORT)
+        elif suffix == ".xpt":
+            scan = scan.with_columns(_xpt_codes(file, ScanReadstat(str(path)).metadata))
+        elif suffix == ".por":
+            scan = scan.with_columns(_por_codes(file, scan.collect_schema()))
+        grid = replace(typed_grid(file, kind, scan), declares_missing=True)
+    return replace(grid, blocks=_with_every_letter(file, grid.blocks)) if suffix == ".xpt" else grid
+
+
+def _declaring(position: int, code: pl.Expr) -> pl.Expr:
+    """A column as the library gives those whose codes it tells."""
+    return pl.struct(pl.nth(position), code.alias(DECLARED_FIELD))
+
+
+def _xpt_codes(file: InputFile, stated: dict[str, Any]) -> Iterator[pl.Expr]:
+    """SAS's .A to .Z and ._ are that character followed by zeros. The library gives a blank."""
+    row_bytes, offset = stated["row_length"], 0
+    start, count = _one_whole_table(file, row_bytes)
+    if not count:
+        return
+    rows = np.memmap(file.path, np.uint8, "r", start, (count, row_bytes))
+    names = {ord(letter): f".{letter}" for letter in string.ascii_uppercase + "_"}
+    for position, column in enumerate(stated["columns"]):
+        cells = rows[:, offset : offset + column["storage_width"]]
+        offset += column["storage_width"]
+        if column["type"] != "Numeric":
+            continue
+        lettered = np.flatnonzero((cells[:, 1] == 0) & (cells[:, 0] >= ord("A")))
+        lettered = lettered[~cells[lettered, 1:].any(axis=1)]
+        if len(lettered):
+            codes = pl.Series(cells[lettered, 0]).replace_strict(names, default=None)
+            code = pl.row_index().replace_strict(pl.Series(lettered), codes, default=None)
+            yield _declaring(position, code)
+
+
+def _one_whole_table(file: InputFile, row_bytes: int) -> tuple[int, int]:
+    """Where the rows start, and how many there is room for. A transport file states no length."""
+    with (
+        file.path.open("rb") as opened,
+        mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        start = data.find(XPT_ROWS_FOLLOW) + XPT_RECORD_BYTES
+        if data.find(XPT_ROWS_FOLLOW, start) >= 0:
+            raise file.refusal("it holds more than one data set", "Export the one to be read.")
+        # Whole rows are followed by blanks to the end of a record.
+        rest = data[len(data) - (len(data) - start) % row_bytes :]
+        if len(data) % XPT_RECORD_BYTES or len(rest) >= XPT_RECORD_BYTES or rest.strip(b" \0"):
+            raise file.refusal(*_CUT_SHORT)
+        return start, (len(data) - start) // row_bytes
+
+
+def _with_every_letter(file: InputFile, blocks: Iterator[Block]) -> Iterator[Block]:
+    """A transport file names no encoding, and its reader drops any letter that is not UTF-8."""
+    for frame, lines in blocks:
+        lost = frame.select(pl.any_horizontal(pl.all().str.contains("\ufffd"))).to_series()
+        places = (file.place(int(lines[row])) for row in lost.arg_true())
+        remedy = "Write it from a UTF-8 session of SAS, or save it as .sas7bdat or CSV."
+        file.faults.count(int(lost.sum()), "row", "with text that is not UTF-8", remedy, places)
+        yield frame, lines
+
+
+def _por_codes(file: InputFile, schema: pl.Schema) -> Iterator[pl.Expr]:
+    """The library gives a portable file's declared codes as ordinary values."""
+    for position, rules in enumerate(_por_declarations(file)):
+        cells, dtype = pl.nth(position), schema.dtypes()[position]
+        if rules and dtype == pl.String:
+            yield _declaring(position, pl.when(cells.is_in([low for low, _ in rules])).then(cells))
+        elif rules and dtype.is_numeric():
+            # Base 30 does not hold every decimal exactly.
+            missing = pl.any_horizontal(cells.is_between(a - 1e-9, b + 1e-9) for a, b in rules)
+            text = cells.cast(pl.String).str.strip_suffix(".0")
+            yield _declaring(position, pl.when(missing).then(text))
+
+
+def _por_declarations(file: InputFile) -> list[list[tuple[Any, Any]]]:
+    """Each variable's ranges of missing codes, from the tagged records that precede the data."""
+    lines = file.path.read_bytes().splitlines()
+    text, at = b"".join(line.ljust(POR_LINE) for line in lines), POR_HEADER
+    field = re.compile(rb" *(-?)([0-9A-T]*)\.?([0-9A-T]*)([-+][0-9A-T]+)?/")
+
+    def number() -> float:
+        nonlocal at
+        if not (found := field.match(text, at)):
+            raise ValueError("its missing codes cannot be told")
+        at, (sign, whole, part, power) = found.end(), found.groups()
+        exponent = max(-200, min(200, int(power or b"0", 30) - len(part)))
+        return int(sign + b"0" + whole + part, 30) * 30.0**exponent
+
+    def words() -> str:
+        nonlocal at
+        length = int(number())
+        at += length
+        return text[at - length : at].decode("latin-1").rstrip()
+
+    variables: list[list[tuple[Any, Any]]] = []
+    value = number
+    words(), words()  # the date and time
+    while (tag := chr(text[at])) not in "DEF":  # value labels, documents or the data
+        at += 1
+        if tag == "7":  # a variable: its width, name and six numbers for its formats
+            value = words if number() else number
+            words(), [number() for _ in range(6)]
+            variables.append([])
+        elif tag in "89AB":  # a code, all up to one, all from one, or a range
+            low = -np.inf if tag == "9" else value()
+            variables[-1].append((low, low if tag == "8" else np.inf if tag == "A" else value()))
+        else:
+            number() if tag in "45" else words()
+    return variables
