@@ -12,6 +12,7 @@ from ....schemas.study.items import ItemSettings, ResponseSettings
 from ....schemas.tables.item_inputs import ITEM_MAP
 from ...reading import TextTable, read_responses, read_table, response_code, typed_with_problems
 from ...reading.names import folded, nearest_hint
+from ...reading.wide import check_item_count
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def read_item_map(source: ItemSettings | ResponseSettings) -> ItemMap:
         ids = next(read_responses(source, None)).items
         empty = pl.DataFrame(schema={name: kind.type for name, kind in ITEM_MAP.dtypes.items()})
         return ItemMap(pl.concat([empty, pl.DataFrame({"item_id": ids})], how="diagonal"), None)
-    table = read_table(source, ITEM_MAP.columns)
+    table = items_text(source)
     if "role" in table.frame:
         roles = pl.col("role").str.replace(r"(?i)^field[ -]?test$", "field_test")
         table = replace(table, frame=table.frame.with_columns(roles))
@@ -56,6 +57,13 @@ def read_item_map(source: ItemSettings | ResponseSettings) -> ItemMap:
     item_map = ItemMap(frame, table)
     raise_if_any(_inconsistencies(item_map))
     return item_map
+
+
+def items_text(source: ItemSettings) -> TextTable:
+    table = read_table(source, ITEM_MAP.columns)
+    if "item_id" in table.frame:
+        check_item_count(table.name, table.frame["item_id"].n_unique())
+    return table
 
 
 def misspelt_columns(table: TextTable) -> Iterator[Problem]:

@@ -8,10 +8,10 @@ import polars as pl
 from ....schemas.errors import InputError, Problem
 from ....schemas.study.items import ItemSettings, ResponseSettings
 from ....schemas.tables.item_inputs import ITEM_MAP, MOST_POINTS, ROLES
-from ...reading import read_table, typed_with_problems
+from ...reading import typed_with_problems
 from ..bank import bank_table
 from ..forms import OTHER
-from .item_map import misspelt_columns
+from .item_map import items_text, misspelt_columns
 from .plan import completed, forms_of, options_of
 from .plan_checks import MOST_OPTIONS
 from .validate import Sheet, validate
@@ -36,7 +36,7 @@ def response_problems(
 
 def _sheets(items: ItemSettings, has_bank: bool, *, packed: bool) -> list[Sheet]:
     """An item whose scoring is in doubt takes any response."""
-    table = read_table(items, ITEM_MAP.columns)
+    table = items_text(items)
     frame, _ = typed_with_problems(table, ITEM_MAP)
     unread = [
         frame[n].is_null() & table.frame[n].is_not_null() for n in _SCORING if n in table.frame

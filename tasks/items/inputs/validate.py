@@ -16,6 +16,7 @@ from ....schemas.tables.checks import checked
 from ....schemas.tables.item_outputs import SCORES, marks_schema
 from ...cache import Stored, stage, store
 from ...reading import ResponseBatch, read_responses, response_code
+from ...reading.codes import SPREADSHEET_ERRORS
 from ...reading.faults import Faults
 from ...reported.norms import NORM_COLUMNS
 from ...reported.scale import HARMLESS_COLUMNS, SCALE_COLUMNS
@@ -35,7 +36,6 @@ from .plan import Plan
 
 CHUNK_ROWS = 100_000
 UNKNOWN, UNEXPLAINED_BLANK = -5, -6
-SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!")
 REPORTED = (
     "battery",
     "profile",
