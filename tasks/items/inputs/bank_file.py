@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ....schemas.errors import Problem, counted, raise_if_any
+from ....schemas import limits
+from ....schemas.errors import Problem, counted, listed, raise_if_any, refusal
 from ....schemas.study.items import BankSource
-from ....schemas.tables.item_inputs import MIRT_BANK
-from ...reading import ROW_NAMES, read_table, typed
+from ....schemas.tables.item_inputs import MIRT_BANK, MOST_POINTS
+from ...reading import ROW_NAMES, TextTable, read_table, typed
 from ..bank import POLYTOMOUS, bank_table, step_cells, step_columns
 
 Row = dict[str, Any]
@@ -27,13 +28,7 @@ def read_bank(
     source: BankSource, models: dict[str, str], default_model: str | None
 ) -> pl.DataFrame:
     """`models` (the items file's) and `default_model` serve where the bank names no model."""
-    names = [name for name, column in MIRT_BANK.columns.items() if not column.regex]
-    steps = [f"{prefix}{step}" for prefix in ("b", "d", "a") for step in range(1, 20)]
-    table = read_table(source, [*names, "d", *steps])
-    if ROW_NAMES in table.frame and "item_id" not in table.frame:
-        table = replace(table, frame=table.frame.rename({ROW_NAMES: "item_id"}))
-    if _has_small_d(table.frame):
-        table = replace(table, frame=table.frame.rename({"d": "D"}))
+    table = bank_text(source)
     frame = typed(table, MIRT_BANK).drop(ROW_NAMES, strict=False)
     from_mirt = "a1" in frame or {"g", "u"} <= set(table.frame.columns)
     rows, faults = [], defaultdict[tuple[str, ...], list[int]](list)
@@ -52,21 +47,54 @@ def read_bank(
         )
         for (column, what, remedy), numbers in faults.items()
     )
+    metrics = dict.fromkeys(f"{row['D']:g}" for row in rows)
+    if source.D and f"{source.D:g}" not in metrics:
+        what = f"its D is {listed(metrics)}, but the study says that it is {source.D:g}"
+        remedy = "Take `D` out of `bank` in [model], or correct the bank. With `a1`, D is 1."
+        raise refusal(table.name, what, remedy)
     return bank_table(rows)
 
 
-def _has_small_d(text: pl.DataFrame) -> bool:
-    """Whether `d` is D in lower case, and not an intercept: one customary value on every row."""
-    if "D" in text or "a1" in text or "d" not in text or text.height < 3:
+def bank_text(source: BankSource) -> TextTable:
+    """The bank as text, with the columns that are read under our own names."""
+    names = [name for name, column in MIRT_BANK.columns.items() if not column.regex]
+    prefixes = ("b", "d", "a", "ak", "se_b")
+    steps = [f"{prefix}{step}" for prefix in prefixes for step in range(MOST_POINTS + 1)]
+    others = ("d", "se_a", "se_b", "se_c")
+    table = read_table(source, [*names, *others, *steps], limits.BANK_ROWS)
+    if ROW_NAMES in table.frame and "item_id" not in table.frame:
+        table = replace(table, frame=table.frame.rename({ROW_NAMES: "item_id"}))
+    if _has_small_d(table):
+        table = replace(table, frame=table.frame.rename({"d": "D"}))
+    return table
+
+
+def is_bank_column(name: str) -> bool:
+    return any(re.fullmatch(pattern, name) for pattern in MIRT_BANK.columns)
+
+
+def is_as_written(table: TextTable) -> bool:
+    """Whether the bank has the columns that a run writes, and so states all in our own terms."""
+    return {"model", "min_score", "se_a", "se_b", "n", "prior_sd"} <= set(table.frame.columns)
+
+
+def _has_small_d(table: TextTable) -> bool:
+    """Whether `d` is D in lower case. A 1 may be an upper asymptote, so it shows nothing alone."""
+    text = table.frame
+    if "D" in text or "a1" in text or "d" not in text:
         return False
-    return text["d"].n_unique() == 1 and bool(
-        re.fullmatch(r"1([.,](7|702)?0*)?", text["d"][0] or "")
-    )
+    is_normal = text["d"].str.contains(r"^1[.,]7(02)?0*$").fill_null(False)
+    return is_as_written(table) or (text.height > 2 and is_normal.all())
 
 
 def _ours(row: Row, default_d: float | None, study_model: str | None) -> Row:
+    if row["c"] is not None and row["g"] not in (None, row["c"]):
+        raise _Fault("g", "with one guessing value as c and another as g", "Keep one column.")
+    if row.get("b0"):
+        raise _Fault("b0", "with a step into the lowest score", "Number the steps from b1.")
+    written = row
     if row.get("a1") is not None:
-        row = row | _from_intercepts(row)
+        row = row | _from_intercepts(row, row["a1"])
     steps: list[Any] = _steps(row, "b")
     if row["b"] is not None and steps:
         raise _Fault("b", "with both b and steps", "Keep b for a right/wrong item, or else steps.")
@@ -88,6 +116,7 @@ def _ours(row: Row, default_d: float | None, study_model: str | None) -> Row:
     metric = row["D"] or default_d or _metric_from_intercept(a, steps, row.get("d"))
     if not 0 < abs(metric * a) <= STEEPEST:
         raise _Fault("a", "with a slope of 0 or an impossible one", "Correct it.")
+    _require_one_curve(written | {"model": model}, metric * a, steps, metric)
     if (row["prior_mean"] is None) != (row["prior_sd"] is None):
         raise _Fault("prior_sd", "with half a prior", "Give both prior_mean and prior_sd.")
     own = {
@@ -98,6 +127,33 @@ def _ours(row: Row, default_d: float | None, study_model: str | None) -> Row:
     return (
         own | step_cells("b", model, steps) | {"model": model, "D": metric, "a": a, "c": guessing}
     )
+
+
+def _require_one_curve(row: Row, slope: float, steps: list[float], metric: float) -> None:
+    """Where a row has both difficulties and intercepts, they must describe the same item."""
+    if row.get("a1") is not None:
+        stated = _steps(row, "b") or ([] if row["b"] is None else [row["b"]])
+        if not (_close(stated or steps, steps) and _close([row["a"] or slope], [slope])):
+            raise _Fault("a1", "whose a1 and d are at odds with a and b", "Keep one of the pairs.")
+        return
+    if any(row[name] for name in step_columns(row, "a")):
+        raise _Fault("a2", "on more than one dimension", "Give each battery's items one slope.")
+    if _steps(row, "d") or _steps(row, "ak"):
+        implied = _from_intercepts(row | {"D": None}, slope)
+        if not _close(_steps(implied, "b"), steps):
+            remedy = "Give each step's own difficulty as b1, b2..., and remove d1, d2..."
+            raise _Fault("d1", "whose d1, d2... are not the intercepts of their steps", remedy)
+    if row.get("d") not in (None, 1, metric) and not _close([-row["d"] / slope], steps):
+        raise _Fault(
+            "d",
+            "whose d is neither their D, their intercept -D a b, nor an upper asymptote of 1",
+            "Upper asymptotes below 1 are not supported. Correct the column, or remove it.",
+        )
+
+
+def _close(stated: list[float], used: list[float]) -> bool:
+    """But for rounding to two decimals."""
+    return len(stated) == len(used) and bool(np.allclose(stated, used, 0.02, 0.02))
 
 
 def _unstated_model(row: Row, steps: list[Any], guessing: float, study_model: str | None) -> str:
@@ -116,7 +172,7 @@ def _steps(row: Row, prefix: str) -> list[Any]:
     return list(given.values())
 
 
-def _from_intercepts(row: Row) -> Row:
+def _from_intercepts(row: Row, slope: float) -> Row:
     """mirt's logit is `a1 theta + d`. Its GPCM has d0 and ak0...; its graded model has neither."""
     if any(row[name] for name in step_columns(row, "a")[1:]):
         raise _Fault("a2", "on more than one dimension", "Give each battery's items one slope.")
@@ -126,15 +182,16 @@ def _from_intercepts(row: Row) -> Row:
             "ak1", "of the nominal model", "Only categories scored 0, 1, 2... can be used."
         )
     intercepts: list[Any] = _steps(row, "d") or [row.get("d")]
-    if row["D"] not in (None, 1.0) or not row["a1"] or intercepts[0] is None:
+    if row["D"] not in (None, 1.0) or not slope or intercepts[0] is None:
         remedy = "Give a1 (not 0) and d. In that form D is 1."
         raise _Fault("a1", "that are not in slope/intercept form", remedy)
     model = row["model"]
     if len(intercepts) > 1:
         model = model or ("gpcm" if scoring or row.get("d0") is not None else "grm")
     by_step = intercepts if model == "grm" else np.diff(intercepts, prepend=0).tolist()
-    steps = {f"b{step}": -d / row["a1"] for step, d in enumerate(by_step, start=1)}
-    return {"a": row["a1"], "b": None, "D": 1.0, "model": model} | steps
+    steps = {f"b{step}": -d / slope for step, d in enumerate(by_step, start=1)}
+    unused = dict.fromkeys(["b", *step_columns(row)])
+    return unused | {"a": slope, "D": 1.0, "model": model} | steps
 
 
 def _metric_from_intercept(a: float, steps: list[float], intercept: float | None) -> float:
@@ -145,5 +202,6 @@ def _metric_from_intercept(a: float, steps: list[float], intercept: float | None
     raise _Fault(
         "D",
         "whose metric is not stated",
-        'Add a column D (1, or 1.7), or write `bank = { file = "...", D = 1.7 }`.',
+        'Add a column D (1, or 1.7), or write `bank = { file = "...", D = 1.7 }`. '
+        "A lower-case d of 1 could be an upper asymptote.",
     )

@@ -17,6 +17,7 @@ from ..forms import CREDIT_TO_ALL, OTHER, Form, Item
 from .bank_file import read_bank
 from .item_map import ItemMap, key_options, read_item_map
 from .plan_checks import bank_problems, item_problems, unkeyed_options, unknown_items
+from .stated import stated_otherwise
 
 _AS_POLYTOMOUS = {"rasch": "pcm", "1pl": "gpcm", "2pl": "gpcm", "3pl": "gpcm"}
 _AS_RIGHT_WRONG = {"pcm": "rasch", "gpcm": "2pl", "grm": "2pl"}
@@ -59,6 +60,7 @@ def plan_test(
             *unknown_items(item_map, "[model] recalibrate", recalibrate),
             *unknown_items(item_map, "[key_check] accept", accepted),
             *(bank_problems(item_map, bank, bank_source.file[0].name) if bank_source else []),
+            *stated_otherwise(item_map, bank, bank_source),
         ]
     )
     forms = forms_of(frame, options)

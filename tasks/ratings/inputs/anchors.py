@@ -6,12 +6,14 @@ from typing import Any
 import polars as pl
 
 from ....psychometrics.facets import COMMON_SCALE, FacetsFit
+from ....schemas import limits
 from ....schemas.errors import STUDY, Problem, counted, raise_if_any
 from ....schemas.study.source import TableSource
 from ....schemas.tables.rating_inputs import ANCHORS
 from ...cache import Stored, stage, store
 from ...reading import read_table, typed
 from ...reading.names import folded, one_spelling
+from ...reading.other_columns import Scored, disagreements
 from ...tables import table_of
 from ..panel import ID, PERSON, known_names, shown
 
@@ -50,7 +52,7 @@ def anchors_table(fit: FacetsFit, step: float) -> Stored:
 
 @stage("anchors")
 def read_anchors(source: TableSource, wanted: tuple[str, ...] | None) -> Anchors:
-    table = read_table(source, ANCHORS.columns)
+    table = read_table(source, ANCHORS.columns, limits.ANCHOR_ROWS)
     frame = typed(table, ANCHORS)
     facets = frame["facet"].replace({name: _facet(name) for name in frame["facet"].unique()})
     frame = frame.with_columns(facet=one_spelling(facets))
@@ -81,6 +83,10 @@ def read_anchors(source: TableSource, wanted: tuple[str, ...] | None) -> Anchors
         for (what, column), faulty in faults.items()
         if len(rows := frame.select(faulty).to_series().arg_true())
     )
+    others = [name for name in table.frame.columns if name not in ANCHORS.columns]
+    raise_if_any(
+        disagreements(table, others, lambda n: _scored(frame.row(n, named=True)), ANCHORS.columns)
+    )
     settings = {name: own[0] for name in SETTINGS if len(own := frame[name].drop_nulls())}
     if wanted is not None:
         kind = frame.select(pl.when(is_threshold).then(pl.lit(THRESHOLD)).otherwise("facet"))
@@ -91,6 +97,19 @@ def read_anchors(source: TableSource, wanted: tuple[str, ...] | None) -> Anchors
     by = frame.filter(is_threshold)["facet"].first()
     partial_credit = None if by in (None, THRESHOLD) else str(by)
     return Anchors(table.name, store(frame), settings, by is not None, partial_credit)
+
+
+def _scored(row: dict[str, Any]) -> Scored:
+    """A row is held at its measure, in a Rasch model without weights."""
+    return {
+        **dict.fromkeys(("a", "D", "d", "upper", "weight"), 1),
+        **dict.fromkeys(("c", "zero"), 0),
+        **dict.fromkeys(("anchor", "counts", "role"), True),
+        **{name: row[name] for name in ("group", "origin", "units")},
+        "b": row["measure"],
+        "intercept": -row["measure"],
+        "reverse": None,  # the orientation is `positive`
+    }
 
 
 def _facet(name: str) -> str:
