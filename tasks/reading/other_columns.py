@@ -1,6 +1,7 @@
 """A column that scoreband does not read, but that names something which changes a score."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -56,14 +57,14 @@ def _how_to_use(name: str, ours: Collection[str]) -> str:
     if "measure" in ours:
         return "Every row is held at its `measure` in a Rasch model. Remove those that are not."
     if "role" in ours:
-        return "Parameters are read from the bank alone: name this file under `bank` in [model]."
+        return "Only a bank's parameters are used: correct it, or name this file under `bank`."
     if own in ("role", "reverse", "max_score"):
         return f"To have it used, state it as `{own}` in the items file."
     return "State the parameters as `a`, `b`, `c` and `D` alone."
 
 
 def _number(text: str) -> float | None:
-    plain = text.replace(",", ".").replace("\u2212", "-")
+    plain = unicodedata.normalize("NFKC", text).replace(",", ".").replace("\u2212", "-")
     return float(plain) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", plain) else None
 
 

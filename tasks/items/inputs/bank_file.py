@@ -202,6 +202,6 @@ def _metric_from_intercept(a: float, steps: list[float], intercept: float | None
     raise _Fault(
         "D",
         "whose metric is not stated",
-        'Add a column D (1, or 1.7), or write `bank = { file = "...", D = 1.7 }`. '
-        "A lower-case d of 1 could be an upper asymptote.",
+        'Add a column D (1, or 1.7), or write `bank = { file = "...", D = 1.7 }`.'
+        + " A lower-case d of 1 could be an upper asymptote." * (intercept == 1),
     )
