@@ -106,7 +106,7 @@ ROLE_WORDS = {  # by whether the item counts
 }
 MODEL_WORDS = {
     "rasch": "rasch|1plm?", "1pl": "rasch|1plm?", "2pl": "2plm?|3plm?", "3pl": "3plm?",
-    "pcm": "pcm|pc|rasch|rsm|gpcm", "gpcm": "gpcm|gpc|gpcmirt|pcm", "grm": "grm|gr|graded",
+    "pcm": "pcm|rasch|rsm|gpcm", "gpcm": "gpcm|gpc|gpcmirt|pcm", "grm": "grm|graded",
     "none of ours": "4plm?|3plu|nominal|nrm|sequential|tutz|ideal",
 }
 """For each model, the words that its items' parameters can go by."""

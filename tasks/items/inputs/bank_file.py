@@ -58,10 +58,9 @@ def read_bank(
 def bank_text(source: BankSource) -> TextTable:
     """The bank as text, with the columns that are read under our own names."""
     names = [name for name, column in MIRT_BANK.columns.items() if not column.regex]
-    prefixes = ("b", "d", "a", "ak", "se_b")
+    prefixes = ("b", "d", "a", "ak")
     steps = [f"{prefix}{step}" for prefix in prefixes for step in range(MOST_POINTS + 1)]
-    others = ("d", "se_a", "se_b", "se_c")
-    table = read_table(source, [*names, *others, *steps], limits.BANK_ROWS)
+    table = read_table(source, [*names, "d", *steps], limits.BANK_ROWS)
     if ROW_NAMES in table.frame and "item_id" not in table.frame:
         table = replace(table, frame=table.frame.rename({ROW_NAMES: "item_id"}))
     if _has_small_d(table):
