@@ -62,14 +62,16 @@ def _check_size(file: InputFile) -> None:
                 check_unpacked(file, size, rows, limits.COLUMN_EXPANSION)
 
 
-def typed_grid(file: InputFile, kind: str, scan: pl.LazyFrame) -> Grid:
-    """The scan's cells as text. `kind` names the format in messages."""
+def typed_grid(
+    file: InputFile, kind: str, scan: pl.LazyFrame, most_rows: int = BLOCK_CELLS
+) -> Grid:
+    """The scan's cells as text, `most_rows` at a time. `kind` names the format in messages."""
     schema = scan.collect_schema()
     check_width(file, len(schema))
     texts = [_as_text(pl.nth(i), dtype).alias(str(i)) for i, dtype in enumerate(schema.dtypes())]
     sizes = [n for i, dtype in enumerate(schema.dtypes()) for n in _text_bytes(pl.nth(i), dtype)]
     sizes = [size.cast(pl.Int64).sum().alias(str(i)) for i, size in enumerate(sizes)]
-    step = BLOCK_CELLS // max(_NARROWEST, len(schema))
+    step = min(most_rows, BLOCK_CELLS // max(_NARROWEST, len(schema)))
 
     def blocks() -> Iterator[Block]:
         done = size = 0

@@ -46,7 +46,7 @@ def within_memory(
     room = limits.FREE_LONG_CELLS + limits.LONG_CELL_EXPANSION * file.path.stat().st_size
     for number, rows in enumerate(blocks):
         for sizes in (unnamed(cells).str.len_bytes() for cells in rows.frame if cells.name in held):
-            room -= sizes.filter(sizes > limits.LONG_CELL).cast(pl.Int64).sum()
+            room -= int(sizes.filter(sizes > limits.LONG_CELL).cast(pl.Int64).sum())
         if room < 0:
             raise file.refusal("its long cells unpack to far more than its own size", _REMEDY)
         # A file of one block gets the usual message about its repeats.

@@ -98,6 +98,9 @@ def _with_declared_codes(
                 f"with the code {declared[1]}, which the file declares missing",
                 "Say what it means: list it under `omitted`, `not_reached`, `not_administered` or "
                 f'`multiple` in [responses]. Write "{value}" there if it is also a score.',
-                (batch.locate(r, batch.items[i], code) for i, r in zip(items, rows, strict=True)),
+                (
+                    batch.locate(int(r), batch.items[i], code)
+                    for i, r in zip(items, rows, strict=True)
+                ),
             )
     return replace(batch, values=values)

@@ -10,10 +10,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ...schemas import limits
+from ...schemas.errors import listed
 from .binary import DECLARED_FIELD, reading_as, typed_grid
+from .expansion import check_unpacked
 from .rows import Block, Grid, InputFile
 
 STATS_SUFFIXES = (".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".xpt")
+BLOCK_BYTES = 32_000_000
+BATCH_ROWS = 20_000  # the most that one of the library's threads takes at a time
+STRL_BYTES = 100_000  # a guess, as Stata's long strings state no width
 XPT_RECORD_BYTES = 80
 XPT_ROWS_FOLLOW = b"HEADER RECORD*******OBS"
 POR_LINE = 80
@@ -36,23 +42,55 @@ def read_stats(file: InputFile) -> Grid:
         file.path.suffix.lower(),
     )
     with reading_as(file, kind):
+        stated = ScanReadstat(str(path)).metadata
+        _check_header(file, stated)
+        step = max(1, BLOCK_BYTES // _row_bytes(stated))
         # Declared missing codes stay codes: 8 for omitted is not 9 for not administered.
         codes = {"columns": "all", "mode": "struct", "use_value_labels": False}
         scan = scan_readstat(
-            str(path), preserve_order=True, informative_nulls=None if suffix == ".por" else codes
+            str(path),
+            preserve_order=True,
+            informative_nulls=codes if _may_declare(suffix, stated) else None,
+            batch_size=min(step, BATCH_ROWS),
         )
         # A SAS file that was cut short is read without complaint, as far as it goes.
         if suffix == ".sas7bdat":
-            stated = ScanReadstat(str(path)).metadata
             size = stated["header_length"] + stated["page_count"] * stated["page_size"]
             if path.stat().st_size < size:
                 raise file.refusal(*_CUT_SHORT)
         elif suffix == ".xpt":
-            scan = scan.with_columns(_xpt_codes(file, ScanReadstat(str(path)).metadata))
+            scan = scan.with_columns(_xpt_codes(file, stated))
         elif suffix == ".por":
             scan = scan.with_columns(_por_codes(file, scan.collect_schema()))
-        grid = replace(typed_grid(file, kind, scan), declares_missing=True)
+        grid = replace(typed_grid(file, kind, scan, step), declares_missing=True)
     return replace(grid, blocks=_with_every_letter(file, grid.blocks)) if suffix == ".xpt" else grid
+
+
+def _check_header(file: InputFile, stated: dict[str, Any]) -> None:
+    # The library sets memory aside for as many rows as the header states.
+    rows, variables = stated.get("row_count") or 0, stated.get("variables") or stated["columns"]
+    check_unpacked(file, 8 * rows * len(variables), rows, limits.COLUMN_EXPANSION)
+    if stated.get("version") == 119:  # where it can give a long string as a blank
+        lost = {v["name"] for v in variables if v["type"] == "StrL"}
+        if lost := lost - {*getattr(file.source, "ignore", ())}:
+            what = f"the long strings in {listed(sorted(lost))} cannot be read in this version"
+            raise file.refusal(what, "Save it for Stata 14, or as CSV.")
+
+
+def _may_declare(suffix: str, stated: dict[str, Any]) -> bool:
+    """To tell declared codes, the library holds the whole file, so it is asked only if need be."""
+    if suffix in (".sav", ".zsav"):
+        return any(v["missing_doubles"] or v["missing_strings"] for v in stated["variables"])
+    return suffix in (".dta", ".sas7bdat")
+
+
+def _row_bytes(stated: dict[str, Any]) -> int:
+    """Of one row, unpacked."""
+    widths = (
+        STRL_BYTES if "strl" in variable["type"].lower() else variable.get("storage_width_bytes", 8)
+        for variable in stated.get("variables", ())
+    )
+    return max(1, stated.get("row_length") or sum(widths))
 
 
 def _declaring(position: int, code: pl.Expr) -> pl.Expr:
@@ -142,16 +180,18 @@ def _por_declarations(file: InputFile) -> list[list[tuple[Any, Any]]]:
 
     variables: list[list[tuple[Any, Any]]] = []
     value = number
-    words(), words()  # the date and time
+    for _ in ("date", "time"):
+        words()
     while (tag := chr(text[at])) not in "DEF":  # value labels, documents or the data
         at += 1
         if tag == "7":  # a variable: its width, name and six numbers for its formats
             value = words if number() else number
-            words(), [number() for _ in range(6)]
+            for skip in (words, *[number] * 6):
+                skip()
             variables.append([])
         elif tag in "89AB":  # a code, all up to one, all from one, or a range
             low = -np.inf if tag == "9" else value()
             variables[-1].append((low, low if tag == "8" else np.inf if tag == "A" else value()))
         else:
-            number() if tag in "45" else words()
+            (number if tag in "45" else words)()
     return variables

@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import polars as pl
+import polars_readstat
 import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
@@ -75,6 +76,14 @@ def test_parquet_with_millions_of_empty_rows(table, refused, tmp_path):
     empty = pl.select(item_id=pl.repeat(None, 5_000_000, dtype=pl.Int8))
     empty.write_parquet(tmp_path / "a.parquet", row_group_size=5_000_000)
     assert "times its own size" in refused(table, tmp_path / "a.parquet")
+
+
+def test_an_spss_file_that_overstates_its_rows(table, refused, tmp_path):
+    path = tmp_path / "a.sav"
+    polars_readstat.write_readstat(pl.DataFrame({"q": [1.0]}), str(path))
+    data = path.read_bytes()
+    path.write_bytes(data[:80] + (2_000_000_000).to_bytes(4, "little") + data[84:])
+    assert "times its own size" in refused(table, path)
 
 
 def test_a_sheet_is_stopped_at_its_memory_limit(table, refused, tmp_path, monkeypatch):
