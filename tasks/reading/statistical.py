@@ -17,7 +17,7 @@ from .expansion import check_unpacked
 from .rows import Block, Grid, InputFile
 
 STATS_SUFFIXES = (".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".xpt")
-BLOCK_BYTES = 32_000_000
+BLOCK_BYTES = 8_000_000
 BATCH_ROWS = 20_000  # the most that one of the library's threads takes at a time
 STRL_BYTES = 100_000  # a guess, as Stata's long strings state no width
 XPT_RECORD_BYTES = 80
