@@ -14,6 +14,7 @@ from pydantic import (
 
 from .. import limits
 from .operations import Operated
+from .patterns import facets_in
 from .reporting import (
     Band,
     FalseAlarmRate,
@@ -24,7 +25,7 @@ from .reporting import (
     check_reporting,
 )
 from .section import Section, StudyPath
-from .source import Codes, Names, TableSource, as_list, plain_names
+from .source import Codes, Names, Patterns, TableSource, as_list, plain_names
 from .wording import Wording
 
 RESERVED = ("person", "person_id", "score", "expected", "residual", "z", "threshold")
@@ -60,8 +61,9 @@ class RatingSource(TableSource):
     rater: str | None = None  # by default the facet called "rater", if there is one
     score: Names = Field(default=("score",), min_length=1)
     score_facet: str = "criterion"  # what several `score` columns are the levels of
+    columns: Patterns = ()  # in place of `score`: "k*", or with facets "{rater}_{criterion}"
     keep: Names = ()
-    ignore: Names = ()
+    ignore: Names = ()  # with `columns`, these may be patterns too
     score_range: Ends | dict[str, Ends] | None = None  # one for each partial-credit element
     step: PositiveFloat = 1.0  # between neighbouring categories: 0.5 for half points
     missing: Codes = ()
@@ -70,15 +72,20 @@ class RatingSource(TableSource):
 
     @property
     def is_wide(self) -> bool:
-        return len(self.score) > 1
+        return len(self.score) > 1 or bool(self.columns)
+
+    @property
+    def heading_facets(self) -> tuple[str, ...]:
+        """Those whose labels are in the headings of the score columns."""
+        return facets_in(self.columns) or (self.score_facet,) * self.is_wide
 
     @property
     def facet_columns(self) -> tuple[str, ...]:
-        return tuple(f for f in self.facets if not (self.is_wide and f == self.score_facet))
+        return tuple(f for f in self.facets if f not in self.heading_facets)
 
     @property
     def all_facets(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self.facets, *[self.score_facet] * self.is_wide]))
+        return tuple(dict.fromkeys([*self.facets, *self.heading_facets]))
 
     @model_validator(mode="after")
     def _one_kind_of_input(self) -> Self:
@@ -89,6 +96,8 @@ class RatingSource(TableSource):
             raise ValueError("name the ratings with `file`, or a FACETS file with `facets_spec`")
         elif self.person:
             raise ValueError("`person` goes with `facets_spec`. Name a file's id column with `id`")
+        elif self.columns and "score" in self.model_fields_set:
+            raise ValueError("give either `score` or `columns`")
         elif not self.all_facets:
             raise ValueError('list the facets, as in `facets = ["task", "rater", "criterion"]`')
         return self
@@ -97,10 +106,11 @@ class RatingSource(TableSource):
     def _one_job_for_each_column(self) -> Self:
         if len(self.all_facets) >= limits.FACETS:
             raise ValueError(f"the limit is {limits.FACETS} facets, examinees included")
-        if self.id in self.facets:
+        if self.id in (*self.facets, *facets_in(self.columns)):
             raise ValueError(f"{self.id!r} is the examinees' id: leave it out of `facets`")
         kept = [name for name in self.keep if name != self.id and name not in self.facets]
-        names = [self.id, *self.facet_columns, *self.score, *kept, *self.ignore]
+        scores = () if self.columns else self.score
+        names = [self.id, *self.facet_columns, *scores, *kept, *self.ignore]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"column {twice[0]!r} is named twice")
         plain_names([self.id, *self.all_facets, *self.score, *kept])

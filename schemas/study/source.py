@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     PositiveInt,
@@ -15,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from .patterns import facets_in, usable_patterns
 from .section import Section, StudyPath
 
 
@@ -24,6 +26,8 @@ def _one_or_many(value: Any) -> Any:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 """One column name or a list of them."""
+
+Patterns = Annotated[Names, AfterValidator(usable_patterns)]
 
 
 def plain_names(names: Sequence[str]) -> Sequence[str]:
@@ -125,7 +129,8 @@ class ResponseSource(TableSource):
     skip: Names = ()  # the ids of rows that are not examinees, such as a key
     keep: Names = ()
     form: str | None = None
-    ignore: Names = ()
+    ignore: Names = ()  # with `columns`, these may be patterns too
+    columns: Patterns = ()  # which of a wide file's columns are the items
     item: str | None = None
     response: str | None = None
     packed: Names = ()
@@ -137,6 +142,10 @@ class ResponseSource(TableSource):
             raise ValueError("a long file needs both `item` and `response`")
         if self.item and self.packed:
             raise ValueError("give either `item` and `response`, or `packed`")
+        if self.columns and (self.item or self.packed):
+            raise ValueError("`columns` is for a file with a column for each item")
+        if facets_in(self.columns):
+            raise ValueError("items have no facets: in `columns`, write * for any text")
         if self.pad_packed and len(self.packed) != 1:
             raise ValueError("`pad_packed` needs exactly one `packed` column")
         kept = [name for name in self.keep if name not in (self.id, self.form)]

@@ -1,13 +1,14 @@
 """Responses with one row per examinee and one column per item."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from ...schemas import limits
-from ...schemas.errors import listed, refusal
+from ...schemas.errors import InputError, listed, refusal
+from ...schemas.study.patterns import idle_patterns, picked
 from .batch import ResponseBatch
 from .codes import Codebook
 from .faults import Faults
@@ -22,6 +23,12 @@ def check_item_count(file: str, count: int) -> None:
     if count > limits.ITEMS:
         what = f"{count:,} items is more than the limit of {limits.ITEMS:,}"
         raise refusal(file, what, "Check that this is the right file, or split the study.")
+
+
+def no_column_matches(file: str, patterns: Sequence[str], columns: Sequence[str]) -> InputError:
+    """The refusal of a pattern that picks none of a file's `columns`."""
+    remedy = f"A pattern must fit a whole heading. The columns are {listed(columns, 20)}."
+    return refusal(file, f"no column matches {listed(map(repr, patterns))}", remedy)
 
 
 def report_absent_items(faults: Faults, items: list[str], where: str, remedy: str) -> None:
@@ -44,6 +51,8 @@ class Wide:
     def start(self, opened: OpenFile) -> None:
         others = self.people.check_columns(opened, ())
         self._forms_seen = set()
+        if self.people.source.columns:
+            others = self._item_columns(opened, others)
         if self.people.forms:
             items = set(self.items)
             self._unused = [name for name in others if name not in items]
@@ -56,6 +65,23 @@ class Wide:
         else:
             remedy = "Check that this is the right file. If it is one column, set `delimiter`."
             raise opened.file.refusal("there are no item columns", remedy)
+
+    def _item_columns(self, opened: OpenFile, others: list[str]) -> list[str]:
+        """Those that `columns` picks. The rest must be ignored, so that no item is lost unseen."""
+        source, file = self.people.source, opened.file
+        items = picked(source.columns, others)
+        # With an items file, one form's own file may have nothing for one of the patterns.
+        if (idle := idle_patterns(source.columns, others)) and not (items and self.people.forms):
+            raise no_column_matches(file.name, idle, others)
+        taken = set(items)
+        rest = [name for name in others if name not in taken]
+        if self.people.forms and (left_out := [name for name in rest if name in self.items]):
+            what = f"`columns` leaves out {listed(map(repr, left_out))}, which the items file lists"
+            raise file.refusal(what, "Make the two agree, or remove `columns`.")
+        ignored = set(picked(source.ignore, opened.columns))
+        unused = [name for name in rest if name not in ignored]
+        report_unused(opened, unused, " If it is an item, add it to `columns`.")
+        return items
 
     def batches(
         self, opened: OpenFile, rows: Rows, people: pl.DataFrame

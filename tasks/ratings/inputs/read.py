@@ -1,18 +1,21 @@
 """From a table of ratings, long or wide, to one row for each cell that could hold a score."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from ....schemas.errors import Place, Problem, counted, listed, raise_if_any
+from ....schemas.errors import Place, Problem, counted, listed, raise_if_any, refusal
+from ....schemas.study.patterns import Labels, idle_patterns, picked, split
 from ....schemas.study.ratings import RatingSource
+from ....schemas.study.source import plain_names
 from ....schemas.tables.rating_inputs import ratings_file
 from ...reading import ROW_NAMES, TextTable, read_table, response_code, typed_with_problems
 from ...reading.faults import missing_column
-from ...reading.names import folded
+from ...reading.names import folded, one_spelling
 from ...reading.rows import RowNumbers, first_few
+from ...reading.wide import no_column_matches
 from ..panel import ID
 
 
@@ -49,8 +52,11 @@ class Read:
 
 
 def read_ratings(source: RatingSource, rater: str | None) -> Read:
+    named = [*source.keep, *source.facet_columns, source.id]
+    table = read_table(source, [*named, *(() if source.columns else source.score), *source.ignore])
+    if source.columns:
+        source = _with_columns_named(table, source, named)
     schema = ratings_file(source)
-    table = read_table(source, [*schema.columns, *source.ignore])
     raise_if_any(_absent_columns(table, source, list(schema.columns)))
     blanked, coded_missing = _without_missing_codes(table, source)
     frame, problems = typed_with_problems(replace(table, frame=blanked), schema)
@@ -77,6 +83,29 @@ def read_ratings(source: RatingSource, rater: str | None) -> Read:
     blank = frame.height * len(source.score) - located.ratings.height - coded_missing
     left_out = {"the score is blank": blank, "the score is a missing code": coded_missing}
     return Read(located, _people(frame, source), left_out, notes, problems)
+
+
+def _with_columns_named(table: TextTable, source: RatingSource, named: list[str]) -> RatingSource:
+    """The settings, with `score` and `ignore` as the columns that the patterns pick."""
+    taken = {*named, *source.ignore, ROW_NAMES}
+    others = [name for name in table.frame.columns if name not in taken]
+    if idle := idle_patterns(source.columns, others):
+        raise no_column_matches(table.name, idle, others)
+    scores, ignored = picked(source.columns, others), picked(source.ignore, table.frame.columns)
+    try:
+        plain_names(scores)
+    except ValueError as error:
+        raise refusal(table.name, str(error), "Or list it under `ignore`.") from None
+    return source.model_copy(update={"score": tuple(scores), "ignore": tuple(ignored)})
+
+
+def heading_labels(file: str, patterns: Sequence[str], headings: Sequence[str]) -> Labels:
+    """For each facet that the patterns name, the label of each score column."""
+    try:
+        return split(patterns, headings)
+    except ValueError as error:
+        remedy = "Put more of the headings' fixed text in the pattern, or rename the columns."
+        raise refusal(file, str(error), remedy) from None
 
 
 def _absent_columns(table: TextTable, source: RatingSource, needed: list[str]) -> Iterator[Problem]:
@@ -167,10 +196,11 @@ def _long(
     scores = np.column_stack([frame[name].to_numpy() for name in source.score])
     row, column = np.nonzero(~np.isnan(scores) & usable.to_numpy()[:, None])
     headings = pl.Series(source.score).gather(column)
-    labels = {
-        facet: frame[facet].gather(row) if facet in source.facet_columns else headings
-        for facet in source.all_facets
-    }
+    labels = dict.fromkeys(source.all_facets, headings)
+    labels |= {facet: frame[facet].gather(row) for facet in source.facet_columns}
+    for facet, by_column in heading_labels(table.name, source.columns, source.score).items():
+        own = pl.Series(list(by_column.values()))
+        labels[facet] = (own if source.exact_labels else one_spelling(own)).gather(column)
     ratings = {ID: frame[source.id].gather(row), **labels, "score": scores[row, column]}
     files = pl.Series([file.place(None).file for file in table.origins.files], dtype=pl.String)
     lines = table.origins.frame[row]
