@@ -31,6 +31,7 @@ def causes(old: Run, new: Run) -> list[Edit]:
         Edit("settings", "setting changed", None, name, then.get(name), now.get(name))
         for name in now | then
         if then.get(name) != now.get(name)
+        and (name in then or now[name] != [])  # a list that the old release did not have
         and name not in (f"rescoring.{own}" for own in _ABOUT_THE_COMPARISON)
     ]
     if old.code != new.code:
