@@ -11,7 +11,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from ..errors import InputError, Place, Problem, listed
+from ..errors import InputError, Place, Problem, listed, raise_if_any
 from .items import ItemStudy
 from .operations import YEAR, MissingFiles
 from .ratings import RatingStudy
@@ -25,6 +25,7 @@ def load_study(path: Path | str, year: int | None = None) -> Study:
     """`year` takes the place of each {year} in the file. By default it is this year."""
     path = Path(path)
     text, settings = read_settings(path)
+    _refuse_open_questions(path.name, settings.get("to_do"))
     if "year" in settings:
         remedy = f"Write {YEAR} in the paths, and choose the year with --year."
         raise InputError(Problem(path.name, "year is not a known key", remedy))
@@ -38,6 +39,15 @@ def load_study(path: Path | str, year: int | None = None) -> Study:
     if absent := [file for file in files_of(study) if not file.exists()]:
         raise _missing(path, year, absent)
     return study
+
+
+def _refuse_open_questions(file: str, to_do: Any) -> None:
+    """`init` writes a `to_do` line for each doubt that nothing else would stop a run for."""
+    questions = to_do if isinstance(to_do, dict) else {} if to_do is None else {"": to_do}
+    raise_if_any(
+        Problem(file, f"TO DO: {text}", f"Once that is settled, delete the line to_do.{name}.")
+        for name, text in questions.items()
+    )
 
 
 def files_of(settings: Any) -> list[Path]:
