@@ -80,6 +80,11 @@ def off_the_scale(
     return problems
 
 
+def stray_scores(steps: np.ndarray) -> list[float]:
+    """The scores, counted in steps, that would be refused on a scale with no declared range."""
+    return _strays(steps) or _lone_ends(steps)
+
+
 def _strays(steps: np.ndarray) -> list[float]:
     """A few values beyond a gap, such as 9 or -99 among 1 to 5, look like missing codes."""
     values, counts = np.unique(steps, return_counts=True)
