@@ -24,11 +24,31 @@ def _sheet(text: str) -> str | int:
     return int(text) if text.isdecimal() and 0 < int(text) < 100 else text
 
 
+def _patterns(given: list[str], kind: str | None) -> tuple[str, ...]:
+    from ...schemas.errors import refusal
+    from ...schemas.study.patterns import facets_in, usable_patterns
+
+    if kind == "items" and facets_in(given):
+        raise refusal("--columns", "items have no facets", "Write * for any text.")
+    try:
+        return usable_patterns(tuple(given))
+    except ValueError as error:
+        raise refusal("--columns", str(error), "Correct it.") from None
+
+
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE", help="responses, ratings or a FACETS specification")
     add("--out", type=Path, metavar="STUDY", help="default: study.toml beside FILE")
     add("--id", metavar="COLUMN", help="the column that identifies examinees")
+    add("--kind", choices=("items", "ratings"), type=str.lower, help="what the file holds")
+    add(
+        "--columns",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help='the columns to score, as in "Points*"; "{rater}_{criterion}" also names their facets',
+    )
     add = parser.add_argument_group(
         "how to read FILE, where that cannot be worked out"
     ).add_argument
@@ -41,17 +61,21 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from ...tasks.guessing import write_study
+    from ...tasks.guessing import Told, write_study
 
     data: Path = arguments.file.expanduser()
     study: Path = (arguments.out or data.parent / "study.toml").expanduser()
     given = {name: value for name in READING if (value := getattr(arguments, name)) is not None}
-    draft = write_study(data.absolute(), study, arguments.id, **given)
+    told = Told(arguments.id, arguments.kind, _patterns(arguments.columns, arguments.kind))
+    draft = write_study(data.absolute(), study, told, **given)
     print(f"Wrote {study}." if draft.items is None else f"Wrote {study} and {draft.items_path}.")
     for heading, points in (("Check these guesses", draft.guesses), ("To do", draft.questions)):
         if points:
             print(f"\n{heading}:")
         for point in points:
             print(textwrap.fill(point, 100, initial_indent="  - ", subsequent_indent="    "))
+    if draft.doubts:
+        print("\nDelete each to_do line of the study once it is settled. To run init again, first")
+        print("delete what it wrote, or name a new study with --out.")
     print(f"\nThen: scoreband run {shlex.quote(str(study))}")
     return 0

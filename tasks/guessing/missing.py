@@ -1,19 +1,23 @@
 """Which responses stand for none, and what the pattern of each says that it means."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
 from ...schemas.errors import counted
-from .answers import Answers, Mask
+from .answers import Answers
 from .draft import Draft
 
-_NUMBERS = re.compile(r"[6-9]|66|77|88|9[5-9]|777|888|99[5-9]|9999|-[1-9]|-(77|88|9[5-9]|999)")
-_MARKS = re.compile(r"[-_?#/MNOXZ]|--|\.[A-Z]|N/A|NR|NULL|OMIT(TED)?|BLANK|MISSING|SKIP(PED)?")
-_MULTIPLE = re.compile(r"[*+]|MULTI?(PLE)?")
-_SEVERAL = re.compile(r"[A-H]([|,; ]?[A-H])+")
+Mask = np.ndarray
+MOST_OPTIONS = 26  # beyond which any text counts as an answer
+_CUSTOMARY = re.compile(
+    r"[6-9]|66|77|88|9[5-9]|777|888|99[5-9]|9999|-[1-9]|-(77|88|9[5-9]|999)|[-_?#/*+MNOXZ]|--"
+    r"|\.[A-Z]|N/A|NR|NULL|OMIT(TED)?|BLANK|MISSING|SKIP(PED)?|ABS(ENT)?|MULTI?(PLE)?"
+    r"|MISSING\(.*\)"  # as the reader marks a code that the file declares missing
+)
 _MEANINGS = {
     "omitted": "omitted, and scored as wrong",
     "not_administered": "not administered, and left out of the score",
@@ -24,57 +28,54 @@ _MEANINGS = {
 
 def missing_codes(answers: Answers, keys: Collection[str]) -> list[str]:
     """Customary codes that stand apart from the run of scores or options."""
-    totals = sum(map(Counter, answers.counts), Counter[str]())
-    run = {code for code in totals if not (_NUMBERS.fullmatch(code) or _MARKS.fullmatch(code))}
-    for code in sorted(totals.keys() - run, key=lambda code: (len(code), code)):
+    seen = {code for own in answers.seen for code in own}
+    run = {code for code in seen if not _CUSTOMARY.fullmatch(code)}
+    for code in sorted(seen - run, key=lambda code: (len(code), code)):
         before = str(int(code) - 1) if code.isdigit() else chr(ord(code[0]) - 1)
         # 6 after 5 is a score if the same items have both; N beside Y is an option.
-        having = [own for own in answers.counts if code in own]
+        having = [own for own in answers.seen if code in own]
         follows = before in run and sum(before in own for own in having) > len(having) / 2
-        if (follows and code[0].isalnum()) or (code == "N" and "Y" in totals):
+        if (follows and code[0].isalnum()) or (code == "N" and "Y" in seen):
             run.add(code)
-    letters = sum(n for code, n in totals.items() if re.fullmatch("[A-H]", code))
-    multiple = {
-        code
-        for code, n in totals.items()
-        if _MULTIPLE.fullmatch(code) or (_SEVERAL.fullmatch(code) and _is_rare(answers, code))
-        if n < letters or not code[0].isalpha()
-    }
-    return sorted(((totals.keys() - run) | multiple) - set(keys))
+    return sorted(seen - run - set(keys))
 
 
-def _is_rare(answers: Answers, code: str) -> bool:
-    return all(own.get(code, 0) <= 0.1 * sum(own.values()) for own in answers.counts)
+def write_missing(
+    draft: Draft, answers: Answers, codes: list[str], given: Mask, has_zero: bool
+) -> None:
+    """`given` marks the cells that are on the examinee's form.
 
-
-def write_missing(draft: Draft, answers: Answers, codes: list[str], given: Mask) -> None:
-    """`given` marks the cells that are on the examinee's form."""
+    Without `has_zero`, as on a scale of 1 to 5, an omit cannot be assumed to earn the lowest score.
+    """
     unanswered = answers.holding([None, *codes])
-    attempted = ~unanswered.all(axis=0)
+    given = given & ~unanswered.all(axis=0)
     at_end = np.logical_and.accumulate(unanswered[::-1], axis=0)[::-1]
-    meanings: dict[str, list[str]] = defaultdict(list)
+    settings: dict[str, Any] = {}
     for code in [None, *codes]:
-        cells = answers.holding([code]) & given & attempted
+        cells = answers.holding([code]) & given
         if code is None and not cells.any():
-            draft.offer("blank", "omitted", "No item that an examinee was given is blank.")
+            draft.set("# blank", "omitted", "No item that an examinee was given is blank.")
             continue
-        meaning, evidence = _meaning(code, cells, (given & attempted).sum(), at_end)
+        meaning, evidence = _meaning(code, cells, given.sum(), at_end)
         what = "A blank" if code is None else f"The code {code}"
-        if meaning is None:
-            draft.ask(
-                f"{what} may mean omitted (scored as wrong) or not administered (left out): "
-                f"{evidence}. Turn on one of the two settings for it in [responses]."
+        may_be_score = (
+            code and code.isdigit() and str(int(code) - 1) in set(answers.values) - {*codes}
+        )
+        if meaning is None or may_be_score or not (has_zero or meaning == "not_administered"):
+            how = "list it under `omitted` or `not_administered`, unless it is a score"
+            how = how if code else 'set `blank = "omitted"` or `blank = "not_administered"`'
+            # Where any text is an answer, a code that is not listed would pass for a wrong one.
+            (draft.doubt if code and len(answers.values) > MOST_OPTIONS else draft.ask)(
+                f"{what} may mean omitted (given the lowest score) or not administered (left out): "
+                f"{evidence}. In [responses], {how}."
             )
-            for choice in ("omitted", "not_administered"):
-                draft.offer(*(("blank", choice) if code is None else (choice, [code])))
-            continue
-        draft.guess(f"{what} is taken as {_MEANINGS[meaning]}: {evidence}.")
-        if code is None:
-            draft.set("blank", meaning)
         else:
-            meanings[meaning].append(code)
-    for meaning, own in meanings.items():
-        draft.set(meaning, own)
+            draft.guess(f"{what} is taken as {_MEANINGS[meaning]}: {evidence}.")
+            settings |= (
+                {meaning: [*settings.get(meaning, []), code]} if code else {"blank": meaning}
+            )
+    for key, value in settings.items():
+        draft.set(key, value)
 
 
 def _meaning(code: str | None, cells: Mask, given: int, at_end: Mask) -> tuple[str | None, str]:
@@ -82,7 +83,7 @@ def _meaning(code: str | None, cells: Mask, given: int, at_end: Mask) -> tuple[s
     if not count:
         return "not_administered", "it is only on other forms' items or on blank tests"
     amount = f"{counted(count, 'cell')} ({count / given:.1%})"
-    if code and (_MULTIPLE.fullmatch(code) or _SEVERAL.fullmatch(code)):
+    if code and code.startswith(("*", "+", "MULT")):
         return "multiple", amount
     patterns = Counter(row.tobytes() for row in np.packbits(cells.T[cells.any(axis=0)], axis=1))
     sizes = {pattern: int.from_bytes(pattern).bit_count() for pattern in patterns}

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 
 def _set(words: str) -> frozenset[str]:
@@ -23,41 +24,32 @@ SCORE = _set("score scored points correct iscorrect mark marks rating grade")
 RESPONSE = _set("response resp answer ans choice option selected value")
 FORM = _set("form booklet version book idbook bookid testform formid")
 NAME = _set("name surname forename firstname lastname fullname vorname nachname nom prenom nombre")
-PERSONAL = NAME | _set("email address username")
+LOGIN = _set("email mail username login")
+PERSONAL = NAME | LOGIN | {"address"}
 ITEM_KINDS = ITEM | _set("cr oe sr mc er sa frq essay task open")
 _WORK = _set("essay script paper portfolio sample")
-GROUP = _set("school schoolid idschool schule ecole escuela campus centre center district site")
-DETAIL = (
-    NAME
-    | GROUP
-    | FORM
-    | RATER
-    | _PERSON
-    | _IDS
-    | _set(
-        "sex gender female male girl boy itsex geschlecht sexe sexo age alter dob birth birthdate "
-        "born date year month grade class classroom klasse idclass teacher room cohort group "
-        "region state country county city zip postcode urban rural race ethnicity ethnic hispanic "
-        "white black asian language lang ell el esl eal lep iep sped sen frl frpl fsm lunch ses "
-        "gifted migrant disability accommodation accommodations accom title treatment condition "
-        "email phone address status absent attempt mode term wave weight wgt comment comments "
-        "note notes"
-    )
+LABELS = RATER | FACET | ITEM | SUBTEST
+DETAIL = NAME.union(FORM, RATER, _PERSON, _IDS) | _set(
+    "school schoolid idschool schule ecole escuela campus centre center district site "
+    "sex gender female male girl boy itsex geschlecht sexe sexo age alter dob birth birthdate "
+    "born date year month grade class classroom klasse idclass teacher room cohort group "
+    "region state country county city zip postcode urban rural race ethnicity ethnic hispanic "
+    "white black asian language lang ell el esl eal lep iep sped sen frl frpl fsm lunch ses "
+    "gifted migrant disability accommodation accommodations accom title treatment condition "
+    "email phone address status absent attempt mode term wave weight wgt comment comments "
+    "note notes"
 )
 SUMMARY = _set(
     "total tot sum score raw percent pct percentile mean average avg theta scaled stanine level "
+    "earned possible "
     "subtotal subtest part section pass passed overall time rt seconds duration latency timestamp"
 )
+TOTAL = "totals?|average|mean|median|overall|maximum|possible"
+ONLY_TOTAL = rf"(?i)^((class|grand|item|points) )?(({TOTAL}|score)\W*)+(\(.*\))?$"
+"""A label that is surely a summary's. One that merely holds such a word may be a person's name."""
 
-ID_HEADINGS = (
-    "id",
-    "item_id",
-    *(
-        f"{who}{mark}id"
-        for who in ("person", "student", "examinee", "candidate")
-        for mark in ("_", "")
-    ),
-)
+_WHO = ("person", "student", "examinee", "candidate")
+ID_HEADINGS = ("id", "item_id", *(f"{who}{mark}id" for who in _WHO for mark in ("_", "")))
 """Names that mark a header row, and the sheet that holds the data."""
 
 
@@ -102,5 +94,36 @@ def family(name: str) -> str | None:
     return stem if numbers else None
 
 
-def number(name: str) -> str:
-    return re.sub(r"\D", "", name).lstrip("0")
+def series(columns: Sequence[str]) -> list[list[str]]:
+    """The numbered names, by family."""
+    found: dict[str | None, list[str]] = {}
+    for name in columns:
+        found.setdefault(family(name), []).append(name)
+    return [own for stem, own in found.items() if stem and len(own) > 1]
+
+
+def find(columns: Sequence[str], vocabulary: frozenset[str]) -> str | None:
+    return next((name for name in columns if names_only(name, vocabulary)), None)
+
+
+def are_items(labels: Sequence[str]) -> bool:
+    """Most are like Q1 or `item 3`, or are a question's text."""
+    return 2 * sum(is_question(n) or says(n, ITEM | {"i", "mc"}) for n in labels) > len(labels)
+
+
+def are_two_way(headings: Sequence[str]) -> bool:
+    """Whether names vary in two recurring parts, as R1_ideas and R2_style do."""
+    parts = [tuple(re.findall(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+|\d+", name)) for name in headings]
+    cuts = range(1, min(map(len, parts)))
+    sizes = ((len({own[:at] for own in parts}), len({own[at:] for own in parts})) for at in cuts)
+    return any(min(heads, tails) > 1 and heads * tails < 2 * len(parts) for heads, tails in sizes)
+
+
+def is_detail(name: str) -> bool:
+    """`age` or `school_id`, but not a criterion such as `Language` or `Group work`."""
+    own = words(name) - _NUMBER
+    return bool(own) and own <= DETAIL - RATER - {"language", "grade", "title", "mode"}
+
+
+def is_total(name: str) -> bool:
+    return says(name, SUMMARY - {"score", "raw", "overall", "subtest", "part", "section", "level"})

@@ -1,108 +1,144 @@
 """The [ratings] table of the study."""
 
 import re
-from pathlib import Path
+from itertools import compress
 
+import numpy as np
 import polars as pl
 
 from ...schemas.errors import counted, listed
-from ...schemas.study.ratings import RESERVED
-from . import names
+from ...schemas.study.patterns import facets_in
+from ..ratings.inputs.checks import stray_scores
+from ..ratings.inputs.read import heading_labels
+from . import doubts, names
 from .answers import Answers
-from .columns import Identity, depends_on, distinct, write_others
+from .columns import as_numbers, depends_on, distinct, write_others
 from .draft import Draft
 from .missing import missing_codes
 from .sample import Sample
-from .shape import Rated
+from .scores import doubtful_end, unrelated
+from .shape import Rated, Told
 
 STEPS = (1.0, 0.5, 0.25, 0.1)
 
 
-def write_facets_specification(draft: Draft, path: Path, encoding: str | None) -> None:
-    draft.table("ratings")
-    draft.guess("A FACETS specification: it has Facets= and Models=. It names its own data.")
-    draft.set("facets_spec", path)
-    if encoding:
-        draft.set("encoding", encoding)
-
-
-def write_ratings(draft: Draft, sample: Sample, who: Identity, shape: Rated) -> list[str]:
-    """Returns the kept columns."""
-    frame = sample.frame
-    sizes = listed(f"{name} ({distinct(frame[name]):,})" for name in shape.facets)
-    if shape.facets:
-        draft.guess(f"Ratings, with {counted(len(shape.facets), 'facet')}: {sizes}.")
-        draft.set("facets", shape.facets)
-    if taken := [name for name in shape.facets if name in RESERVED]:
-        draft.ask(f"Rename the column {listed(taken)}: the outputs use that name.")
-    if shape.rater in shape.facets:
-        draft.set("rater", shape.rater or "")
-    if len(shape.scores) > 1:
-        facet = next(n for n in (shape.score_facet, "trait", "score_column") if n not in frame)
-        draft.guess(f"Each of these columns is one {facet} throughout: {listed(shape.scores, 20)}.")
-        draft.set("score", shape.scores)
-        draft.set("score_facet", facet)
-    else:
-        draft.guess(f"The scores are in the column {shape.scores[0]}.")
-        draft.set("score", shape.scores[0])
-    _write_scale(draft, sample, shape.scores)
-
-    others = [n for n in frame.columns if n not in (who.column, *shape.facets, *shape.scores)]
-    details = [
-        name for name in others if not who.repeats or depends_on(frame[name], frame[who.column])
-    ]
-    keep = write_others(draft, details, [name for name in others if name not in details])
-    keys = [frame[name] for name in (who.column, *shape.facets) if name in frame]
-    if who.column in frame and pl.DataFrame(keys).is_duplicated().any():
-        draft.ask(
-            "Some rows have the same examinee and facets. Add the column that tells them apart to "
-            "`facets`, remove the copies, or turn on `allow_repeats`."
+def write_ratings(draft: Draft, sample: Sample, who: str, shape: Rated, told: Told) -> None:
+    """Add the facets, the score columns and the scale to `draft`."""
+    frame, ids, scores = sample.frame, sample.ids(who), shape.scores
+    facets, unclear = _facets(frame, shape.varying)
+    series = names.series(frame.columns)
+    raters = [own for own in series if names.find([re.sub(r"\d", "", own[0])], names.RATER)]
+    if raters and sum(len(own) == len(raters[0]) for own in series) > 1 and not told.columns:
+        raise sample.file.refusal(
+            f"{listed(raters[0])} seem to say who gave the scores in other columns",
+            "Give each marking a row of its own, with the columns `rater` and `score`.",
         )
-        draft.offer("allow_repeats", True)
-    _offer_design(draft, frame, who, shape)
-    return keep
+    if not scores or not (facets or len(scores) > 1):
+        raise sample.file.refusal(
+            f"it is not clear which are the facets and the scores: {listed(frame.columns, 20)}",
+            "Give ratings as numbers. Call the columns `rater` and `score`, or say more with "
+            "--id, --kind or --columns.",
+        )
+    if sizes := listed(f"{name} ({distinct(frame[name]):,})" for name in facets):
+        draft.guess(f"Ratings, with a column for each of the facets {sizes}.", facets=facets)
+    every = [*facets, *_write_scores(draft, sample, scores, facets, told)]
+    if rater := names.find(every, names.RATER):
+        draft.set("rater", rater)
+    odd = doubts.odd_rows(frame, ids, scores)
+    doubts.ask_if_totals(draft, pl.concat([ids, *(frame[n] for n in facets)]), ids.filter(odd))
+    top = _write_scale(draft, sample.where(~odd), who, scores, [n for n in facets if n != rater])
+    if top == 1 and not (rater or told.kind):
+        draft.doubt("These are right/wrong scores. For a test, run init again with --kind items.")
+    others = [n for n in frame.columns if n not in (who, *facets, *scores, *unclear)]
+    varying = [name for name in others if not depends_on(frame[name], ids)]
+    write_others(draft, [name for name in others if name not in varying], varying)
+    if unclear:
+        draft.ask(f"List each of these under `facets`, `score` or `ignore`: {listed(unclear, 20)}.")
+    if pl.DataFrame([ids, *(frame[name] for name in facets)]).is_duplicated().any():
+        text = "Some rows have the same examinee and facets. Add the column that tells them apart"
+        draft.ask(f"{text} to `facets`, remove the copies, or allow them.", allow_repeats=True)
+    elif ids.is_unique().all():
+        doubts.ask_if_transposed(draft, frame, who, scores)
+        doubts.ask_if_repeated(draft, frame, who)
 
 
-def _write_scale(draft: Draft, sample: Sample, columns: list[str]) -> None:
-    answers = Answers.of(sample, pl.DataFrame([sample.frame[name] for name in columns]), None)
-    numbers = {code: _number(code) for own in answers.counts for code in own}
-    rated = [value for value in numbers.values() if value is not None]
-    top = max((value for value in rated if value < 77), default=0)
-    # A scale that runs on past 9 has a 9 of its own, however few got an 8.
-    codes = [c for c in missing_codes(answers, ()) if not 0 <= (numbers[c] or -1) < top or top < 10]
-    if top > 60:
-        codes = [code for code in codes if not 0 <= (numbers[code] or -1) <= 100]
-    codes += [code for code, value in numbers.items() if value is None and code not in codes]
-    scores = sorted({v for code, v in numbers.items() if v is not None and code not in codes})
-    if not scores:
-        what = f"there are no numbers in {listed(columns)}"
-        raise sample.file.refusal(what, "Give ratings as numbers, in a column called `score`.")
-    if codes:
+def _facets(frame: pl.DataFrame, varying: list[str]) -> tuple[list[str], list[str]]:
+    """The columns that are facets, and those that may be. rater_name adds nothing to rater_id."""
+    facets, unclear = [], []
+    for name in sorted(varying, key=lambda name: not names.names_only(name, names.LABELS)):
+        cells = frame[name]
+        fixed_by = [other for other in facets if depends_on(cells, frame[other])]
+        if names.names_only(name, names.LABELS):
+            facets += [] if any(depends_on(frame[n], cells) for n in fixed_by) else [name]
+        elif not (fixed_by or names.is_total(name)) and cells.count() > 3 * distinct(cells) > 3:
+            is_label = not (names.is_detail(name) or cells.has_nulls() or as_numbers(cells).count())
+            (facets if is_label else unclear).append(name)
+    return [name for name in varying if name in facets], unclear
+
+
+def _write_scores(
+    draft: Draft, sample: Sample, scores: list[str], facets: list[str], told: Told
+) -> list[str]:
+    """Returns the facets whose labels are in the headings."""
+    if facets_in(told.columns):
+        labels = heading_labels(sample.file.name, told.columns, scores)
+        found = "; ".join(f"{f} ({listed(dict.fromkeys(labels[f].values()))})" for f in labels)
+        draft.guess(f"The headings give the facets {found}.", columns=told.columns)
+        return list(labels)
+    if len(scores) == 1:
+        draft.guess(f"The scores are in the column {scores[0]}.", score=scores[0])
+        return []
+    is_criterion = names.find(facets, names.RATER) or names.says(scores[0], names.CRITERION)
+    options = ("rater", "criterion", "trait", "score_column")[bool(is_criterion) :]
+    facet = next(name for name in options if name not in sample.frame)
+    draft.guess(
+        f"Each of these is one {facet} throughout: {listed(scores, 20)}.", score_facet=facet
+    )
+    draft.set(*(("columns", told.columns) if told.columns else ("score", scores)))
+    if names.are_two_way(scores):
+        draft.doubt(
+            f"Headings such as {scores[0]} and {scores[-1]} seem to name two things, but each is "
+            f"taken as one {facet}. To split them into facets, run init again with a pattern such "
+            'as --columns "{rater}_{criterion}".'
+        )
+    return [facet]
+
+
+def _write_scale(
+    draft: Draft, sample: Sample, who: str, columns: list[str], tasks: list[str]
+) -> float:
+    """Write `missing`, `step` and `score_range`, and return the highest score."""
+    answers = Answers.of(sample, pl.DataFrame([sample.frame[name] for name in columns]))
+    top = int(np.fmax.reduce(answers.numbers(missing_codes(answers, ())), axis=None, initial=0))
+    # A number within the scale or just past its end is judged below, by how it behaves.
+    if codes := missing_codes(answers, [*map(str, range(101 if top > 60 else top + 3))]):
         cells = counted(int(answers.holding(codes).sum()), "cell")
-        draft.guess(f"Taken as not rated, and left out: {listed(codes)} ({cells}).")
-        draft.set("missing", codes)
-    step = next((s for s in STEPS if all(abs(v / s - round(v / s)) < 1e-6 for v in scores)), 1.0)
-    draft.guess(f"The scores run from {scores[0]:g} to {scores[-1]:g}, in steps of {step:g}.")
-    if step != 1:
-        draft.set("step", step)
-    ends = [int(end) if end.is_integer() else end for end in (scores[0], scores[-1])]
-    draft.offer("score_range", ends, "Give the rubric's range, to have any other score refused:")
-
-
-def _number(code: str) -> float | None:
-    return float(code.replace(",", ".")) if re.fullmatch(r"-?\d{1,9}([.,]\d+)?", code) else None
-
-
-def _offer_design(draft: Draft, frame: pl.DataFrame, who: Identity, shape: Rated) -> None:
-    """Shown, not set: the flow works out the design, and only the user knows what is summed."""
-    draft.table("gstudy")
-    for inner in shape.facets:
-        for outer in shape.facets:
-            if inner != outer and depends_on(frame[outer], frame[inner]):
-                draft.comment(f"Each {inner} appears with only one {outer}.")
-    criteria = [name for name in shape.facets if names.says(name, names.CRITERION)]
-    if criteria:
-        draft.offer("sum_over", criteria, "If the reported score is a sum over these:")
-    sizes = {name: [1, 2, 4] for name in shape.facets if name not in criteria}
-    if sizes:
-        draft.offer("d_study", sizes, f"Designs to project to, for each {who.column}:")
+        draft.guess(f"Taken as not rated, and left out: {listed(codes)} ({cells}).", missing=codes)
+    x = answers.numbers(codes)
+    unread = np.unique(answers.cells[np.isnan(x) & ~answers.holding([None, *codes])])
+    if words := listed(answers.values[at] for at in unread):
+        draft.ask(f"Correct these ratings, or list them under `missing`: {words}.")
+    column, row = np.nonzero(np.isfinite(x))
+    if len(set(score := x[column, row])) < 2:
+        raise sample.file.refusal(f"no two numbers differ in {listed(columns)}", "Check the file.")
+    step = next((s for s in STEPS if np.allclose(score / s, np.round(score / s), 0, 1e-6)), 1.0)
+    steps = np.round(score / step).astype(np.int64)
+    odd = np.isin(steps, stray_scores(steps))
+    person = sample.ids(who).rank("dense").fill_null(0).to_numpy()[row]
+    odd |= score == doubtful_end(person[~odd], column[~odd], score[~odd])
+    seen = f"The scores seen run from {score.min():g} to {score.max():g}, in steps of {step:g}."
+    ends = [
+        int(end) if end.is_integer() else end for end in map(float, np.sort(score[~odd])[[0, -1]])
+    ]
+    draft.guess(f"{seen} Confirm that `score_range` is the rubric's.", step=step, score_range=ends)
+    if odd.any():
+        draft.ask(
+            f"`score_range` leaves out {listed(f'{v:g}' for v in np.unique(score[odd]))}, which "
+            "does not behave like an end of the scale. If it is a score, widen the range. If it "
+            "means no rating, list it under `missing`. If it is a slip, correct the file."
+        )
+    if unlike := listed(compress(columns, unrelated(x))):
+        draft.doubt(f"{unlike} does not rise with the other scores. It may belong in `facets`.")
+    for labels in (pl.Series(columns)[column], *(sample.frame[name][row] for name in tasks)):
+        doubts.ask_if_scales_differ(draft, pl.DataFrame({"of": labels, "x": score}).filter(~odd))
+    return ends[1]

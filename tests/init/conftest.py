@@ -1,5 +1,6 @@
 """Simulated files as programmes have them, and the way from one to its raw scores."""
 
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from scoreband.flows.items.checking import validated
 from scoreband.schemas.study import load_study
 from scoreband.tasks.cache import using_cache
 from scoreband.tasks.items.forms import read_marks
+from scoreband.tasks.ratings.inputs.validate import validate_table
 
 PEOPLE, ITEMS = 300, 12
 
@@ -62,6 +64,19 @@ class Folder:
 
     def check(self):
         return self.command("check", self.study)
+
+    def stops_for(self, text):
+        """Whether init asked about this, the study says TO DO, and `check` refuses it."""
+        asked = self.said.partition("To do:")[2]
+        return text in asked and "TO DO" in self.study.read_text("utf-8") and self.check()[0] == 2
+
+    def edit(self, pattern, new=""):
+        self.study.write_text(re.sub(pattern, new, self.study.read_text("utf-8")), "utf-8")
+
+    def ratings(self):
+        study = load_study(self.study)
+        with using_cache(self.path / "cache"):
+            return validate_table(study.ratings, None, False).panel.ratings.read()
 
     def raw_scores(self):
         """Form by form, without the time that calibrating takes."""

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scoreband.schemas.errors import InputError
-from scoreband.tasks.guessing import Draft, write_study
+from scoreband.tasks.guessing import Draft, Told, write_study
 
 
 def test_no_file_is_overwritten(folder):
@@ -31,7 +31,7 @@ def test_awkward_names_and_paths(folder):
 
 @given(st.text())
 def test_any_text_is_valid_toml(tmp_path_factory, text):
-    draft = Draft(*[tmp_path_factory.getbasetemp()] * 2)
+    draft = Draft(tmp_path_factory.getbasetemp())
     draft.set("value", {text: [text]}, why=text)
     assert tomllib.loads(draft.text) == {"value": {text: [text]}}
 
@@ -48,7 +48,7 @@ def test_any_table_gives_a_study_or_a_message(tmp_path_factory, data):
     rows = [headings, *data.draw(st.lists(row, max_size=12))]
     (folder / "data.csv").write_text("".join(",".join(cells) + "\n" for cells in rows))
     try:
-        write_study(folder / "data.csv", folder / "study.toml")
+        write_study(folder / "data.csv", folder / "study.toml", Told())
     except InputError:
         assert not (folder / "study.toml").exists()
     else:
@@ -62,7 +62,7 @@ def test_any_table_gives_a_study_or_a_message(tmp_path_factory, data):
         ("id,q1,q2\n", "no rows below the header"),
         ("1,0,1,1\n0,0,1,1\n1,1,1,0\n", "no column names"),
         ("".join(f"s{n},{n * 37 % 64:06b}\n" for n in range(1, 40)), "no column names"),
-        ("item_id,key\nq1,A\nq2,B\n", "it describes items"),
+        ("item_id,key\nq1,A\nq2,B\n", "do not look like responses"),
         ("Dear parents,\nThe test, as ever, is on Monday.\n", "data.csv"),
     ],
 )

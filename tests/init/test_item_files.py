@@ -1,5 +1,7 @@
 """From a programme's own response file to the right raw scores, or to a clear stop."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -75,14 +77,25 @@ def test_one_and_two_may_mean_either(folder):
     assert folder.check()[0] == 2
 
 
-@pytest.mark.parametrize("lowest", [0, 1])
-def test_polytomous_scores_need_no_key(folder, lowest):
-    x = folder.scores(4) + lowest
+def test_polytomous_scores_need_no_key(folder):
+    x = folder.scores(4)
     omitted = folder.random.random(x.shape) < 0.03
     settings = folder.init(folder.wide(np.where(omitted, 9, x)))
     assert settings["responses"]["omitted"] == ["9"]
-    assert "taken as scores, not as options" in folder.said
-    assert folder.raw_scores() == totals(np.where(omitted, lowest, x))
+    assert "run from 0 to 4, and are taken as scores, not as options" in folder.said
+    assert folder.raw_scores() == totals(np.where(omitted, 0, x))
+
+
+@pytest.mark.parametrize(
+    ("people", "points", "model"),
+    [(30, 1, "rasch"), (30, 2, "pcm"), (300, 1, "2pl"), (300, 2, "gpcm")],
+)
+def test_the_model_suits_the_cohort(folder, people, points, model):
+    assert folder.init(folder.wide(folder.scores(points))[:people])["model"]["type"] == model
+
+
+def test_the_model_goes_by_each_items_answers(folder):
+    assert folder.init(folder.wide(booklets(folder)))["model"]["type"] == "rasch"
 
 
 def test_a_stray_two_is_no_score(folder):
@@ -110,6 +123,13 @@ def test_a_key_beside_the_data(folder, layout):
     pl.DataFrame(table[layout]).write_csv(folder.path / "answer key.csv")
     folder.init(folder.wide(folder.options("1234", KEYS)))
     assert folder.raw_scores() == totals(folder.x)
+
+
+def test_an_items_files_other_columns_are_not_lost(folder):
+    table = {"Question": folder.names, "Answer": ["ABCD"[k] for k in KEYS], "note": ["new"] * 12}
+    pl.DataFrame(table).write_csv(folder.path / "key.csv")
+    folder.init(folder.wide(folder.options("ABCD", KEYS)))
+    assert pl.read_csv(folder.path / "items.csv").columns == ["item_id", "key", "note"]
 
 
 def test_scored_copies_of_the_options_count_once(folder):
@@ -211,7 +231,7 @@ def test_a_large_file_is_looked_at_throughout(folder, monkeypatch):
     monkeypatch.setattr("scoreband.tasks.guessing.sample.SAMPLE_CELLS", 2000)
     monkeypatch.setattr("scoreband.tasks.guessing.sample.RUN", 8)
     folder.init(folder.wide(booklets(folder), form=["A"] * 150 + ["B"] * 150))
-    assert "were looked at" in folder.study.read_text()
+    assert 0 < int(re.search(r"(\d+) rows were looked at", folder.study.read_text())[1]) < 300
     assert folder.raw_scores() == totals(booklets(folder) == "1")
 
 

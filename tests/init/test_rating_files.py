@@ -38,6 +38,7 @@ def test_long_ratings_with_half_points_and_missing_codes(folder, ratings):
     settings = folder.init(data)["ratings"]
     assert settings["facets"] == ["Marker", "Trait"]
     assert (settings["step"], settings["missing"]) == (0.5, ["99", "ABS"])
+    assert settings["score_range"] == [0.5, 2.5]
     assert "318 ratings from 0.5 to 2.5" in folder.check()[1]
 
 
