@@ -21,7 +21,8 @@ def ask_if_transposed(draft: Draft, frame: pl.DataFrame, who: str, columns: Sequ
     heading, first = first.name, unnamed(first)
     labels = first.drop_nulls().head(50).to_list()
     is_named = names.names_only(heading, names.ITEM | names.RATER | names.CRITERION)
-    is_flat = len(columns) > frame.height and not (names.id_rank(who) or names.are_items(columns))
+    is_plain = names.id_rank(who) > 2 or names.says(who, names.PERSON | names.PERSONAL)
+    is_flat = len(columns) > frame.height and not (is_plain or names.are_items(columns))
     if is_flat or (first.is_unique().all() and (is_named or names.are_items(labels))):
         draft.doubt(
             f"The file looks transposed: its rows ({listed(labels, 3)}) may be items or raters, "

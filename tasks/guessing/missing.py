@@ -58,9 +58,8 @@ def write_missing(
             continue
         meaning, evidence = _meaning(code, cells, given.sum(), at_end)
         what = "A blank" if code is None else f"The code {code}"
-        may_be_score = (
-            code and code.isdigit() and str(int(code) - 1) in set(answers.values) - {*codes}
-        )
+        is_digit = code in ("6", "7", "8", "9")
+        may_be_score = is_digit and all(str(n) in answers.values for n in range(1, int(code or 0)))
         if meaning is None or may_be_score or not (has_zero or meaning == "not_administered"):
             how = "list it under `omitted` or `not_administered`, unless it is a score"
             how = how if code else 'set `blank = "omitted"` or `blank = "not_administered"`'

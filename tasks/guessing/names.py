@@ -9,7 +9,7 @@ def _set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-_PERSON = _set(
+PERSON = _set(
     "person student stud stu examinee candidate cand pupil learner respondent participant child "
     "subject subj case taker testee applicant user schueler schuler eleve alumno"
 )
@@ -29,7 +29,7 @@ PERSONAL = NAME | LOGIN | {"address"}
 ITEM_KINDS = ITEM | _set("cr oe sr mc er sa frq essay task open")
 _WORK = _set("essay script paper portfolio sample")
 LABELS = RATER | FACET | ITEM | SUBTEST
-DETAIL = NAME.union(FORM, RATER, _PERSON, _IDS) | _set(
+DETAIL = NAME.union(FORM, RATER, PERSON, _IDS) | _set(
     "school schoolid idschool schule ecole escuela campus centre center district site "
     "sex gender female male girl boy itsex geschlecht sexe sexo age alter dob birth birthdate "
     "born date year month grade class classroom klasse idclass teacher room cohort group "
@@ -73,10 +73,10 @@ def names_only(name: str, vocabulary: frozenset[str]) -> bool:
 def id_rank(name: str) -> int:
     """From 3, surely the examinee's id, down to 0."""
     own = words(name)
-    joined = {re.sub(r"^id|id$", "", word) for word in own - _PERSON} & _PERSON
-    if joined or (own & _PERSON and own & _NUMBER):
+    joined = {re.sub(r"^id|id$", "", word) for word in own - PERSON} & PERSON
+    if joined or (own & PERSON and own & _NUMBER):
         return 3
-    if own and own <= _IDS | _PERSON | {"test"} and own != {"test"}:
+    if own and own <= _IDS | PERSON | {"test"} and own != {"test"}:
         return 2
     if own & _WORK and own & _NUMBER:
         return 1

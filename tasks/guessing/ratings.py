@@ -25,7 +25,7 @@ STEPS = (1.0, 0.5, 0.25, 0.1)
 def write_ratings(draft: Draft, sample: Sample, who: str, shape: Rated, told: Told) -> None:
     """Add the facets, the score columns and the scale to `draft`."""
     frame, ids, scores = sample.frame, sample.ids(who), shape.scores
-    facets, unclear = _facets(frame, shape.varying)
+    facets, unclear = _facets(frame, ids, shape.varying)
     series = names.series(frame.columns)
     raters = [own for own in series if names.find([re.sub(r"\d", "", own[0])], names.RATER)]
     if raters and sum(len(own) == len(raters[0]) for own in series) > 1 and not told.columns:
@@ -62,7 +62,7 @@ def write_ratings(draft: Draft, sample: Sample, who: str, shape: Rated, told: To
         doubts.ask_if_repeated(draft, frame, who)
 
 
-def _facets(frame: pl.DataFrame, varying: list[str]) -> tuple[list[str], list[str]]:
+def _facets(frame: pl.DataFrame, ids: pl.Series, varying: list[str]) -> tuple[list[str], list[str]]:
     """The columns that are facets, and those that may be. rater_name adds nothing to rater_id."""
     facets, unclear = [], []
     for name in sorted(varying, key=lambda name: not names.names_only(name, names.LABELS)):
@@ -70,7 +70,9 @@ def _facets(frame: pl.DataFrame, varying: list[str]) -> tuple[list[str], list[st
         fixed_by = [other for other in facets if depends_on(cells, frame[other])]
         if names.names_only(name, names.LABELS):
             facets += [] if any(depends_on(frame[n], cells) for n in fixed_by) else [name]
-        elif not (fixed_by or names.is_total(name)) and cells.count() > 3 * distinct(cells) > 3:
+        elif fixed_by or depends_on(cells, ids) or re.search(f"(?i){names.TOTAL}|sum|avg", name):
+            continue
+        elif cells.count() > 3 * distinct(cells):
             is_label = not (names.is_detail(name) or cells.has_nulls() or as_numbers(cells).count())
             (facets if is_label else unclear).append(name)
     return [name for name in varying if name in facets], unclear
@@ -88,7 +90,10 @@ def _write_scores(
     if len(scores) == 1:
         draft.guess(f"The scores are in the column {scores[0]}.", score=scores[0])
         return []
-    is_criterion = names.find(facets, names.RATER) or names.says(scores[0], names.CRITERION)
+    may_be_raters = [
+        name for name in facets if not names.names_only(name, names.FACET | names.ITEM)
+    ]
+    is_criterion = may_be_raters or names.says(scores[0], names.CRITERION)
     options = ("rater", "criterion", "trait", "score_column")[bool(is_criterion) :]
     facet = next(name for name in options if name not in sample.frame)
     draft.guess(
@@ -109,9 +114,11 @@ def _write_scale(
 ) -> float:
     """Write `missing`, `step` and `score_range`, and return the highest score."""
     answers = Answers.of(sample, pl.DataFrame([sample.frame[name] for name in columns]))
-    top = int(np.fmax.reduce(answers.numbers(missing_codes(answers, ())), axis=None, initial=0))
+    top = np.fmax.reduce(answers.numbers(missing_codes(answers, ())), axis=None, initial=0)
+    for value in np.unique(answers.numbers(())):
+        top = value if top < value <= top + 2 else top
     # A number within the scale or just past its end is judged below, by how it behaves.
-    if codes := missing_codes(answers, [*map(str, range(101 if top > 60 else top + 3))]):
+    if codes := missing_codes(answers, [*map(str, range(101 if top > 60 else int(top) + 1))]):
         cells = counted(int(answers.holding(codes).sum()), "cell")
         draft.guess(f"Taken as not rated, and left out: {listed(codes)} ({cells}).", missing=codes)
     x = answers.numbers(codes)

@@ -77,6 +77,17 @@ def test_items_in_rows(folder, first):
     assert folder.stops_for("looks transposed")
 
 
+def test_more_columns_than_rows(folder):
+    columns = {f"m{n}": own for n, own in enumerate(folder.x[:40])}
+    folder.init(pl.DataFrame({"id": [f"X{n}" for n in range(12)]} | columns))
+    assert folder.stops_for("looks transposed")
+
+
+def test_the_top_of_a_thinly_used_scale_is_no_missing_code(folder):
+    text = "id,rater1,rater2\na,1,2\nb,3,4\nc,6,5\nd,6,7\ne,8,7\nf,8,9\n"
+    assert "missing" not in folder.init(text)["ratings"]
+
+
 def test_a_small_class_with_many_items_is_not_transposed(folder):
     folder.init(folder.wide(folder.x)[:8])
     assert "To do" not in folder.said

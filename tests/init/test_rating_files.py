@@ -50,6 +50,17 @@ def test_a_facets_specification(folder):
     assert "8 examinees, 24 ratings" in folder.check()[1]
 
 
+def test_details_beside_a_column_for_each_rater(folder):
+    data = folder.wide(folder.scores(4), school=["Elm", "Oak"] * 150, house=["Red", "Blue"] * 150)
+    settings = folder.init(data, "--kind", "ratings")["ratings"]
+    assert (settings["keep"], "To do" in folder.said) == (["school", "house"], False)
+
+
+def test_a_criterion_named_like_a_time_is_not_dropped(folder, ratings):
+    folder.init(ratings.rename({"Conventions": "Time management"}))
+    assert folder.stops_for("Time management")
+
+
 def test_a_column_for_each_rater(folder):
     data = pl.DataFrame(folder.scores(4)[:40, :3], schema=["rater1", "rater2", "rater3"])
     settings = folder.init(data.with_row_index("essay_id"))["ratings"]
