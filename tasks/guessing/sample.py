@@ -80,7 +80,8 @@ def text_format(source: TableSource) -> Literal["facets", "space"] | None:
     records = [bool(re.search(r"[0-9A-Ea-e*.-]{5}[0-9A-Ea-e*. -]*$", line)) for line in lines]
     if not records[0] or sum(records) <= 0.7 * len(lines):
         widths = [len(re.findall(r'"[^"]*"|\S+', line)) for line in lines]
-        return "space" if widths[0] > 3 and widths.count(widths[0]) > 0.9 * len(lines) else None
+        is_table = "," not in lines[0] and widths[0] > 3
+        return "space" if is_table and widths.count(widths[0]) > 0.9 * len(lines) else None
     used = "".join(max(line[at : at + 1] for line in lines) for at in range(max(map(len, lines))))
     spans = [f"{run.start() + 1}-{run.end()}" for run in re.finditer(r"\S+", used)]
     first, last = (spans[0], spans[-1]) if len(spans) > 1 else ("1-8", f"9-{len(used)}")

@@ -67,4 +67,7 @@ def _holds_scores(cells: pl.Series) -> bool:
     name = cells.name
     if names.names_only(name, names.LABELS) or names.is_total(name) or names.is_detail(name):
         return False
-    return distinct(cells) <= 256 and as_numbers(cells).count() > 0.5 * cells.count()
+    # A rater from a pool may have N/A on most rows.
+    numbers = as_numbers(cells)
+    is_numeric = 2 * numbers.count() > cells.count() or 2 * distinct(numbers) >= distinct(cells) > 0
+    return is_numeric and distinct(cells) <= 256

@@ -1,3 +1,4 @@
+import numpy as np
 import polars as pl
 import pytest
 
@@ -54,6 +55,16 @@ def test_details_beside_a_column_for_each_rater(folder):
     data = folder.wide(folder.scores(4), school=["Elm", "Oak"] * 150, house=["Red", "Blue"] * 150)
     settings = folder.init(data, "--kind", "ratings")["ratings"]
     assert (settings["keep"], "To do" in folder.said) == (["school", "house"], False)
+
+
+def test_raters_who_each_see_a_few_scripts(folder):
+    cells = np.where(folder.random.random(folder.x.shape) < 0.3, folder.scores(4), 99).astype(str)
+    folder.init(folder.wide(np.where(cells == "99", "N/A", cells)), "--kind", "ratings")
+    assert folder.ratings().height == (cells != "99").sum()
+
+
+def test_a_space_after_each_comma(folder, ratings):
+    assert folder.init(ratings.write_csv().replace(",", ", "))["ratings"]["id"] == "Candidate"
 
 
 def test_a_criterion_named_like_a_time_is_not_dropped(folder, ratings):
