@@ -53,7 +53,9 @@ def write_ratings(draft: Draft, sample: Sample, who: str, shape: Rated, told: To
     varying = [name for name in others if not depends_on(frame[name], ids)]
     write_others(draft, [name for name in others if name not in varying], varying)
     if unclear:
-        draft.ask(f"List each of these under `facets`, `score` or `ignore`: {listed(unclear, 20)}.")
+        # A column that is listed nowhere is refused, unless a pattern picks it.
+        ask, setting = (draft.doubt, "columns") if told.columns else (draft.ask, "score")
+        ask(f"List each of these under `facets`, `{setting}` or `ignore`: {listed(unclear, 20)}.")
     if pl.DataFrame([ids, *(frame[name] for name in facets)]).is_duplicated().any():
         text = "Some rows have the same examinee and facets. Add the column that tells them apart"
         draft.ask(f"{text} to `facets`, remove the copies, or allow them.", allow_repeats=True)

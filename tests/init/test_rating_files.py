@@ -67,8 +67,9 @@ def test_a_space_after_each_comma(folder, ratings):
     assert folder.init(ratings.write_csv().replace(",", ", "))["ratings"]["id"] == "Candidate"
 
 
-def test_a_criterion_named_like_a_time_is_not_dropped(folder, ratings):
-    folder.init(ratings.rename({"Conventions": "Time management"}))
+@pytest.mark.parametrize("options", [(), ("--columns", "{criterion}")])
+def test_a_criterion_named_like_a_time_is_not_dropped(folder, ratings, options):
+    folder.init(ratings.rename({"Conventions": "Time management"}), *options)
     assert folder.stops_for("Time management")
 
 
