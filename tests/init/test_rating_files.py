@@ -1,3 +1,4 @@
+import numpy as np
 import polars as pl
 import pytest
 
@@ -38,6 +39,7 @@ def test_long_ratings_with_half_points_and_missing_codes(folder, ratings):
     settings = folder.init(data)["ratings"]
     assert settings["facets"] == ["Marker", "Trait"]
     assert (settings["step"], settings["missing"]) == (0.5, ["99", "ABS"])
+    assert settings["score_range"] == [0.5, 2.5]
     assert "318 ratings from 0.5 to 2.5" in folder.check()[1]
 
 
@@ -47,6 +49,28 @@ def test_a_facets_specification(folder):
     settings = folder.init(head + "\n".join(rows) + "\n", name="essays.txt")
     assert settings["ratings"] == {"facets_spec": "essays.txt"}
     assert "8 examinees, 24 ratings" in folder.check()[1]
+
+
+def test_details_beside_a_column_for_each_rater(folder):
+    data = folder.wide(folder.scores(4), school=["Elm", "Oak"] * 150, house=["Red", "Blue"] * 150)
+    settings = folder.init(data, "--kind", "ratings")["ratings"]
+    assert (settings["keep"], "To do" in folder.said) == (["school", "house"], False)
+
+
+def test_raters_who_each_see_a_few_scripts(folder):
+    cells = np.where(folder.random.random(folder.x.shape) < 0.3, folder.scores(4), 99).astype(str)
+    folder.init(folder.wide(np.where(cells == "99", "N/A", cells)), "--kind", "ratings")
+    assert folder.ratings().height == (cells != "99").sum()
+
+
+def test_a_space_after_each_comma(folder, ratings):
+    assert folder.init(ratings.write_csv().replace(",", ", "))["ratings"]["id"] == "Candidate"
+
+
+@pytest.mark.parametrize("options", [(), ("--columns", "{criterion}")])
+def test_a_criterion_named_like_a_time_is_not_dropped(folder, ratings, options):
+    folder.init(ratings.rename({"Conventions": "Time management"}), *options)
+    assert folder.stops_for("Time management")
 
 
 def test_a_column_for_each_rater(folder):
