@@ -19,10 +19,10 @@ class Mistake:
 
     make: Callable[[Any], np.ndarray | None]
     designs: tuple[str, ...]
-    cause: str  # a pattern for the id and likely cause of a hold that names it rightly
+    cause: str  # a pattern for the id and cause of the right hold; "-" if no data can show it
     keyed: bool | None = None  # whether it needs options and a key, or scores; None for either
     in_part: bool = False  # it needs a cohort that is larger than one school
-    guessing: bool = False
+    guessing: bool | None = None  # likewise, for the 3PL
 
 
 MISTAKES: dict[str, Mistake] = {}
@@ -111,7 +111,13 @@ def in_sheets(
 
     check = {"cohort": "", "school": "group_fit", "file": "file_fit", "batch": "rows_fit"}[where]
     label = f"{where.capitalize()}: {name}"
-    mistake(label, designs, f"{check}.*({cause})", in_part=where != "cohort", **more)(make)
+    mistake(
+        label,
+        designs,
+        cause if cause == "-" else f"{check}.*({cause})",
+        in_part=where != "cohort",
+        **more,
+    )(make)
 
 
 def _shift(marks: np.ndarray, _: Sitting) -> np.ndarray:
@@ -169,7 +175,16 @@ in_sheets("columns in reverse", "file", ITEM_TESTS, "in reverse", _reverse)
 in_sheets("columns in another order", "file", ITEM_TESTS, "another test's|usual repairs", _scramble)
 in_sheets("right and wrong swapped", "file", ITEM_TESTS, "flipped", lambda m, _: 1 - m, keyed=False)
 in_sheets("last page lost", "school", ITEM_TESTS, "blank", _lose_page)
-in_sheets("random marks", "batch", ITEM_TESTS, "random", _random)
+in_sheets("random marks", "batch", ITEM_TESTS, "random", _random, guessing=False)
+in_sheets(
+    "random marks, where examinees guess",
+    "batch",
+    ("fixed",),
+    "-",
+    _random,
+    guessing=True,
+    keyed=True,
+)
 in_sheets("filled with zeros", "batch", ITEM_TESTS, "one value", lambda m, _: 0 * m, keyed=False)
 
 

@@ -79,7 +79,8 @@ def draw(name: str, design: str, size: int, trial: int, attempt: int = 0) -> Sit
     if design in RATED:
         return RatedTest(random, size, part, design=design)
     keyed = random.random() < 0.6 if kind is None or kind.keyed is None else kind.keyed
-    guesses = (kind and kind.guessing) or (keyed and random.random() < 0.4)
+    guesses = keyed and random.random() < 0.4
+    guesses = guesses if kind is None or kind.guessing is None else kind.guessing
     return ItemTest(random, size, part, design=design, keyed=keyed, guessing=0.2 * bool(guesses))
 
 

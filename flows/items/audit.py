@@ -3,6 +3,7 @@
 from ...schemas.study import ItemStudy
 from ...tasks.audit.findings import Audit
 from ...tasks.audit.items import audit_form
+from ...tasks.items.scoring.composite import count_weighted
 from ...tasks.release.gate import in_words
 from .battery import scorers_of
 from .calibration import calibrated
@@ -13,6 +14,7 @@ def audit(study: ItemStudy, examinees: int, seed: int) -> Audit:
     """Each form that was taken, with the items that the bank lacks calibrated first."""
     plan, cohort = validated(study)
     scoring, found = study.scoring, []
+    batteries = count_weighted(study.composite, plan.batteries)
     for name in plan.batteries:
         if sittings := cohort.sittings(plan, name, study.missing):
             fit = calibrated(plan, sittings, study.model.model_copy(update={"drift": False}))
@@ -20,6 +22,6 @@ def audit(study: ItemStudy, examinees: int, seed: int) -> Audit:
                 return Audit([], tuple(holds))
             for scorer in scorers_of(study, sittings, fit):
                 found += audit_form(
-                    scorer, scoring.level, scoring.false_alarm_rate, examinees, seed
+                    scorer, scoring.level, scoring.false_alarm_rate, batteries, examinees, seed
                 )
     return Audit(found)

@@ -99,7 +99,9 @@ def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Cal
     for sitting in sittings:
         took.update({item.id: sitting.examinees for item in sitting.booklet.operational})
     parameters = [*anchors.values(), *estimated.values()]
-    found += check_estimates.labelled(battery=battery)(parameters, tuple(anchors), prior, took)
+    errors = {i: se for fit in fits for i, se in fit.rows.read(["item_id", "se_a"]).rows()}
+    stage = check_estimates.labelled(battery=battery)
+    found += stage(parameters, tuple(anchors), prior, took, {i: errors[i] for i in estimated})
     found = [*(check for fit in fits for check in fit.checks), *found]
     return Calibrated(anchors, estimated, prior, fits, comparisons, found)
 

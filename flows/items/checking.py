@@ -26,6 +26,8 @@ def validated(study: ItemStudy) -> tuple[Plan, Cohort]:
             study.items or study.responses, model.bank, model.type, model.recalibrate, accepted
         )
         battery_weights(study.composite, plan.batteries)
+        if "D" in model.model_fields_set:
+            plan.require_metric(model.D)
         raise_if_any(keys_among_missing_codes(study.responses, plan.forms))
     except InputError as error:
         more = response_problems(study.responses, study.items, has_bank=bool(model.bank))

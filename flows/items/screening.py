@@ -68,7 +68,8 @@ def _screen_battery(
     study: ItemStudy, plan: Plan, cohort: Cohort, sittings: list[Sitting]
 ) -> Screened:
     name, banked, scale = sittings[0].booklet.battery, plan.fixed_parameters(), study.scale
-    anchors = [banked[item] for item in operational_ids(sittings) if item in banked]
+    counted = set(operational_ids(sittings))
+    anchors = [anchor for item, anchor in banked.items() if item in counted]
     model = fit_working_model.labelled(battery=name)(sittings, anchors)
     responses = check_responses.labelled(battery=name).submit(
         cohort.people, cohort.files, study.report.group_by, sittings, model, scale

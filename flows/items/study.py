@@ -10,7 +10,7 @@ from ...tasks.items.bank import not_recalibrated, updated_bank, written_keys
 from ...tasks.items.checks.review import review_tables
 from ...tasks.items.inputs.plan import Plan
 from ...tasks.items.results import Results, Tables
-from ...tasks.items.scoring.composite import battery_weights, by_battery, combine
+from ...tasks.items.scoring.composite import battery_weights, by_battery, combine, count_weighted
 from ...tasks.items.summary import outcome_of
 from ...tasks.release.checks import noted
 from ...tasks.reported.mixtures import beside, mixture_file
@@ -44,7 +44,7 @@ def stages(study: ItemStudy) -> Outcome:
             impacts.append(battery.drift_impact(study, plan, each, fit))
             findings += [*fit.checks, *impacts[-1].checks]
     is_held = bool(gate.holds(findings))
-    weighted = sum(map(bool, battery_weights(study.composite, plan.batteries).values()))
+    weighted = count_weighted(study.composite, plan.batteries)
     finished = [
         battery.held(each, fit)
         if is_held or fit is None

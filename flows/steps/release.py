@@ -7,9 +7,15 @@ from pathlib import Path
 from ...schemas.study import ItemStudy, Study
 from ...tasks.cache import Stored
 from ...tasks.release import gate as release
-from ...tasks.release.checks import Check
+from ...tasks.release.checks import Check, not_run
 from ...tasks.release.gate import Gate
-from ...tasks.release.history import check_reuse, earlier_years, is_same_study, lapsed_acceptances
+from ...tasks.release.history import (
+    check_reuse,
+    earlier_years,
+    is_same_study,
+    past_decisions,
+    year_of,
+)
 from ...tasks.runs.outcome import Outcome
 from ...tasks.runs.past import Run, released_runs
 
@@ -29,9 +35,11 @@ def consult_history(study: Study, record: Mapping[str, Stored], runs: Path) -> H
     released = [run for run in released_runs(runs) if is_same_study(run, new)]
     earlier = earlier_years(new, released)
     keys = study.key_check.accept if isinstance(study, ItemStudy) else ()
-    gate = Gate(study.release.accept, study.release.reason, lapsed_acceptances(new, earlier), keys)
+    gate = Gate(study.release.accept, study.release.reason, past_decisions(new, released), keys)
     # With only the responses in it, no other edit to the study repeats the comparison.
     checks = check_reuse(new.responses_only(), earlier) if earlier else []
+    if year_of(new) and not earlier:
+        checks = [not_run("reused_responses", "This results folder has no earlier year's run.")]
     return History(gate, checks, next(iter(released), None))
 
 

@@ -93,6 +93,6 @@ def is_sorted_by_responses(codes: Ints) -> bool:
     """
     columns = np.column_stack([np.maximum(codes, 0).sum(axis=1), codes])
     steps = np.diff(columns, axis=0)
-    in_order = np.atleast_1d((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0))
-    repeated = (steps == 0).all(axis=1).mean() if len(steps) else 0
-    return bool((in_order[0] and steps[:, 0].any()) or (in_order.any() and repeated > 0.3))
+    in_order = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+    varies = np.minimum((columns != columns[:1]).sum(axis=0), (columns != columns[-1:]).sum(axis=0))
+    return bool(np.any(in_order & (varies >= BLOCK)))

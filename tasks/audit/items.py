@@ -62,10 +62,10 @@ def _audited(
 
 
 def audit_form(
-    scorer: Scorer, level: float, false_alarm_rate: float, examinees: int, seed: int
+    scorer: Scorer, level: float, false_alarm_rate: float, batteries: int, examinees: int, seed: int
 ) -> list[Audited]:
-    """Format effects need subtests."""
-    cuts, random = cuts_for_flags(scorer, false_alarm_rate), np.random.default_rng(seed)
+    """Format effects need subtests. The test's `batteries` share the flags' false alarms."""
+    cuts, random = cuts_for_flags(scorer, false_alarm_rate, batteries), np.random.default_rng(seed)
     sds = FORMAT_SDS if len(set(scorer.booklet.subtests)) > 1 else FORMAT_SDS[:1]
     return [_audited(scorer, sd, level, examinees, random, cuts) for sd in (None, *sds)]
 

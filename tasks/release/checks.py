@@ -47,6 +47,7 @@ class Check:
     likely_cause: str | None = None
     remedy: str | None = None
     can_accept: bool = True  # False where there are no scores to release
+    follows: tuple[str, ...] = ()  # the ids of wider findings, which would explain this one
 
     @property
     def id(self) -> str:

@@ -1,8 +1,9 @@
 """The release decision: every finding in, and the one table that everything else reads out."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
 from ...schemas.errors import listed
@@ -11,16 +12,27 @@ from ..cache import Stored
 from ..tables import table_of
 from .checks import QUESTIONS, Check
 
-# A fault in the data makes sound items and anchors look wrong. Its own remedy must come first.
-FAULTS_IN_THE_DATA = ("form_fit", "file_fit", "group_fit", "rows_fit", "scattered_fit")
-_SYMPTOMS = ("key", "item_fit", "shared_item", "negative_slope", "estimates", "drift")
+# A fault in the data makes sound items and anchors look wrong, so its own remedy must come first.
+# A check explains only those that are listed after it, so some hold always remains.
+_IN_PART = ("file_fit", "group_fit", "rows_fit")
+_OF_ITEMS = ("key", "item_fit", "shared_item", "negative_slope", "estimates", "drift")
 EXPLAINS = {
-    **dict.fromkeys(FAULTS_IN_THE_DATA, (*_SYMPTOMS, "one_dimension", "agreement", "anchor_fit")),
-    "one_dimension": (*_SYMPTOMS, "agreement"),
-    "agreement": ("drift", "anchor_fit"),
-    "anchor_fit": ("drift",),
+    "agreement": (*_IN_PART, "end_category", "anchor_fit", "drift"),
     **dict.fromkeys(
-        ("key", "item_fit", "shared_item", "end_category", "vanished_items", "mixed_d"), ("drift",)
+        ("form_fit", *_IN_PART, "scattered_fit"), ("one_dimension", "anchor_fit", *_OF_ITEMS)
+    ),
+    "one_dimension": _OF_ITEMS,
+    **dict.fromkeys(
+        (
+            "anchor_fit",
+            "key",
+            "item_fit",
+            "shared_item",
+            "end_category",
+            "vanished_items",
+            "mixed_d",
+        ),
+        ("drift",),
     ),
 }
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
@@ -29,11 +41,11 @@ LINES_OF_A_KIND = 5
 
 @dataclass(frozen=True)
 class Gate:
-    """What the study accepts. `lapsed` has the ids that an earlier year used the reason for."""
+    """What the study accepts. `decided` is from `past_decisions`."""
 
     accept: tuple[str, ...] = ()
     reason: str | None = None
-    lapsed: tuple[str, ...] = ()
+    decided: Mapping[str, str | None] = field(default_factory=dict)
     keys: tuple[str, ...] = ()  # items that [key_check] accepts on every form
 
     def holds(self, findings: Iterable[Check]) -> list[Check]:
@@ -43,9 +55,15 @@ class Gate:
     def decide(self, findings: Iterable[Check]) -> list[Check]:
         """Each finding once, with its final verdict: holds first, and passes last."""
         checks = [self._with_acceptance(check) for check in _merged(findings)]
-        held = [check for check in checks if check.verdict == "held"]
-        first_of_kind = {check.check: check for check in reversed(held)}
-        checks = [_after_its_cause(check, first_of_kind.values()) for check in checks]
+        held = {check.id: check for check in checks if check.verdict == "held"}
+        checks = [_after(check, [held[i] for i in check.follows if i in held]) for check in checks]
+        first = {c.check: c for c in reversed(checks) if c.verdict == "held"}
+        checks = [
+            _after(
+                c, [first[kind] for kind in EXPLAINS if kind in first and c.check in EXPLAINS[kind]]
+            )
+            for c in checks
+        ]
         order = {name: place for place, name in enumerate(QUESTIONS)}
         return sorted(
             checks, key=lambda c: (VERDICTS.index(c.verdict), order.get(c.check, len(order)))
@@ -71,11 +89,17 @@ class Gate:
             return check
         if not check.can_accept:
             why = "It cannot be accepted, since there are no scores to release."
-        elif check.id in self.lapsed:
-            why = "Its acceptance was given for an earlier year, and needs a reason of its own."
+        elif (cause := self.decided.get(check.id, check.likely_cause or "")) is None:
+            why = "Its acceptance was given for another year, so it needs a reason of its own."
+        elif _without_figures(cause) != _without_figures(check.likely_cause or ""):
+            why = "It had another cause when it was accepted, so it needs a reason of its own."
         else:
             return replace(check, verdict="accepted", remedy=f"Accepted: {self.reason}")
         return replace(check, remedy=f"{check.remedy or ''} {why}".strip())
+
+
+def _without_figures(text: str) -> str:
+    return re.sub(r"\d", "", text)
 
 
 def _is_about(subject: str | None, item: str) -> bool:
@@ -102,18 +126,12 @@ def _merged(findings: Iterable[Check]) -> list[Check]:
     return list(rows.values())
 
 
-def _after_its_cause(check: Check, held: Iterable[Check]) -> Check:
+def _after(check: Check, causes: Sequence[Check]) -> Check:
     """A symptom of another hold is only noted. Once that is mended or accepted, it is its own."""
-    causes = [other for other in held if check.check in EXPLAINS.get(other.check, ())]
     if not causes or check.verdict not in ("held", "noted"):
         return check
-    cause = min(causes, key=lambda other: list(EXPLAINS).index(other.check))
-    return replace(
-        check,
-        verdict="noted",
-        likely_cause=f"It may follow from {cause.id}.",
-        remedy="Settle that first.",
-    )
+    cause = f"It may follow from {causes[0].id}."
+    return replace(check, verdict="noted", likely_cause=cause, remedy="Settle that first.")
 
 
 def checks_table(checks: Sequence[Check]) -> Stored:

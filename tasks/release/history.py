@@ -33,11 +33,20 @@ def earlier_years(new: Run, released: Sequence[Run]) -> list[Run]:
     return [run for own, run in by_year.items() if year and own and own < year]
 
 
-def lapsed_acceptances(new: Run, earlier: Sequence[Run]) -> tuple[str, ...]:
-    """Ids that an earlier year accepted for the same reason: that decision was about its data."""
-    stated = [run.settings.get("release") or {} for run in earlier]
-    reason = new.settings["release"]["reason"]
-    return tuple(name for own in stated if own.get("reason") == reason for name in own["accept"])
+def past_decisions(new: Run, released: Sequence[Run]) -> dict[str, str | None]:
+    """For each id that the study's reason has already released, the likely cause that it had.
+
+    It is None where that was in another year, since the decision was about that year's data.
+    """
+    reason, decided = new.settings["release"]["reason"], {}
+    for run in reversed(released):
+        if reason and run.settings.get("release", {}).get("reason") == reason:
+            accepted = run.read("checks").filter(verdict="accepted").select("id", "likely_cause")
+            is_this_year = year_of(run) == year_of(new)
+            decided |= {
+                name: (cause or "") if is_this_year else None for name, cause in accepted.rows()
+            }
+    return decided
 
 
 @stage("reused responses")

@@ -83,12 +83,13 @@ def unchecked(frame, schema, validated=checks.validated):
     return validated(frame, schema) if schema.coerce or changes_it else (frame, [])
 
 
-def run_study_file(path, out=None, year=None):
+def run_study_file(path, out=None, year=None, reports=False):
     """Without reports, CSV copies or the checks of output schemas, which take most of the time."""
     study, engine = studies.load_study(path, year), InlineEngine()
     out = out or path.parent / "results"
     with using_cache(out / "cache"), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(f"scoreband.flows.{study.kind}.study.reports", lambda *_, **__: {})
+        if not reports:
+            patch.setattr(f"scoreband.flows.{study.kind}.study.reports", lambda *_, **__: {})
         patch.setattr("scoreband.tasks.runs.publish.write_csv", lambda *_: None)
         patch.setattr(checks, "validated", unchecked)
         with using_engine(engine):

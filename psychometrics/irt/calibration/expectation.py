@@ -74,7 +74,7 @@ def expectation(
     """`log_p` is the items' at the nodes, and `log_weights` is groups x nodes."""
     loglik, counts, mass = 0.0, np.zeros_like(log_p), np.zeros_like(log_weights)
     weights = np.exp(log_weights)
-    widest = np.sqrt(weights @ nodes**2 - (weights @ nodes) ** 2).max()
+    widest = np.sqrt(max((weights @ nodes**2 - (weights @ nodes) ** 2).max(), 1e-12))
     steps = [
         _Binned.of(sample, items, nodes, log_p, log_weights, BIN_WIDTH / widest)
         or _Direct(sample, log_p, log_weights)

@@ -8,12 +8,13 @@ from operator import add
 
 import numpy as np
 
+from ....psychometrics.arrays import Floats
 from ....psychometrics.screening.misfit import Misfit, item_gaps
 from ....schemas.errors import counted, listed
 from ....schemas.study.reporting import ScaleSettings
 from ...release.harm import MATERIAL, Harm
 from ..forms import Booklet, Item
-from .readings import Reading
+from .readings import Reading, chance_of_each_score
 from .repairs import SCAN_AGAIN, Repair, commonest_answers, usual_repairs
 
 # The log-likelihood ratio that names a repair. A group or a run is one of many that were searched.
@@ -56,7 +57,7 @@ def diagnose(
 ) -> Fault | None:
     """`sheets` has one reading for each form. The parameters of `banked` items may be at fault."""
     usual = [_likeliest(given, usual_repairs(given, forms, banked)) for given in sheets]
-    guessed = [_likeliest(given, [commonest_answers(given)]) for given in sheets]
+    guessed = [_likeliest(given, [commonest_answers(given, forms)]) for given in sheets]
     tries = [usual, guessed]
     # Under a wholly wrong key, some usual repair is always a little better than none.
     if _total_gain(sheets, usual) < NEARLY_AS_GOOD * _total_gain(sheets, guessed):
@@ -103,19 +104,18 @@ def _repaired(
     if not pairs:
         return None
     gain = sum(_gain(*pair) for pair in pairs)
-    before, after = misfit_of(g for g, _ in pairs), misfit_of(r.reading for _, r in pairs)
-    # One drifting item can pass for a short shift, so the misfit must not rest on one.
-    beyond_one = reduce(add, (_without_worst(given) for given, _ in pairs))
+    # One drifting item can pass for a short shift, and a shift loses the item at its end, so the
+    # worst item counts neither before nor after.
+    before = reduce(add, (_without_worst(given) for given, _ in pairs))
+    after = reduce(add, (_without_worst(repair.reading) for _, repair in pairs))
     left = RESTORED if all(repair.choices == 1 for _, repair in pairs) else RESTORED_AFTER_SEARCH
-    restores = beyond_one.z >= CLEAR_Z and (after.excess <= left * before.excess or after.z < 2)
+    restores = before.z >= CLEAR_Z and (after.excess <= left * before.excess or after.z < 2)
     is_plain = gain >= sum(repair.plain_gain * given.examinees for given, repair in pairs)
     is_plain &= bool(after.size < USUAL_MISFIT or after.z < CLEAR_Z or restores)
     if gain < evidence or not (is_plain or (restores and not pairs[0][1].is_read_off)):
         return None
-    thetas = [(given.thetas(repair.reading), repair.reading.thetas()) for given, repair in pairs]
-    now, mended = np.hstack(thetas)
-    on_scale = all(given.known for given, _ in pairs)
-    harm = Harm.between(now, mended, scale if on_scale else None)
+    now, mended, on_scale = zip(*(g.thetas_beside(r.reading) for g, r in pairs), strict=True)
+    harm = Harm.between(np.hstack(now), np.hstack(mended), scale if all(on_scale) else None)
     if not harm.reaches(MATERIAL / 2):
         return None
     # A form with a sheet or two can favour a repair by chance.
@@ -140,7 +140,15 @@ def _unexplained(sheets: Sequence[Reading]) -> Fault | None:
     """Misfit far beyond what teaching makes, though no usual repair mends it."""
     misfit = misfit_of(sheets)
     is_long = max(len(given.known) for given in sheets) >= FEWEST_ITEMS
-    if not (is_long and misfit.z >= CERTAIN_Z and misfit.size >= GROSS_MISFIT):
+    if not (is_long and misfit.z >= CLEAR_Z and misfit.size >= USUAL_MISFIT):
+        return None
+    forms, n = tuple(given.booklet.form for given in sheets), sum(g.examinees for g in sheets)
+    rate = float(np.nanmean(np.hstack([given.shares for given in sheets])))
+    by_luck = sum(
+        (g.log_likelihood_of_guessing(rate) - g.log_likelihood_of_known).sum() for g in sheets
+    )
+    is_random = n >= SMALLEST_UNEXPLAINED and by_luck >= max(EVIDENCE, n)
+    if not (is_random or (misfit.z >= CERTAIN_Z and misfit.size >= GROSS_MISFIT)):
         return None
     finding = (
         f"do not fit: their items' means are {misfit.size:.0%} of the points away from what "
@@ -148,16 +156,11 @@ def _unexplained(sheets: Sequence[Reading]) -> Fault | None:
     )
     largest = max(sheets, key=lambda given: float(given.misfit.excess))
     cause, remedy = blank_cause(largest, [item for item, _ in outlying_items(largest, 0.2)])
-    forms, n = tuple(given.booklet.form for given in sheets), sum(g.examinees for g in sheets)
-    if n >= SMALLEST_UNEXPLAINED:
-        by_luck = sum(
-            (g.log_likelihood_of_guessing - g.log_likelihood_of_known).sum() for g in sheets
-        )
-        if cause is None and by_luck >= max(EVIDENCE, n):
-            cause = "look like random marks, as under another test's key or in scrambled columns"
-            return Fault(finding, cause, remedy, forms)
-        if misfit.size**2 >= GROSS_MISFIT**2 + CLASS_MISFIT / n:
-            return Fault(finding, cause, remedy, forms)
+    if is_random:
+        guessed = "look like random marks, as under another test's key or in scrambled columns"
+        return Fault(finding, cause or guessed, remedy, forms)
+    if n >= SMALLEST_UNEXPLAINED and misfit.size**2 >= GROSS_MISFIT**2 + CLASS_MISFIT / n:
+        return Fault(finding, cause, remedy, forms)
     cause = "may be a class that was taught differently, or that shared its answers"
     return Fault(finding, cause, "Look at the sheets.", forms, holds=False)
 
@@ -196,7 +199,7 @@ def lies_in_few_items(given: Reading) -> bool:
 
 def harm_of_items(given: Reading, items: Iterable[Item], scale: ScaleSettings | None) -> Harm:
     """What leaving these items out of theta would change."""
-    without = given.thetas(without=frozenset(item.id for item in items))
+    without = given.thetas(without={item.id for item in items})
     return Harm.between(given.thetas(), without, scale)
 
 
@@ -221,7 +224,7 @@ def diagnose_against_form(sheets: Sequence[Reading], cohorts: Sequence[Reading])
         gap = float(np.sqrt(GROSS_GAP**2 + CLASS_GAP / given.examinees))
         odd += [item for item, _ in outlying_items(given, gap) if item not in odd]
     if not odd:
-        return None
+        return _at_chance(shares, items, forms)
     harm = harm_of_items(given, odd, None)
     if abs(harm.shift) < GROSS_SHIFT:
         return None
@@ -230,3 +233,14 @@ def diagnose_against_form(sheets: Sequence[Reading], cohorts: Sequence[Reading])
         f"Leaving those out {harm}"
     )
     return Fault(finding, *blank_cause(given, odd), forms)
+
+
+def _at_chance(shares: Floats, items: list[Item], forms: tuple[str | None, ...]) -> Fault | None:
+    """Only noted: where the model allows for guessing, a very weak class looks just the same."""
+    if not all(item.key for item in items) or len(shares) < SMALLEST_UNEXPLAINED:
+        return None
+    chance = np.mean([chance_of_each_score(item)[1] for item in items])
+    if shares.mean() > max(chance, 0.25) + 0.02 or shares.var() > 1.5 * 0.25 * 0.75 / len(items):
+        return None
+    cause = "were guessed throughout, or are not answers to this test"
+    return Fault("score no better than chance", cause, "Look at the sheets.", forms, holds=False)

@@ -12,7 +12,7 @@ from ....schemas.study.reporting import ScaleSettings
 from ....schemas.tables.item_outputs import DRIFT_IMPACT
 from ...cache import Stored, stage
 from ...release.checks import Check
-from ...release.harm import Harm
+from ...release.harm import MATERIAL, Harm
 from ...reported.scale import level_names, real_cuts, scale_of
 from ...tables import rows_of, table_of
 from ..bank import Parameters, bank_table, parameters_of
@@ -58,9 +58,11 @@ def judge_drift(
         harm = Harm.between(now[touched], freed[touched], scale, float(np.nanstd(now)))
         if scale and scale.levels and not forms[0][1].supplied:
             table = _shares_at_levels(now, freed, scale, forms[0][0].booklet.battery)
+    # Estimating an item again stirs the scores a little even where their mean stays put.
+    matters = harm is None or abs(harm.shift) >= MATERIAL or harm.reaches(2 * MATERIAL)
     checks = []
     for item, n, moved, evidence in drifting.select("item_id", "n", "displacement", "z").rows():
-        holds = evidence >= CLEAR_Z and (harm is None or harm.reaches())
+        holds = evidence >= CLEAR_Z and matters
         which = "it" if drifting.height == 1 else f"the {drifting.height} drifting anchors"
         effect = f" Estimating {which} again {harm}." if harm else ""
         checks.append(

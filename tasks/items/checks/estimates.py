@@ -10,6 +10,7 @@ from ..bank import Parameters
 # In logits for one SD of theta. A slope just below 0 moves no score, so it is only noted.
 NEGATIVE, STEEPEST = -0.3, 10.0
 TIMES_USUAL = 5  # beside the median slope, one of half that is absurd too
+CLEAR_Z = 3.0
 FARTHEST = 15.0  # logits from the mean theta to a step
 
 
@@ -19,8 +20,9 @@ def check_estimates(
     banked: tuple[str, ...],
     prior: Population,
     examinees: dict[str, int],
+    slope_errors: dict[str, float | None],
 ) -> list[Check]:
-    """`examinees` has the number who took each item."""
+    """By item: the `examinees` who took it, and the SE of a where it was estimated just now."""
     checks, slopes = [], [abs(item.D * item.a * prior.sd) for item in parameters]
     steepest = min(STEEPEST, max(STEEPEST / 2, TIMES_USUAL * median(slopes or [1])))
     for item in parameters:
@@ -43,7 +45,8 @@ def check_estimates(
             )
         steps = ", ".join(f"{b:.3g}" for b in item.b)
         finding = f"Item {item.id} {what} (a = {item.a:.3g}, b = {steps})."
-        if NEGATIVE < slope < 0:
+        is_unsure = abs(item.a) < CLEAR_Z * (slope_errors.get(item.id) or 0)
+        if slope < 0 and (slope > NEGATIVE or is_unsure):
             checks.append(Check(check, item.id, "noted", finding, examinees[item.id]))
         else:
             checks.append(Check(check, item.id, "held", finding, examinees[item.id], cause, remedy))

@@ -12,7 +12,7 @@ from ....schemas.study.reporting import ScaleSettings
 from ...release.checks import Check, passed
 from ...release.harm import MATERIAL
 from ..forms import Item
-from .diagnosis import GAP_Z, blank_cause, harm_of_items, outlying_items
+from .diagnosis import CLASS_GAP, GAP_Z, GROSS_GAP, blank_cause, harm_of_items, outlying_items
 from .readings import Reading
 from .repairs import CORRECT_THE_KEY
 
@@ -39,7 +39,6 @@ def check_items(
     if not (odd := [(item, gap) for item, gap in odd if item not in blank]):
         return
     harm = harm_of_items(given, (item for item, _ in odd), scale)
-    verdict = "held" if abs(harm.shift) >= MATERIAL else "noted"
     for item, gap in odd:
         finding = (
             f"The mean of item {item.id}{on_form} is {abs(gap):.0%} of its points "
@@ -47,6 +46,9 @@ def check_items(
             f"Leaving out the {'item' if len(odd) == 1 else f'{len(odd)} such items'} {harm}."
         )
         check, cause, remedy = _cause(given, item, gap)
+        # One class can be well ahead or behind on one item, from what it was taught.
+        by_teaching = check == "drift" and gap**2 < GROSS_GAP**2 + CLASS_GAP / 2 / given.examinees
+        verdict = "held" if abs(harm.shift) >= MATERIAL and not by_teaching else "noted"
         subject = item.id if check == "drift" else given.booklet.subject(item)
         yield Check(check, subject, verdict, finding, examinees, cause, remedy)
 

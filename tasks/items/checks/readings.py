@@ -1,5 +1,6 @@
 """One way to read some answer sheets, and how likely their marks are when read that way."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -71,12 +72,11 @@ class Reading:
             return np.zeros(self.examinees)
         return _log_likelihood(self.grid, self.codes) + over_chance(self.known, self.codes)
 
-    @cached_property
-    def log_likelihood_of_guessing(self) -> Floats:
-        """The same, if each examinee had one chance of success on every item."""
+    def log_likelihood_of_guessing(self, shares: Floats | float) -> Floats:
+        """The same, if examinees had one chance of success on every item: all, or each, `shares`."""
         if not self.known:
             return np.zeros(self.examinees)
-        rate = np.nan_to_num(earned_shares(self.codes, self.points)).clip(0.01, 0.99)[:, None]
+        rate = np.nan_to_num(shares).clip(0.01, 0.99).reshape(-1, 1)
         earned = self.codes.clip(0)
         each = np.log(scipy.special.comb(self.points, earned) * rate**earned)
         each += (self.points - earned) * np.log1p(-rate)
@@ -103,28 +103,27 @@ class Reading:
         own = self.marks[[item.column for item in items]][:, attempted]
         return np.isin(own, (OMITTED, NOT_REACHED)).sum(axis=1) / max(attempted.sum(), 1)
 
-    def thetas(
-        self, like: "Reading | None" = None, without: frozenset[str] = frozenset()
-    ) -> Floats:
-        """WLEs. Items that only these sheets place get the places that they have in `like`."""
-        like = like or self
-        own = [item for item in self.booklet.operational if item.id in self.own]
-        chosen = [item for item in (self.known or own) if item.id not in without]
+    def thetas(self, without: Collection[str] = ()) -> Floats:
+        """WLEs from the known items, but for those named."""
+        chosen = [item for item in self.known if item.id not in without]
         if not chosen:
             return np.full(self.examinees, np.nan)
-        if self.known:
-            items = as_items([self.parameters[item.id] for item in chosen])
-        else:
-            items = _placed(
-                chosen, like.booklet.scored(like.marks, "scoring", _as_in(like, chosen)).codes
-            )
+        return self._thetas(chosen, as_items([self.parameters[item.id] for item in chosen]))
+
+    def thetas_beside(self, mended: "Reading") -> tuple[Floats, Floats, bool]:
+        """WLEs as given and as mended, and whether they are on the scale of the known items."""
+        if mended.known and (not mended.own or mended.parameters != self.parameters):
+            return self.thetas(), mended.thetas(), True
+        now, then = self.booklet.operational, mended.booklet.operational
+        # Both at the places that the mended sheets give the items.
+        items = _placed(list(then), mended.booklet.scored(mended.marks, "scoring").codes)
+        if [item.points for item in now] != [item.points for item in then]:
+            return self.shares, mended.shares, False
+        return self._thetas(now, items), mended._thetas(then, items), False
+
+    def _thetas(self, chosen: Sequence[Item], items: Items) -> Floats:
         codes = self.booklet.scored(self.marks, "scoring", chosen).codes
         return estimate_theta(Responses(codes), items, "wle", Population())[0]
-
-
-def _as_in(reading: Reading, items: list[Item]) -> list[Item]:
-    theirs = {item.id: item for item in reading.booklet.items}
-    return [theirs.get(item.id, item) for item in items]
 
 
 def earned_shares(codes: Ints, points: Ints) -> Floats:

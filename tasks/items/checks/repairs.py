@@ -9,6 +9,8 @@ import numpy as np
 
 from ....psychometrics import Population
 from ....psychometrics.arrays import Floats, Ints
+from ....psychometrics.classical import item_statistics, item_sums
+from ....psychometrics.irt.responses import Responses
 from ....psychometrics.screening.runs import best_stretch
 from ..bank import Parameters
 from ..forms import OMITTED, OTHER, Booklet, Item, Marks
@@ -19,6 +21,7 @@ SHORTEST_SHIFT = 4  # items
 FORMS_TRIED = 12
 USUAL_SHARE = 0.6  # of right answers, for an item that nothing else places
 USUAL_GUESSING = 0.2
+NOISE = 0.2  # alpha
 NO_SUCH_OPTION = -5.0  # the log-likelihood of a mark that the item does not have
 SCAN_AGAIN = "Export or scan these responses again."
 CORRECT_THE_KEY = "Correct the key in the items file."
@@ -40,7 +43,7 @@ class Repair:
 def usual_repairs(
     given: Reading, others: Sequence[Booklet], banked: Collection[str]
 ) -> Iterator[Repair]:
-    """`others` are the test's forms, and `banked` the items whose parameters may be at fault.
+    """`others` are the test's forms, and `banked` the bank's items that may be at fault, in order.
 
     Some mistakes leave the same traces, so the commoner come first.
     """
@@ -65,6 +68,11 @@ def whole_sheet_repairs(given: Reading, others: Sequence[Booklet]) -> Iterator[R
 
 def _keyed(booklet: Booklet) -> list[Item]:
     return [item for item in booklet.items if item.key and item.measures]
+
+
+def _commonest(given: Reading, item: Item) -> str:
+    marks = given.marks[item.column]
+    return item.options[np.bincount(marks[marks >= 0], minlength=1).argmax()]
 
 
 def _with_keys(given: Reading, keys: dict[str, tuple[str, ...]]) -> Reading:
@@ -129,6 +137,9 @@ def _key_shifted(given: Reading, start: int, stop: int, shift: int) -> Repair:
     keyed = _keyed(given.booklet)
     own = keyed[start:stop]
     keys = {item.id: own[(place + shift) % len(own)].key for place, item in enumerate(own)}
+    if stop - start < len(keyed):  # the row that was left out took its key with it
+        edge = own[-shift:] if shift > 0 else own[:-shift]
+        keys |= {item.id: (_commonest(given, item),) for item in edge}
     far, span = _place_words(keyed, start, stop, shift)
     cause = f"fit the key once it is shifted {far} {'up' if shift > 0 else 'down'}{span}"
     return Repair(_with_keys(given, keys), cause, CORRECT_THE_KEY)
@@ -186,8 +197,8 @@ def _stretches_shifted(given: Reading, fits: _Fits) -> Iterator[Repair]:
         by_column = np.diagonal(fits.by_column, shift) - left
         for gains, shifted in ((np.array(by_key), _key_shifted), (by_column, _columns_shifted)):
             start, stop, _ = best_stretch(gains)
-            if stop - start >= SHORTEST_SHIFT:
-                yield replace(shifted(given, start, stop + reach, shift), choices=len(gains) ** 2)
+            for end in {stop, len(gains)} if stop - start >= SHORTEST_SHIFT else ():
+                yield replace(shifted(given, start, end + reach, shift), choices=len(gains) ** 2)
 
 
 def _pair_swapped(given: Reading, fits: _Fits) -> Iterator[Repair]:
@@ -239,30 +250,46 @@ def _options_recoded(given: Reading) -> Iterator[Repair]:
         yield Repair(recoded(scored, lambda marks, n: n - 1 - marks), cause, remedy)
 
 
-def commonest_answers(given: Reading) -> Repair | None:
+def commonest_answers(given: Reading, others: Sequence[Booklet]) -> Repair | None:
     """The key that the sheets themselves suggest, if it differs on half of the keyed items."""
     keys = {}
     for item in (keyed := _keyed(given.booklet)):
-        marks = given.marks[item.column]
-        commonest = item.options[np.bincount(marks[marks >= 0], minlength=1).argmax()]
+        commonest = _commonest(given, item)
         if commonest not in item.key and len(item.options) > 2:
             keys[item.id] = (commonest,)
     if len(keys) < max(len(keyed) / 2, SHORTEST_SHIFT):
         return None
     cause = f"fit a key that differs on {len(keys)} of {len(keyed)} items, as another test's would"
+    written = [item.key for item in keyed]
+    if twin := next(
+        (
+            o
+            for o in others
+            if o.form != given.booklet.form and written == [i.key for i in _keyed(o)]
+        ),
+        None,
+    ):
+        cause += f", while the items file gives them form {twin.form}'s key"
     remedy = "Check that the key, the form and the order of the columns belong to these responses."
-    choices = 4.0 ** min(len(keyed), 200)
-    return Repair(_with_keys(given, keys), cause, remedy, choices, plain_gain=6, is_read_off=True)
+    # The items may be other questions too, so the sheets place them afresh.
+    everything = frozenset(item.id for item in given.booklet.operational)
+    reading = replace(_with_keys(given, keys), parameters={}, own=everything)
+    return Repair(
+        reading, cause, remedy, 8.0 ** min(len(keyed), 200), plain_gain=5, is_read_off=True
+    )
 
 
 def _bank_mended(given: Reading, banked: Collection[str]) -> Iterator[Repair]:
-    own = [given.parameters[item.id] for item in given.known if item.id in banked]
-    if len(own) < SHORTEST_SHIFT:
+    own = [given.parameters[item] for item in banked]
+    if sum(item.id in banked for item in given.known) < SHORTEST_SHIFT:
+        return
+    # Where the items do not go together at all, flatter curves fit better, but the bank is sound.
+    if item_statistics(item_sums(Responses(given.codes))).alpha < NOISE:
         return
 
     def repair(cause: str, mended: Sequence[Parameters]) -> Repair:
         reading = replace(given, parameters=given.parameters | {item.id: item for item in mended})
-        plain_gain = max(0.25, len(own) / 150)
+        plain_gain = max(0.25, len(given.known) / 150)
         return Repair(reading, f"fit the bank once {cause}", CORRECT_THE_BANK, 1, plain_gain)
 
     def with_steps(item: Parameters, factor: float) -> Parameters:

@@ -13,7 +13,8 @@ from ....schemas.study.reporting import ScaleSettings
 from ...cache import Stored, stage
 from ...release.checks import Check, not_run, passed, subject_of
 from ...release.units import Suspect, group_partitions, partition_by, unit_checks
-from ..forms import Sitting, read_marks
+from ..bank import Parameters
+from ..forms import Booklet, Sitting, read_marks
 from .diagnosis import (
     EVIDENCE_FOR_A_FORM,
     FEWEST_ITEMS,
@@ -26,11 +27,12 @@ from .item_fit import check_items, check_shared_items
 from .readings import Reading
 from .repairs import whole_sheet_repairs
 from .suspects import survey_form, suspects_of
-from .working_model import WorkingModel, marks_at, sample_of
+from .working_model import WorkingModel, marks_at, refit_on, sample_of
 
 FEWEST_ON_A_FORM = 5
 FEWEST_FOR_RUNS = 32
 SHEETS_DIAGNOSED = 400  # of one suspect
+BENDS_THE_MODEL = 0.08  # of the examinees
 SCATTERED_EVIDENCE = 9.0  # the least log-likelihood ratio for a single sheet
 FEWEST_SCATTERED, SCATTERED_SHARE = 10, 0.001
 
@@ -40,6 +42,11 @@ class _Form:
     sitting: Sitting
     rows: Ints  # of its examinees in the input
     cohort: Reading  # a sample of their sheets, with every item at its working parameters
+
+    @property
+    def sampled(self) -> Ints:
+        """The rows of `cohort`."""
+        return self.rows[sample_of(len(self.rows), self.cohort.examinees)]
 
     def sheets_at(self, rows: Ints) -> Reading:
         return replace(self.cohort, marks=marks_at(self.sitting, np.searchsorted(self.rows, rows)))
@@ -65,40 +72,54 @@ def check_responses(
     surveys = [survey_form(f.sitting, f.cohort, f.rows, partitions) for f in usable]
     suspects = suspects_of(surveys, partitions) if surveys else []
     blamed = np.zeros(people.rows or 0, dtype=bool)
-    in_units = list(_diagnose_suspects(suspects, usable, blamed, scale))
+    in_units = list(_diagnose_suspects(suspects, usable, model, blamed, scale))
+    model = replace(model, parameters=_parameters_without(blamed, forms, model))
     cleared = [(form, own) for form in forms if (own := _whole_form(form, forms, model, blamed))]
     booklets, checks = [form.sitting.booklet for form in forms], []
     of_forms: dict[str | None, Fault] = {}
+    wider: dict[str | None, list[Check]] = {}
     for form, own in cleared:
         name, size = own.booklet.form, int((~blamed[form.rows]).sum())
-        fault = diagnose([own], booklets, scale, model.banked, EVIDENCE_FOR_A_FORM)
-        by_item = list(check_items(own, size, model.banked, scale))
-        names_items = any(check.verdict == "held" for check in by_item) and lies_in_few_items(own)
-        if fault and not fault.is_repaired and names_items:
-            fault = None
-        if fault:
-            subject = subject_of(name, battery=battery)
-            checks.append(_row("form_fit", subject, name and f"form {name}", size, fault))
-        if fault and fault.holds:
-            of_forms[name] = fault
-        else:
-            checks += by_item
+        fault, wider[name] = _check_form(own, size, booklets, model, scale)
+        of_forms |= {name: fault} if fault and fault.holds else {}
+        checks += wider[name]
     for suspect, fault, size in in_units:
         # A fault of the whole form shows in its groups too.
         wholes = [of_forms.get(name) for name in fault.forms]
-        if not all(
-            w and w.is_repaired and (w.cause == fault.cause or not fault.is_repaired)
-            for w in wholes
-        ):
-            subject = subject_of(suspect.subject, battery=battery)
-            checks.append(_row(suspect.check, subject, suspect.title, size, fault))
+        is_its_own = fault.is_repaired and not all(w and w.cause == fault.cause for w in wholes)
+        ids = () if is_its_own else tuple(c.id for name in fault.forms for c in wider.get(name, ()))
+        row = _row(
+            suspect.check, subject_of(suspect.subject, battery=battery), suspect.title, size, fault
+        )
+        checks.append(replace(row, follows=ids))
     for form, survey in zip(usable, surveys, strict=True):
         if form.sitting.booklet.form not in of_forms:
             checks += _scattered(form, survey.least_likely[~blamed[survey.least_likely]], forms)
-    samples = [(replace(form.cohort, marks=own.marks), len(form.rows)) for form, own in cleared]
+    samples = [
+        (replace(form.cohort, marks=own.marks, parameters=model.parameters), len(form.rows))
+        for form, own in cleared
+    ]
     for_runs = [f for f, survey in zip(usable, surveys, strict=True) if survey.runs is not None]
     checks += _coverage(forms, [form for form, _ in cleared], for_runs, battery)
     return [*checks, *check_shared_items(samples), *unit_checks(partitions if usable else [])]
+
+
+def _check_form(
+    given: Reading,
+    size: int,
+    forms: list[Booklet],
+    model: WorkingModel,
+    scale: ScaleSettings | None,
+) -> tuple[Fault | None, list[Check]]:
+    """The fault of a form as a whole, if it has one, and the findings on it or on its items."""
+    fault = diagnose([given], forms, scale, model.banked, EVIDENCE_FOR_A_FORM)
+    by_item, name = list(check_items(given, size, model.banked, scale)), given.booklet.form
+    names_items = any(check.verdict == "held" for check in by_item) and lies_in_few_items(given)
+    if fault is None or (names_items and not fault.is_repaired):
+        return None, by_item
+    subject = subject_of(name, battery=given.booklet.battery)
+    row = _row("form_fit", subject, name and f"form {name}", size, fault)
+    return fault, [row] if fault.holds else [row, *by_item]
 
 
 def _forms(people: Stored, sittings: list[Sitting], model: WorkingModel) -> Iterator[_Form]:
@@ -114,7 +135,11 @@ def _forms(people: Stored, sittings: list[Sitting], model: WorkingModel) -> Iter
 
 
 def _diagnose_suspects(
-    suspects: list[Suspect], forms: list[_Form], blamed: Bools, scale: ScaleSettings | None
+    suspects: list[Suspect],
+    forms: list[_Form],
+    model: WorkingModel,
+    blamed: Bools,
+    scale: ScaleSettings | None,
 ) -> Iterator[tuple[Suspect, Fault, int]]:
     """Each fault, with the number of sheets that it touches. Their rows are marked in `blamed`."""
     if not suspects:
@@ -128,10 +153,17 @@ def _diagnose_suspects(
     for suspect, sample in zip(suspects, samples, strict=True):
         if blamed[suspect.rows].mean() > 0.8:
             continue
+        doubted = blamed.copy()
+        doubted[suspect.rows] = True
+        # The greater part of a cohort is no exception to it, and so is measured against itself.
+        is_minority = doubted.sum() <= (len(blamed) + blamed.sum()) / 2
+        parameters = _parameters_without(doubted if is_minority else blamed, forms, model)
         sheets, cohorts = [], []
         for form, rows, everyone in read:
             if (own := np.isin(rows, sample[~blamed[sample]])).any():
-                sheets.append(replace(everyone, marks=everyone.marks[:, own]))
+                sheets.append(
+                    replace(everyone, marks=everyone.marks[:, own], parameters=parameters)
+                )
                 cohorts.append(form.cohort)
         if not sheets:
             continue
@@ -146,12 +178,21 @@ def _diagnose_suspects(
             blamed[touched] |= fault.holds
 
 
+def _parameters_without(
+    rows: Bools, forms: list[_Form], model: WorkingModel
+) -> dict[str, Parameters]:
+    """A large faulty part bends the new items' parameters, and so hides from its own repair."""
+    if len(model.parameters) == len(model.banked) or rows.mean() < BENDS_THE_MODEL:
+        return model.parameters
+    return refit_on(model, [(f.cohort.booklet, f.cohort.marks[:, ~rows[f.sampled]]) for f in forms])
+
+
 def _whole_form(
     form: _Form, forms: list[_Form], model: WorkingModel, blamed: Bools
 ) -> Reading | None:
     """The form's sample without the sheets already blamed, or None if too few are left."""
     cohort = form.cohort
-    clean = ~blamed[form.rows[sample_of(len(form.rows), cohort.examinees)]]
+    clean = ~blamed[form.sampled]
     if (clean & np.isfinite(cohort.shares)).sum() < FEWEST_ON_A_FORM:
         return None
     seen = Counter[str]()
@@ -179,7 +220,7 @@ def _scattered(form: _Form, rows: Ints, forms: list[_Form]) -> Iterator[Check]:
     if len(rows) < FEWEST_SCATTERED or len(form.cohort.known) < FEWEST_ITEMS:
         return
     given, booklet = form.sheets_at(rows), form.sitting.booklet
-    plain = np.maximum(given.log_likelihood, given.log_likelihood_of_guessing)
+    plain = np.maximum(given.log_likelihood, given.log_likelihood_of_guessing(given.shares))
     bar = plain + max(SCATTERED_EVIDENCE, np.log(len(form.rows)))
     repairs = whole_sheet_repairs(given, [other.sitting.booklet for other in forms])
     counts = [(int((repair.reading.log_likelihood > bar).sum()), repair) for repair in repairs]

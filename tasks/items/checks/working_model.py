@@ -45,15 +45,23 @@ def marks_at(sitting: Sitting, places: Ints) -> Marks:
 def fit_working_model(sittings: list[Sitting], anchors: list[Parameters]) -> WorkingModel:
     """`anchors` stay as they are. Other items get a rough 2PL, 3PL or GPCM from a sample."""
     size = int(np.clip(SAMPLE_OF_ALL_FORMS // len(sittings), SMALLEST_SAMPLE, SAMPLE))
-    samples = tuple(
-        store(pl.DataFrame(marks_at(s, sample_of(s.examinees, size)).T, orient="row"))
-        for s in sittings
-    )
+    samples = tuple(_stored(marks_at(s, sample_of(s.examinees, size))) for s in sittings)
     parameters = {anchor.id: anchor for anchor in anchors}
     if any(item.id not in parameters for s in sittings for item in s.booklet.operational):
         sampled = [replace(s, chunks=(own,)) for s, own in zip(sittings, samples, strict=True)]
         parameters |= _rough_parameters(sampled, anchors)
     return WorkingModel(samples, parameters, tuple(anchor.id for anchor in anchors))
+
+
+def refit_on(model: WorkingModel, sheets: list[tuple[Booklet, Marks]]) -> dict[str, Parameters]:
+    """The model's parameters, with the items that the bank lacks placed by these sheets alone."""
+    sittings = [Sitting(booklet, (_stored(marks),)) for booklet, marks in sheets if marks.size]
+    anchors = [model.parameters[item] for item in model.banked]
+    return model.parameters | _rough_parameters(sittings, anchors)
+
+
+def _stored(marks: Marks) -> Stored:
+    return store(pl.DataFrame(marks.T, orient="row"))
 
 
 def _rough_parameters(sittings: list[Sitting], anchors: list[Parameters]) -> dict[str, Parameters]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from ....schemas.errors import InputError, raise_if_any
+from ....schemas.errors import STUDY, InputError, listed, raise_if_any, refusal
 from ....schemas.study.items import BankSource, ItemSettings, ResponseSettings
 from ....schemas.tables.item_inputs import ITEM_MAP
 from ...cache import Stored, stage, store
@@ -32,6 +32,13 @@ class Plan:
     def fixed_parameters(self) -> dict[str, Parameters]:
         fixed = self.bank.read().filter(pl.col("item_id").is_in(list(self.fixed)))
         return parameters_of(fixed)
+
+    def require_metric(self, stated: float) -> None:
+        """Refuse a study whose D is not the bank's: one of the two is a mistake."""
+        metrics = sorted({item.D for item in self.fixed_parameters().values()})
+        if metrics and all(abs(metric - stated) > 0.01 for metric in metrics):
+            what = f"[model] D is {stated:g}, but the bank's is {listed(f'{d:g}' for d in metrics)}"
+            raise refusal(STUDY, what, "Take `D` out of [model], or correct the bank.")
 
     @property
     def batteries(self) -> list[str | None]:

@@ -37,6 +37,11 @@ def battery_weights(settings: Composite, batteries: list[str | None]) -> dict[st
     return weights
 
 
+def count_weighted(settings: Composite, batteries: list[str | None]) -> int:
+    """The batteries that are in the composite, and so can raise its flags."""
+    return sum(map(bool, battery_weights(settings, batteries).values()))
+
+
 @stage("composite")
 def combine(
     people: Stored,

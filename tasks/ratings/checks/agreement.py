@@ -18,9 +18,9 @@ from .marking import Marking
 FEWEST_SHARED = 10  # examinees whom an element shares with others
 CHANCE = 0.001  # of a false alarm, for all of a facet's elements together
 USUAL, POOR, UNRELATED, REVERSED = 0.3, 0.25, 0.12, -0.25  # correlations
-STRAY_EVIDENCE = 4.0
+STRAY_EVIDENCE = 5.0
 # Where nothing states the scale's ends, a score given once or twice is as often a slip as not.
-LONE, LONE_EVIDENCE = 2, 0.5
+LONE, LONE_EVIDENCE = 2, 2.0
 MOST_CRITERIA = 200
 
 
@@ -74,6 +74,8 @@ def _elements(marking: Marking, facet: str) -> Iterator[Check]:
         typical = float(np.nanmedian(r)) if np.isfinite(r).any() else 0.0
         is_poor = typical >= USUAL and own < typical / 2
         z = fisher_z(np.array([own]), typical if is_poor else 0, size)[0]
+        if is_poor:  # the others' correlation is an estimate too
+            z /= np.sqrt(1 + size[0] / n[np.isfinite(r)].sum())
         if not ((is_poor or own < REVERSED) and z >= -scipy.special.ndtri(CHANCE / checked)):
             break
         odd.append((worst, own, int(size[0])))
@@ -123,20 +125,24 @@ def check_criteria(marking: Marking, tasks: tuple[str, ...]) -> Iterator[Check]:
 def check_end_categories(marking: Marking, tasks: tuple[str, ...]) -> Iterator[Check]:
     """Without anchors, even one stray rating adds a threshold, and so moves every measure."""
     ratings, options, person = marking.fit.ratings, marking.fit.options, marking.codes[ID]
+    # What each rating should be: its rater's and criterion's level, and the examinee's other work.
+    usual = marking.shares - marking.levelled
     standing = Parts.of(marking.levelled, person, np.arange(len(person)))
-    views = [standing.others[standing.of_rating]]
+    views = [usual + standing.others[standing.of_rating]]
     # A missing script gets the code on every criterion, so only other scripts can show it.
     if separate := [marking.codes[f] for f in (marking.panel.rater, *tasks) if f]:
         scripts = Parts.of(marking.levelled, person, combine(separate))
-        views.append(scripts.others[scripts.of_rating])
+        views.append(usual + scripts.others[scripts.of_rating])
     for number, name in enumerate(ratings.scale_names):
         on_scale: Bools = ratings.scale == number
         scores: Ints = ratings.score[on_scale]
         for end in {scores.min(), scores.max()} if len(scores) else ():
-            evidence = max(stray_evidence(view[on_scale], scores, end) for view in views)
+            is_lone = bool((scores == end).sum() <= LONE)
+            evidence = max(
+                stray_evidence(own[on_scale], scores, end) for own in views[: 2 - is_lone]
+            )
             is_fixed = options.range_of(name) or name in options.thresholds
-            is_lone = not is_fixed and (scores == end).sum() <= LONE
-            bar = LONE_EVIDENCE if is_lone else STRAY_EVIDENCE
+            bar = LONE_EVIDENCE if is_lone and not is_fixed else STRAY_EVIDENCE
             if evidence >= bar and (scores == end).mean() < RARE:
                 of = name if options.partial_credit else None
                 yield _stray(

@@ -46,11 +46,15 @@ class Marking:
         return np.minimum.reduceat(score, starts)[place], np.maximum.reduceat(score, starts)[place]
 
     @cached_property
-    def levelled(self) -> Floats:
-        """Ratings as shares of their scale, less the mean of each rater, task and criterion."""
+    def shares(self) -> Floats:
+        """Ratings as shares of their scale."""
         low, high = self.ends
-        values = (self.fit.ratings.score - low) / np.maximum(high - low, 1)
-        values -= values.mean()
+        return (self.fit.ratings.score - low) / np.maximum(high - low, 1)
+
+    @cached_property
+    def levelled(self) -> Floats:
+        """Those shares, less the mean of each rater, task and criterion."""
+        values = self.shares - self.shares.mean()
         for facet in self.panel.facets:
             counts = np.bincount(self.codes[facet])
             means = np.bincount(self.codes[facet], values) / np.maximum(counts, 1)
