@@ -68,12 +68,19 @@ for name, designs, cause, edit in (
 in_bank("column c lost", BANKED, "guessing", lambda t: t.drop("c"), guessing=True)
 
 
-@mistake("Key: shifted by a row", ITEM_TESTS, "key once it is shifted", keyed=True)
+@mistake(
+    "Key: shifted by a row", ITEM_TESTS, "key (once it is|or the answers are) shifted", keyed=True
+)
 def _(test: ItemTest) -> None:
     test.keys = np.roll(test.keys, 1, axis=1)
 
 
-@mistake("Key: a row left out halfway", ITEM_TESTS, "key once it is shifted", keyed=True)
+@mistake(
+    "Key: a row left out halfway",
+    ITEM_TESTS,
+    "key (once it is|or the answers are) shifted",
+    keyed=True,
+)
 def _(test: ItemTest) -> None:
     test.keys[:, 20:] = np.roll(test.keys[:, 20:], -1, axis=1)
 

@@ -1,6 +1,5 @@
 """From the bank and the responses to every item's parameters, for one battery."""
 
-from collections import Counter
 from dataclasses import dataclass
 from statistics import mode
 
@@ -94,14 +93,10 @@ def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Cal
     estimated = {}
     if not any(fit.failed for fit in fits):
         estimated = {i: own for fit in fits for i, own in parameters_of(fit.rows.read()).items()}
+        booklets = [(sitting.booklet, sitting.examinees) for sitting in counted]
+        for fit in fits:
+            found += check_estimates.labelled(battery=battery)(fit.rows, booklets, prior)
         fits += _field_test(sittings, banked | estimated, prior, fitting)
-    took = Counter[str]()
-    for sitting in sittings:
-        took.update({item.id: sitting.examinees for item in sitting.booklet.operational})
-    parameters = [*anchors.values(), *estimated.values()]
-    errors = {i: se for fit in fits for i, se in fit.rows.read(["item_id", "se_a"]).rows()}
-    stage = check_estimates.labelled(battery=battery)
-    found += stage(parameters, tuple(anchors), prior, took, {i: errors[i] for i in estimated})
     found = [*(check for fit in fits for check in fit.checks), *found]
     return Calibrated(anchors, estimated, prior, fits, comparisons, found)
 

@@ -11,6 +11,7 @@ from ...tasks.items.checks.completeness import (
     check_completeness,
     check_copies,
 )
+from ...tasks.items.checks.estimates import check_estimates
 from ...tasks.items.checks.response_fit import check_responses
 from ...tasks.items.checks.structure import check_structure
 from ...tasks.items.checks.working_model import fit_working_model
@@ -58,7 +59,7 @@ def screen_test(
     sittings = [sitting for battery in batteries for sitting in battery.sittings]
     tallied = [own for battery in batteries for own in battery.tallies]
     checks = [*history.checks, *check_completeness(plan, sittings, tallied, declared)]
-    if model.bank and history.last:
+    if model.bank:
         checks += check_bank_rows(plan.bank, history.last)
     checks += [check for found in gather(copies) for check in found]
     return batteries, checks + [check for battery in batteries for check in battery.checks]
@@ -82,4 +83,9 @@ def _screen_battery(
         for sitting, own in zip(sittings, tallied, strict=True)
     )
     checks = [*responses.result(), *structure.result(), *(c for own in keys for c in own.checks)]
+    checks = [check for check in checks if study.model.drift or check.check != "drift"]
+    if anchors:
+        taken = [(sitting.booklet.counted(), sitting.examinees) for sitting in sittings]
+        fixed = tuple(anchor.id for anchor in anchors)
+        checks += check_estimates.labelled(battery=name)(plan.bank, taken, None, fixed)
     return Screened(name, sittings, tallied, keys, checks)

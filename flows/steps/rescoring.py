@@ -13,7 +13,6 @@ from ...tasks.changes import summary
 from ...tasks.changes.compare import compare_with_earlier
 from ...tasks.changes.findings import Changes
 from ...tasks.changes.hold_harmless import held_harmless, require_comparable, require_same_sitting
-from ...tasks.changes.section import headline
 from ...tasks.release.checks import Check, noted
 from ...tasks.runs.outcome import Outcome
 from ...tasks.runs.past import Run, released_runs
@@ -87,7 +86,6 @@ def compared(study: Study, tables: Mapping[str, Stored], record: Mapping[str, St
             continue
         found = compare_with_earlier(old, new)
         if found.changes:
-            notes.append(headline(found.changes, study.report.min_group_size))
             notes += _lowered_all_the_same(study, found.changes)
             return Rescore(found.changes, found.table, tuple(noted("changes", notes)), same)
         if found.fault:

@@ -15,12 +15,12 @@ from .checks import QUESTIONS, Check
 # A fault in the data makes sound items and anchors look wrong, so its own remedy must come first.
 # A check explains only those that are listed after it, so some hold always remains.
 _IN_PART = ("file_fit", "group_fit", "rows_fit")
-_OF_ITEMS = ("key", "item_fit", "shared_item", "negative_slope", "estimates", "drift")
+_OF_ITEMS = ("key", "item_fit", "shared_item", "negative_slope", "drift")
 EXPLAINS = {
+    "form_fit": ("estimates", "one_dimension", *_OF_ITEMS),
+    "estimates": (*_IN_PART, "scattered_fit", "drift"),
     "agreement": (*_IN_PART, "end_category", "anchor_fit", "drift"),
-    **dict.fromkeys(
-        ("form_fit", *_IN_PART, "scattered_fit"), ("one_dimension", "anchor_fit", *_OF_ITEMS)
-    ),
+    **dict.fromkeys((*_IN_PART, "scattered_fit"), ("one_dimension", "anchor_fit", *_OF_ITEMS)),
     "one_dimension": _OF_ITEMS,
     **dict.fromkeys(
         (

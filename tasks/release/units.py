@@ -88,7 +88,10 @@ def group_partitions(people: Stored, group_by: Sequence[str]) -> list[Partition]
     partitions = []
     columns = people.read(group_by).get_columns() if group_by else []
     for depth in range(1, len(columns) + 1):
-        values = [pl.lit(column).cast(pl.String).fill_null(NO_GROUP) for column in columns[:depth]]
+        values = [
+            pl.lit(column.alias("")).cast(pl.String).fill_null(NO_GROUP)
+            for column in columns[:depth]
+        ]
         labels = pl.select(pl.concat_str(values, separator=" / ")).to_series()
         partitions.append(partition_by(labels, "group_fit", group_by[depth - 1]))
     return partitions

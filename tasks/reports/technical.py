@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from ..cache import Stored, store_bytes
 from ..cache.keys import code_hash, versions
 from ..changes.findings import Changes
+from ..changes.section import headline
 from ..changes.section import section as what_changed
 from ..documents.document import (
     Block,
@@ -36,17 +37,18 @@ def technical_page(
     checks: Sequence[Check],
 ) -> Stored:
     rest = [what_changed(changes, subject.minimum), *sections, _provenance(subject)]
-    whole_report = [_summary(facts, checks), _release_checks(checks), *rest]
+    compared = [Text(headline(changes, subject.minimum))] if changes else []
+    whole_report = [_summary(facts, checks, compared), _release_checks(checks), *rest]
     return store_bytes(page(heading, "Technical report", whole_report), ".html")
 
 
-def _summary(facts: Sequence[Fact], checks: Sequence[Check]) -> Section:
-    """One screen of holds, facts, acceptances and what needs attention."""
+def _summary(facts: Sequence[Fact], checks: Sequence[Check], compared: list[Text]) -> Section:
+    """One screen of holds, facts, changes, acceptances and what needs attention."""
     blocks: list[Block] = []
     holds, accepted, notes = (in_words(checks, own) for own in ("held", "accepted", "noted"))
     if holds:
         blocks.append(Notice("This run is held: no scores are released", holds, "stop"))
-    blocks.append(Facts(facts))
+    blocks += [Facts(facts), *compared]
     if accepted:
         blocks.append(Notice("Accepted by the study", accepted))
     if later := notes[LINES_IN_SUMMARY:]:

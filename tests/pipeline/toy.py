@@ -79,5 +79,5 @@ def stages(study):
     )
 
 
-def check(study):
+def check(study, runs):
     return [f"{validate(study.file).rows} examinees"]

@@ -48,11 +48,12 @@ class Files:
 
     def __post_init__(self):
         random = np.random.default_rng(3)
-        self.x = (1.5 * random.normal(size=(150, 1)) > random.logistic(size=(150, 6))).astype(int)
+        b = [-0.5, 0.25, 1.234, -1.123456789012, 0.0, 0.3]
+        logits = 1.5 * (random.normal(size=(150, 1)) - b)
+        self.x = (logits > random.logistic(size=(150, 6))).astype(int)
         self.responses = pl.DataFrame(self.x, schema=ITEMS).cast(pl.String)
         self.responses.insert_column(0, pl.Series("person_id", [f"{n:03}" for n in range(150)]))
         self.items = pl.DataFrame({"item_id": ITEMS, "subtest": ["Número"] * 3 + ["Words"] * 3})
-        b = [-0.5, 0.25, 1.234, -1.123456789012, 0.0, 0.3]
         self.bank = pl.DataFrame({"item_id": ITEMS, "D": 1.7, "a": 0.875, "b": b})
         self.table = pl.DataFrame({"raw_score": range(7), "scale_score": SCALE})
         self.norms = pl.DataFrame({"scale_score": SCALE, "percentile_rank": RANKS})

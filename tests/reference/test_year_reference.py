@@ -100,7 +100,7 @@ def test_fims_anchors_and_dif(run, reference):
     kept = 'responses.keep = ["country", "sex"]\n'
     outcome, _ = run(
         "fims",
-        kept + 'model.bank = { file = "bank.csv", D = 1 }',
+        kept + 'model.bank = { file = "bank.csv", D = 1 }\nmodel.new_items = true',
         responses=responses.filter(country="JPN"),
         bank=pl.read_csv(folder / "anchors.csv"),
     )

@@ -138,7 +138,7 @@ def test_forty_forms_with_five_hundred_items(study):
     big.items = big.items.drop("start", "index")
     reports = big.run()
     assert len(reports.table("Item statistics")) == 501
-    assert {row[2] for row in reports.table("Table 4. Reliability")[1:]} == {"*"}
+    assert {row[2] for row in reports.table("Table 5. Reliability")[1:]} == {"*"}
     assert len(reports.source()) < 1_000_000
 
 
@@ -151,7 +151,11 @@ def test_each_battery_has_its_own_tables(batteries):
 
 def test_a_linked_year_with_polytomous_items(tmp_path, cache):
     shutil.copytree(ANNUAL, tmp_path / "year", ignore=shutil.ignore_patterns("results"))
-    outcome = flow.stages(load_study(tmp_path / "year" / "study.toml"))
+    path = tmp_path / "year" / "study.toml"
+    held = flow.stages(load_study(path)).files["report.html"].read_bytes().decode()
+    assert "Without the drifting anchors" in held
+    path.write_text(f'{path.read_text()}[release]\naccept = ["drift:m05"]\nreason = "It stays"')
+    outcome = flow.stages(load_study(path))
     source = outcome.files["report.html"].read_bytes().decode()
     drift = outcome.tables["drift"].read().filter("drifting")
     anchors = source[source.index("from the most displaced") :]

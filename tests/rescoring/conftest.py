@@ -205,7 +205,7 @@ def quick_flag_cuts(monkeypatch):
     from scoreband.psychometrics.irt.person_fit import FlagCuts
 
     cuts = FlagCuts(subtest_p=0.02, lz_star=-2.0)
-    monkeypatch.setattr("scoreband.tasks.items.scoring.score.flag_cuts", lambda *_: cuts)
+    monkeypatch.setattr("scoreband.tasks.items.scoring.score.flag_cuts", lambda *_, **__: cuts)
 
 
 @pytest.fixture

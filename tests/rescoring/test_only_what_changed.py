@@ -6,6 +6,8 @@ import pytest
 
 SCORING = ("score", "sem")
 
+CHECKS = ("working model", "response fit", "structure", "completeness", "estimates", "review")
+
 
 def test_of_ten_forms_only_the_edited_one_is_rescored(make_programme):
     programme = make_programme(forms="ABCDEFGHIJ", examinees=200)
@@ -29,7 +31,7 @@ def test_the_banks_order_and_its_unused_items_rescore_nothing(programme):
     programme.shift("spare", 1)
     programme.shift("A9", 1)
     rerun = programme.run()
-    assert {name for name, *_ in rerun.computed()} == {"plan", "bank"}
+    assert {name for name, *_ in rerun.computed()} == {"plan", "bank", *CHECKS}
     assert rerun.manifest["same_results_as"] == first.id
     assert rerun.manifest["changes"] is None
 
@@ -67,6 +69,7 @@ def test_after_any_edits_a_rerun_equals_a_cold_run(programme, monkeypatch, tmp_p
     random, settings, reused = np.random.default_rng(seed), {}, 0
     if seed == 0:  # so that edits also pass through a calibration
         programme.bank = programme.bank.filter(pl.col("item_id") != "B11")
+        programme.settings["model"] = "new_items = true"
         programme.shift = lambda item, by, own=programme.shift: item == "B11" or own(item, by)
     programme.run()
     for step in range(4):

@@ -95,7 +95,7 @@ def _vanished_items(
     bank: pl.DataFrame, plan: Plan, given: Counter[str], could: Counter[str], declared: Declared
 ) -> Iterator[Check]:
     """Where examinees get their own items from a pool, some of it is always unused."""
-    gone = [item for item in plan.fixed if could[item] and not given[item]]
+    gone = [item for item in plan.fixed if could[item] >= HANDFUL and not given[item]]
     seen = [item for item in given if given[item]]
     if not (declared.has_items_file or declared.new_items):
         listed_here = {item.id for form in plan.forms for item in form.items}
@@ -160,15 +160,17 @@ def _few_answers(bank: pl.DataFrame, plan: Plan, given: Counter[str]) -> Iterato
         yield passed("few_answers", "No counted item rests on a handful of answers.")
 
 
-@stage("lost rows")
-def check_bank_rows(bank: Stored, last: Run) -> list[Check]:
-    """Against the bank that the study's last released run was given."""
+def check_bank_rows(bank: Stored, last: Run | None) -> list[Check]:
+    """Against the bank that the study's last released run was given.
+
+    It passes in the same words with no such run, so that an unchanged rerun changes no file.
+    """
     now = set(bank.read(["item_id"])["item_id"])
-    if lost := [item for item in last.read(record.BANK)["item_id"] if item not in now]:
+    if last and (lost := [item for item in last.read(record.BANK)["item_id"] if item not in now]):
         finding = f"The bank has lost {{}} since run {last.id}."
         cause = "It was saved half-written or filtered, or an older copy took its place."
         return [_held("lost_rows", lost, None, finding, cause, "Restore the bank.")]
-    return [passed("lost_rows", "The bank has every row that it had in the last released run.")]
+    return [passed("lost_rows", "No row is lost since the last released run, if there was one.")]
 
 
 @stage("copied rows")

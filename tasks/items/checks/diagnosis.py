@@ -12,7 +12,7 @@ from ....psychometrics.arrays import Floats
 from ....psychometrics.screening.misfit import Misfit, item_gaps
 from ....schemas.errors import counted, listed
 from ....schemas.study.reporting import ScaleSettings
-from ...release.harm import MATERIAL, Harm
+from ...release.harm import Harm
 from ..forms import Booklet, Item
 from .readings import Reading, chance_of_each_score
 from .repairs import SCAN_AGAIN, Repair, commonest_answers, usual_repairs
@@ -114,9 +114,10 @@ def _repaired(
     is_plain &= bool(after.size < USUAL_MISFIT or after.z < CLEAR_Z or restores)
     if gain < evidence or not (is_plain or (restores and not pairs[0][1].is_read_off)):
         return None
-    now, mended, on_scale = zip(*(g.thetas_beside(r.reading) for g, r in pairs), strict=True)
-    harm = Harm.between(np.hstack(now), np.hstack(mended), scale if all(on_scale) else None)
-    if not harm.reaches(MATERIAL / 2):
+    harm = _harm([(given, repair.reading) for given, repair in pairs], scale)
+    # Scrambled answers can keep their total, and yet make every band and subtest score wrong.
+    holds = harm.reaches(REPAIR_MATTERS) or bool(before.size >= GROSS_MISFIT)
+    if not (holds or harm.reaches()):
         return None
     # A form with a sheet or two can favour a repair by chance.
     clear = [(g, r) for g, r in pairs if _gain(g, r) >= min(EVIDENCE, gain / len(pairs))]
@@ -126,9 +127,19 @@ def _repaired(
         "; others ".join(list(dict.fromkeys(repair.cause for _, repair in clear))[:2]),
         clear[0][1].remedy,
         tuple(given.booklet.form for given, _ in pairs),
-        holds=harm.reaches(REPAIR_MATTERS),
+        holds=holds,
         is_repaired=True,
     )
+
+
+def _harm(pairs: list[tuple[Reading, Reading]], scale: ScaleSettings | None) -> Harm:
+    """Of mending each form's sheets: through the known items, or through all if that is more."""
+    now, mended = np.hstack([(given.thetas(), own.thetas()) for given, own in pairs])
+    harms = [Harm.between(now, mended, None if any(own.own for _, own in pairs) else scale)]
+    if any(own.own for _, own in pairs):
+        now, mended = np.hstack([given.thetas_beside(own) for given, own in pairs])
+        harms.append(Harm.between(now, mended, None))
+    return max(harms, key=lambda harm: harm.change)
 
 
 def _without_worst(given: Reading) -> Misfit:

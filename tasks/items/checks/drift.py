@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
+import scipy
 
 from ....psychometrics.arrays import Floats
 from ....schemas.errors import InputError
@@ -21,7 +22,7 @@ from ..forms import Sitting, read_marks
 from ..scoring.score import Scorer, thetas_of
 from .item_fit import RECALIBRATE
 
-CLEAR_Z = 3.75
+CHANCE = 0.001  # of holding sound anchors, all together
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def judge_drift(
     matters = harm is None or abs(harm.shift) >= MATERIAL or harm.reaches(2 * MATERIAL)
     checks = []
     for item, n, moved, evidence in drifting.select("item_id", "n", "displacement", "z").rows():
-        holds = evidence >= CLEAR_Z and matters
+        holds = evidence >= -scipy.special.ndtri(CHANCE / 2 / len(anchors)) and matters
         which = "it" if drifting.height == 1 else f"the {drifting.height} drifting anchors"
         effect = f" Estimating {which} again {harm}." if harm else ""
         checks.append(

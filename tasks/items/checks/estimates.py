@@ -1,11 +1,16 @@
 """Counted items whose parameters, estimated or banked, no sound item has."""
 
+from collections import Counter
 from statistics import median
 
+import polars as pl
+
 from ....psychometrics import Population
-from ...cache import stage
+from ....psychometrics.irt.cohort import presumed_population
+from ...cache import Stored, stage
 from ...release.checks import Check, passed
-from ..bank import Parameters
+from ..bank import as_items, parameters_of, prior_of
+from ..forms import Booklet
 
 # In logits for one SD of theta. A slope just below 0 moves no score, so it is only noted.
 NEGATIVE, STEEPEST = -0.3, 10.0
@@ -16,15 +21,25 @@ FARTHEST = 15.0  # logits from the mean theta to a step
 
 @stage("estimates")
 def check_estimates(
-    parameters: list[Parameters],
-    banked: tuple[str, ...],
-    prior: Population,
-    examinees: dict[str, int],
-    slope_errors: dict[str, float | None],
+    rows: Stored,
+    booklets: list[tuple[Booklet, int]],
+    prior: Population | None,
+    banked: tuple[str, ...] = (),
 ) -> list[Check]:
-    """By item: the `examinees` who took it, and the SE of a where it was estimated just now."""
+    """`rows` were just estimated, or are a bank of which the items `banked` count.
+
+    Each booklet has its number of examinees.
+    """
+    examinees = Counter[str]()
+    for booklet, count in booklets:
+        examinees.update({item.id: count for item in booklet.operational})
+    table = rows.read().filter(pl.col("item_id").is_in(list(banked or examinees)))
+    if not (parameters := list(parameters_of(table).values())):
+        return []
+    prior = prior or prior_of(table, examinees) or presumed_population(as_items(parameters))
+    slope_errors = dict(table.select("item_id", "se_a").rows())
     checks, slopes = [], [abs(item.D * item.a * prior.sd) for item in parameters]
-    steepest = min(STEEPEST, max(STEEPEST / 2, TIMES_USUAL * median(slopes or [1])))
+    steepest = min(STEEPEST, max(STEEPEST / 2, TIMES_USUAL * median(slopes)))
     for item in parameters:
         slope = item.D * item.a * prior.sd
         reach = max(abs(item.D * item.a * (b - prior.mean)) for b in item.b)
@@ -38,7 +53,7 @@ def check_estimates(
         else:
             continue
         remedy = "Correct its key, set `reverse`, drop it, or use a simpler model."
-        if item.id in banked:
+        if banked:
             cause, remedy = (
                 "Its row in the bank is mistyped.",
                 "Correct the bank, or drop the item.",
@@ -50,5 +65,4 @@ def check_estimates(
             checks.append(Check(check, item.id, "noted", finding, examinees[item.id]))
         else:
             checks.append(Check(check, item.id, "held", finding, examinees[item.id], cause, remedy))
-    sound = passed("estimates", "No counted item has a negative or absurd parameter.")
-    return checks or [sound] * bool(parameters)
+    return checks or [passed("estimates", "No counted item has a negative or absurd parameter.")]

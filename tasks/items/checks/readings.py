@@ -73,7 +73,7 @@ class Reading:
         return _log_likelihood(self.grid, self.codes) + over_chance(self.known, self.codes)
 
     def log_likelihood_of_guessing(self, shares: Floats | float) -> Floats:
-        """The same, if examinees had one chance of success on every item: all, or each, `shares`."""
+        """The same, if every item were answered with the chance `shares`: one, or one each."""
         if not self.known:
             return np.zeros(self.examinees)
         rate = np.nan_to_num(shares).clip(0.01, 0.99).reshape(-1, 1)
@@ -110,16 +110,13 @@ class Reading:
             return np.full(self.examinees, np.nan)
         return self._thetas(chosen, as_items([self.parameters[item.id] for item in chosen]))
 
-    def thetas_beside(self, mended: "Reading") -> tuple[Floats, Floats, bool]:
-        """WLEs as given and as mended, and whether they are on the scale of the known items."""
-        if mended.known and (not mended.own or mended.parameters != self.parameters):
-            return self.thetas(), mended.thetas(), True
+    def thetas_beside(self, mended: "Reading") -> tuple[Floats, Floats]:
+        """WLEs as given and as mended, from all items, at the places that the mended sheets give."""
         now, then = self.booklet.operational, mended.booklet.operational
-        # Both at the places that the mended sheets give the items.
-        items = _placed(list(then), mended.booklet.scored(mended.marks, "scoring").codes)
         if [item.points for item in now] != [item.points for item in then]:
-            return self.shares, mended.shares, False
-        return self._thetas(now, items), mended._thetas(then, items), False
+            return self.shares, mended.shares
+        items = _placed(list(then), mended.booklet.scored(mended.marks, "scoring").codes)
+        return self._thetas(now, items), mended._thetas(then, items)
 
     def _thetas(self, chosen: Sequence[Item], items: Items) -> Floats:
         codes = self.booklet.scored(self.marks, "scoring", chosen).codes

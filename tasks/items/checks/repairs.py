@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -130,7 +131,15 @@ def _columns_shifted(given: Reading, start: int, stop: int, shift: int) -> Repai
     order[start:stop] = np.roll(order[start:stop], -shift)
     far, span = _place_words(items, start, stop, shift)
     cause = f"have their answers shifted {far} to the {'right' if shift > 0 else 'left'}{span}"
+    if _keyed(given.booklet) and not given.known:
+        return _out_of_step(_reordered(given, order), far, span)
     return Repair(_reordered(given, order), cause, SCAN_AGAIN)
+
+
+def _out_of_step(reading: Reading, far: str, span: str) -> Repair:
+    """With no item's difficulty known, a shifted key and shifted answers look the same."""
+    cause = f"fit once the key or the answers are shifted {far}{span}"
+    return Repair(reading, cause, "Check the key in the items file, and the order of the columns.")
 
 
 def _key_shifted(given: Reading, start: int, stop: int, shift: int) -> Repair:
@@ -142,6 +151,8 @@ def _key_shifted(given: Reading, start: int, stop: int, shift: int) -> Repair:
         keys |= {item.id: (_commonest(given, item),) for item in edge}
     far, span = _place_words(keyed, start, stop, shift)
     cause = f"fit the key once it is shifted {far} {'up' if shift > 0 else 'down'}{span}"
+    if not given.known:
+        return _out_of_step(_with_keys(given, keys), far, span)
     return Repair(_with_keys(given, keys), cause, CORRECT_THE_KEY)
 
 
@@ -197,8 +208,25 @@ def _stretches_shifted(given: Reading, fits: _Fits) -> Iterator[Repair]:
         by_column = np.diagonal(fits.by_column, shift) - left
         for gains, shifted in ((np.array(by_key), _key_shifted), (by_column, _columns_shifted)):
             start, stop, _ = best_stretch(gains)
-            for end in {stop, len(gains)} if stop - start >= SHORTEST_SHIFT else ():
-                yield replace(shifted(given, start, end + reach, shift), choices=len(gains) ** 2)
+            if stop - start >= SHORTEST_SHIFT:
+                make = partial(shifted, given, shift=shift)
+                best = _best_ends(given, make, start, stop + reach, len(gains) + reach)
+                yield replace(best, choices=len(gains) ** 2)
+
+
+def _best_ends(
+    given: Reading, make: Callable[[int, int], Repair], start: int, stop: int, most: int
+) -> Repair:
+    """Counts of marks place a stretch only roughly, so one that helps is tried a little moved."""
+
+    def likelihood(ends: tuple[int, int]) -> float:
+        is_long = ends[0] >= 0 and ends[0] + SHORTEST_SHIFT <= ends[1] <= most
+        return float(make(*ends).reading.log_likelihood.sum()) if is_long else -np.inf
+
+    if likelihood((start, stop)) > given.log_likelihood.sum() + np.log(most**2):
+        start, stop = max([(start, stop + by) for by in (0, -1, 1, most - stop)], key=likelihood)
+        start, stop = max([(start + by, stop) for by in (0, -1, 1, 2, 3)], key=likelihood)
+    return make(start, stop)
 
 
 def _pair_swapped(given: Reading, fits: _Fits) -> Iterator[Repair]:

@@ -76,24 +76,25 @@ def check_responses(
     model = replace(model, parameters=_parameters_without(blamed, forms, model))
     cleared = [(form, own) for form in forms if (own := _whole_form(form, forms, model, blamed))]
     booklets, checks = [form.sitting.booklet for form in forms], []
-    of_forms: dict[str | None, Fault] = {}
+    faulty, repaired = set(), set()  # forms
     wider: dict[str | None, list[Check]] = {}
     for form, own in cleared:
         name, size = own.booklet.form, int((~blamed[form.rows]).sum())
         fault, wider[name] = _check_form(own, size, booklets, model, scale)
-        of_forms |= {name: fault} if fault and fault.holds else {}
+        if fault and fault.holds:
+            faulty.add(name)
+            repaired |= {name} if fault.is_repaired else set()
         checks += wider[name]
     for suspect, fault, size in in_units:
         # A fault of the whole form shows in its groups too.
-        wholes = [of_forms.get(name) for name in fault.forms]
-        is_its_own = fault.is_repaired and not all(w and w.cause == fault.cause for w in wholes)
+        is_its_own = fault.is_repaired and not repaired.intersection(fault.forms)
         ids = () if is_its_own else tuple(c.id for name in fault.forms for c in wider.get(name, ()))
         row = _row(
             suspect.check, subject_of(suspect.subject, battery=battery), suspect.title, size, fault
         )
         checks.append(replace(row, follows=ids))
     for form, survey in zip(usable, surveys, strict=True):
-        if form.sitting.booklet.form not in of_forms:
+        if form.sitting.booklet.form not in faulty:
             checks += _scattered(form, survey.least_likely[~blamed[survey.least_likely]], forms)
     samples = [
         (replace(form.cohort, marks=own.marks, parameters=model.parameters), len(form.rows))

@@ -125,6 +125,9 @@ def check_criteria(marking: Marking, tasks: tuple[str, ...]) -> Iterator[Check]:
 def check_end_categories(marking: Marking, tasks: tuple[str, ...]) -> Iterator[Check]:
     """Without anchors, even one stray rating adds a threshold, and so moves every measure."""
     ratings, options, person = marking.fit.ratings, marking.fit.options, marking.codes[ID]
+    if len(marking.fit.persons.labels) < FEWEST_SHARED:
+        yield not_run("end_category", f"End categories need {FEWEST_SHARED} examinees.")
+        return
     # What each rating should be: its rater's and criterion's level, and the examinee's other work.
     usual = marking.shares - marking.levelled
     standing = Parts.of(marking.levelled, person, np.arange(len(person)))
