@@ -69,17 +69,20 @@ class Run:
     def continues(self, earlier: "Run") -> bool:
         """Whether it shows the fault of a run that starts no later."""
         shared = min(self.stop, earlier.stop) - self.start
-        if shared >= min(self.stop - self.start, earlier.stop - earlier.start) / 2:
+        if shared >= 0.75 * max(self.stop - self.start, earlier.stop - earlier.start):
             return True
-        is_alike = self.kind == earlier.kind and float(self.pattern @ earlier.pattern) > 0
-        return shared >= -2 * BLOCK and is_alike
+        if shared < -2 * BLOCK or self.kind != earlier.kind:
+            return False
+        # Alike in direction and in size, so that a weak school does not dilute its neighbour.
+        sizes = [float(own.pattern @ own.pattern) for own in (self, earlier)]
+        return float(self.pattern @ earlier.pattern) > 0.6 * max(sizes)
 
 
 def joined_runs(runs: Iterable[Run]) -> list[tuple[int, int, float]]:
     """The start, stop and strength of each set of runs that continue one another."""
     sets: list[list[Run]] = []
     for run in sorted(runs, key=lambda run: run.start):
-        if own := next((own for own in sets[-3:] if any(map(run.continues, own))), None):
+        if own := next((own for own in sets[-6:] if any(map(run.continues, own))), None):
             own.append(run)
         else:
             sets.append([run])

@@ -29,6 +29,9 @@ class Reading:
     # Items that only these sheets place. Each reading places them afresh, since parameters that
     # were fitted to a mistake would favour the mistake.
     own: frozenset[str] = field(default_factory=frozenset)
+    # By item, how much easier the rest of the form finds it than its parameters say, in logits.
+    # That part of a group's residuals is not the group's own.
+    usual: dict[str, float] = field(default_factory=dict)
 
     @property
     def examinees(self) -> int:
@@ -60,7 +63,15 @@ class Reading:
         """Residual, variance and answers of each known item, at the sheets' own mean and SD."""
         if not self.known:
             return np.zeros((3, 0))
-        return without_ability(self.grid.residuals(self.codes).cells.sum(axis=1), self.grid.slope)
+        sums = self.grid.residuals(self.codes).cells.sum(axis=1)
+        sums[0] -= sums[1] * np.array([self.usual.get(item.id, 0) for item in self.known])
+        return without_ability(sums, self.grid.slope)
+
+    @cached_property
+    def displacements(self) -> dict[str, float]:
+        """What another set of sheets would take as `usual`."""
+        logits = np.clip(self.sums[0] / (self.sums[1] + 1), -2, 2)
+        return {item.id: float(own) for item, own in zip(self.known, logits, strict=True)}
 
     @cached_property
     def misfit(self) -> Misfit:
@@ -111,7 +122,7 @@ class Reading:
         return self._thetas(chosen, as_items([self.parameters[item.id] for item in chosen]))
 
     def thetas_beside(self, mended: "Reading") -> tuple[Floats, Floats]:
-        """WLEs as given and as mended, from all items, at the places that the mended sheets give."""
+        """WLEs as given and as mended, from all items, placed by the mended sheets."""
         now, then = self.booklet.operational, mended.booklet.operational
         if [item.points for item in now] != [item.points for item in then]:
             return self.shares, mended.shares

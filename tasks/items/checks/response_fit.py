@@ -13,7 +13,6 @@ from ....schemas.study.reporting import ScaleSettings
 from ...cache import Stored, stage
 from ...release.checks import Check, not_run, passed, subject_of
 from ...release.units import Suspect, group_partitions, partition_by, unit_checks
-from ..bank import Parameters
 from ..forms import Booklet, Sitting, read_marks
 from .diagnosis import (
     EVIDENCE_FOR_A_FORM,
@@ -73,7 +72,8 @@ def check_responses(
     suspects = suspects_of(surveys, partitions) if surveys else []
     blamed = np.zeros(people.rows or 0, dtype=bool)
     in_units = list(_diagnose_suspects(suspects, usable, model, blamed, scale))
-    model = replace(model, parameters=_parameters_without(blamed, forms, model))
+    rest = next(iter(_rest_of_each_form(blamed, forms, model).values()))
+    model = replace(model, parameters=rest.parameters)
     cleared = [(form, own) for form in forms if (own := _whole_form(form, forms, model, blamed))]
     booklets, checks = [form.sitting.booklet for form in forms], []
     faulty, repaired = set(), set()  # forms
@@ -158,14 +158,13 @@ def _diagnose_suspects(
         doubted[suspect.rows] = True
         # The greater part of a cohort is no exception to it, and so is measured against itself.
         is_minority = doubted.sum() <= (len(blamed) + blamed.sum()) / 2
-        parameters = _parameters_without(doubted if is_minority else blamed, forms, model)
+        rest = _rest_of_each_form(doubted if is_minority else blamed, forms, model)
         sheets, cohorts = [], []
         for form, rows, everyone in read:
             if (own := np.isin(rows, sample[~blamed[sample]])).any():
-                sheets.append(
-                    replace(everyone, marks=everyone.marks[:, own], parameters=parameters)
-                )
-                cohorts.append(form.cohort)
+                cohorts.append(rest[form.sitting.booklet.form])
+                usual = cohorts[-1].displacements
+                sheets.append(replace(cohorts[-1], marks=everyone.marks[:, own], usual=usual))
         if not sheets:
             continue
         fault = diagnose(sheets, booklets, scale)
@@ -179,13 +178,18 @@ def _diagnose_suspects(
             blamed[touched] |= fault.holds
 
 
-def _parameters_without(
+def _rest_of_each_form(
     rows: Bools, forms: list[_Form], model: WorkingModel
-) -> dict[str, Parameters]:
-    """A large faulty part bends the new items' parameters, and so hides from its own repair."""
-    if len(model.parameters) == len(model.banked) or rows.mean() < BENDS_THE_MODEL:
-        return model.parameters
-    return refit_on(model, [(f.cohort.booklet, f.cohort.marks[:, ~rows[f.sampled]]) for f in forms])
+) -> dict[str | None, Reading]:
+    """Each form's sample as a yardstick. A large faulty part would bend it, and so hide itself."""
+    if rows.mean() < BENDS_THE_MODEL:
+        return {form.cohort.booklet.form: form.cohort for form in forms}
+    rest = [(form.cohort.booklet, form.cohort.marks[:, ~rows[form.sampled]]) for form in forms]
+    parameters = refit_on(model, rest)
+    return {
+        booklet.form: Reading(booklet, marks if marks.size else form.cohort.marks, parameters)
+        for form, (booklet, marks) in zip(forms, rest, strict=True)
+    }
 
 
 def _whole_form(

@@ -55,6 +55,8 @@ def fit_working_model(sittings: list[Sitting], anchors: list[Parameters]) -> Wor
 
 def refit_on(model: WorkingModel, sheets: list[tuple[Booklet, Marks]]) -> dict[str, Parameters]:
     """The model's parameters, with the items that the bank lacks placed by these sheets alone."""
+    if len(model.parameters) == len(model.banked):
+        return model.parameters
     sittings = [Sitting(booklet, (_stored(marks),)) for booklet, marks in sheets if marks.size]
     anchors = [model.parameters[item] for item in model.banked]
     return model.parameters | _rough_parameters(sittings, anchors)

@@ -44,6 +44,7 @@ class _Signs:
     cells: Floats  # residual, variance and count on each criterion and task
     discord: Floats  # the evidence that their raters saw different work, less its mean; 1 if known
     lowest: Floats  # whether they have only the lowest ratings, less the share who do; 1 if rated
+    dispersion: float
     usual_discord: float
     usual_lowest: float
     points: int
@@ -126,8 +127,13 @@ def _signs(marking: Marking, row: Ints, size: int) -> _Signs:
     if _is_in_order(np.bincount(row, fit.ratings.score, size)[rated] / ratings[rated]):
         lowest[:] = False
     usual_lowest = float(np.clip(lowest.mean(), 0.01, 0.99))
+    cells = _cell_sums(fit, marking.panel.rater, row, size)
+    # Examinees have strengths of their own, so real residuals spread more than the model's.
+    dispersion = max(1.0, float(np.square(cells[0]).sum() / max(cells[1].sum(), 1e-9)))
+    cells[1] *= dispersion
     return _Signs(
-        cells=_cell_sums(fit, marking.panel.rater, row, size),
+        cells=cells,
+        dispersion=dispersion,
         discord=np.stack([np.nan_to_num(discord - usual_discord), known])[..., None],
         lowest=np.array([(lowest - usual_lowest) * rated, rated], dtype=float)[..., None],
         usual_discord=usual_discord,
@@ -187,7 +193,7 @@ def _diagnose(marking: Marking, signs: _Signs, rows: Ints, own: Bools) -> tuple[
     )
     anchors = marking.fit.as_anchors()
     before, after = marking.refit(given, **anchors), marking.refit(flipped, **anchors)
-    if before and after and after.loglik - before.loglik >= EVIDENCE:
+    if before and after and after.loglik - before.loglik >= EVIDENCE * signs.dispersion**2:
         left, was = (_misfit(fit, marking, signs.points) for fit in (after, before))
         if was.z >= SUSPECT_Z and (left.excess <= RESTORED * was.excess or left.z < 2):
             finding = f"do not fit as they stand, and repairing them {marking.harm(after, own)}"
