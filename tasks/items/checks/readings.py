@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import scipy
@@ -140,6 +140,7 @@ def earned_shares(codes: Ints, points: Ints) -> Floats:
     return np.maximum(codes, 0).sum(axis=1, dtype=np.int32) / np.where(possible, possible, np.nan)
 
 
+@lru_cache(maxsize=2**14)
 def chance_of_each_score(item: Item) -> Floats:
     """The chance of 0, 1... points for one who picks an option at random."""
     counts = np.bincount(item.option_scores, minlength=item.points + 1)

@@ -162,6 +162,7 @@ class _Fits:
     def __init__(self, given: Reading) -> None:
         self.items = items = given.booklet.items
         labels = {o: at for at, o in enumerate(dict.fromkeys(o for i in items for o in i.options))}
+        self.places = {item.id: place for place, item in enumerate(items)}
         self.labels = [[labels[option] for option in item.options] for item in items]
         self.counts = np.zeros((len(items), len(labels)))
         for row, item, own in zip(self.counts, items, self.labels, strict=True):
@@ -190,7 +191,7 @@ class _Fits:
         return row
 
     def gain_from_key(self, item: Item, key: tuple[str, ...]) -> float:
-        place = self.items.index(item)
+        place = self.places[item.id]
         rekeyed = self.log_odds(place, replace(item, key=key)) @ self.counts[place]
         return float(rekeyed - self.by_column[place, place])
 

@@ -21,9 +21,9 @@ from .diagnosis import FEWEST_ITEMS
 from .readings import Reading, chance_of_each_score, earned_shares
 
 CELLS_AT_ONCE = 2**19
-SUSPECT_Z, SUSPECT_SIZE = 4.5, 0.07
+SUSPECT_Z, SUSPECT_SIZE = 4.5, 0.09
 SUSPECT_GAP, SUSPECT_GAP_Z = 0.25, 5.0
-NEAR_CHANCE, NEAR_FULL, FAR_FROM_USUAL = 0.35, 0.97, 0.15  # shares of the points
+NEAR_NONE, NEAR_CHANCE, NEAR_FULL, FAR_FROM_USUAL = 0.05, 0.27, 0.97, 0.15  # shares of the points
 LEAST_LIKELY = 1000  # sheets of each form
 
 
@@ -59,6 +59,7 @@ class _Surveyor:
         self.usual_share = float(np.nanmean(np.append(earned_shares(codes, cohort.points), 0.5)))
         chances = np.array([chance_of_each_score(item)[[0, -1]] for item in cohort.known])
         self.worth_of_a_point = float(np.log(chances[:, 0] / chances[:, 1]).mean())
+        self.floor = NEAR_CHANCE if cohort.items.floor.any() else NEAR_NONE
         self.seeks_runs = len(cohort.known) >= FEWEST_ITEMS and not is_sorted_by_responses(codes)
 
     def statistics(self, sums: Floats, totals: Floats | None = None) -> Floats:
@@ -70,11 +71,11 @@ class _Surveyor:
         return np.stack([*vars(Misfit.of(sums, points)).values(), wild, far_out])
 
     def far_out(self, totals: Floats) -> Floats:
-        """Above 0 for sets near chance or full marks. Under guessing, those leave no residuals."""
+        """Above 0 for sets at the floor or the ceiling, which the model fits whatever they did."""
         gap, n = totals[..., 0]
         share = self.usual_share + gap / np.maximum(n, 1)
         is_far = np.abs(gap) >= np.maximum(FAR_FROM_USUAL * n, np.sqrt(n))
-        return np.where(is_far & ((share < NEAR_CHANCE) | (share > NEAR_FULL)), gap**2, 0) / (n + 1)
+        return np.where(is_far & ((share < self.floor) | (share > NEAR_FULL)), gap**2, 0) / (n + 1)
 
     def misfit_strength(self, sums: Floats) -> Floats:
         """`_strength` of windows. Nearly all pass at a glance, and need no more."""
