@@ -117,6 +117,7 @@ def _merged(findings: Iterable[Check]) -> list[Check]:
             continue
         if check.subject is None and check.verdict != "held" and check.id in rows:
             if check.verdict == rows[check.id].verdict == "passed":
+                rows[check.id] = replace(rows[check.id], examinees=None)  # theirs may overlap
                 continue
             numbers[check.check] += 1
             check = replace(check, subject=str(numbers[check.check] + 1))

@@ -68,7 +68,7 @@ def check_reuse(new: Run, earlier: list[Run]) -> list[Check]:
                 "reused_responses",
                 str(year_of(old)),
                 "held",
-                f"{counted(same, 'examinee')} of {now.height:,} have the very responses that "
+                f"{same:,} of the {counted(now.height, 'examinee')} have the very responses that "
                 f"were scored for {year_of(old)}, in run {old.id}.",
                 same,
                 "That year's file was delivered or copied again.",

@@ -65,7 +65,9 @@ def judge_drift(
     for item, n, moved, evidence in drifting.select("item_id", "n", "displacement", "z").rows():
         holds = evidence >= -scipy.special.ndtri(CHANCE / 2 / len(anchors)) and matters
         which = "it" if drifting.height == 1 else f"the {drifting.height} drifting anchors"
-        effect = f" Estimating {which} again {harm}." if harm else ""
+        effect = (
+            f" For {harm.examinees:,} examinees, estimating {which} again {harm}." if harm else ""
+        )
         checks.append(
             Check(
                 "drift",

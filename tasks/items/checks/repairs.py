@@ -253,8 +253,9 @@ def _pair_swapped(given: Reading, fits: _Fits) -> Iterator[Repair]:
 def _columns_reordered(given: Reading) -> Iterator[Repair]:
     in_order = np.arange(len(given.booklet.items))
     yield Repair(_reordered(given, in_order[::-1]), "have their columns in reverse", SCAN_AGAIN)
-    as_text = np.argsort([item.id for item in given.booklet.items])
-    if (as_text != in_order).any():
+    ids = [item.id for item in given.booklet.items]
+    as_text = np.argsort(ids)
+    if (as_text != in_order).any() and sorted(ids) != sorted(ids, key=lambda own: (len(own), own)):
         cause = "have their columns or headings sorted as text, with 10 before 2"
         for order in (as_text, np.argsort(as_text)):
             yield Repair(_reordered(given, order), cause, SCAN_AGAIN)

@@ -21,7 +21,8 @@ from .diagnosis import FEWEST_ITEMS
 from .readings import Reading, chance_of_each_score, earned_shares
 
 CELLS_AT_ONCE = 2**19
-SUSPECT_Z, SUSPECT_SIZE = 4.5, 0.09
+SUSPECT_Z, SUSPECT_SIZE = 4.5, 0.08
+CLASS_MISFIT = 0.35  # over a set's size, this is added to the squared size, since classes differ
 SUSPECT_GAP, SUSPECT_GAP_Z = 0.25, 5.0
 NEAR_NONE, NEAR_CHANCE, NEAR_FULL, FAR_FROM_USUAL = 0.05, 0.27, 0.97, 0.15  # shares of the points
 LEAST_LIKELY = 1000  # sheets of each form
@@ -63,12 +64,14 @@ class _Surveyor:
         self.seeks_runs = len(cohort.known) >= FEWEST_ITEMS and not is_sorted_by_responses(codes)
 
     def statistics(self, sums: Floats, totals: Floats | None = None) -> Floats:
-        """For each set: the four sums of `Misfit`, its wild items, and `far_out`."""
+        """For each set: the four sums of `Misfit`, its wild items, `far_out` and its size."""
         points, sums = self.cohort.points, without_ability(sums, self.cohort.grid.slope)
         gaps, z = item_gaps(sums, points)
         wild = ((np.abs(gaps) >= SUSPECT_GAP) & (np.abs(z) >= SUSPECT_GAP_Z)).sum(axis=-1)
         far_out = 0 * wild if totals is None else self.far_out(totals)
-        return np.stack([*vars(Misfit.of(sums, points)).values(), wild, far_out])
+        return np.stack(
+            [*vars(Misfit.of(sums, points)).values(), wild, far_out, sums[2].max(axis=-1)]
+        )
 
     def far_out(self, totals: Floats) -> Floats:
         """Above 0 for sets at the floor or the ceiling, which the model fits whatever they did."""
@@ -117,8 +120,9 @@ class _Surveyor:
 
 def _strength(statistics: Floats) -> Floats:
     """Above 0 for the sets that are suspect, and larger where the fault is more concentrated."""
-    misfit, (wild, far_out) = Misfit(*statistics[:4]), statistics[4:]
-    suspect = ((misfit.z >= SUSPECT_Z) & (misfit.size >= SUSPECT_SIZE)) | (wild > 0)
+    misfit, (wild, far_out, n) = Misfit(*statistics[:4]), statistics[4:]
+    is_large = misfit.size**2 >= SUSPECT_SIZE**2 + CLASS_MISFIT / n.clip(1)
+    suspect = ((misfit.z >= SUSPECT_Z) & is_large) | (wild > 0)
     return np.where(suspect, np.maximum(misfit.excess, 1e-9), 0) + far_out
 
 
@@ -142,7 +146,7 @@ def survey_form(
                     total[:, np.searchsorted(on_form, seen)] += part
             runs += stretch.runs
             likelihoods.append(stretch.likelihood)
-    by_unit: list[Floats] = [np.zeros((6, len(partition.names))) for partition in partitions]
+    by_unit: list[Floats] = [np.zeros((7, len(partition.names))) for partition in partitions]
     for statistics, on_form, totals in zip(by_unit, units, sums, strict=True):
         statistics[:, on_form] = surveyor.statistics(*totals)
     kept = min(LEAST_LIKELY, len(rows) // 2)
