@@ -47,9 +47,10 @@ def judge_drift(
     # The bank's own parameters are estimates too.
     behind = pl.col("item_id").replace_strict(calibrated_on, return_dtype=pl.Float64)
     z = pl.col("displacement").abs() / pl.col("se") / (1 + pl.col("n") / behind).sqrt().fill_null(1)
-    # Sound anchors wander by more than their SEs say, and a hold must stand out from them.
+    # Sound anchors wander by more than their SEs say. Unless it moves scores far, a hold must
+    # stand out from them.
     wander = (z**2).filter(~pl.col("drifting")).mean().sqrt().clip(1).fill_null(1)
-    drifting = drift.read().with_columns(z=z / wander).filter(pl.col("drifting"))
+    drifting = drift.read().with_columns(z=z, wander=wander).filter(pl.col("drifting"))
     sound = [anchor for anchor in anchors if anchor.id not in drifting["item_id"]]
     thetas = _rescored(forms, sound, fitting)
     harm = table = None
@@ -61,9 +62,12 @@ def judge_drift(
             table = _shares_at_levels(now, freed, scale, forms[0][0].booklet.battery)
     # Estimating an item again stirs the scores a little even where their mean stays put.
     matters = harm is None or abs(harm.shift) >= MATERIAL or harm.reaches(2 * MATERIAL)
-    checks = []
-    for item, n, moved, evidence in drifting.select("item_id", "n", "displacement", "z").rows():
-        holds = evidence >= -scipy.special.ndtri(CHANCE / 2 / len(anchors)) and matters
+    is_gross = harm is not None and abs(harm.shift) >= 3 * MATERIAL
+    checks, clear = [], -scipy.special.ndtri(CHANCE / 2 / len(anchors))
+    for item, n, moved, evidence, usual in drifting[
+        "item_id", "n", "displacement", "z", "wander"
+    ].rows():
+        holds = matters and evidence >= clear * (1 if is_gross else usual)
         which = "it" if drifting.height == 1 else f"the {drifting.height} drifting anchors"
         effect = (
             f" For {harm.examinees:,} examinees, estimating {which} again {harm}." if harm else ""

@@ -22,7 +22,8 @@ from .readings import Reading, chance_of_each_score, earned_shares
 
 CELLS_AT_ONCE = 2**19
 SUSPECT_Z, SUSPECT_SIZE = 4.5, 0.08
-CLASS_MISFIT = 0.35  # over a set's size, this is added to the squared size, since classes differ
+# Divided by a set's size, these are added to the squared limits, since classes differ.
+CLASS_MISFIT, CLASS_GAP = 0.35, 2.5
 SUSPECT_GAP, SUSPECT_GAP_Z = 0.25, 5.0
 NEAR_NONE, NEAR_CHANCE, NEAR_FULL, FAR_FROM_USUAL = 0.05, 0.27, 0.97, 0.15  # shares of the points
 LEAST_LIKELY = 1000  # sheets of each form
@@ -67,7 +68,8 @@ class _Surveyor:
         """For each set: the four sums of `Misfit`, its wild items, `far_out` and its size."""
         points, sums = self.cohort.points, without_ability(sums, self.cohort.grid.slope)
         gaps, z = item_gaps(sums, points)
-        wild = ((np.abs(gaps) >= SUSPECT_GAP) & (np.abs(z) >= SUSPECT_GAP_Z)).sum(axis=-1)
+        is_far = gaps**2 >= SUSPECT_GAP**2 + CLASS_GAP / sums[2].clip(1)
+        wild = (is_far & (np.abs(z) >= SUSPECT_GAP_Z)).sum(axis=-1)
         far_out = 0 * wild if totals is None else self.far_out(totals)
         return np.stack(
             [*vars(Misfit.of(sums, points)).values(), wild, far_out, sums[2].max(axis=-1)]
