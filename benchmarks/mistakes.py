@@ -155,6 +155,10 @@ def _skip_a_column(marks: np.ndarray, _: Sitting) -> np.ndarray:
     return np.hstack([marks[:, :15], np.roll(marks[:, 15:], -1, axis=1)])
 
 
+def _fade(marks: np.ndarray, test: ItemTest) -> np.ndarray:
+    return np.where(test.random.random(marks.shape) < 0.4, -1, marks)
+
+
 SHIFTED = "shifted one place"
 in_sheets("columns shifted", "cohort", BANKED, SHIFTED, _shift)
 in_sheets("columns sorted as text", "cohort", ("fixed",), "sorted as text", _sort_as_text)
@@ -193,6 +197,8 @@ in_sheets(
     keyed=True,
 )
 in_sheets("filled with zeros", "batch", ITEM_TESTS, "one value", lambda m, _: 0 * m, keyed=False)
+in_sheets("filled with zeros", "cohort", ("fixed",), "one value", lambda m, _: 0 * m, keyed=False)
+in_sheets("marks too faint to scan", "school", ITEM_TESTS, "faintly", _fade)
 
 
 @mistake(
@@ -252,6 +258,11 @@ def _(test: ItemTest) -> None:
     test.marks = test.answers(test.theta, -1.2 * (test.layout[test.form] < 3))
 
 
+@mistake("Anchors: half have leaked", ("linked",), "anchor_fit|drift")
+def _(test: ItemTest) -> None:
+    test.marks = test.answers(test.theta, -1.0 * (test.layout[test.form] < ANCHORS // 2))
+
+
 @mistake("Anchors: three differ on form B", ("linked",), "shared_item", in_part=True)
 def _(test: ItemTest) -> np.ndarray:
     differs = (test.layout[test.form] < 3) & (test.form == 1)[:, None]
@@ -280,6 +291,7 @@ of_a_rater("scale reversed", RATED, "in reverse", lambda s, _: 6 - s)
 of_a_rater(
     "marks against the wrong scripts", RATED, "wrong exam", lambda s, t: t.random.permutation(s)
 )
+of_a_rater("one score for everyone", RATED, "", lambda s, _: 3 + 0 * s)
 of_a_rater("1.2 logits harsher than anchored", ("anchored",), "harsher", _harsher)
 in_sheets("ratings reversed", "file", RATED, "reversed", lambda s, _: 6 - s)
 in_sheets("ratings slipped by a row", "batch", RATED, "wrong examinees", _slip)
@@ -291,6 +303,12 @@ in_sheets(
     "style.*in reverse",
     lambda s, _: np.where(np.arange(4) == 2, 6 - s, s),
 )
+
+
+@mistake("Batch: ratings pasted over another's", RATED, "copied_rows", in_part=True)
+def _(test: RatedTest) -> np.ndarray:
+    test.scores[test.unit] = test.scores[(test.unit + test.part) % test.size]
+    return test.unit
 
 
 @mistake("Cohort: 0 for a missing rating", ("rated",), "end_category")
@@ -309,9 +327,9 @@ def _(test: RatedTest) -> None:
     test.scores = test.ratings(np.column_stack([test.theta, test.theta, other, other]))
 
 
-def in_anchors(name: str, cause: str, edit: pl.Expr) -> None:
+def in_anchors(name: str, cause: str, edit: pl.Expr, facet: str = "rater") -> None:
     def make(test: RatedTest) -> None:
-        edited = pl.when(pl.col("facet") == "rater").then(edit).otherwise("measure")
+        edited = pl.when(pl.col("facet") == facet).then(edit).otherwise("measure")
         test.anchors = test.anchors.with_columns(measure=edited)
 
     mistake(f"Anchors: {name}", ("anchored",), cause)(make)
@@ -319,6 +337,7 @@ def in_anchors(name: str, cause: str, edit: pl.Expr) -> None:
 
 in_anchors("leniency for severity", "signs are flipped", -pl.col("measure"))
 in_anchors("ten units to the logit", "other units", 10 * pl.col("measure"))
+in_anchors("thresholds with the wrong sign", "thresholds.*flipped", -pl.col("measure"), "threshold")
 
 
 def _move_school(test: Any, by: float) -> None:

@@ -94,7 +94,8 @@ def mean_square_sums(residuals: Floats, variance: Floats, fourth: Floats, total:
 def mean_squares(sums: Floats) -> MeanSquares:
     """Infit and outfit, with no floor on the variance and no trimming of outliers."""
     count, squares, variance, standardised, infit_spread, outfit_spread = sums
-    infit, outfit = ratio(squares, variance), ratio(standardised, count)
+    # Sums that were made by subtraction can round to just below zero.
+    infit, outfit = ratio(squares, variance).clip(0), ratio(standardised, count).clip(0)
     return MeanSquares(
         infit,
         outfit,

@@ -103,7 +103,7 @@ def _diagnostics(battery: Screened, fit: Calibrated | None, fitted: list[Fitted 
 def drift_impact(study: ItemStudy, plan: Plan, battery: Screened, fit: Calibrated) -> Impact:
     """A finding on each drifting anchor, by what leaving it fixed does to the scores."""
     drift = joined_if_any(comparison.drift for comparison in fit.comparisons)
-    if fit.failed or not (drift and any(comparison.drifting for comparison in fit.comparisons)):
+    if fit.failed or drift is None:
         return Impact([])
     counted = [sitting.counted() for sitting in battery.sittings]
     forms = list(zip(counted, scorers_of(study, battery.sittings, fit), strict=True))

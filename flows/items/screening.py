@@ -18,7 +18,7 @@ from ...tasks.items.checks.working_model import fit_working_model
 from ...tasks.items.forms import Sitting
 from ...tasks.items.inputs.plan import Plan
 from ...tasks.items.inputs.validate import Cohort
-from ...tasks.release.checks import Check
+from ...tasks.release.checks import Check, not_run
 from ..steps.release import History
 from .calibration import operational_ids
 from .scoring import on, tallies
@@ -59,6 +59,8 @@ def screen_test(
     sittings = [sitting for battery in batteries for sitting in battery.sittings]
     tallied = [own for battery in batteries for own in battery.tallies]
     checks = [*history.checks, *check_completeness(plan, sittings, tallied, declared)]
+    if len(study.responses.file) > 1 and not cohort.files:
+        checks.append(not_run("file_fit", "In long files, one examinee can be in several."))
     if model.bank:
         checks += check_bank_rows(plan.bank, history.last)
     checks += [check for found in gather(copies) for check in found]

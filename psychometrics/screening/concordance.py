@@ -32,8 +32,10 @@ class Parts:
         paired = ~np.isnan(self.others)
         x, y, total = self.mean[paired], self.others[paired], within(self.element[paired], size)
         n, sum_x, sum_y = total(np.ones(len(x))), total(x), total(y)
-        spread = (n * total(x * x) - sum_x**2) * (n * total(y * y) - sum_y**2)
-        r = ratio(n * total(x * y) - sum_x * sum_y, np.sqrt(np.where(spread > 1e-9, spread, 0)))
+        own, theirs = n * total(x * x) - sum_x**2, n * total(y * y) - sum_y**2
+        r = ratio(n * total(x * y) - sum_x * sum_y, np.sqrt(np.maximum(own * theirs, 0)))
+        # An element that gives everyone the same agrees with nothing.
+        r = np.where(theirs > 1e-9 * n, np.where(own > 1e-9 * n, r, 0), np.nan)
         return r, n
 
     def evidence_of_strangers(self, owners: int, least: float) -> Floats:

@@ -57,6 +57,12 @@ class Grid:
             weights = np.exp(normal_log_weights(self.nodes, population.mean, population.sd)) + 1e-30
         return population
 
+    def expected_counts(self, codes: Ints) -> Floats:
+        """Categories x items: the expected count of each score, at the set's own mean and SD."""
+        log_joint = self.log_likelihood(codes)
+        weights = posterior(log_joint + self.log_prior(self.fit_population(log_joint)))[0]
+        return (np.exp(self.log_p) * ((codes >= 0).T @ weights)).sum(axis=-1)
+
     def residuals(self, codes: Ints, population: Population | None = None) -> "Residuals":
         """Scores less their posterior expectations, under `population` or the examinees' own."""
         log_joint = self.log_likelihood(codes)

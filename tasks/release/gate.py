@@ -17,23 +17,16 @@ from .checks import QUESTIONS, Check
 _IN_PART = ("file_fit", "group_fit", "rows_fit")
 _OF_ITEMS = ("key", "item_fit", "shared_item", "negative_slope", "drift")
 EXPLAINS = {
-    "form_fit": ("estimates", "one_dimension", *_OF_ITEMS),
+    "form_fit": ("estimates", "scattered_fit", "one_dimension", "anchor_fit", *_OF_ITEMS),
     "estimates": (*_IN_PART, "scattered_fit", "drift"),
     "agreement": (*_IN_PART, "end_category", "anchor_fit", "drift"),
     **dict.fromkeys((*_IN_PART, "scattered_fit"), ("one_dimension", "anchor_fit", *_OF_ITEMS)),
-    "one_dimension": _OF_ITEMS,
+    "one_dimension": ("anchor_fit", *_OF_ITEMS),
     **dict.fromkeys(
-        (
-            "anchor_fit",
-            "key",
-            "item_fit",
-            "shared_item",
-            "end_category",
-            "vanished_items",
-            "mixed_d",
-        ),
-        ("drift",),
+        ("key", "item_fit", "shared_item", "end_category", "vanished_items", "mixed_d"),
+        ("anchor_fit", "drift"),
     ),
+    "anchor_fit": ("drift",),
 }
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 LINES_OF_A_KIND = 5

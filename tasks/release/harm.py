@@ -47,7 +47,9 @@ class Harm:
 
     def __str__(self) -> str:
         """To follow a subject, as in "The repair" or "Freeing it"."""
-        if abs(self.shift) > self.change / 2:
+        if self.change > 5:  # of scores that hardly vary
+            text = "changes their scores altogether"
+        elif abs(self.shift) > self.change / 2:
             way = "raises" if self.shift > 0 else "lowers"
             text = f"{way} their mean score by {abs(self.shift):.2f} SD"
         else:

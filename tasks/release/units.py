@@ -28,12 +28,12 @@ class Suspect:
     strength: float  # the strongest suspect is looked at first, and takes the blame
 
 
-def in_order_of_blame(units: list[Suspect], runs: Iterable[Run], noun: str) -> list[Suspect]:
-    """The strongest first. A run of `noun` that is also a group or a file goes by that name."""
+def in_order_of_blame(units: list[Suspect], runs: Iterable[Run]) -> list[Suspect]:
+    """The strongest first. A run that is also a group or a file goes by that name."""
     found = list(units)
     for start, stop, strength in joined_runs(runs):
         if stop - start >= FEWEST_IN_A_UNIT and not any(_is_run(u, start, stop) for u in units):
-            title = f"about {noun} {start + 1:,} to {stop:,} of the input"
+            title = f"the batch from about examinee {start + 1:,} to {stop:,} in the input"
             found.append(
                 Suspect("rows_fit", f"{start + 1}-{stop}", title, np.arange(start, stop), strength)
             )

@@ -34,9 +34,12 @@ class Desk:
         return path
 
     def run(self, sitting, more="", name="study", reports=False):
+        return self.run_file(self.write(sitting, more, name), reports)
+
+    def run_file(self, path, reports=False):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("scoreband.tasks.documents.drawing.svg", lambda panel: "")
-            ran = run_study_file(self.write(sitting, more, name), reports=reports)
+            ran = run_study_file(path, reports=reports)
         ran.checks = {row["id"]: row for row in ran.table("checks").to_dicts()}
         ran.held = [name for name, row in ran.checks.items() if row["verdict"] == "held"]
         assert ran.manifest["status"] == ("held" if ran.held else "released")

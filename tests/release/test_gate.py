@@ -56,6 +56,31 @@ def test_an_acceptance_covers_its_own_finding_and_no_other(desk, schools):
     assert desk.run(schools, accept("group_fit:1")).held == ["group_fit:4"]
 
 
+def test_accepting_a_form_does_not_release_its_blank_item(desk):
+    test = desk.items(keyed=False)
+    test.bank = test.bank.with_columns(-pl.col("b"))
+    test.marks[:, 4] = -1
+    assert "item_fit:q5" in desk.run(test, accept("form_fit")).held
+
+
+def test_an_anchor_whose_label_is_spelt_otherwise_is_held(desk):
+    test = desk.ratings(design="anchored")
+    test.anchors = test.anchors.with_columns(pl.col("element").replace("R1", "r01"))
+    assert desk.run(test).held == ["anchor_fit:labels of rater"]
+
+
+def test_a_task_that_the_whole_cohort_finds_uneven_accuses_no_batch(desk):
+    test = desk.ratings()
+    path = desk.write(test)
+    # The second marking is another task, on which the criteria's order of difficulty is reversed.
+    test.scores[:, 1] = test.ratings(test.theta[:, None] + [-1.2, -0.2, 0.2, 1.2])[:, 1]
+    test.write(desk.folder)
+    ratings = pl.read_csv(desk.folder / "ratings.csv").with_columns(task=pl.int_range(600) % 2)
+    ratings.write_csv(desk.folder / "ratings.csv")
+    path.write_text(path.read_text("utf-8").replace('["rater"]', '["rater", "task"]'), "utf-8")
+    assert desk.run_file(path).held == []
+
+
 def test_an_acceptance_lapses_with_another_cause_or_year(desk, schools):
     settings = accept("group_fit:1")
     assert not desk.run(schools, settings, "maths-2026").held

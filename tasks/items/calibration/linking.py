@@ -55,7 +55,6 @@ def calibrate_freely(sittings: list[Sitting], settings: Fitting) -> Fit:
 class Comparison:
     linking: Stored | None = None
     drift: Stored | None = None
-    drifting: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,6 @@ def compare_with_bank(
     return Comparison(
         table_of(links, LINKING),
         table_of(rows_of({"item_id": both.ids, "n": counts} | columns, **place), DRIFT),
-        tuple(both.ids[drift.drifting].tolist()),
     )
 
 

@@ -9,7 +9,8 @@ import polars as pl
 
 from ....schemas.errors import counted, listed
 from ...cache import Stored, stage
-from ...release.checks import Check, passed, subject_of, subject_of_set
+from ...release.checks import Check, passed, subject_of_set
+from ...release.copies import find_copies
 from ...runs.past import Run
 from .. import record
 from ..analysis.tally import Tally
@@ -19,7 +20,6 @@ from ..inputs.plan import Plan
 NAMED = 40  # items in one finding
 HANDFUL, FEW = 10, 30  # answers; too few for any item, and too few beside the other items'
 FIXED_FORM = 0.9  # of the items are given to each examinee
-COPIED_RUN, FEWEST_ITEMS_FOR_COPIES = 10, 12
 
 
 @dataclass(frozen=True)
@@ -175,29 +175,6 @@ def check_bank_rows(bank: Stored, last: Run | None) -> list[Check]:
 
 @stage("copied rows")
 def check_copies(form: str | None, chunks: tuple[Stored, ...]) -> list[Check]:
-    """Single sheets can be alike by chance, but not ten different ones in the same order."""
-    if len(chunks[0].scan().collect_schema()) < FEWEST_ITEMS_FOR_COPIES:
-        return []
+    """Whether a run of one form's answer sheets is there twice."""
     sheets = np.concatenate([chunk.read().hash_rows().to_numpy() for chunk in chunks])
-    sheets = sheets[np.append(True, sheets[1:] != sheets[:-1])]
-    if len(sheets) < 2 * COPIED_RUN:
-        return []
-    runs = np.zeros(len(sheets) - COPIED_RUN + 1, dtype=np.uint64)
-    for offset in range(COPIED_RUN):
-        runs = runs * np.uint64(1_000_003) + sheets[offset : offset + len(runs)]
-    runs.sort()
-    if not (repeats := int((runs[1:] == runs[:-1]).sum())):
-        return [passed("copied_rows", "No run of answer sheets is there twice.")]
-    copies = repeats + COPIED_RUN - 1
-    return [
-        Check(
-            "copied_rows",
-            subject_of(form),
-            "held",
-            f"About {copies:,} answer sheets{f' of form {form}' if form else ''} repeat an earlier "
-            "run of sheets, mark for mark and in the same order, under other ids.",
-            copies,
-            "A batch was scanned twice, or pasted over another.",
-            "Export or scan these responses again.",
-        )
-    ]
+    return find_copies(sheets, form)

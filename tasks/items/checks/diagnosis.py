@@ -8,28 +8,26 @@ from operator import add
 
 import numpy as np
 
-from ....psychometrics.arrays import Floats
 from ....psychometrics.screening.misfit import Misfit, item_gaps
-from ....schemas.errors import counted, listed
+from ....schemas.errors import listed
 from ....schemas.study.reporting import ScaleSettings
 from ...release.harm import Harm
 from ..forms import Booklet, Item
-from .readings import Reading, chance_of_each_score
-from .repairs import SCAN_AGAIN, Repair, commonest_answers, usual_repairs
+from .readings import Reading
+from .repairs import CORRECT_THE_BANK, Repair, commonest_answers, usual_repairs
 
 # The log-likelihood ratio that names a repair. A group or a run is one of many that were searched.
 EVIDENCE, EVIDENCE_FOR_A_FORM = 15.0, 8.0
 CLEAR_Z, CERTAIN_Z = 4.0, 6.0
 TIED, NEARLY_AS_GOOD = 0.08, 0.7  # shares of the best gain
 RESTORED, RESTORED_AFTER_SEARCH = 1 / 2, 1 / 3  # of the misfit may remain after a repair
-USUAL_MISFIT = 0.09
+SLIGHT_MISFIT, USUAL_MISFIT = 0.05, 0.09
 GROSS_MISFIT = 0.14  # the RMS gap in item means. Between two countries it is about 0.1.
 # A real class shares its lessons, and sometimes its answers. Divided by a set's size, these are
 # added to the squared limits for its RMS gap and for one item's gap.
 CLASS_MISFIT, CLASS_GAP, SMALLEST_UNEXPLAINED = 0.5, 5.0, 20
 GROSS_GAP, GAP_Z = 0.3, 4.5  # for one item
-GROSS_SHIFT, REPAIR_MATTERS = 0.1, 0.05  # SDs
-NEARLY_ALL = 0.9
+REPAIR_MATTERS = 0.05  # SDs
 FEWEST_ITEMS = 8  # on a shorter test, real groups differ as much as mistakes do
 
 
@@ -41,6 +39,8 @@ class Fault:
     forms: tuple[str | None, ...]  # on which it was found
     holds: bool = True
     is_repaired: bool = False
+    is_gross: bool = False  # too wide for a few wrong items to explain
+    is_absence: bool = False
 
 
 def misfit_of(readings: Iterable[Reading]) -> Misfit:
@@ -112,6 +112,11 @@ def _repaired(
     restores = before.z >= CLEAR_Z and (after.excess <= left * before.excess or after.z < 2)
     is_plain = gain >= sum(repair.plain_gain * given.examinees for given, repair in pairs)
     is_plain &= bool(after.size < USUAL_MISFIT or after.z < CLEAR_Z or restores)
+    if any(repair.remedy.startswith(CORRECT_THE_BANK) for _, repair in pairs):
+        # Other slopes suit many faults a little, so the bank is blamed only if nothing is left.
+        left_over = misfit_of(repair.reading for _, repair in pairs)
+        if left_over.size >= SLIGHT_MISFIT and left_over.z >= CLEAR_Z - 1:
+            return None
     if gain < evidence or not (is_plain or (restores and not pairs[0][1].is_read_off)):
         return None
     harm = _harm([(given, repair.reading) for given, repair in pairs], scale)
@@ -129,6 +134,7 @@ def _repaired(
         tuple(given.booklet.form for given, _ in pairs),
         holds=holds,
         is_repaired=True,
+        is_gross=bool(before.size >= GROSS_MISFIT),
     )
 
 
@@ -183,7 +189,8 @@ def blank_cause(given: Reading, items: list[Item]) -> tuple[str | None, str]:
         return None, "Check that the responses, the key and the bank are all of this test."
     return (
         f"are often blank on {listed(blank)}, as if a page or a part of the file were lost",
-        "Supply the missing responses, or mark these items as not administered.",
+        "Supply the missing responses. If time ran out, set `trailing_omits` in [responses]; if "
+        "the items were not given, mark them as not administered.",
     )
 
 
@@ -212,46 +219,3 @@ def harm_of_items(given: Reading, items: Iterable[Item], scale: ScaleSettings | 
     """What leaving these items out of theta would change."""
     without = given.thetas(without={item.id for item in items})
     return Harm.between(given.thetas(), without, scale)
-
-
-def diagnose_against_form(sheets: Sequence[Reading], cohorts: Sequence[Reading]) -> Fault | None:
-    """Faults that show beside the rest of each form: lost pages, wild items, unreal scores."""
-    given, cohort = max(zip(sheets, cohorts, strict=True), key=lambda pair: pair[0].examinees)
-    forms, items = tuple(own.booklet.form for own in sheets), list(given.booklet.operational)
-    shares = np.concatenate([own.shares for own in sheets])
-    shares = shares[np.isfinite(shares)]
-    if len(items) < FEWEST_ITEMS or not len(shares):
-        return None
-    for end, what in ((0, "no points at all"), (1, "full marks")):
-        usual = float(np.mean(cohort.shares == end))
-        is_striking = (shares == end).sum() * np.log(max(usual, 1e-3)) < -3 * EVIDENCE
-        if np.mean(shares == end) >= NEARLY_ALL and is_striking:
-            cause = "were filled in with one value, or with the key"
-            return Fault(f"nearly all have {what}", cause, SCAN_AGAIN, forms)
-    here, elsewhere = given.blank_shares(items), cohort.blank_shares(items)
-    lost = (here >= NEARLY_ALL) & (len(shares) * np.log(elsewhere.clip(0.01)) < -3 * EVIDENCE)
-    odd = [item for item, is_lost in zip(items, lost, strict=True) if is_lost]
-    if given.examinees >= SMALLEST_UNEXPLAINED:
-        gap = float(np.sqrt(GROSS_GAP**2 + CLASS_GAP / given.examinees))
-        odd += [item for item, _ in outlying_items(given, gap) if item not in odd]
-    if not odd:
-        return _at_chance(shares, items, forms)
-    harm = harm_of_items(given, odd, None)
-    if abs(harm.shift) < GROSS_SHIFT:
-        return None
-    finding = (
-        f"are far out of line on {counted(len(odd), 'item')}: {listed(item.id for item in odd)}. "
-        f"Leaving those out {harm}"
-    )
-    return Fault(finding, *blank_cause(given, odd), forms)
-
-
-def _at_chance(shares: Floats, items: list[Item], forms: tuple[str | None, ...]) -> Fault | None:
-    """Only noted: where the model allows for guessing, a very weak class looks just the same."""
-    if not all(item.key for item in items) or len(shares) < SMALLEST_UNEXPLAINED:
-        return None
-    chance = np.mean([chance_of_each_score(item)[1] for item in items])
-    if shares.mean() > max(chance, 0.25) + 0.02 or shares.var() > 1.5 * 0.25 * 0.75 / len(items):
-        return None
-    cause = "were guessed throughout, or are not answers to this test"
-    return Fault("score no better than chance", cause, "Look at the sheets.", forms, holds=False)

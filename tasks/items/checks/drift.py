@@ -7,12 +7,12 @@ import polars as pl
 import scipy
 
 from ....psychometrics.arrays import Floats
-from ....schemas.errors import InputError
+from ....schemas.errors import InputError, listed
 from ....schemas.study.items import Fitting
 from ....schemas.study.reporting import ScaleSettings
 from ....schemas.tables.item_outputs import DRIFT_IMPACT
 from ...cache import Stored, stage
-from ...release.checks import Check
+from ...release.checks import Check, subject_of
 from ...release.harm import MATERIAL, Harm
 from ...reported.scale import level_names, real_cuts, scale_of
 from ...tables import rows_of, table_of
@@ -22,6 +22,7 @@ from ..forms import Sitting, read_marks
 from ..scoring.score import Scorer, thetas_of
 from .item_fit import RECALIBRATE
 
+DISAGREEMENT, FEWEST_TO_DISAGREE = 0.28, 4  # SDs of theta; anchors
 CHANCE = 0.001  # of holding sound anchors, all together
 
 
@@ -50,20 +51,24 @@ def judge_drift(
     # Sound anchors wander by more than their SEs say. Unless it moves scores far, a hold must
     # stand out from them.
     wander = (z**2).filter(~pl.col("drifting")).mean().sqrt().clip(1).fill_null(1)
-    drifting = drift.read().with_columns(z=z, wander=wander).filter(pl.col("drifting"))
+    table = drift.read().with_columns(z=z, wander=wander)
+    drifting = table.filter(pl.col("drifting"))
+    checks = _disagreement(table.filter(~pl.col("drifting")), forms[0])
+    if drifting.is_empty():
+        return Impact(checks)
     sound = [anchor for anchor in anchors if anchor.id not in drifting["item_id"]]
     thetas = _rescored(forms, sound, fitting)
-    harm = table = None
+    harm = shares = None
     if thetas is not None:
         now, freed = thetas
         touched = np.abs(freed - now) > 0
         harm = Harm.between(now[touched], freed[touched], scale, float(np.nanstd(now)))
         if scale and scale.levels and not forms[0][1].supplied:
-            table = _shares_at_levels(now, freed, scale, forms[0][0].booklet.battery)
+            shares = _shares_at_levels(now, freed, scale, forms[0][0].booklet.battery)
     # Estimating an item again stirs the scores a little even where their mean stays put.
     matters = harm is None or abs(harm.shift) >= MATERIAL or harm.reaches(2 * MATERIAL)
     is_gross = harm is not None and abs(harm.shift) >= 3 * MATERIAL
-    checks, clear = [], -scipy.special.ndtri(CHANCE / 2 / len(anchors))
+    clear = -scipy.special.ndtri(CHANCE / 2 / len(anchors))
     for item, n, moved, evidence, usual in drifting[
         "item_id", "n", "displacement", "z", "wander"
     ].rows():
@@ -83,7 +88,36 @@ def judge_drift(
                 RECALIBRATE,
             )
         )
-    return Impact(checks, table)
+    return Impact(checks, shares)
+
+
+def _disagreement(rest: pl.DataFrame, form: tuple[Sitting, Scorer]) -> list[Check]:
+    """Where many anchors drift, none stands out, and nothing says which of them hold the scale."""
+    rest = rest.filter(pl.col("z") > 0)
+    if rest.height < FEWEST_TO_DISAGREE:
+        return []
+    moved, z = rest["displacement"].to_numpy(), rest["z"].to_numpy()
+    # The SD of true displacements, as in DerSimonian and Laird's (1986) meta-analysis.
+    spread = np.sqrt(max((z**2).sum() - len(z), 0) / ((z / moved) ** 2).sum())
+    if (
+        spread < DISAGREEMENT * form[1].prior.sd
+        or scipy.special.chdtrc(len(z), (z**2).sum()) > 1e-9
+    ):
+        return []
+    gaps = np.abs(moved - np.median(moved))
+    farthest = rest["item_id"].gather(np.argsort(-gaps)[: max((gaps > 1.25 * spread).sum(), 1)])
+    return [
+        Check(
+            "anchor_fit",
+            subject_of(battery=form[0].booklet.battery),
+            "held",
+            f"The anchors disagree with one another about the scale, by {spread:.2f} in theta. "
+            f"Farthest from the rest are {listed(farthest, 20)}.",
+            int(rest["n"].to_numpy().max()),
+            "Many have drifted, as when they are known in advance, or their rows are mistyped.",
+            "Check the bank's rows. Then list those that changed under `recalibrate` in [model].",
+        )
+    ]
 
 
 def _rescored(

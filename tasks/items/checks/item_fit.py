@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 import scipy
@@ -16,6 +17,7 @@ from .diagnosis import CLASS_GAP, GAP_Z, GROSS_GAP, blank_cause, harm_of_items, 
 from .readings import Reading
 from .repairs import CORRECT_THE_KEY
 
+ALL_BLANK = 0.98
 DIFFERENT_GAP, DIFFERENT_LOGITS = 0.12, 0.8  # between forms, beyond what the other items show
 RECALIBRATE = (
     "If the bank's row is right, estimate it again: list it under `recalibrate` in [model]."
@@ -29,7 +31,12 @@ def check_items(
     form = given.booklet.form
     on_form = f" on form {form}" if form else ""
     items = list(given.booklet.operational)
-    blank = [i for i, share in zip(items, given.blank_shares(items), strict=True) if share >= 0.98]
+    shares = given.blank_shares(items)
+    # In a speeded test the blanks grow towards the end. A lost column or page starts abruptly.
+    before = np.array(
+        [shares[:place][shares[:place] < ALL_BLANK][-1:].sum() for place in range(len(items))]
+    )
+    blank = list(compress(items, (shares >= ALL_BLANK) & (before < ALL_BLANK - 0.3)))
     for item in blank:
         finding = f"Item {item.id}{on_form} counts, but nearly everyone left it blank."
         cause, remedy = blank_cause(given, [item])

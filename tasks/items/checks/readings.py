@@ -14,7 +14,7 @@ from ....psychometrics.irt.responses import Responses
 from ....psychometrics.irt.theta import estimate_theta
 from ....psychometrics.screening.misfit import Grid, Misfit, without_ability
 from ..bank import Parameters, as_items
-from ..forms import NOT_REACHED, OMITTED, Booklet, Item, Marks
+from ..forms import MULTIPLE, NOT_ADMINISTERED, NOT_REACHED, OMITTED, Booklet, Item, Marks
 
 ROUGH_SLOPE = 1.2
 
@@ -108,6 +108,11 @@ class Reading:
         codes = self.booklet.scored(self.marks, "scoring").codes
         return earned_shares(codes, np.array([i.points for i in self.booklet.operational]))
 
+    @cached_property
+    def unread(self) -> Floats:
+        """The share of each examinee's items that are omitted or marked twice."""
+        return unread_shares(self.booklet, self.marks)
+
     def blank_shares(self, items: list[Item]) -> Floats:
         """The share of those who attempted the test who left each item blank."""
         attempted = self.booklet.attempts(self.marks) >= self.booklet.missing.min_attempted
@@ -132,6 +137,15 @@ class Reading:
     def _thetas(self, chosen: Sequence[Item], items: Items) -> Floats:
         codes = self.booklet.scored(self.marks, "scoring", chosen).codes
         return estimate_theta(Responses(codes), items, "wle", Population())[0]
+
+
+def unread_shares(booklet: Booklet, marks: Marks) -> Floats:
+    """From items x persons marks, each person's share of counted items omitted or marked twice."""
+    if marks.min(initial=0) >= NOT_ADMINISTERED:
+        return np.zeros(marks.shape[1])
+    own = marks[[item.column for item in booklet.operational]]
+    unread = ((own == OMITTED) | (own == MULTIPLE)).sum(axis=0, dtype=np.int16)
+    return unread / (own != NOT_ADMINISTERED).sum(axis=0, dtype=np.int16).clip(1)
 
 
 def earned_shares(codes: Ints, points: Ints) -> Floats:

@@ -21,7 +21,7 @@ SHIFTS = (1, -1, 2, -2)
 SHORTEST_SHIFT = 4  # items
 FORMS_TRIED = 12
 USUAL_SHARE = 0.6  # of right answers, for an item that nothing else places
-USUAL_GUESSING = 0.2
+USUAL_GUESSING, NEAR_CHANCE = 0.2, 0.5  # shares of right answers
 NOISE = 0.2  # alpha
 NO_SUCH_OPTION = -5.0  # the log-likelihood of a mark that the item does not have
 SCAN_AGAIN = "Export or scan these responses again."
@@ -333,12 +333,13 @@ def _bank_mended(given: Reading, banked: Collection[str]) -> Iterator[Repair]:
     intercepts = [with_steps(item, -1 / (item.D * item.a)) for item in own]
     yield repair("b is read as an intercept, with the opposite sign", intercepts)
     stated = float(np.median([item.D for item in own]))
-    for other in {1.0, 1.7} - {round(stated, 1)}:
+    # Near chance, examinees guess, which flattens every curve whatever the bank says.
+    is_weak = bool(_keyed(given.booklet)) and np.nanmean(given.shares) < NEAR_CHANCE
+    for other in {1.0, 1.7} - {round(stated, 1)} if not (is_weak and stated > 1.1) else ():
         yield repair(f"D is {other:g}, not {stated:g}", [replace(item, D=other) for item in own])
-    for factor, what in ((1.7, "multiplied"), (1 / 1.7, "divided")):
-        if not np.isclose(factor * stated, (1, 1.7), atol=0.01).any():
-            mended = [replace(item, a=item.a * factor) for item in own]
-            yield repair(f"its slopes are {what} by 1.7, as if D had been applied twice", mended)
+    if stated < 1.1 and not is_weak:
+        flatter = [replace(item, a=item.a / 1.7) for item in own]
+        yield repair("its slopes are divided by 1.7, as if D had been applied twice", flatter)
     right_wrong = [item for item in own if len(item.b) == 1]
     if all(item.b[0] for item in right_wrong):
         swapped = [replace(item, a=item.b[0], b=(item.a,)) for item in right_wrong]
@@ -349,6 +350,6 @@ def _bank_mended(given: Reading, banked: Collection[str]) -> Iterator[Repair]:
             for place, item in enumerate(right_wrong)
         ]
         yield repair("its rows are shifted by one against their ids", moved)
-    if not any(item.c for item in own) and np.nanmean(given.shares) > 2 * USUAL_GUESSING:
+    if not any(item.c for item in own) and _keyed(given.booklet) and not is_weak:
         guessed = [replace(item, model="3pl", c=USUAL_GUESSING) for item in right_wrong]
         yield repair("guessing is allowed for, as if it had lost its column c", guessed)

@@ -19,10 +19,10 @@ from .diagnosis import (
     FEWEST_ITEMS,
     Fault,
     diagnose,
-    diagnose_against_form,
     lies_in_few_items,
 )
 from .item_fit import check_items, check_shared_items
+from .oddities import at_an_extreme, diagnose_beside_form
 from .readings import Reading
 from .repairs import whole_sheet_repairs
 from .suspects import survey_form, suspects_of
@@ -75,27 +75,25 @@ def check_responses(
     rest = next(iter(_rest_of_each_form(blamed, forms, model).values()))
     model = replace(model, parameters=rest.parameters)
     cleared = [(form, own) for form in forms if (own := _whole_form(form, forms, model, blamed))]
-    booklets, checks = [form.sitting.booklet for form in forms], []
-    faulty, repaired = set(), set()  # forms
-    wider: dict[str | None, list[Check]] = {}
-    for form, own in cleared:
-        name, size = own.booklet.form, int((~blamed[form.rows]).sum())
-        fault, wider[name] = _check_form(own, size, booklets, model, scale)
-        if fault and fault.holds:
-            faulty.add(name)
-            repaired |= {name} if fault.is_repaired else set()
-        checks += wider[name]
+    booklets = [form.sitting.booklet for form in forms]
+    by_form = {
+        own.booklet.form: _check_form(own, int((~blamed[form.rows]).sum()), booklets, model, scale)
+        for form, own in cleared
+    }
+    checks = [check for _, own in by_form.values() for check in own]
     for suspect, fault, size in in_units:
         # A fault of the whole form shows in its groups too.
-        is_its_own = fault.is_repaired and not repaired.intersection(fault.forms)
-        ids = () if is_its_own else tuple(c.id for name in fault.forms for c in wider.get(name, ()))
-        row = _row(
-            suspect.check, subject_of(suspect.subject, battery=battery), suspect.title, size, fault
+        wider = [by_form[name] for name in fault.forms if name in by_form]
+        is_its_own = fault.is_gross and not any(
+            w and w.holds and w.is_repaired for w, _ in wider
         )
-        checks.append(replace(row, follows=ids))
+        ids = () if is_its_own else tuple(check.id for _, own in wider for check in own)
+        subject = subject_of(suspect.subject, battery=battery)
+        checks.append(
+            replace(_row(suspect.check, subject, suspect.title, size, fault), follows=ids)
+        )
     for form, survey in zip(usable, surveys, strict=True):
-        if form.sitting.booklet.form not in faulty:
-            checks += _scattered(form, survey.least_likely[~blamed[survey.least_likely]], forms)
+        checks += _scattered(form, survey.least_likely[~blamed[survey.least_likely]], forms)
     samples = [
         (replace(form.cohort, marks=own.marks, parameters=model.parameters), len(form.rows))
         for form, own in cleared
@@ -115,12 +113,14 @@ def _check_form(
     """The fault of a form as a whole, if it has one, and the findings on it or on its items."""
     fault = diagnose([given], forms, scale, model.banked, EVIDENCE_FOR_A_FORM)
     by_item, name = list(check_items(given, size, model.banked, scale)), given.booklet.form
+    if len(given.booklet.operational) >= FEWEST_ITEMS:
+        fault = fault or at_an_extreme(given.shares, (name,))
     names_items = any(check.verdict == "held" for check in by_item) and lies_in_few_items(given)
     if fault is None or (names_items and not fault.is_repaired):
         return None, by_item
     subject = subject_of(name, battery=given.booklet.battery)
     row = _row("form_fit", subject, name and f"form {name}", size, fault)
-    return fault, [row] if fault.holds else [row, *by_item]
+    return fault, [row, *by_item]
 
 
 def _forms(people: Stored, sittings: list[Sitting], model: WorkingModel) -> Iterator[_Form]:
@@ -169,9 +169,11 @@ def _diagnose_suspects(
             continue
         fault = diagnose(sheets, booklets, scale)
         if not (fault and fault.holds and fault.is_repaired):
-            beside = diagnose_against_form(sheets, cohorts)
-            fault = beside if beside and (beside.cause or not (fault and fault.holds)) else fault
-        if fault:
+            beside = diagnose_beside_form(sheets, cohorts)
+            if beside and ((beside.holds and beside.cause) or not (fault and fault.holds)):
+                fault = beside
+        # Absent examinees are often listed together.
+        if fault and not (fault.is_absence and suspect.check == "rows_fit"):
             on_forms = [form.rows for form in forms if form.sitting.booklet.form in fault.forms]
             touched = np.intersect1d(suspect.rows, np.concatenate(on_forms), assume_unique=True)
             yield suspect, fault, int((~blamed[touched]).sum())

@@ -46,7 +46,10 @@ def check_structure(
     ]
     for given in forms:
         checks += _end_categories(given, scale if model.banked else None)
-        if not _is_routed(given, forms) and (found := _one_dimension(given)) is not None:
+        if (
+            not _is_routed(given, forms)
+            and (found := _one_dimension(given, bool(model.banked))) is not None
+        ):
             checks, examined = checks + found, examined + 1
     if not examined:
         why = (
@@ -76,7 +79,7 @@ def _totals(given: Reading, ids: set[str]) -> Ints:
     return given.booklet.scored(given.marks, "scoring", items).codes.clip(0).sum(axis=1)
 
 
-def _one_dimension(given: Reading) -> list[Check] | None:
+def _one_dimension(given: Reading, is_banked: bool) -> list[Check] | None:
     booklet = given.booklet
     codes = booklet.scored(given.marks, "calibration").codes
     codes = codes[(codes >= 0).any(axis=1)]
@@ -98,19 +101,21 @@ def _one_dimension(given: Reading) -> list[Check] | None:
     )
     check = dimension_check(split, [i.id for i in items], "items", subject, len(codes), remedies)
     if check.verdict == "passed":
-        return [_noise(codes, subject) or check]
+        return [_noise(codes, subject, is_banked) or check]
     cause, remedy = blank_cause(given, items)
     if cause and check.verdict == "held":
         return [replace(check, likely_cause=f"The sheets {cause}.", remedy=remedy)]
     return [check]
 
 
-def _noise(codes: np.ndarray, subject: str | None) -> Check | None:
+def _noise(codes: Ints, subject: str | None, is_banked: bool) -> Check | None:
     complete, items = int((codes >= 0).all(axis=1).sum()), codes.shape[1]
     if complete < FEWEST_EXAMINEES or items < FEWEST_FOR_NOISE:
         return None
     alpha = item_statistics(item_sums(Responses(codes))).alpha
-    if not alpha_upper_limit(alpha, complete, items) < NOISE:
+    highest = alpha_upper_limit(alpha, complete, items)
+    # On a bank's scale, a class can be very narrow. One picked by its scores has an alpha below 0.
+    if not highest < NOISE or (is_banked and (highest <= 0 or alpha >= NOISE / 2)):
         return None
     return Check(
         "one_dimension",
@@ -118,7 +123,7 @@ def _noise(codes: np.ndarray, subject: str | None) -> Check | None:
         "held",
         f"The {items} items do not go together (alpha {alpha:.2f}), so the scores are noise.",
         len(codes),
-        "The key is another test's, or the columns were sorted apart from one another.",
+        "The columns were sorted apart from one another, or the key is wrong throughout.",
         "Check the key, and export the responses again.",
     )
 

@@ -94,7 +94,9 @@ def _elements(marking: Marking, facet: str) -> Iterator[Check]:
             f"the same {counted(n, 'examinee')}." + (f" Leaving them out {harm}." if harm else "")
         )
         cause = "They were joined to the wrong examinees, or were not given with care."
-        if r < REVERSED:
+        if not np.ptp(marking.fit.ratings.score[own]):
+            cause = "They are all the same score."
+        elif r < REVERSED:
             cause = "They run in reverse, with the lowest score for the best work."
         matters = harm is None or harm.reaches() or not harm.examinees
         # A criterion such as handwriting can be weak and still belong.

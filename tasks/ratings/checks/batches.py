@@ -10,7 +10,7 @@ from ....psychometrics.arrays import Bools, Floats, Ints
 from ....psychometrics.codes import combine
 from ....psychometrics.facets import FacetsFit
 from ....psychometrics.screening.concordance import Parts
-from ....psychometrics.screening.misfit import Misfit
+from ....psychometrics.screening.misfit import Misfit, item_gaps
 from ....psychometrics.screening.runs import Run, outstanding_windows, sharpened
 from ....schemas.errors import counted
 from ...cache import Stored
@@ -33,7 +33,8 @@ EVIDENCE = 15.0  # a log-likelihood ratio
 RESTORED = 1 / 3
 MOST_FOR_ONE = 4.0  # of that ratio, since real raters do now and then disagree wildly
 LEAST_AGREEMENT, DISCORD_FOR_EACH = 0.4, 0.05
-NEARLY_ALL = 0.9
+NEARLY_ALL, MOST_CATEGORIES, FEWEST_UNEXPLAINED = 0.97, 15, 20
+WILD_GAP, WILD_Z = 0.25, 6.0  # a share of the scale
 FEWEST_FOR_RUNS = 32
 
 
@@ -43,10 +44,10 @@ class _Signs:
 
     cells: Floats  # residual, variance and count on each criterion and task
     discord: Floats  # the evidence that their raters saw different work, less its mean; 1 if known
-    lowest: Floats  # whether they have only the lowest ratings, less the share who do; 1 if rated
+    use: Floats  # the share of their ratings in each category, less the usual share; 1 if rated
     dispersion: float
     usual_discord: float
-    usual_lowest: float
+    usual_use: Floats
     points: int
 
     def misfit_strength(self, sums: Floats) -> Floats:
@@ -59,11 +60,18 @@ class _Signs:
         bar = np.maximum(2 + np.log(self.cells.shape[1]), DISCORD_FOR_EACH * n)
         return np.where(evidence >= bar, 2 * evidence, 0)
 
-    def lowest_strength(self, sums: Floats) -> Floats:
-        excess, n = sums[..., 0]
-        count = excess + n * self.usual_lowest
-        evidence = -count * np.log(self.usual_lowest)
-        return np.where((count >= NEARLY_ALL * n) & (evidence >= 2 * EVIDENCE), 2 * evidence, 0)
+    def odd_categories(self, sums: Floats) -> Bools:
+        """For each set and category: it is nearly all that the set has, or the set alone has it."""
+        excess, n = sums
+        count, usual = excess + n * self.usual_use, self.usual_use.clip(0.01, 1)
+        is_all = (count >= NEARLY_ALL * n) & (-count * np.log(usual) >= 2 * EVIDENCE)
+        everyone = float(self.use[1, :, 0].sum())
+        elsewhere = (everyone * self.usual_use - count) / np.maximum(everyone - n, 1)
+        is_own = (count >= np.maximum(0.03 * n, 2)) & (elsewhere * n < 0.005 * count)
+        return is_all | (is_own & (n >= FEWEST_UNEXPLAINED) & (n <= everyone / 2))
+
+    def use_strength(self, sums: Floats) -> Floats:
+        return (self.odd_categories(sums) * sums[0] ** 2 / sums[1].clip(1)).sum(axis=-1) * 20
 
 
 def check_batches(
@@ -123,11 +131,17 @@ def _signs(marking: Marking, row: Ints, size: int) -> _Signs:
     known = ~np.isnan(discord)
     usual_discord = float(discord[known].mean()) if known.any() else 0.0
     rated = ratings > 0
-    lowest = rated & (np.bincount(row, fit.ratings.score > marking.ends[0], size) == 0)
-    if _is_in_order(np.bincount(row, fit.ratings.score, size)[rated] / ratings[rated]):
-        lowest[:] = False
-    usual_lowest = float(np.clip(lowest.mean(), 0.01, 0.99))
+    scores, category = np.unique(fit.ratings.score, return_inverse=True)
+    use = np.zeros((size, 1))
+    # In a file that is sorted by score, the lowest stand side by side.
+    means = np.bincount(row, fit.ratings.score, size)[rated] / ratings[rated]
+    if len(scores) <= MOST_CATEGORIES and not _is_in_order(means):
+        use = np.bincount(row * len(scores) + category, minlength=size * len(scores))
+        use = use.reshape(size, -1) / ratings.clip(1)[:, None]
+    usual_use, weights = use[rated].mean(axis=0), np.broadcast_to(rated[:, None], use.shape)
     cells = _cell_sums(fit, marking.panel.rater, row, size)
+    # What the whole cohort shows, such as a criterion that is harder on one task, accuses no group.
+    cells[0] -= cells[2] * cells[0].sum(axis=0) / cells[2].sum(axis=0).clip(1)
     # Examinees have strengths of their own, so real residuals spread more than the model's.
     dispersion = max(1.0, float(np.square(cells[0]).sum() / max(cells[1].sum(), 1e-9)))
     cells[1] *= dispersion
@@ -135,9 +149,9 @@ def _signs(marking: Marking, row: Ints, size: int) -> _Signs:
         cells=cells,
         dispersion=dispersion,
         discord=np.stack([np.nan_to_num(discord - usual_discord), known])[..., None],
-        lowest=np.array([(lowest - usual_lowest) * rated, rated], dtype=float)[..., None],
+        use=np.array([(use - usual_use) * weights, weights], dtype=float),
         usual_discord=usual_discord,
-        usual_lowest=usual_lowest,
+        usual_use=usual_use,
         points=int((marking.ends[1] - marking.ends[0]).max(initial=1)),
     )
 
@@ -159,7 +173,7 @@ def _suspects(signs: _Signs, partitions: list[Partition]) -> list[Suspect]:
     for values, strength in (
         (signs.cells, signs.misfit_strength),
         (signs.discord, signs.discord_strength),
-        (signs.lowest, signs.lowest_strength),
+        (signs.use, signs.use_strength),
     ):
         for partition in partitions:
             found += partition.suspects(
@@ -173,7 +187,7 @@ def _suspects(signs: _Signs, partitions: list[Partition]) -> list[Suspect]:
             runs.append(
                 Run(run.start, run.stop, float(size[0]), strength, values[0, run].mean(axis=0))
             )
-    return in_order_of_blame(found, runs, "examinees")
+    return in_order_of_blame(found, runs)
 
 
 def _diagnose(marking: Marking, signs: _Signs, rows: Ints, own: Bools) -> tuple[str, str] | None:
@@ -182,11 +196,11 @@ def _diagnose(marking: Marking, signs: _Signs, rows: Ints, own: Bools) -> tuple[
     def total(values: Floats) -> Floats:
         return values[:, rows].sum(axis=1, keepdims=True)
 
-    if signs.lowest_strength(total(signs.lowest))[0]:
-        return (
-            "are nearly all the lowest possible",
-            "Missing ratings were filled in with that score.",
-        )
+    if (odd := signs.odd_categories(total(signs.use))[0]).any():
+        score = np.unique(marking.fit.ratings.score)[odd.argmax()] * marking.panel.step
+        if np.mean(marking.ratings["score"].to_numpy()[own] == score) > 0.5:
+            return f"are nearly all {score:g}", "Missing ratings were filled in with that score."
+        return f"have a score of {score:g}, which nobody else has", "They are on another scale."
     given, (low, high) = marking.ratings.filter(own), marking.ends
     flipped = given.with_columns(
         score=marking.panel.step * (low + high - marking.fit.ratings.score)[own]
@@ -204,6 +218,12 @@ def _diagnose(marking: Marking, signs: _Signs, rows: Ints, own: Bools) -> tuple[
     if signs.discord_strength(total(signs.discord))[0]:
         cause = "Some of the ratings were joined to the wrong examinees, as by a slipped row."
         return "agree no better than ratings of different people would", cause
+    gaps, z = item_gaps(total(signs.cells)[:, 0], np.array(signs.points))
+    if len(rows) >= FEWEST_UNEXPLAINED and (np.abs(gaps * (np.abs(z) >= WILD_Z)) >= WILD_GAP).any():
+        finding = (
+            f"are out of line on some criterion or task by {np.abs(gaps).max():.0%} of the scale"
+        )
+        return finding, "Its ratings were filled in with one score, or are on another scale."
     return None
 
 

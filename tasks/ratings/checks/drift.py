@@ -1,5 +1,6 @@
 """Has the scale moved: anchored raters, tasks and criteria that no longer rate as anchored."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ....psychometrics.arrays import Bools, Floats
 from ....psychometrics.facets import FacetsFit
+from ....schemas.errors import listed
 from ...release.checks import Check, not_run, passed
 from ..inputs.model import anchor_names
 from ..panel import ID
@@ -15,14 +17,19 @@ from .marking import Marking
 SIZE = 0.3  # logits
 # The model's SE leaves out the examinees' errors and the anchor's own, each about as large again.
 SE_FACTOR, SUSPECT_Z, CLEAR_Z = 2.0, 2.0, 4.0
-FEWEST_ANCHORS, FEWEST_RATINGS = 3, 30
+FEWEST_ANCHORS, FEWEST_RATINGS = 2, 30
+EVIDENCE_FOR_EACH = 0.05  # the log-likelihood that a rating gains from free thresholds
 STRETCHED = 2.0  # times the anchors' spread, and more where they are few
 
 
 def check_drift(marking: Marking) -> Iterator[Check]:
     """Each facet with anchors. Examinees' own anchors are not checked: examinees do change."""
     anchors = marking.fit.options.anchors
+    if wrong := list(_thresholds(marking)):
+        yield from wrong  # under wrong thresholds, every other anchor looks wrong too
+        return
     for facet in (facet for facet in marking.panel.facets if facet in anchors):
+        yield from _misspelt(marking, facet)
         own = marking.fit.elements[facet]
         usable = own.anchored & (own.n_used >= FEWEST_RATINGS) & _is_shared(marking, facet)
         if usable.sum() < FEWEST_ANCHORS:
@@ -38,11 +45,62 @@ def check_drift(marking: Marking) -> Iterator[Check]:
         suspect = (z >= SUSPECT_Z) & (np.abs(moved) >= SIZE * marking.fit.options.units / 4)
         if not suspect.any():
             yield passed("drift", "No anchor has drifted.")
-        elif whole := _wrong_as_a_whole(marking, facet, usable):
+        elif usable.sum() > 2 and (whole := _wrong_as_a_whole(marking, facet, usable)):
             yield whole
         else:
-            suspect[np.argsort(-z)[(usable.sum() - 1) // 2 :]] = False  # most are taken as sound
-            yield from _drifting(marking, facet, suspect)
+            most = max((usable.sum() - 1) // 2, 1)  # the majority is taken as sound
+            suspect[np.argsort(-z)[most:]] = False
+            yield from _drifting(marking, facet, suspect, is_one_of_two=usable.sum() == 2)
+
+
+def _thresholds(marking: Marking) -> Iterator[Check]:
+    """Anchored thresholds against free ones, which joint estimation can make twice as wide."""
+    fit = marking.fit
+    if not fit.options.thresholds or len(fit.persons.labels) < FEWEST_RATINGS:
+        return
+    again = marking.refit(marking.ratings, thresholds={})
+    if again is None or again.loglik - fit.loglik < EVIDENCE_FOR_EACH * fit.n_used:
+        return
+    then, now = (
+        np.hstack([own.scales[name].threshold for name in fit.scales]) for own in (fit, again)
+    )
+    if len(then) != len(now) or (both := np.isfinite(then * now)).sum() < 2:
+        return
+    then, now = then[both] - then[both].mean(), now[both] - now[both].mean()
+    stretch = float(then @ now / max(then @ then, 1e-9))
+    if 1 / 3 < stretch < 4 or np.abs(now - then).max() < fit.options.units:
+        return
+    yield Check(
+        "anchor_fit",
+        "thresholds",
+        "held",
+        f"These ratings spread the thresholds {stretch:.2g} times as widely as their anchors do.",
+        len(fit.persons.labels),
+        "Their signs are flipped."
+        if stretch < 0
+        else "They are in other units, or another scale's.",
+        "Correct the anchors file.",
+    )
+
+
+def _misspelt(marking: Marking, facet: str) -> Iterator[Check]:
+    """A new rater is nothing unusual, unless an unused anchor has nearly their label."""
+
+    def plain(label: str) -> str:
+        return re.sub(r"(?<!\d)0+(?=\d)|[\W_]", "", label.casefold())
+
+    anchors, labels = marking.fit.options.anchors[facet], marking.fit.ratings.texts(facet)
+    unused = {plain(name): name for name in anchors.keys() - set(labels)}
+    if lost := [label for label in labels if label not in anchors and plain(label) in unused]:
+        yield Check(
+            "anchor_fit",
+            f"labels of {facet}",
+            "held",
+            f"No anchor has the label of {facet} {listed(lost)}, so each is estimated afresh.",
+            marking.examinees(np.isin(labels, lost)[marking.codes[facet]]),
+            f"The anchors spell {lost[0]} as {unused[plain(lost[0])]}.",
+            "Spell the labels in one way.",
+        )
 
 
 def _is_shared(marking: Marking, facet: str) -> Bools:
@@ -72,7 +130,7 @@ def _displacements(marking: Marking, facet: str, again: FacetsFit) -> tuple[Floa
     return moved / units, np.nan_to_num(np.abs(moved) / (SE_FACTOR * again.elements[facet].se))
 
 
-def _drifting(marking: Marking, facet: str, suspect: Bools) -> Iterator[Check]:
+def _drifting(marking: Marking, facet: str, suspect: Bools, is_one_of_two: bool) -> Iterator[Check]:
     """Suspects are freed together, and the least displaced go back until the rest are clear."""
     while suspect.any():
         again = marking.refit(marking.ratings, anchors=_freed(marking, facet, suspect))
@@ -104,7 +162,8 @@ def _drifting(marking: Marking, facet: str, suspect: Bools) -> Iterator[Check]:
                 f"Anchored {facet} {labels[place]} has drifted from {then[place]:.2f} to "
                 f"{now[place]:.2f}. For its examinees, freeing the drifting anchors {harm}.",
                 marking.examinees(touched),
-                f"It has become {words[not lower]}, or its label now stands for another {facet}.",
+                f"It has become {words[not lower]}, or its label now stands for another {facet}."
+                + " With two anchors, it may be the other that has moved." * bool(is_one_of_two),
                 f'To estimate it from these ratings, add "{name}" to `recalibrate` in [mfrm].',
             )
         return

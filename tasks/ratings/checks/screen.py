@@ -1,9 +1,12 @@
 """The stage that puts fitted ratings through every check that can hold them."""
 
+from ....psychometrics.arrays import Ints
 from ....schemas.study.reporting import ScaleSettings
 from ...cache import Stored, stage
 from ...release.checks import Check
+from ...release.copies import find_copies
 from ..inputs.validate import Validated
+from ..panel import ID, Panel
 from .agreement import check_agreement, check_criteria, check_end_categories
 from .batches import check_batches
 from .drift import check_drift
@@ -26,4 +29,12 @@ def check_ratings(
         *check_criteria(marking, tasks),
         *check_batches(marking, data.people, data.origins, group_by),
         *check_drift(marking),
+        *find_copies(_fingerprints(data.panel)),
     ]
+
+
+def _fingerprints(panel: Panel) -> Ints:
+    """A hash of each examinee's scores, whoever gave them."""
+    ratings = panel.ratings.read()
+    each = ratings.drop(ID, *filter(None, [panel.rater])).hash_rows() // 2**16  # so a sum fits
+    return ratings.select(ID, hash=each).group_by(ID, maintain_order=True).sum()["hash"].to_numpy()
