@@ -22,9 +22,12 @@ from scoreband.psychometrics.mixture import (
     estimate_rating_mixture,
 )
 from scoreband.psychometrics.simulation.coverage import Trial
-from scoreband.psychometrics.simulation.disturbances import simulate_cohort
-from scoreband.psychometrics.simulation.item_trial import USUAL_SHARES, item_trial
-from scoreband.psychometrics.simulation.items import verbal_items
+from scoreband.psychometrics.simulation.items import (
+    USUAL_SHARES,
+    item_trial,
+    simulate_cohort,
+    verbal_items,
+)
 from scoreband.psychometrics.simulation.ratings import draw_ratings
 
 BANDS = ("model", "personal", "calibrated")

@@ -11,12 +11,12 @@ import argparse
 import os
 import resource
 
-os.environ["RAYON_NUM_THREADS"] = "1"
-
 import numpy as np
 from scoreband.psychometrics.facets import fit_facets
 from threadpoolctl import threadpool_limits
 from timing import best_of, report
+
+os.environ["RAYON_NUM_THREADS"] = "1"
 
 THRESHOLDS = np.array([-1.8, -0.6, 0.6, 1.8])
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scoreband.psychometrics.simulation.disturbances import simulate_cohort
-from scoreband.psychometrics.simulation.item_trial import USUAL_SHARES
+from scoreband.psychometrics.simulation.items import USUAL_SHARES, simulate_cohort
 from sittings import ANCHORS, ITEMS, ItemTest, RatedTest, Sitting
 
 BANKED, ITEM_TESTS, RATED = ("fixed", "linked"), ("fixed", "linked", "fresh"), ("rated", "anchored")

@@ -15,12 +15,12 @@ import numpy as np
 import polars as pl
 from scoreband.schemas.study.items import ResponseSettings
 from scoreband.tasks.cache import using_cache
-from scoreband.tasks.items.forms import read_marks
-from scoreband.tasks.items.inputs.validate import Cohort, Sheet, validate
+from scoreband.tasks.validation.forms import read_marks
+from scoreband.tasks.validation.responses import AnswerSheet, Cohort, validate
 from timing import report
 
 ITEMS = tuple(f"item_{number}" for number in range(1, 66))
-SHEET = Sheet(None, ITEMS, (("0", "1"),) * 65, (False,) * 65, ((None, None),) * 65)
+SHEET = AnswerSheet(None, ITEMS, (("0", "1"),) * 65, (False,) * 65, ((None, None),) * 65)
 REPEATS = 5
 
 

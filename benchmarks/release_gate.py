@@ -26,7 +26,7 @@ from scoreband.flows.ratings.study import screen_ratings
 from scoreband.schemas.errors import InputError
 from scoreband.schemas.study import load_study
 from scoreband.tasks.cache import using_cache
-from scoreband.tasks.ratings.calibration.calibrate import calibrate
+from scoreband.tasks.calibration.ratings import calibrate_ratings
 from scoreband.tasks.release.gate import Gate
 from sittings import ItemTest, RatedTest, Sitting
 
@@ -66,7 +66,7 @@ def _items(study: Any, gate_open: bool) -> tuple[list[dict], pl.DataFrame | None
 def _rated(study: Any, _: bool) -> tuple[list[dict], pl.DataFrame | None]:
     """The stages up to the gate. The G study that follows takes far longer, and holds nothing."""
     given = checked(study)
-    fit = calibrate(given.data.panel, given.model, given.parts)
+    fit = calibrate_ratings(given.data.panel, given.model, given.parts)
     checks = Gate().decide(screen_ratings(study, given, fit))
     scores = fit.persons and fit.persons.read().select("person_id", theta="measure")
     return [vars(check) | {"id": check.id} for check in checks], scores

@@ -19,17 +19,16 @@ import polars as pl
 from scoreband.flows.items import study as flow
 from scoreband.schemas.study import ItemStudy, load_study
 from scoreband.tasks.cache import Stored, store, using_cache
-from scoreband.tasks.documents.heading import Heading
-from scoreband.tasks.examinees.groups import split
-from scoreband.tasks.examinees.listing import Naming, Ruler
-from scoreband.tasks.examinees.roster import roster
-from scoreband.tasks.examinees.students.pdf import check_fonts, student_pages
-from scoreband.tasks.examinees.students.typesetting import Style
-from scoreband.tasks.items.results import Results
-from scoreband.tasks.items.scoring.assemble import PersonTables
-from scoreband.tasks.reports.items.listing import Sources, item_listing
-from scoreband.tasks.reports.items.subject import Setup
+from scoreband.tasks.groups import Naming
+from scoreband.tasks.release.result import ItemResults
+from scoreband.tasks.reports.documents.document import Heading
+from scoreband.tasks.reports.items.listing import ListingTables, item_listing
+from scoreband.tasks.reports.items.subject import ItemSetup
 from scoreband.tasks.reports.items.technical import technical_report
+from scoreband.tasks.reports.listing import Ruler, split
+from scoreband.tasks.reports.roster import roster
+from scoreband.tasks.reports.student_pdf import Style, check_fonts, student_pages
+from scoreband.tasks.sems.assemble import PersonTables
 
 STUDY = Path(__file__).parents[1] / "data" / "verbal" / "study.toml"
 SCHOOL = 500
@@ -38,9 +37,9 @@ WORKERS = 2  # as in the flow
 BARE = b"#for name in json(bytes(sys.inputs.names)) [= #name \n Score: 100 #pagebreak(weak: true)]"
 
 
-def cohort(study: ItemStudy, examinees: int) -> Results:
+def cohort(study: ItemStudy, examinees: int) -> ItemResults:
     """The verbal study's results, repeated under new ids and schools."""
-    found: list[Results] = []
+    found: list[ItemResults] = []
     flow.reports = lambda _, results, *__: found.append(results) or {}
     flow.stages(study)
     results, tables = found[0], found[0].tables
@@ -77,12 +76,12 @@ class Timer:
         print(f"  peak memory so far {peak:.0f} MB")
 
 
-def listing(study: ItemStudy, results: Results, with_subtests: bool) -> tuple[Stored, Ruler]:
-    ruler, sources = Ruler.of(study.scale, 0.95), Sources.of(results, {}, with_subtests)
+def listing(study: ItemStudy, results: ItemResults, with_subtests: bool) -> tuple[Stored, Ruler]:
+    ruler, sources = Ruler.of(study.scale, 0.95), ListingTables.of(results, {}, with_subtests)
     return item_listing(sources, Naming.of(study.report, BY), ruler, True), ruler
 
 
-def students(study: ItemStudy, results: Results) -> None:
+def students(study: ItemStudy, results: ItemResults) -> None:
     import typst
 
     style = Style.of(study.name, study.report)
@@ -99,10 +98,10 @@ def students(study: ItemStudy, results: Results) -> None:
         typst.compile(BARE, sys_inputs={"names": json.dumps([f"p{n}" for n in range(2000)])})
 
 
-def default(study: ItemStudy, results: Results) -> None:
+def default(study: ItemStudy, results: ItemResults) -> None:
     heading = Heading(study.name)
     with Timer("report.html"):
-        report = technical_report(heading, results, Setup.of(study))
+        report = technical_report(heading, results, ItemSetup.of(study))
     with Timer("roster"):
         rows, ruler = listing(study, results, False)
         made = roster(rows, BY, heading, ruler)

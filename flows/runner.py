@@ -5,14 +5,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..tasks.disk import require_writable
+from ..tasks.files.disk import require_writable
 from . import studies
-from .running.garbage import rare_collections
-from .running.progress import Progress
+from .garbage import rare_collections
+from .progress import Progress
 from .server import prefect_server
 
 # Stages import these when they need them. Our own server takes long enough to start to hide that.
-LATER_IMPORTS = ("scipy.sparse", "scipy.special", "xlsxwriter", "..tasks.documents.drawing")
+LATER_IMPORTS = ("scipy.sparse", "scipy.special", "xlsxwriter", "..tasks.reports.documents.drawing")
 
 
 def run_study(
@@ -39,7 +39,7 @@ def run_study(
     with rare_collections(), prefect_server() as server, ExitStack() as stack:
         # The slow imports come here, while the server starts in its own process.
         from ..tasks.cache.keys import code_hash
-        from .running.engine import unseal
+        from .engine import unseal
         from .server.runs import run_recorded
         from .study_flow import listener, study_flow
 

@@ -14,18 +14,18 @@ from prefect.states import Completed, Failed
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from ..schemas.errors import counted
-from ..schemas.study.operations import Schedule
+from ..schemas.study.shared import Schedule
 from ..tasks.cache import using_cache
 from ..tasks.cache.inputs import Inputs
 from ..tasks.cache.keys import code_hash, describe, digest, versions
-from ..tasks.cache.leases import leased
+from ..tasks.cache.prune import leased
 from ..tasks.cache.stages import using_engine
-from ..tasks.disk import require_writable
-from ..tasks.runs.publish import publish
+from ..tasks.files.disk import require_writable
+from ..tasks.release.publish import publish
 from . import studies
-from .running.artifacts import publish_artifacts
-from .running.engine import PrefectEngine, Sealed, sealed_state
-from .running.progress import Progress
+from .artifacts import publish_artifacts
+from .engine import PrefectEngine, Sealed, sealed_state
+from .progress import Progress
 
 WORKERS = 2  # each holds a chunk in memory, and Polars and BLAS have threads of their own
 
@@ -99,7 +99,7 @@ def _engine(
         assert context is not None
         yield PrefectEngine(context.task_runner, inputs, progress)
         return
-    from .running.cluster import dask_cluster
+    from .cluster import dask_cluster
 
     progress.waiting("connecting to Dask")
     with dask_cluster(dask, lease) as (runner, cluster):

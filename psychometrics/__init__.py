@@ -3,9 +3,9 @@
 from .classical import classical_sems
 from .facets import fit_facets
 from .irt.calibration import Beta, Calibration, LogNormal, Normal, Priors, calibrate
+from .irt.cohort import marginal_reliability
 from .irt.items import Items, Population
 from .irt.person_fit import flag_cuts, person_fit
-from .irt.reliability import marginal_reliability
 from .irt.scoring import Scores, score
 from .mixture import calibrated_band, estimate_mixture
 

@@ -1,10 +1,15 @@
-"""Array types, and the sums that every estimator is built from."""
+"""Array types, the sums that every estimator is built from, and threads for large arrays."""
 
-from collections.abc import Callable
-from typing import Any
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -12,6 +17,12 @@ Bools = NDArray[np.bool_]
 
 Total = Callable[[Floats], Floats]
 """Adds up per-response values within groups: examinees, items, subtests or raters."""
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+CHUNK_CELLS = 2**17  # a megabyte of floats, so that a chunk's arrays stay in the processor's cache
+MOST_THREADS = 8
 
 
 def over_items(values: Floats) -> Floats:
@@ -30,3 +41,29 @@ def ratio(numerator: Floats | float, denominator: Floats) -> Floats:
     """The quotient, or NaN where the denominator is not positive."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         return np.where(denominator > 0, numerator / denominator, np.nan)
+
+
+def slices(rows: int, width: int, *, cells: int | None = None) -> list[slice]:
+    """Cut rows x width values into runs of whole rows."""
+    step = max(64, (cells or CHUNK_CELLS) // max(width, 1))
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """BLAS's own threads would spin between our small products, and take the cores from ours."""
+    return _blas().limit(limits=1)
+
+
+def threaded(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+    """Results in the order of `jobs`, so that sums of them do not depend on timing."""
+    with one_blas_thread():
+        if len(jobs) < 3:
+            yield from map(work, jobs)
+            return
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+            yield from pool.map(work, jobs)

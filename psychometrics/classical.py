@@ -6,10 +6,9 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import Floats, Ints, Total, over_items, ratio
+from .arrays import Floats, Ints, Total, over_items, ratio, slices, threaded
 from .irt.responses import Block, Responses, per_person, score_counts
 from .irt.scoring import subtest_numbers
-from .parallel import slices, threaded
 from .residuals import residual_variance
 
 

@@ -7,9 +7,8 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike, NDArray
 
-from .arrays import Bools, Floats, Ints, ratio
+from .arrays import Bools, Floats, Ints, ratio, slices
 from .irt.responses import Responses
-from .parallel import slices
 
 REFERENCE, FOCAL = 0, 1
 DELTA = -2.35  # ETS delta units per logit

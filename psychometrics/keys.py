@@ -6,10 +6,9 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from .arrays import Bools, Floats, Ints, ratio
+from .arrays import Bools, Floats, Ints, ratio, slices
 from .classical import ItemStatistics
 from .irt.responses import Responses
-from .parallel import slices
 
 ALPHA = 0.001  # for the whole test, shared among its items
 WEAK = 0.1  # a correlation of this size is clearly not zero

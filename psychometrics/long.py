@@ -1,4 +1,4 @@
-"""Long data: labels as codes, groups of ratings, and sums over a facet."""
+"""Long data: labels as integer codes, groups of ratings, and sums over a facet."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,13 +8,56 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .arrays import Floats, Ints
-from .codes import combine, first_rows, renumber
 
 Labels = NDArray[Any]
 
 
+def renumber(labels: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
+    """The distinct labels in sorted order, and each entry's place among them.
+
+    Labels that are such places already come back uncopied, so do not write to the result.
+    """
+    is_whole = labels.dtype.kind in "iu" and labels.size
+    if is_whole and (low := int(labels.min())) >= 0 and int(labels.max()) - low < 8 * labels.size:
+        shifted = (labels - low if low else labels).astype(np.intp, copy=False)
+        seen = np.zeros(int(shifted.max()) + 1, dtype=bool)
+        seen[shifted] = True
+        distinct = np.flatnonzero(seen).astype(labels.dtype) + low
+        return distinct, shifted if seen.all() else (np.cumsum(seen) - 1)[shifted]
+    return np.unique(labels, return_inverse=True)
+
+
+def combine(columns: Iterable[Ints], rows: int = 0) -> Ints:
+    """Number the combinations of codes that occur, with the first column varying slowest.
+
+    With no columns, all `rows` are in one group.
+    """
+    keys, span = np.zeros(rows, np.intp), 1
+    for codes in columns:
+        size = int(codes.max(initial=0)) + 1
+        if span * size >= 2**62:
+            keys, span = renumber(keys)[1], len(keys)
+        keys = codes if span == 1 else keys.astype(np.int64, copy=False) * size + codes
+        span *= size
+    return renumber(keys)[1]
+
+
+def first_rows(groups: Ints) -> Ints:
+    """The first row of each group."""
+    first = np.full(int(groups.max()) + 1, len(groups))
+    np.minimum.at(first, groups, np.arange(len(groups)))
+    return first
+
+
+def one_of_each(codes: Ints) -> Ints:
+    """A position for each code from 0 to the largest; 0 for a code that never occurs."""
+    position = np.zeros(int(codes.max(initial=-1)) + 1, dtype=np.intp)
+    position[codes] = np.arange(len(codes))
+    return position
+
+
 @dataclass(frozen=True)
-class Long:
+class LongScores:
     """The scores that are present, with each facet's codes and the labels that they index."""
 
     scores: Floats
@@ -53,7 +96,7 @@ class Long:
         )
 
 
-def read_long(scores: ArrayLike, facets: Mapping[str, ArrayLike]) -> Long:
+def read_long(scores: ArrayLike, facets: Mapping[str, ArrayLike]) -> LongScores:
     """Check and code long data. A NaN score is a rating that was not made."""
     values = np.asarray(scores, dtype=float)
     if values.ndim != 1:
@@ -74,7 +117,7 @@ def read_long(scores: ArrayLike, facets: Mapping[str, ArrayLike]) -> Long:
             array = np.asarray(array.tolist())  # text sorts far faster than objects
         labels[name], code = renumber(array)
         codes[name] = code[present]
-    return Long(values[present], codes, labels)
+    return LongScores(values[present], codes, labels)
 
 
 @dataclass(frozen=True)

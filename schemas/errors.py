@@ -10,6 +10,10 @@ VALUE_WIDTH = 40
 STUDY = "the study file"  # a problem's `file`, where a stage knows the settings but not their path
 
 
+class SetupError(Exception):
+    """The machine is in the way, not the data or the code: a full disk, a server that is down."""
+
+
 @dataclass(frozen=True)
 class Place:
     """One spot in a file. `line` counts from 1, as an editor or spreadsheet does."""

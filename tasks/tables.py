@@ -8,8 +8,18 @@ import numpy as np
 import pandera.polars as pa
 import polars as pl
 
-from ..schemas.tables.checks import checked
+from ..schemas.tables.rules import checked
 from .cache import Stored, store, store_bytes
+
+
+def collect_streaming(query: pl.LazyFrame) -> pl.DataFrame:
+    return query.collect(engine="streaming")
+
+
+def count_by(table: pl.LazyFrame, *by: str | pl.Expr) -> pl.DataFrame:
+    """The rows with each value, as `n`, in the order of the values."""
+    counts = collect_streaming(table.group_by(*by).agg(n=pl.len().cast(pl.Int64)))
+    return counts.sort(pl.nth(range(len(by))), nulls_last=True)
 
 
 def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:

@@ -60,7 +60,7 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session", autouse=True)
 def each_table_checked_once():
     """Many tests make the very same small tables, and pandera is slow to say the same again."""
-    from scoreband.schemas.tables import checks  # NumPy must load after the setting above
+    from scoreband.schemas.tables import rules as checks  # NumPy must load after the setting above
 
     seen, check = {}, checks.validated
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
-from scoreband.flows.cli import build_parser
+from scoreband.cli.main import build_parser
 from scoreband.schemas.study import ItemStudy, RatingStudy, load_study
 
 ROOT = Path(__file__).parents[1]

@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = ("flows", "tasks", "schemas", "psychometrics")
+FOLDERS = ("cli", "flows", "tasks", "schemas", "psychometrics")
 
 
 def test_a_build_holds_every_source_file_and_no_stray_data(tmp_path):

@@ -1,10 +1,9 @@
 """The audit of an item test."""
 
 from ...schemas.study import ItemStudy
-from ...tasks.audit.findings import Audit
-from ...tasks.audit.items import audit_form
-from ...tasks.items.scoring.composite import count_weighted
 from ...tasks.release.gate import in_words
+from ...tasks.reports.audit import Audit, audit_form
+from ...tasks.sems.composite import count_weighted
 from .battery import scorers_of
 from .calibration import calibrated
 from .checking import validated

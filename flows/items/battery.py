@@ -2,20 +2,17 @@
 
 from dataclasses import dataclass, replace
 
+from ...schemas.checks import Check, noted
 from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored, gather
-from ...tasks.items.analysis.dif import dif_table
-from ...tasks.items.analysis.statistics import Fitted, booklet_tables
-from ...tasks.items.checks.drift import Impact, judge_drift
-from ...tasks.items.forms import Sitting
-from ...tasks.items.inputs.plan import Plan
-from ...tasks.items.inputs.supplied_table import supplied_thetas
-from ...tasks.items.results import Battery, Tables
-from ...tasks.items.scoring.mixture import item_mixture
-from ...tasks.items.scoring.score import Scorer
-from ...tasks.release.checks import Check, noted
-from ...tasks.reported.mixtures import Beside
+from ...tasks.release.items.drift import Impact, judge_drift
+from ...tasks.release.result import Battery, Tables
+from ...tasks.reports.item_analysis import FormFit, booklet_tables, dif_table
+from ...tasks.scoring.items import Scorer, supplied_thetas
+from ...tasks.sems.calibrated_band import SavedMixtures, item_mixture
 from ...tasks.tables import joined_if_any
+from ...tasks.validation.forms import Sitting
+from ...tasks.validation.plan import Blueprint
 from ..steps.reported import reported
 from .calibration import Calibrated
 from .comparison import compared_models
@@ -51,7 +48,7 @@ def scored(
     people: Stored,
     battery: Screened,
     fit: Calibrated,
-    saved: Beside,
+    saved: SavedMixtures,
     batteries: int,
 ) -> Finished:
     """`batteries` is the number in the test, among which the flags' false alarms are shared."""
@@ -64,11 +61,11 @@ def scored(
     found = score_sittings(study, people, sittings, scorers, battery.tallies, mixture, batteries)
     difs = [dif_table.labelled(battery=battery.name).submit(people, sittings, d) for d in study.dif]
     record = fit.fits[0].record if fit.fits else None
-    fitted: list[Fitted | None] = []
+    fitted: list[FormFit | None] = []
     for scorer, sums in zip(scorers, found.fit_sums, strict=True):
         estimated = tuple(item.id for item in scorer.parameters if item.id in fit.estimated)
         own = record.population_of(scorer.booklet.form) if record and estimated else None
-        fitted.append(Fitted(scorer, sums, estimated, own, scale))
+        fitted.append(FormFit(scorer, sums, estimated, own, scale))
     scores, classification = reported(study, found.people.scores, battery.name)
     tables = replace(
         _diagnostics(battery, fit, fitted),
@@ -86,7 +83,7 @@ def scored(
     return Finished(summary, tables, checks)
 
 
-def _diagnostics(battery: Screened, fit: Calibrated | None, fitted: list[Fitted | None]) -> Tables:
+def _diagnostics(battery: Screened, fit: Calibrated | None, fitted: list[FormFit | None]) -> Tables:
     booklets = gather(
         on(booklet_tables, sitting).submit(sitting.booklet, sitting.examinees, tally, own)
         for sitting, tally, own in zip(battery.sittings, battery.tallies, fitted, strict=True)
@@ -100,7 +97,7 @@ def _diagnostics(battery: Screened, fit: Calibrated | None, fitted: list[Fitted 
     )
 
 
-def drift_impact(study: ItemStudy, plan: Plan, battery: Screened, fit: Calibrated) -> Impact:
+def drift_impact(study: ItemStudy, plan: Blueprint, battery: Screened, fit: Calibrated) -> Impact:
     """A finding on each drifting anchor, by what leaving it fixed does to the scores."""
     drift = joined_if_any(comparison.drift for comparison in fit.comparisons)
     if fit.failed or drift is None:

@@ -5,32 +5,32 @@ from statistics import mode
 
 from ...psychometrics import Population
 from ...psychometrics.irt.cohort import presumed_population
+from ...schemas.checks import Check, not_run, noted, passed, subject_of
 from ...schemas.study.items import Fitting, ModelSettings
-from ...tasks.items.bank import Parameters, as_items, parameters_of, prior_of
-from ...tasks.items.calibration.calibrate import Fit, calibrate_field_test, calibrate_items
-from ...tasks.items.calibration.linking import (
+from ...tasks.calibration.items import ItemCalibration, calibrate_field_test, calibrate_items
+from ...tasks.calibration.linking import (
     FEWEST_EXAMINEES,
-    Comparison,
+    BankComparison,
     calibrate_freely,
     compare_with_bank,
     link_new_items,
     linked_sets,
 )
-from ...tasks.items.checks.estimates import check_estimates
-from ...tasks.items.forms import Sitting
-from ...tasks.items.inputs.plan import Plan
-from ...tasks.release.checks import Check, not_run, noted, passed, subject_of
+from ...tasks.release.items.completeness import check_estimates
+from ...tasks.validation.bank import ItemParameters, as_items, parameters_of, prior_of
+from ...tasks.validation.forms import Sitting
+from ...tasks.validation.plan import Blueprint
 
 FEWEST_ANCHORS = 3  # among fewer, none can be told to be the odd one
 
 
 @dataclass(frozen=True)
 class Calibrated:
-    anchors: dict[str, Parameters]  # the operational items that came from the bank
-    estimated: dict[str, Parameters]  # the other operational items
+    anchors: dict[str, ItemParameters]  # the operational items that came from the bank
+    estimated: dict[str, ItemParameters]  # the other operational items
     prior: Population
-    fits: list[Fit]  # of the operational items, then of the field test
-    comparisons: list[Comparison]  # of the bank with this year's data
+    fits: list[ItemCalibration]  # of the operational items, then of the field test
+    comparisons: list[BankComparison]  # of the bank with this year's data
     checks: list[Check]
 
     @property
@@ -38,7 +38,7 @@ class Calibrated:
         return any(fit.failed for fit in self.fits)
 
     @property
-    def parameters(self) -> dict[str, Parameters]:
+    def parameters(self) -> dict[str, ItemParameters]:
         return self.anchors | self.estimated
 
 
@@ -46,7 +46,7 @@ def operational_ids(sittings: list[Sitting]) -> list[str]:
     return list(dict.fromkeys(item.id for s in sittings for item in s.booklet.operational))
 
 
-def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Calibrated:
+def calibrated(plan: Blueprint, sittings: list[Sitting], model: ModelSettings) -> Calibrated:
     battery, bank, fitting = sittings[0].booklet.battery, plan.bank.read(), model.fitting
     banked = plan.fixed_parameters()
     anchors = {item: banked[item] for item in operational_ids(sittings) if item in banked}
@@ -101,7 +101,7 @@ def calibrated(plan: Plan, sittings: list[Sitting], model: ModelSettings) -> Cal
     return Calibrated(anchors, estimated, prior, fits, comparisons, found)
 
 
-def _drift_checked(comparison: Comparison | None, anchors: int, battery: str | None) -> Check:
+def _drift_checked(comparison: BankComparison | None, anchors: int, battery: str | None) -> Check:
     """Whether drift could be looked for. An anchor that has drifted gets a row of its own."""
     if comparison and comparison.drift and anchors >= FEWEST_ANCHORS:
         return passed("drift", "No anchor has drifted from the bank.")
@@ -113,8 +113,8 @@ def _drift_checked(comparison: Comparison | None, anchors: int, battery: str | N
 
 
 def _field_test(
-    sittings: list[Sitting], known: dict[str, Parameters], prior: Population, fitting: Fitting
-) -> list[Fit]:
+    sittings: list[Sitting], known: dict[str, ItemParameters], prior: Population, fitting: Fitting
+) -> list[ItemCalibration]:
     on_trial = [item.id for sitting in sittings for item in sitting.booklet.field_test]
     if set(on_trial) <= known.keys():
         return []

@@ -4,22 +4,27 @@ from pathlib import Path
 
 from ...schemas.errors import InputError, Problem, counted, noting, raise_if_any
 from ...schemas.study import ItemStudy
-from ...tasks.items import record
-from ...tasks.items.calibration.calibrate import require_calibratable
-from ...tasks.items.forms import Sitting
-from ...tasks.items.inputs.plan import Plan, plan_test
-from ...tasks.items.inputs.provisional import response_problems
-from ...tasks.items.inputs.supplied_table import supplied_thetas
-from ...tasks.items.inputs.validate import Cohort, Sheet, keys_among_missing_codes, validate
-from ...tasks.items.scoring.composite import battery_weights
-from ...tasks.reported.mixtures import beside
-from ...tasks.reported.norms import require_known_batteries
+from ...tasks.calibration.items import require_calibratable
+from ...tasks.release.runs import record_responses
+from ...tasks.scoring.items import supplied_thetas
+from ...tasks.scoring.norms import require_known_batteries
+from ...tasks.sems.calibrated_band import load_mixtures
+from ...tasks.sems.composite import battery_weights
+from ...tasks.validation.forms import Sitting
+from ...tasks.validation.plan import Blueprint, plan_test
+from ...tasks.validation.responses import (
+    AnswerSheet,
+    Cohort,
+    keys_among_missing_codes,
+    response_problems,
+    validate,
+)
 from ..steps.release import consult_history, preview
 from ..steps.reported import norm_table
 from .screening import screen_test
 
 
-def validated(study: ItemStudy) -> tuple[Plan, Cohort]:
+def validated(study: ItemStudy) -> tuple[Blueprint, Cohort]:
     model, accepted = study.model, study.key_check.accept
     try:
         plan = plan_test(
@@ -32,10 +37,10 @@ def validated(study: ItemStudy) -> tuple[Plan, Cohort]:
     except InputError as error:
         more = response_problems(study.responses, study.items, has_bank=bool(model.bank))
         raise InputError(*error.problems, *more) from None
-    return plan, validate(study.responses, [Sheet.of(form) for form in plan.forms])
+    return plan, validate(study.responses, [AnswerSheet.of(form) for form in plan.forms])
 
 
-def check_norms(study: ItemStudy, plan: Plan) -> None:
+def check_norms(study: ItemStudy, plan: Blueprint) -> None:
     if table := norm_table(study):
         require_known_batteries(table, plan.batteries)
 
@@ -54,19 +59,19 @@ def check(study: ItemStudy, runs: Path) -> list[str]:
         for name in plan.batteries:
             _note_refusals(study, plan, cohort.sittings(plan, name, study.missing), problems)
         check_norms(study, plan)
-        kept = record.input_files(cohort.people, plan.forms, cohort.chunks, plan.bank)
+        kept = record_responses(cohort.people, plan.forms, cohort.chunks, plan.bank)
         history = consult_history(study, kept, runs)
         lines += preview(screen_test(study, plan, cohort, history)[1], history.gate)
     with noting(problems):
         norm_table(study)
     with noting(problems):
-        beside(study)
+        load_mixtures(study)
     raise_if_any(dict.fromkeys(problems))
     return lines
 
 
 def _note_refusals(
-    study: ItemStudy, plan: Plan, sittings: list[Sitting], problems: list[Problem]
+    study: ItemStudy, plan: Blueprint, sittings: list[Sitting], problems: list[Problem]
 ) -> None:
     """Add to `problems` what a run would refuse one battery for."""
     if not sittings:

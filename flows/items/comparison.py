@@ -2,11 +2,11 @@
 
 from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored
-from ...tasks.items.bank import parameters_of
-from ...tasks.items.calibration.calibrate import calibrate_items
-from ...tasks.items.forms import Sitting
-from ...tasks.items.scoring.assemble import PersonTables
-from ...tasks.items.scoring.score import Scorer
+from ...tasks.calibration.items import calibrate_items
+from ...tasks.scoring.items import Scorer
+from ...tasks.sems.assemble import PersonTables
+from ...tasks.validation.bank import parameters_of
+from ...tasks.validation.forms import Sitting
 from .scoring import score_sittings
 
 COMPARED_MODELS = ("1pl", "2pl", "3pl")

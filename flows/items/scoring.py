@@ -5,15 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...psychometrics.classical import item_statistics
-from ...schemas.mixture_file import SavedMixture
 from ...schemas.study import ItemStudy
+from ...schemas.tables.shared import SavedMixture
 from ...tasks.cache import Stored, gather
 from ...tasks.cache.stages import Labelled, P, R, Stage
-from ...tasks.items.analysis.tally import Tally, tally_chunk
-from ...tasks.items.forms import Sitting
-from ...tasks.items.scoring.assemble import FormResults, PersonTables, assemble
-from ...tasks.items.scoring.mixture import band_chunk
-from ...tasks.items.scoring.score import (
+from ...tasks.calibration.tally import Tally, tally_chunk
+from ...tasks.scoring.items import (
     Scorer,
     classical_chunk,
     cuts_for_flags,
@@ -21,7 +18,10 @@ from ...tasks.items.scoring.score import (
     score_chunk,
     sem_chunk,
 )
-from ...tasks.reported.mixtures import cuts_of
+from ...tasks.scoring.scale import cuts_of
+from ...tasks.sems.assemble import FormResults, PersonTables, assemble
+from ...tasks.sems.calibrated_band import band_chunk
+from ...tasks.validation.forms import Sitting
 
 
 def on(stage: Stage[P, R], sitting: Sitting, part: int | None = None) -> Labelled[P, R]:

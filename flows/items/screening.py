@@ -2,23 +2,23 @@
 
 from dataclasses import dataclass
 
+from ...schemas.checks import Check, not_run
 from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored, gather
-from ...tasks.items.analysis.key_check import KeyFindings, check_keys
-from ...tasks.items.checks.completeness import (
+from ...tasks.release.items.completeness import (
     Declared,
     check_bank_rows,
     check_completeness,
     check_copies,
+    check_estimates,
 )
-from ...tasks.items.checks.estimates import check_estimates
-from ...tasks.items.checks.response_fit import check_responses
-from ...tasks.items.checks.structure import check_structure
-from ...tasks.items.checks.working_model import fit_working_model
-from ...tasks.items.forms import Sitting
-from ...tasks.items.inputs.plan import Plan
-from ...tasks.items.inputs.validate import Cohort
-from ...tasks.release.checks import Check, not_run
+from ...tasks.release.items.item_fit import KeyFindings, check_keys
+from ...tasks.release.items.readings import fit_working_model
+from ...tasks.release.items.response_fit import check_responses
+from ...tasks.release.items.structure import check_structure
+from ...tasks.validation.forms import Sitting
+from ...tasks.validation.plan import Blueprint
+from ...tasks.validation.responses import Cohort
 from ..steps.release import History
 from .calibration import operational_ids
 from .scoring import on, tallies
@@ -36,7 +36,7 @@ class Screened:
 
 
 def screen_test(
-    study: ItemStudy, plan: Plan, cohort: Cohort, history: History
+    study: ItemStudy, plan: Blueprint, cohort: Cohort, history: History
 ) -> tuple[list[Screened], list[Check]]:
     """Each battery that someone took, and the findings on all of them and on the bank."""
     copies = [
@@ -68,7 +68,7 @@ def screen_test(
 
 
 def _screen_battery(
-    study: ItemStudy, plan: Plan, cohort: Cohort, sittings: list[Sitting]
+    study: ItemStudy, plan: Blueprint, cohort: Cohort, sittings: list[Sitting]
 ) -> Screened:
     name, banked, scale = sittings[0].booklet.battery, plan.fixed_parameters(), study.scale
     counted = set(operational_ids(sittings))

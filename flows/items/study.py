@@ -3,19 +3,17 @@
 from dataclasses import replace
 
 from ...psychometrics.irt.person_fit import rate_for_each
+from ...schemas.checks import noted
 from ...schemas.study import ItemStudy
 from ...tasks.cache import Stored
-from ...tasks.items import record
-from ...tasks.items.bank import not_recalibrated, updated_bank, written_keys
-from ...tasks.items.checks.review import review_tables
-from ...tasks.items.inputs.plan import Plan
-from ...tasks.items.results import Results, Tables
-from ...tasks.items.scoring.composite import battery_weights, by_battery, combine, count_weighted
-from ...tasks.items.summary import outcome_of
-from ...tasks.release.checks import noted
-from ...tasks.reported.mixtures import beside, mixture_file
-from ...tasks.runs.outcome import Outcome
+from ...tasks.release.result import ItemResults, Outcome, Tables, outcome_of
+from ...tasks.release.review import review_item_tables
+from ...tasks.release.runs import record_responses, record_scoring
+from ...tasks.sems.calibrated_band import load_mixtures, mixture_file
+from ...tasks.sems.composite import battery_weights, by_battery, combine, count_weighted
 from ...tasks.tables import joined_if_any
+from ...tasks.validation.bank import not_recalibrated, updated_bank, written_keys
+from ...tasks.validation.plan import Blueprint
 from ..steps.release import consult_history, with_checks
 from ..steps.reported import norm_table, reported
 from ..steps.rescoring import check_named_runs, compared, runs_folder, with_rescore
@@ -29,8 +27,8 @@ from .screening import screen_test
 def stages(study: ItemStudy) -> Outcome:
     plan, cohort = validated(study)
     check_norms(study, plan)
-    saved = beside(study)
-    kept = record.input_files(cohort.people, plan.forms, cohort.chunks, plan.bank)
+    saved = load_mixtures(study)
+    kept = record_responses(cohort.people, plan.forms, cohort.chunks, plan.bank)
     check_named_runs(study, kept)
     history = consult_history(study, kept, runs_folder())
     gate = history.gate
@@ -62,23 +60,27 @@ def stages(study: ItemStudy) -> Outcome:
         findings += noted("bank", not_recalibrated(plan.bank, estimated, study.model.recalibrate))
         tables = _with_examinees(study, plan, cohort.people, finished, replace(tables, bank=bank))
         norms = norm_table(study)
-        kept |= record.scoring_files({f.battery.name: f.battery.prior for f in finished}, norms)
+        kept |= record_scoring({f.battery.name: f.battery.prior for f in finished}, norms)
         if used := [f.battery.mixture for f in finished if f.battery.mixture]:
             kept["bank.mixture.json"] = mixture_file("items", saved, used)
         scores = [(f.battery.name, f.battery.people.scores) for f in finished if f.battery.people]
         rate = rate_for_each(study.scoring.false_alarm_rate, weighted)
-        findings += review_tables(tables, scores, rate, study.report.min_group_size)
+        findings += review_item_tables(tables, scores, rate, study.report.min_group_size)
         findings += gate.unused(findings)
     rescore = compared(study, tables.published, kept)
     checks = tuple(gate.decide([*findings, *rescore.checks]))
     summaries = tuple(each.battery for each in finished)
-    results = Results(cohort.people.rows or 0, tables, summaries, checks, weighted)
+    results = ItemResults(cohort.people.rows or 0, tables, summaries, checks, weighted)
     outcome = with_rescore(outcome_of(results, reports(study, results, rescore)), rescore, kept)
     return with_checks(outcome, checks, gate)
 
 
 def _with_examinees(
-    study: ItemStudy, plan: Plan, people: Stored, finished: list[battery.Finished], tables: Tables
+    study: ItemStudy,
+    plan: Blueprint,
+    people: Stored,
+    finished: list[battery.Finished],
+    tables: Tables,
 ) -> Tables:
     own = {each.battery.name or "": each.battery.people for each in finished if each.battery.people}
     if len(plan.batteries) == 1:

@@ -1,14 +1,13 @@
 """The audit of a rated assessment."""
 
 from ...schemas.study import RatingStudy
-from ...tasks.audit.findings import Audit
-from ...tasks.audit.ratings import Rules, audit_ratings
-from ...tasks.ratings.calibration.calibrate import Calibration, calibrate
+from ...tasks.calibration.ratings import RatingCalibration, calibrate_ratings
 from ...tasks.release.gate import in_words
+from ...tasks.reports.audit import Audit, Rules, audit_ratings
 from .inputs import Checked, checked
 
 
-def rules_of(study: RatingStudy, given: Checked, fit: Calibration) -> Rules:
+def rules_of(study: RatingStudy, given: Checked, fit: RatingCalibration) -> Rules:
     return Rules(
         given.data.panel,
         fit.options,
@@ -24,7 +23,7 @@ def rules_of(study: RatingStudy, given: Checked, fit: Calibration) -> Rules:
 
 def audit(study: RatingStudy, examinees: int, seed: int) -> Audit:
     given = checked(study)
-    fit = calibrate(given.data.panel, given.model, given.parts)
+    fit = calibrate_ratings(given.data.panel, given.model, given.parts)
     if holds := in_words(fit.checks, "held"):
         return Audit([], tuple(holds))
     found = audit_ratings(rules_of(study, given, fit), examinees, seed)

@@ -6,14 +6,12 @@ from ...schemas.study import RatingStudy
 from ...schemas.study.ratings import AgreementSettings, GStudySettings
 from ...tasks.cache import Stored
 from ...tasks.facets_file import data_files
-from ...tasks.ratings.analysis.agreement import checked_settings
-from ...tasks.ratings.analysis.gstudy import checked_projections
-from ...tasks.ratings.inputs.anchors import read_anchors
-from ...tasks.ratings.inputs.design import Plan, plan_design
-from ...tasks.ratings.inputs.model import Model, plan_model
-from ...tasks.ratings.inputs.validate import Validated, validate_specification, validate_table
-from ...tasks.ratings.scoring.mixture import task_facets
-from ...tasks.reported.mixtures import Beside, beside
+from ...tasks.sems.agreement import checked_settings
+from ...tasks.sems.calibrated_band import SavedMixtures, load_mixtures, task_facets
+from ...tasks.sems.gstudy import checked_projections
+from ...tasks.validation.facets_model import FacetsPlan, plan_model, read_anchors
+from ...tasks.validation.g_design import GDesign, plan_design
+from ...tasks.validation.ratings import Validated, validate_specification, validate_table
 from ..steps.reported import norm_table
 
 
@@ -22,14 +20,14 @@ class Checked:
     """The ratings, and the settings with facets spelt as the ratings spell them."""
 
     data: Validated
-    model: Model
-    plan: Plan
+    model: FacetsPlan
+    plan: GDesign
     gstudy: GStudySettings
     agreement: AgreementSettings
     parts: tuple[str, ...]
     norms: Stored | None
     tasks: tuple[str, ...]
-    saved: Beside
+    saved: SavedMixtures
 
     @property
     def notes(self) -> list[str]:
@@ -60,5 +58,5 @@ def checked(study: RatingStudy) -> Checked:
         panel.facets if parts is None else tuple(panel.named(parts, "`parts`")),
         norm_table(study),
         task_facets(study, panel, plan),
-        beside(study),
+        load_mixtures(study),
     )

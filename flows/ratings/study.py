@@ -2,25 +2,27 @@
 
 from pathlib import Path
 
+from ...schemas.checks import Check, noted
 from ...schemas.errors import counted
 from ...schemas.study import RatingStudy
 from ...tasks.cache import Stored
-from ...tasks.ratings import record
-from ...tasks.ratings.analysis.agreement import agreement
-from ...tasks.ratings.analysis.gstudy import Projections, estimate_components, project
-from ...tasks.ratings.calibration.calibrate import Calibration, calibrate, diagnostics_of
-from ...tasks.ratings.calibration.cuts import Cut, compare_at_cuts, locate_cuts
-from ...tasks.ratings.calibration.export import export_specification
-from ...tasks.ratings.checks.review import review_tables
-from ...tasks.ratings.checks.screen import check_ratings
-from ...tasks.ratings.panel import Panel
-from ...tasks.ratings.results import Results, outcome_of
-from ...tasks.ratings.scoring.csems import OwnErrors, own_errors
-from ...tasks.ratings.scoring.mixture import rating_band
-from ...tasks.ratings.scoring.score import score_people, with_errors
-from ...tasks.release.checks import Check, noted
-from ...tasks.reported.mixtures import cuts_of, mixture_file
-from ...tasks.runs.outcome import Outcome
+from ...tasks.calibration.ratings import (
+    RatingCalibration,
+    calibrate_ratings,
+    diagnostics_of,
+    export_specification,
+)
+from ...tasks.release.ratings.screen import check_ratings
+from ...tasks.release.result import Outcome, RatingResults, rating_outcome
+from ...tasks.release.review import review_rating_tables
+from ...tasks.release.runs import FITTED, record_ratings
+from ...tasks.scoring.cuts import Cut, compare_at_cuts, locate_cuts
+from ...tasks.scoring.ratings import score_people, with_errors
+from ...tasks.scoring.scale import cuts_of
+from ...tasks.sems.agreement import measure_agreement
+from ...tasks.sems.calibrated_band import mixture_file, rating_band
+from ...tasks.sems.gstudy import OwnErrors, Projections, estimate_components, own_errors, project
+from ...tasks.validation.panel import Panel
 from ..steps.release import consult_history, preview, with_checks
 from ..steps.reported import reported
 from ..steps.rescoring import check_named_runs, compared, runs_folder, with_rescore
@@ -37,11 +39,11 @@ def check(study: RatingStudy, runs: Path) -> list[str]:
     panel, plan = given.data.panel, given.plan
     ratings = panel.ratings.read()
     # Whether panels are linked, and which cuts and designs are possible, only the fits can tell.
-    fit = calibrate(panel, given.model, given.parts)
+    fit = calibrate_ratings(panel, given.model, given.parts)
     _cuts(study, given, fit)
     if given.gstudy.asks_for_designs and not plan.obstacle:
         project(estimate_components(plan, study.gstudy.method), given.gstudy, {}, panel.rater)
-    kept = record.input_files(given.data.people, panel.ratings, given.model.options, given.norms)
+    kept = record_ratings(given.data.people, panel.ratings, given.model.options, given.norms)
     history = consult_history(study, kept, runs)
     return [
         f"{counted(given.data.people.rows or 0, 'examinee')}, {counted(ratings.height, 'rating')} "
@@ -52,7 +54,7 @@ def check(study: RatingStudy, runs: Path) -> list[str]:
     ]
 
 
-def screen_ratings(study: RatingStudy, given: Checked, fit: Calibration) -> list[Check]:
+def screen_ratings(study: RatingStudy, given: Checked, fit: RatingCalibration) -> list[Check]:
     """Everything that can hold the ratings. Most of it needs a fit that converged."""
     findings = [*noted("input", given.notes), *fit.checks]
     if fit.persons:
@@ -64,11 +66,11 @@ def screen_ratings(study: RatingStudy, given: Checked, fit: Calibration) -> list
 def stages(study: RatingStudy) -> Outcome:
     given = checked(study)
     data, panel, plan = given.data, given.data.panel, given.plan
-    kept = record.input_files(data.people, panel.ratings, given.model.options, given.norms)
+    kept = record_ratings(data.people, panel.ratings, given.model.options, given.norms)
     check_named_runs(study, kept)
     estimating = None if plan.obstacle else estimate_components.submit(plan, study.gstudy.method)
-    agreeing = agreement.submit(panel, given.agreement, plan.summed)
-    fit = calibrate(panel, given.model, given.parts)
+    agreeing = measure_agreement.submit(panel, given.agreement, plan.summed)
+    fit = calibrate_ratings(panel, given.model, given.parts)
     history = consult_history(study, kept, runs_folder())
     gate, findings = history.gate, [*history.checks, *screen_ratings(study, given, fit)]
     if gate.holds(findings):
@@ -90,7 +92,7 @@ def stages(study: RatingStudy) -> Outcome:
         findings += noted("band", band.chosen.notes)
         kept["anchors.mixture.json"] = mixture_file("ratings", given.saved, [band.chosen.mixture])
     if fit.fitted:
-        kept[f"{record.FITTED}.parquet"] = fit.fitted
+        kept[f"{FITTED}.parquet"] = fit.fitted
     if fit.persons:
         own = _own_errors(given, projections)
         scored = score_people(data.people, fit.persons, study.scoring.false_alarm_rate)
@@ -109,11 +111,14 @@ def stages(study: RatingStudy) -> Outcome:
         findings += noted("g_study", own.notes)
         rate, fewest = study.scoring.false_alarm_rate, study.report.min_group_size
         phi = projections.as_run.dependability if projections else None
-        findings += [*review_tables(tables, fit.record, phi, rate, fewest), *gate.unused(findings)]
+        findings += [
+            *review_rating_tables(tables, fit.record, phi, rate, fewest),
+            *gate.unused(findings),
+        ]
     rescore = compared(study, tables, kept)
     for_raters, said = _rater_pages_wanted(study, panel)
     checks = tuple(gate.decide([*findings, *rescore.checks, *noted("rater_pages", said)]))
-    results = Results(
+    results = RatingResults(
         panel=panel,
         examinees=data.people.rows or 0,
         left_out=data.left_out,
@@ -129,10 +134,10 @@ def stages(study: RatingStudy) -> Outcome:
     files = reports(study, results, rescore, for_raters, rules_of(study, given, fit))
     if study.mfrm.export:
         files["facets.txt"] = export_specification(panel, fit.options, study.name)
-    return with_checks(with_rescore(outcome_of(results, files), rescore, kept), checks, gate)
+    return with_checks(with_rescore(rating_outcome(results, files), rescore, kept), checks, gate)
 
 
-def _cuts(study: RatingStudy, given: Checked, fit: Calibration) -> list[Cut]:
+def _cuts(study: RatingStudy, given: Checked, fit: RatingCalibration) -> list[Cut]:
     if not (fit.persons and fit.fair_curve):
         return []
     sums = given.plan.persons

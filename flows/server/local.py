@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from ...tasks.disk import SetupError, private_folder, writing_to
+from ...schemas.errors import SetupError
+from ...tasks.files.disk import private_folder, writing_to
 from .guard import is_loopback
 from .settings import isolated_environment
 

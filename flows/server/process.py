@@ -1,8 +1,4 @@
-"""The server's own process. It prints its port, then "ready", and stops when its stdin closes.
-
-Given a host and a port, it also has the UI and the scheduler. The system closes the pipe
-however the parent ends, so not even kill -9 leaves a server behind.
-"""
+"""The server's own process. It prints its port, then "ready", and stops when its stdin closes."""
 
 import asyncio
 import gc

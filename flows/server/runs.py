@@ -23,7 +23,8 @@ from prefect.flow_engine import run_flow_sync
 from prefect.logging.handlers import APILogWorker
 from prefect.states import Cancelled, Crashed, Pending
 
-from ...tasks.disk import PRIVATE_FILE, SetupError, is_locked, private_folder, writing_to
+from ...schemas.errors import SetupError
+from ...tasks.files.disk import PRIVATE_FILE, is_locked, private_folder, writing_to
 from .connection import Server
 
 DRAIN_SECONDS = 60

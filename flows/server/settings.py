@@ -6,7 +6,7 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
-from ...tasks.disk import SetupError
+from ...schemas.errors import SetupError
 
 TELEMETRY_OFF = {
     "DO_NOT_TRACK": "1",

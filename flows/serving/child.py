@@ -7,15 +7,15 @@ import threading
 from typing import Any
 from uuid import UUID
 
-from ..cli import exit_status
-from ..commands import RELEASED
-from ..commands.run import summary
+from ...cli import RELEASED
+from ...cli.main import exit_status
+from ...cli.run import summary
 from ..server import prefect_server
 
 
 def _run(flow_run_id: UUID, parameters: dict[str, Any]) -> int:
     with prefect_server() as server:
-        from ..running.engine import unseal
+        from ..engine import unseal
         from ..server.runs import connected, run_to_its_end
         from ..study_flow import study_flow
 

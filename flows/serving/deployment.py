@@ -14,11 +14,10 @@ from prefect.states import Cancelled
 from pydantic import ValidationError
 
 from ...schemas.errors import InputError, Problem, listed
-from ...schemas.study.operations import YEARS
+from ...schemas.study.shared import YEARS
 from ...tasks.cache.keys import digest
 from ..server.local import HORIZON_DAYS
-from .served import Served, say
-from .watch import Watch
+from .served import Served, Watch, say
 
 TAG = "scoreband-serve"
 CHANGED = "changed"

@@ -17,7 +17,7 @@ from prefect.client.schemas.responses import SetStateStatus
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Pending
 
-from ...tasks.disk import SetupError
+from ...schemas.errors import SetupError
 from ..runner import flow_parameters, results_folder
 from ..server.connection import Server
 from ..server.runs import close_record, crash_dead_runs, lease

@@ -9,10 +9,10 @@ from typing import NoReturn
 
 from filelock import FileLock, Timeout
 
-from ...schemas.errors import InputError, Problem
-from ...tasks.disk import SetupError, private_folder, require_writable, writing_to
+from ...schemas.errors import InputError, Problem, SetupError
+from ...tasks.files.disk import private_folder, require_writable, writing_to
+from ..garbage import usual_collections
 from ..runner import results_folder
-from ..running.garbage import usual_collections
 from ..server import prefect_server
 from ..server.local import Ui
 from ..server.settings import configured_api_url, scoreband_home

@@ -1,14 +1,11 @@
 """The reports that name examinees, for any kind of study."""
 
-from ...schemas.study.reporting import ReportSettings
+from ...schemas.study.shared import ReportSettings
 from ...tasks.cache import Stored, gather
-from ...tasks.changes.for_rosters import roster_notes
-from ...tasks.documents.heading import Heading
-from ...tasks.examinees.groups import split
-from ...tasks.examinees.listing import Ruler
-from ...tasks.examinees.roster import roster
-from ...tasks.examinees.students.pdf import check_fonts, student_pages
-from ...tasks.examinees.students.typesetting import Style
+from ...tasks.reports.documents.document import Heading
+from ...tasks.reports.listing import Ruler, split
+from ...tasks.reports.roster import roster, roster_notes
+from ...tasks.reports.student_pdf import Style, check_fonts, student_pages
 from .rescoring import Rescore
 
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...schemas.checks import Check, not_run
 from ...schemas.study import ItemStudy, Study
 from ...tasks.cache import Stored
 from ...tasks.release import gate as release
-from ...tasks.release.checks import Check, not_run
 from ...tasks.release.gate import Gate
 from ...tasks.release.history import (
     check_reuse,
@@ -16,8 +16,8 @@ from ...tasks.release.history import (
     past_decisions,
     year_of,
 )
-from ...tasks.runs.outcome import Outcome
-from ...tasks.runs.past import Run, released_runs
+from ...tasks.release.result import Outcome
+from ...tasks.release.runs import Run, released_runs
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from ...schemas.study import Study
 from ...tasks.cache import Stored
-from ...tasks.reported.norms import read_norms, with_norms
-from ...tasks.reported.scale import classification_table, real_cuts
+from ...tasks.scoring.norms import read_norms, with_norms
+from ...tasks.scoring.scale import classification_table, real_cuts
 from .rescoring import harmless
 
 

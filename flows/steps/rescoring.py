@@ -4,18 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...schemas.checks import Check, noted
 from ...schemas.errors import STUDY, InputError, Problem
 from ...schemas.study import Study
-from ...schemas.study.rescoring import RUN_ID
+from ...schemas.study.shared import RUN_ID
 from ...tasks.cache import Stored
 from ...tasks.cache.folder import cache_folder
-from ...tasks.changes import summary
-from ...tasks.changes.compare import compare_with_earlier
-from ...tasks.changes.findings import Changes
-from ...tasks.changes.hold_harmless import held_harmless, require_comparable, require_same_sitting
-from ...tasks.release.checks import Check, noted
-from ...tasks.runs.outcome import Outcome
-from ...tasks.runs.past import Run, released_runs
+from ...tasks.release.changes.findings import Changes, count_changes, summarise_changes
+from ...tasks.release.rescoring import (
+    compare_with_earlier,
+    held_harmless,
+    require_comparable,
+    require_same_sitting,
+)
+from ...tasks.release.result import Outcome
+from ...tasks.release.runs import Run, released_runs
 
 
 @dataclass(frozen=True)
@@ -118,12 +121,16 @@ def with_rescore(outcome: Outcome, rescore: Rescore, record: Mapping[str, Stored
     """Adds the record of the inputs, the `changes` table, and the manifest's entries."""
     changes, same = rescore.changes, rescore.same_results_as
     lines = [f"The results are the same as those of run {same}"] if same else []
-    entries = {"changes": changes and summary.counts(changes), "same_results_as": same}
+    entries = {"changes": changes and count_changes(changes), "same_results_as": same}
     return outcome.model_copy(
         update={
             "tables": outcome.tables | ({"changes": rescore.table} if rescore.table else {}),
             "files": outcome.files | dict(record),
-            "summary": [*outcome.summary, *lines, *([summary.line(changes)] if changes else [])],
+            "summary": [
+                *outcome.summary,
+                *lines,
+                *([summarise_changes(changes)] if changes else []),
+            ],
             "manifest": outcome.manifest | entries,
         }
     )

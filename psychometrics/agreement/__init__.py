@@ -1,8 +1,7 @@
 """Classical rater agreement: rater pairs, alpha, intraclass correlations and the general SEM."""
 
-from .intraclass import Intraclass
 from .pairs import RaterPairs, rater_pairs
-from .reliability import RELIABILITIES, RaterAgreement, general_sem, rater_agreement
+from .reliability import RELIABILITIES, Intraclass, RaterAgreement, general_sem, rater_agreement
 
 __all__ = [
     "RELIABILITIES",

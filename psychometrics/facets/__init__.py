@@ -1,6 +1,5 @@
 """Many-facet Rasch measurement by joint maximum likelihood (docs/methods/many-facet.md)."""
 
-from .categories import RatingScale
 from .diagnostics import (
     Bias,
     PartScores,
@@ -11,22 +10,20 @@ from .diagnostics import (
     personal_errors,
     unexpected_ratings,
 )
-from .elements import Elements
-from .escapes import NoFiniteSolutionError
-from .estimate import Convergence
+from .elements import Elements, RatingScale, Separation, separation
+from .estimate import JointConvergence
 from .fit import FacetsFit, fit_facets
 from .options import COMMON_SCALE, FacetsOptions
-from .separation import Separation, separation
-from .subsets import DisconnectedError, Subset
+from .subsets import DisconnectedError, NoFiniteSolutionError, Subset
 
 __all__ = [
     "COMMON_SCALE",
     "Bias",
-    "Convergence",
     "DisconnectedError",
     "Elements",
     "FacetsFit",
     "FacetsOptions",
+    "JointConvergence",
     "NoFiniteSolutionError",
     "PartScores",
     "RatingScale",

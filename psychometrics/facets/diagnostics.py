@@ -9,11 +9,11 @@ import scipy
 from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import Floats, Ints, ratio, within
-from ..codes import combine, one_of_each
+from ..long import combine, one_of_each
 from ..residuals import PersonalErrors, residual_variance
-from .extremes import inward
+from .estimate import inward
 from .fit import FacetsFit
-from .scales import matching_shift, probabilities
+from .ratings import matching_shift, probabilities
 
 
 def _codes(fit: FacetsFit, facets: Sequence[str]) -> list[Ints]:

@@ -1,20 +1,121 @@
-"""The measurement table of each facet: FACETS' Table 7, Huebner & Skar's Tables 2 to 5."""
+"""The tables of a fit: FACETS' Tables 7 and 8, and Huebner & Skar's Tables 2 to 5."""
 
 from dataclasses import dataclass
+from math import nan, sqrt
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import scipy
+from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import Bools, Floats, Ints, ratio, within
-from ..codes import combine, one_of_each
+from ..irt.curves import LogitItems, central_moment, mean_score
+from ..long import combine, one_of_each
 from ..residuals import mean_square_sums, mean_squares
 from .estimate import Estimates
-from .fitted import Fitted
 from .options import FacetsOptions
-from .origins import Origin
-from .ratings import Ratings
-from .separation import Separation, separation
+from .ratings import DeclaredScales, Ratings, Steps, probabilities
+from .subsets import Origin
+
+
+@dataclass(frozen=True)
+class FittedRatings:
+    """One value per rating, in the order of `Ratings`, whose `row` leads back to the input.
+
+    Scores are counted in steps from the lowest estimable category of the rating's scale.
+    """
+
+    used: Bools  # in the joint estimation
+    served: Bools  # measured its one extreme element instead; other ratings hold zeros below
+    logit: Floats
+    step: Ints
+    residual: Floats
+    variance: Floats
+    fourth: Floats  # central moment
+    log_p: Floats
+    steps: Steps
+    offsets: Floats
+
+    @property
+    def z(self) -> Floats:
+        """Standardised residuals; NaN for the ratings that were set aside."""
+        return ratio(self.residual, np.sqrt(self.variance) * self.used)
+
+    def expected_scores(self, logit: Floats, scale: Ints) -> Floats:
+        """On the scale as it was given, even where the model squeezes it."""
+        expected = np.empty(len(logit))
+        for part, p in probabilities(logit, scale, self.offsets):
+            expected[part] = (p * self.steps.score[:, scale[part]]).sum(axis=0)
+        return expected
+
+    def counts_for(self, extreme: Ints, codes: Ints) -> Bools:
+        """The ratings that each element of one facet is measured from."""
+        return self.used | (self.served & (extreme != 0)[codes]) if extreme.any() else self.used
+
+
+def expect(ratings: Ratings, column: Ints, found: Estimates) -> FittedRatings:
+    used, steps = found.screened.used, found.steps
+    step, known = steps.step[ratings.scale, column], used | found.served
+    logit = np.zeros(len(step))
+    for facet, codes in ratings.codes.items():
+        logit += found.effects[facet][codes]
+    logit[~known] = 0
+    values = np.empty((4, len(step)))
+    for part, p in probabilities(logit, ratings.scale, found.offsets):
+        values[0, part] = step[part] - mean_score(p)
+        values[1, part], values[2, part] = central_moment(p, 2), central_moment(p, 4)
+        chosen = p.take(step[part] * p.shape[1] + np.arange(p.shape[1]))
+        values[3, part] = np.log(np.maximum(chosen, 1e-300))
+    values[:, ~known] = 0
+    residual, variance, fourth, log_p = values
+    return FittedRatings(
+        used, found.served, logit, step, residual, variance, fourth, log_p, steps, found.offsets
+    )
+
+
+@dataclass(frozen=True)
+class Separation:
+    """In the measures' units. With fewer than two elements, what needs a spread is NaN."""
+
+    n: int
+    mean: float
+    sd: float
+    mse: float  # the mean squared standard error
+    adjusted_variance: float  # SA squared = SD squared - MSE, at least 0: the paper's row "SA"
+    reliability: float  # R
+    separation: float  # G
+    strata: float  # H
+    chi_square: float  # of "all elements have the same measure"
+    df: int
+    p: float
+
+
+def separation(measure: ArrayLike, se: ArrayLike, *, population: bool = False) -> Separation:
+    """R, G, H and the fixed chi-square, with the n - 1 variance unless `population` is set."""
+    measures, errors = np.asarray(measure, dtype=float), np.asarray(se, dtype=float)
+    known = np.isfinite(measures) & np.isfinite(errors)
+    measures, squares, n = measures[known], np.square(errors[known]), int(known.sum())
+    mean, mse = (float(measures.mean()), float(squares.mean())) if n else (nan, nan)
+    if n < 2:
+        return Separation(n, mean, nan, mse, nan, nan, nan, nan, nan, 0, nan)
+    variance = float(measures.var(ddof=0 if population else 1))
+    adjusted = max(variance - mse, 0.0)
+    ratio = sqrt(adjusted / mse)
+    common = np.average(measures, weights=1 / squares)
+    chi_square = float(((measures - common) ** 2 / squares).sum())
+    return Separation(
+        n=n,
+        mean=mean,
+        sd=sqrt(variance),
+        mse=mse,
+        adjusted_variance=adjusted,
+        reliability=adjusted / (adjusted + mse),
+        separation=ratio,
+        strata=(4 * ratio + 1) / 3,
+        chi_square=chi_square,
+        df=n - 1,
+        p=float(scipy.special.chdtrc(n - 1, chi_square)),
+    )
 
 
 @dataclass(frozen=True)
@@ -57,7 +158,7 @@ def _typical_effect(
     return float(values.mean()) if len(values) and options.fair == "mean" else 0.0
 
 
-def _fair_average(logit: Floats, codes: Ints, ratings: Ratings, fitted: Fitted) -> Floats:
+def _fair_average(logit: Floats, codes: Ints, ratings: Ratings, fitted: FittedRatings) -> Floats:
     """The expected score at each element's `logit`, averaged over the scales it was rated on."""
     pair = combine([ratings.scale, codes])
     example = one_of_each(pair)
@@ -68,7 +169,7 @@ def _fair_average(logit: Floats, codes: Ints, ratings: Ratings, fitted: Fitted) 
     return np.where(np.isnan(logit), np.nan, ratio(total(expected * weight), total(weight)))
 
 
-def _fit_sums(ratings: Ratings, fitted: Fitted) -> dict[str, Floats]:
+def _fit_sums(ratings: Ratings, fitted: FittedRatings) -> dict[str, Floats]:
     """The sums behind infit and outfit for every facet, from one pass over the used ratings."""
     main, example = ratings.largest, one_of_each(ratings.cell)
     sizes = {facet: len(labels) for facet, labels in ratings.labels.items()}
@@ -91,7 +192,7 @@ def _fit_sums(ratings: Ratings, fitted: Fitted) -> dict[str, Floats]:
 
 def describe_elements(
     ratings: Ratings,
-    fitted: Fitted,
+    fitted: FittedRatings,
     estimates: Estimates,
     origins: dict[str, Origin],
     options: FacetsOptions,
@@ -133,5 +234,98 @@ def describe_elements(
             group_anchored=grouped,
             displacement=displacement,
             typical_effect=typical[facet],
+        )
+    return found
+
+
+@dataclass(frozen=True)
+class RatingScale:
+    """One set of thresholds, with a value for every category of the scale, used or not.
+
+    Thresholds and measures are in user units, relative to the rating's location. A category that
+    is not `modelled` has probability zero, and the next threshold spans the steps on both sides.
+    """
+
+    categories: Ints
+    count: Ints
+    modelled: Bools
+    threshold: Floats  # NaN for the lowest modelled category and for those not modelled
+    se: Floats  # with all other parameters taken as known
+    average_measure: Floats  # should rise with the category
+    outfit: Floats  # observed over expected squared standardised residuals in the category
+    anchored: bool
+    step: Ints  # the score that the model gives each category
+    units: float
+
+    @property
+    def share(self) -> Floats:
+        return self.count / max(self.count.sum(), 1)
+
+    @property
+    def disordered(self) -> Bools:
+        """Where a threshold lies below the one before it."""
+        known = np.flatnonzero(~np.isnan(self.threshold))
+        per_step = self.threshold[known] / np.diff(self.step[self.modelled])
+        return np.isin(np.arange(len(self.threshold)), known[1:][np.diff(per_step) < 0])
+
+    def as_anchors(self) -> dict[int, float]:
+        values = np.nan_to_num(self.threshold[self.modelled]).tolist()
+        return dict(zip(self.categories[self.modelled].tolist(), values, strict=True))
+
+    def probabilities(self, measure: ArrayLike) -> Floats:
+        """Category curves, as categories x measures."""
+        step = self.step[self.modelled]
+        offsets = np.full(max(step.max(initial=0), 1) + 1, np.inf)
+        offsets[step] = np.nancumsum(self.threshold)[self.modelled] / self.units
+        logit = np.atleast_1d(np.asarray(measure, dtype=float)) / self.units
+        p = LogitItems(np.ones(1), offsets[1:, None]).probabilities(logit)[:, 0]
+        return p[self.step] * self.modelled[:, None]
+
+
+def _expected_sums(ratings: Ratings, fitted: FittedRatings) -> Floats:
+    """By step and scale: the threshold's information, and the expected sum of squared z."""
+    sums = np.zeros((2, *fitted.offsets.shape))
+    used = fitted.used
+    scale, mean = ratings.scale[used], (fitted.step - fitted.residual)[used]
+    precision, steps = 1 / np.maximum(fitted.variance[used], 1e-100), len(fitted.offsets)
+    for part, p in probabilities(fitted.logit[used], scale, fitted.offsets):
+        starts = np.flatnonzero(np.diff(scale[part], prepend=-1))
+        at_least = p.copy()
+        for step in range(steps - 2, -1, -1):
+            at_least[step] += at_least[step + 1]
+        squares = p * np.square(np.arange(steps)[:, None] - mean[part]) * precision[part]
+        for kind, values in enumerate((at_least * (1 - at_least), squares)):
+            sums[kind][:, scale[part][starts]] += np.add.reduceat(values, starts, axis=1)
+    return sums
+
+
+def describe_scales(
+    ratings: Ratings, declared: DeclaredScales, fitted: FittedRatings, units: float
+) -> dict[str, RatingScale]:
+    shape, steps, anchored = declared.allowed.shape, fitted.steps, declared.anchored
+    total = within(ratings.scale * shape[1] + declared.column, declared.allowed.size)
+    count, count_used = declared.counts(ratings.scale), declared.counts(ratings.scale, fitted.used)
+    logits = ratio(total(fitted.logit * fitted.used).reshape(shape), count_used.astype(float))
+    squares = total(np.where(fitted.used, np.square(fitted.z), 0)).reshape(shape)
+    information, expected = _expected_sums(ratings, fitted)
+    found = {}
+    for scale, name in enumerate(ratings.scale_names):
+        shown = declared.allowed[scale] | steps.present[scale]
+        modelled, step = steps.present[scale, shown], steps.step[scale, shown]
+        upper = np.flatnonzero(modelled)[1:]
+        threshold, se = np.full((2, len(step)), np.nan)
+        threshold[upper] = units * np.diff(fitted.offsets[step[modelled], scale])
+        se[upper] = ratio(units, np.sqrt(np.maximum(information[step[upper], scale], 0)))
+        found[name] = RatingScale(
+            categories=declared.scores[shown],
+            count=count[scale, shown],
+            modelled=modelled,
+            threshold=threshold,
+            se=se,
+            average_measure=units * logits[scale, shown],
+            outfit=ratio(squares[scale, shown], expected[step, scale] * modelled),
+            anchored=bool(anchored[scale]),
+            step=step,
+            units=units,
         )
     return found

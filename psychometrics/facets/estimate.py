@@ -1,4 +1,4 @@
-"""From screened ratings to effects and offsets: starting values, constraints, then Newton."""
+"""From screened ratings to measures: extreme scores, starting values, constraints, Newton."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,21 +6,98 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
-from .escapes import Escape, NoFiniteSolutionError
-from .extremes import Screened, measure_extremes, screen
-from .likelihood import Design
-from .newton import Constraints, maximise
+from ..long import renumber
+from .newton import Constraints, RatingLayout, maximise
 from .options import FacetsOptions
-from .origins import Origin
-from .ratings import Ratings
-from .scales import Declared, Steps
-from .subsets import require_connected
+from .ratings import DeclaredScales, Ratings, Steps, matching_shift
+from .subsets import Escape, NoFiniteSolutionError, Origin, require_connected
 
 GROUP_ROUNDS = 200
 
 
 @dataclass(frozen=True)
-class Convergence:
+class NonExtreme:
+    """What is left for joint estimation once the extreme elements are set aside."""
+
+    used: Bools  # for each rating
+    extreme: dict[str, Ints]  # for each element: -1 minimum, 1 maximum, else 0
+    detached: dict[str, Ints]  # those of them that escapes.py found
+    present: Bools  # scales x scores: anchored, or seen among the used ratings
+
+
+def screen(
+    ratings: Ratings,
+    declared: DeclaredScales,
+    anchored: dict[str, Bools],
+    detached: dict[str, Ints],
+) -> NonExtreme:
+    """Set extreme elements aside until none is left: losing one's ratings can expose another."""
+    extreme: dict[str, Ints] = {facet: side.copy() for facet, side in detached.items()}
+    used = np.ones(len(ratings.score), dtype=bool)
+    for facet, side in detached.items():
+        if side.any():
+            used &= (side == 0)[ratings.codes[facet]]
+    while True:
+        seen = declared.counts(ratings.scale, used) > 0
+        present = np.where(declared.anchored[:, None], np.isfinite(declared.thresholds), seen)
+        lowest = present.argmax(axis=1)
+        highest = present.shape[1] - 1 - present[:, ::-1].argmax(axis=1)
+        used &= (present.sum(axis=1) > 1)[ratings.scale]
+        above = (used & (declared.column > lowest[ratings.scale])).astype(float)
+        below = (used & (declared.column < highest[ratings.scale])).astype(float)
+        found = False
+        for facet, codes in ratings.codes.items():
+            size = len(extreme[facet])
+            ups, downs = np.bincount(codes, above, size), np.bincount(codes, below, size)
+            side = np.sign(ups) - np.sign(downs)
+            side[anchored[facet]] = 0
+            if side.any():
+                extreme[facet] += side.astype(np.int8)
+                used &= (side == 0)[codes]
+                found = True
+        if not found:
+            return NonExtreme(used, extreme, detached, present)
+
+
+def inward(observed: Floats, highest: Floats, adjustment: float) -> Floats:
+    """Total scores, with the lowest and highest possible moved towards the middle."""
+    return observed + adjustment * ((observed == 0).astype(float) - (observed == highest))
+
+
+def measure_extremes(
+    ratings: Ratings,
+    screened: NonExtreme,
+    steps: Steps,
+    effects: dict[str, Floats],
+    offsets: Floats,
+    adjustment: float,
+) -> tuple[dict[str, Floats], Bools]:
+    """Fill in extreme elements' effects, which are NaN on entry; also say which ratings served.
+
+    Each is measured from the ratings in which every other element has an estimate. An element
+    without such a rating stays NaN.
+    """
+    rows = np.flatnonzero(~screened.used)
+    rows = rows[steps.top[ratings.scale[rows]] > 0]
+    parts = np.stack([effects[facet][codes[rows]] for facet, codes in ratings.codes.items()])
+    alone, logit = np.isnan(parts).sum(axis=0) == 1, np.nansum(parts, axis=0)
+    completed, served = {}, np.zeros(len(screened.used), dtype=bool)
+    for facet, codes in ratings.codes.items():
+        completed[facet] = effects[facet].copy()
+        own = alone & (screened.extreme[facet][codes[rows]] != 0)
+        if own.any():
+            elements, group = renumber(codes[rows[own]])
+            scale = ratings.scale[rows[own]]
+            highest = np.bincount(group, steps.top[scale]).astype(float)
+            target = inward(highest * (screened.extreme[facet][elements] > 0), highest, adjustment)
+            shift, _ = matching_shift(group, target, logit[own], scale, offsets)
+            completed[facet][elements] = shift
+            served[rows[own]] = True
+    return completed, served
+
+
+@dataclass(frozen=True)
+class JointConvergence:
     converged: bool
     iterations: int  # Newton steps
     largest_step: float  # the last one, in logits
@@ -31,15 +108,15 @@ class Estimates:
     effects: dict[str, Floats]  # NaN for an element that cannot be measured
     offsets: Floats  # steps x scales
     served: Bools  # the ratings that measured an extreme element
-    convergence: Convergence
-    screened: Screened
+    convergence: JointConvergence
+    screened: NonExtreme
     steps: Steps
 
 
 class _Joint:
     """Translates between effects by facet and the solver's two vectors."""
 
-    def __init__(self, ratings: Ratings, design: Design, free: dict[str, Bools]) -> None:
+    def __init__(self, ratings: Ratings, design: RatingLayout, free: dict[str, Bools]) -> None:
         self.ratings, self.design, self.free = ratings, design, free
 
     def pack(self, by_facet: dict[str, Any], by_offset: Any) -> tuple[Any, Any]:
@@ -65,7 +142,11 @@ class _Joint:
 
 
 def _starting_effects(
-    ratings: Ratings, design: Design, top: Ints, origins: dict[str, Origin], free: dict[str, Bools]
+    ratings: Ratings,
+    design: RatingLayout,
+    top: Ints,
+    origins: dict[str, Origin],
+    free: dict[str, Bools],
 ) -> dict[str, Floats]:
     """Anchors and group targets as given; the largest facet from the log-odds of its scores."""
     effects = {facet: origin.value.copy() for facet, origin in origins.items()}
@@ -82,8 +163,8 @@ def _starting_effects(
 
 def _solve(
     ratings: Ratings,
-    declared: Declared,
-    screened: Screened,
+    declared: DeclaredScales,
+    screened: NonExtreme,
     steps: Steps,
     origins: dict[str, Origin],
     options: FacetsOptions,
@@ -104,10 +185,10 @@ def _solve(
         effects, served = completed({f: origin.value for f, origin in origins.items()}, offsets)
         if not served.any():
             raise NoFiniteSolutionError({}, (), person)
-        return Estimates(effects, offsets, served, Convergence(True, 0, 0.0), screened, steps)
+        return Estimates(effects, offsets, served, JointConvergence(True, 0, 0.0), screened, steps)
 
     require_connected(ratings, used, origins, rated, person)
-    design = Design(ratings, used, steps.step[ratings.scale, declared.column], offsets)
+    design = RatingLayout(ratings, used, steps.step[ratings.scale, declared.column], offsets)
     free = {facet: rated[facet] & ~origin.anchored for facet, origin in origins.items()}
     joint = _Joint(ratings, design, free)
     constraints = joint.constraints(origins, free_offsets)
@@ -130,13 +211,15 @@ def _solve(
         }
         settled = all(np.abs(gap).max() < options.tolerance for gap in gaps.values())
         if settled or not solution.converged or rounds == GROUP_ROUNDS:
-            record = Convergence(settled and solution.converged, iterations, solution.largest_step)
+            record = JointConvergence(
+                settled and solution.converged, iterations, solution.largest_step
+            )
             return Estimates(measured, offsets, served, record, screened, steps)
         effects = {facet: effect + gaps.get(facet, 0) for facet, effect in effects.items()}
 
 
 def estimate(
-    ratings: Ratings, declared: Declared, origins: dict[str, Origin], options: FacetsOptions
+    ratings: Ratings, declared: DeclaredScales, origins: dict[str, Origin], options: FacetsOptions
 ) -> Estimates:
     """Set aside what has no finite estimate, and solve for the rest."""
     anchored = {facet: origin.anchored for facet, origin in origins.items()}

@@ -10,15 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Bools
-from .categories import RatingScale, describe_scales
-from .elements import Elements, describe_elements
-from .estimate import Convergence, estimate
-from .fitted import Fitted, expect
+from .elements import (
+    Elements,
+    FittedRatings,
+    RatingScale,
+    describe_elements,
+    describe_scales,
+    expect,
+)
+from .estimate import JointConvergence, estimate
 from .options import FacetsOptions
-from .origins import origin_of
-from .ratings import Ratings, code_ratings
-from .scales import Declared, declare
-from .subsets import few
+from .ratings import DeclaredScales, Ratings, code_ratings, declare
+from .subsets import few, origin_of
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,12 @@ class FacetsFit:
     """A fitted model. `loglik` covers the ratings that involve no extreme element."""
 
     loglik: float
-    convergence: Convergence
+    convergence: JointConvergence
     elements: dict[str, Elements]  # by facet
     options: FacetsOptions  # with the defaults filled in
     ratings: Ratings = field(repr=False)
-    fitted: Fitted = field(repr=False)
-    declared: Declared = field(repr=False)
+    fitted: FittedRatings = field(repr=False)
+    declared: DeclaredScales = field(repr=False)
 
     @property
     def converged(self) -> bool:

@@ -1,21 +1,202 @@
-"""Newton's method on all parameters at once.
+"""The joint log-likelihood, and Newton's method on all its parameters at once.
+
+Parameters come in two vectors. `main` holds the effects of the largest facet, whose information
+is diagonal. `rest` holds the other facets' effects and then the negated offsets of the middle
+categories. Ratings meet `rest` through cells, the distinct combinations of the other facets.
+
+Conjugate gradients need about as many passes as such a chain has links. But a chain's information
+matrix is a narrow band once reordered, and a band can be factored directly.
 
 The largest facet is eliminated exactly, and the rest is solved by conjugate gradients, so a step
 costs a few passes over the ratings however sparse the design is.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import scipy
 
-from ..arrays import Bools, Floats, Ints, ratio
-from .chains import Operator, chain_inverse
-from .likelihood import Design, Likelihood, evaluate
+from ..arrays import Bools, Floats, Ints, ratio, within
+from ..irt.curves import deviations
+from ..long import one_of_each
+from .ratings import Ratings, probabilities
+
+Operator = Callable[[Floats], Floats]
+
+MOST_ENTRIES = 10_000_000  # in the band, and in the products that form it
+RIDGE = 1e-10  # the facet's origin is not fixed within this block
 
 LONGEST_OWN_STEP = 2.0  # logits; damps a parameter that starts on a flat part of its curve
 LONGEST_STEP = 8.0
 PLAIN_PASSES = 40  # of conjugate gradients, before looking for a chain
 NO_CURVATURE = 1e-9  # information along a step below which the maximum lies at infinity
+
+
+def _rows_of(values: Floats, columns: Ints, width: int) -> Any:
+    """A sparse matrix with the same number of entries in every row."""
+    starts = np.arange(len(columns) + 1) * columns.shape[1]
+    return scipy.sparse.csr_array((values.ravel(), columns.ravel(), starts), (len(columns), width))
+
+
+class RatingLayout:
+    """Where the used ratings sit. A run is one main element's ratings on one scale."""
+
+    def __init__(self, ratings: Ratings, used: Bools, step: Ints, offsets: Floats) -> None:
+        self.step, self.scale, self.cell = step[used], ratings.scale[used], ratings.cell[used]
+        self.main = ratings.codes[ratings.largest][used]
+        self.main_size = len(ratings.labels[ratings.largest])
+        self.offsets, self.middle = offsets, len(offsets) - 2
+        self.others = [facet for facet in ratings.codes if facet != ratings.largest]
+        self.bounds = np.cumsum([0, *(len(ratings.labels[facet]) for facet in self.others)])
+
+        example = one_of_each(ratings.cell)
+        columns = np.empty((len(example), len(self.others)), dtype=np.intp)
+        for index, facet in enumerate(self.others):
+            columns[:, index] = ratings.codes[facet][example] + self.bounds[index]
+        self.cells = _rows_of(np.ones(columns.shape), columns, self.bounds[-1])
+
+        changes = (np.diff(self.main) != 0) | (np.diff(self.scale) != 0)
+        self.runs = np.concatenate([[0], np.flatnonzero(changes) + 1])
+        self.run_main = self.main[self.runs]
+        self.runs_by_main = within(self.run_main, self.main_size)
+        self.by_cell = within(self.cell, len(example))
+        bounds = np.append(self.runs, len(self.cell))
+        self.sparse_index = self.cell.astype(np.int32), bounds.astype(np.int32)
+        scales = offsets.shape[1]
+        self.scale_bounds = np.searchsorted(self.scale, np.arange(scales + 1))
+        slots = np.arange(scales * self.middle).reshape(scales, self.middle)
+        self.run_slots = slots[self.scale[self.runs]]
+        self.cell_slots = slots[ratings.scale[example]]
+        counts = np.bincount(self.scale * len(offsets) + self.step, minlength=offsets.size)
+        self.counts = counts.reshape(scales, -1)[:, 1:-1].astype(float)
+
+    def by_main(self, values: Floats) -> Floats:
+        return self.runs_by_main(np.add.reduceat(values, self.runs))
+
+    def split(self, rest: Floats) -> tuple[Floats, Floats]:
+        return rest[: self.bounds[-1]], rest[self.bounds[-1] :]
+
+    def offsets_at(self, rest: Floats) -> Floats:
+        offsets = self.offsets.copy()
+        offsets[1:-1] = -self.split(rest)[1].reshape(offsets.shape[1], self.middle).T
+        return offsets
+
+
+@dataclass(frozen=True)
+class JointLikelihood:
+    """The log-likelihood at one point, with its first two derivatives."""
+
+    design: RatingLayout
+    loglik: float
+    main_gradient: Floats
+    rest_gradient: Floats
+    main_information: Floats
+    rest_information: Floats  # the diagonal only
+    run_cell: Any  # the other blocks of the information matrix
+    run_offset: Any
+    cell_cell: Floats
+    cell_offset: Any
+    offset_offset: Floats  # scales x middle x middle
+
+    @cached_property
+    def _transposed(self) -> tuple[Any, ...]:
+        return self.run_cell.T, self.run_offset.T, self.cell_offset.T, self.design.cells.T
+
+    def to_main(self, rest: Floats) -> Floats:
+        """The main x rest block of the information, times a vector."""
+        effects, offsets = self.design.split(rest)
+        by_run = self.run_cell @ (self.design.cells @ effects) + self.run_offset @ offsets
+        return self.design.runs_by_main(by_run)
+
+    def to_rest(self, main: Floats, rest: Floats) -> Floats:
+        """The information's rows for `rest`, times the vector (main, rest)."""
+        effects, offsets = self.design.split(rest)
+        cell_run, offset_run, offset_cell, effect_cell = self._transposed
+        by_run, by_cell = main[self.design.run_main], self.design.cells @ effects
+        cells = cell_run @ by_run + self.cell_cell * by_cell + self.cell_offset @ offsets
+        own = np.einsum("sij,sj->si", self.offset_offset, offsets.reshape(self.design.counts.shape))
+        middle = offset_run @ by_run + offset_cell @ by_cell + own.ravel()
+        return np.concatenate([effect_cell @ cells, middle])
+
+
+def evaluate(design: RatingLayout, main: Floats, rest: Floats) -> JointLikelihood:
+    """The model is an exponential family: gradients are residuals, information is covariance."""
+    logit = main[design.main] + (design.cells @ design.split(rest)[0])[design.cell]
+    residual, variance = np.empty((2, len(logit)))
+    middle, covariance = np.empty((2, design.middle, len(logit)))
+    loglik = 0.0
+    for part, p in probabilities(logit, design.scale, design.offsets_at(rest)):
+        deviation = deviations(p)
+        weighted = p * deviation
+        chosen = design.step[part] * p.shape[1] + np.arange(p.shape[1])
+        loglik += float(np.log(np.maximum(p.take(chosen), 1e-300)).sum())
+        residual[part] = deviation.take(chosen)
+        variance[part] = np.einsum("kn,kn->n", weighted, deviation)
+        middle[:, part], covariance[:, part] = p[1:-1], weighted[1:-1]
+
+    blocks = [middle[:, start:stop] for start, stop in pairwise(design.scale_bounds)]
+    expected = np.array([block.sum(axis=1) for block in blocks])
+    offset_offset = expected[:, None] * np.eye(design.middle) - [b @ b.T for b in blocks]
+    cell_cell, cells, slots = design.by_cell(variance), design.cells, expected.size
+    by_cell = np.array([design.by_cell(row) for row in covariance])
+    return JointLikelihood(
+        design,
+        loglik,
+        design.by_main(residual),
+        np.concatenate([cells.T @ design.by_cell(residual), (design.counts - expected).ravel()]),
+        design.by_main(variance),
+        np.concatenate([cells.T @ cell_cell, np.einsum("sii->si", offset_offset).ravel()]),
+        scipy.sparse.csr_array(
+            (variance, *design.sparse_index), (len(design.runs), len(cell_cell))
+        ),
+        _rows_of(np.add.reduceat(covariance, design.runs, axis=1).T, design.run_slots, slots),
+        cell_cell,
+        _rows_of(by_cell.T, design.cell_slots, slots),
+        offset_offset,
+    )
+
+
+def chain_inverse(at: JointLikelihood, main_weight: Floats, rest_weight: Floats) -> Operator | None:
+    """Invert the second-largest facet's block exactly and the rest by the diagonal, if cheap.
+
+    The weights are reciprocals of the information, and zero for parameters that are held.
+    """
+    design, sparse = at.design, scipy.sparse
+    if not design.others:
+        return None
+    facet = np.diff(design.bounds).argmax()
+    block = np.arange(design.bounds[facet], design.bounds[facet + 1])
+    block = block[rest_weight[block] > 0]
+    runs = np.arange(len(design.runs))
+    entries = (np.sqrt(main_weight)[design.run_main], (design.run_main, runs))
+    by_main = sparse.csr_array(entries, (design.main_size, len(runs)))
+    links = by_main @ (at.run_cell @ design.cells[:, block])
+    if not len(block) or np.square(np.diff(links.indptr).astype(float)).sum() > MOST_ENTRIES:
+        return None
+    own = sparse.diags_array((1 + RIDGE) / rest_weight[block])
+    information = sparse.csr_array(own - links.T @ links)
+    order = sparse.csgraph.reverse_cuthill_mckee(information, symmetric_mode=True)
+    lower, block = sparse.tril(information[order][:, order], format="coo"), block[order]
+    width = int((lower.row - lower.col).max()) + 1
+    if width * len(block) > MOST_ENTRIES:
+        return None
+    band = np.zeros((width, len(block)))
+    band[lower.row - lower.col, lower.col] = lower.data
+    try:
+        factor = scipy.linalg.cholesky_banded(band, lower=True), True
+    except np.linalg.LinAlgError:
+        return None
+
+    def inverse(residual: Floats) -> Floats:
+        step = residual * rest_weight
+        step[block] = scipy.linalg.cho_solve_banded(factor, residual[block], check_finite=False)
+        return step
+
+    return inverse
 
 
 @dataclass(frozen=True)
@@ -94,7 +275,7 @@ def _conjugate_gradients(
 
 
 def _direction(
-    at: Likelihood, on_main: Constraints, on_rest: Constraints, accuracy: float
+    at: JointLikelihood, on_main: Constraints, on_rest: Constraints, accuracy: float
 ) -> tuple[Floats, Floats, bool]:
     """The Newton step, and whether conjugate gradients reached the relative `accuracy`."""
     main = _Diagonal(at.main_information, at.main_gradient, on_main)
@@ -121,7 +302,7 @@ def _direction(
 
 
 def maximise(
-    design: Design,
+    design: RatingLayout,
     start: tuple[Floats, Floats],
     constraints: tuple[Constraints, Constraints],
     tolerance: float,

@@ -1,8 +1,15 @@
-"""Whether the ratings put every element on one scale, and the subsets if they do not.
+"""Whether the measures are identified: origins, connected subsets and finite solutions.
+
+Estimation works with effects: the logits that an element adds to a rating, whichever way its
+facet is oriented.
 
 The design is connected when no change of measures that respects the anchors and the centring
 leaves every rating's logit as it was. That is a rank condition, so it also catches a rater who
 is confounded with a task, and accepts panels that only anchors connect.
+
+Take an examinee with top marks from one rater, whose other rater rated nobody else. Examinee and
+lone rater can rise together for ever. Sparse designs nearly always hold a few such clusters, so
+they are detached and treated like extreme elements. Anything larger is an error.
 """
 
 from dataclasses import dataclass
@@ -11,13 +18,54 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ..arrays import Bools, Floats, Ints
-from ..codes import combine, one_of_each, renumber
-from .origins import Origin
+from ..arrays import Bools, Floats, Ints, ratio
+from ..long import combine, one_of_each, renumber
+from .options import FacetsOptions
 from .ratings import Ratings
 
 SAME = 1e-6  # shifts closer than this are equal; the trial shifts have SD 1
 SHOWN = 6
+
+NOTICEABLE = 0.05  # of the largest move
+MOST_DETACHED = 0.05  # of the ratings
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The constraints on one facet's elements."""
+
+    sign: int  # 1 where a higher measure means higher scores, else -1
+    anchored: Bools
+    group: Ints  # elements with the same number above 0 keep their mean
+    value: Floats  # the anchored effect, or the element's share in its group's target
+    centred: bool
+    absent: dict[str, float]  # anchors, in user units, whose elements are not in the data
+
+    def shortfall(self, effects: Floats) -> Floats:
+        """What each element must gain for its group's mean to be on target. NaNs do not count."""
+        known = ~np.isnan(effects)
+        gaps = np.bincount(self.group, np.where(known, self.value - effects, 0)).astype(float)
+        gaps = np.nan_to_num(ratio(gaps, np.bincount(self.group, known).astype(float)))
+        gaps[0] = 0
+        return gaps[self.group]
+
+
+def origin_of(facet: str, ratings: Ratings, options: FacetsOptions) -> Origin:
+    size = len(ratings.labels[facet])
+    sign = options.sign(facet)
+    anchors, groups = options.anchors.get(facet, {}), options.group_anchors.get(facet, {})
+    centred = not (anchors or groups or facet in (options.noncentered or ()))
+    anchored, group, value = np.zeros(size, bool), np.full(size, int(centred)), np.zeros(size)
+    absent = {}
+    if anchors or groups:
+        place = {text: code for code, text in enumerate(ratings.texts(facet))}
+        absent = {text: measure for text, measure in anchors.items() if text not in place}
+        for number, members in enumerate([anchors, *groups.values()]):
+            for text in members.keys() & place.keys():
+                code = place[text]
+                anchored[code], group[code] = number == 0, number
+                value[code] = sign * (members[text] - options.origin) / options.units
+    return Origin(sign, anchored, group, value, centred, absent)
 
 
 @dataclass(frozen=True)
@@ -150,3 +198,69 @@ def require_connected(
     )
     split = [facet for facet in loose if np.ptp(kinds[facet]) > 0]
     raise DisconnectedError(subsets, tuple(split or loose), person)
+
+
+class NoFiniteSolutionError(ValueError):
+    """The likelihood rises for ever as some measures or thresholds move apart.
+
+    `elements` lists those that move against the bulk of their facet, and `scales` the rating
+    scales whose thresholds do. The message quotes no examinee's label.
+    """
+
+    def __init__(
+        self, elements: dict[str, tuple[Any, ...]], scales: tuple[str, ...], person: str
+    ) -> None:
+        super().__init__(elements, scales, person)
+        self.elements, self.scales, self.person = elements, scales, person
+
+    def __str__(self) -> str:
+        parts = members(self.elements, self.person)
+        if self.scales:
+            parts.append(f"the thresholds of scale {few(self.scales)}")
+        return (
+            f"the ratings have no finite solution ({'; '.join(parts) or 'all measures'}): they are "
+            "too few or too perfectly ordered to say how far apart these lie. Add ratings, merge "
+            "rare categories, or anchor the measures and thresholds"
+        )
+
+
+@dataclass(frozen=True)
+class Escape:
+    """A direction in which the likelihood rises for ever."""
+
+    sides: dict[str, Ints]  # 1 or -1 where an element's effect leaves the bulk of its facet
+    scales: Bools  # whose thresholds move
+
+    @classmethod
+    def along(cls, moves: dict[str, Floats], free: dict[str, Bools], offsets: Floats) -> "Escape":
+        largest = max(np.abs(move).max(initial=0) for move in (*moves.values(), offsets))
+        sides = {}
+        for facet, move in moves.items():
+            still = move[free[facet]] if free[facet].sum() * 2 > len(move) else move
+            apart = (move - np.quantile(still, 0.5, method="lower")) * free[facet]
+            sides[facet] = (np.sign(apart) * (np.abs(apart) > NOTICEABLE * largest)).astype(np.int8)
+        return cls(sides, (np.abs(offsets) > NOTICEABLE * largest).any(axis=1))
+
+    def is_local(
+        self, ratings: Ratings, used: Bools, step: Ints, top: Ints, detached: dict[str, Ints]
+    ) -> bool:
+        """Whether a few elements escape, and are extreme on every rating that links them."""
+        sides = np.stack([self.sides[facet][codes] for facet, codes in ratings.codes.items()])
+        escaping = np.count_nonzero(sides, axis=0)
+        link = used & (escaping == 1)
+        lost = np.any([detached[facet][codes] for facet, codes in ratings.codes.items()], axis=0)
+        return bool(
+            not self.scales.any()
+            and link.any()
+            and lost.mean() <= MOST_DETACHED
+            and (step == top * (sides.sum(axis=0) > 0))[link].all()
+        )
+
+    def error(self, ratings: Ratings, person: str) -> NoFiniteSolutionError:
+        elements = {
+            facet: tuple(ratings.labels[facet][side != 0].tolist())
+            for facet, side in self.sides.items()
+            if side.any()
+        }
+        scales = tuple(ratings.scale_names[scale] for scale in np.flatnonzero(self.scales))
+        return NoFiniteSolutionError(elements, scales, person)

@@ -1,11 +1,16 @@
 """Generalizability theory: G studies, D studies and each person's conditional SEM."""
 
 from ..long import Sums, sum_over
-from .composite import CompositeStudy, composite_study
-from .design import Design, crossed_design, parse_design
-from .dstudy import CheapestDesign, DStudy, cheapest_design, d_study
+from .design import Design, InferredDesign, crossed_design, infer_design, parse_design
+from .dstudy import (
+    CheapestDesign,
+    CompositeStudy,
+    DStudy,
+    cheapest_design,
+    composite_study,
+    d_study,
+)
 from .gstudy import GStudy, g_study
-from .inferred import InferredDesign, infer_design
 from .persons import ConditionalSems, PersonStudy, conditional_sems, person_study
 
 __all__ = [

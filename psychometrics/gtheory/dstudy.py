@@ -1,7 +1,7 @@
 """The D study: error variances and coefficients for actual and projected designs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,11 +9,72 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Bools, Floats, ratio
-from .design import PERSON, Design
-from .dsum import Role, checked_sizes, d_sum, projected_design, role, weight
-from .gstudy import GStudy
+from ..long import Labels, read_long, renumber
+from .design import PERSON, Design, Effect, as_design
+from .gstudy import GStudy, g_study
+
+Role = Literal["universe", "relative", "absolute", "constant"]
 
 _MAX_DESIGNS = 1_000_000
+
+
+def role(effect: Effect, design: Design, fixed: frozenset[str]) -> Role:
+    """Where an effect's variance goes. Relative error is part of absolute error too."""
+    facets, person = design.effect(*effect), design.effect(PERSON)
+    differs = bool(facets & person)
+    if (facets - person if PERSON in facets else facets) <= fixed:
+        return "universe" if differs else "constant"
+    return "relative" if differs else "absolute"
+
+
+def weight(effect: Effect, design: Design, sizes: Mapping[str, Floats]) -> Floats:
+    """1 over the product of the sizes of an effect's facets and their nests."""
+    facets = design.effect(*effect)
+    one = np.ones_like(next(iter(sizes.values())))
+    return 1 / math.prod((sizes[f] for f in design.conditions if f in facets), start=one)
+
+
+def d_sum(terms: Iterable[tuple[Floats | float, Floats | float]]) -> Floats:
+    """Add up (component, weight) pairs, over designs or over persons."""
+    return np.asarray(sum(component * share for component, share in terms), dtype=float)
+
+
+def projected_design(studied: Design, layout: Design, asked: Design | str | None) -> Design:
+    """The design to project to, which may nest what the G study crossed but not the reverse."""
+    if asked is None:
+        return layout
+    design = as_design(asked)
+    if set(design.facets) != set(studied.facets):
+        raise ValueError(f"{str(design)!r} must have the same facets as {str(studied)!r}.")
+    for facet, nests in studied.nested_in.items():
+        if lost := nests - design.nested_in[facet]:
+            raise ValueError(
+                f"The G study nests {facet} in {min(lost)}, so it cannot show what crossing "
+                "them would do."
+            )
+    if design.nested_in[PERSON] != studied.nested_in[PERSON]:
+        raise ValueError("A D study can nest facets in persons, but cannot nest persons anew.")
+    return design
+
+
+def checked_sizes(
+    asked: Mapping[str, ArrayLike], design: Design, fixed: frozenset[str], actual: dict[str, float]
+) -> dict[str, Floats]:
+    """The sizes to try for each facet of the design. A facet that is not named keeps its own."""
+    sizes = {facet: np.array([actual[facet]]) for facet in design.conditions}
+    for facet, values in asked.items():
+        if facet not in sizes:
+            raise ValueError(f"{facet!r} cannot be resized: the facets are {', '.join(sizes)}.")
+        tried = np.asarray(values, dtype=float).ravel()
+        if not (tried.size and np.isfinite(tried).all() and (tried >= 1).all()):
+            raise ValueError(f"Sizes of {facet!r} must be numbers of 1 or more, not {values}.")
+        # Unequal levels have an effective number a little below their count.
+        same = (tried > actual[facet] - 1e-6) & (tried <= math.ceil(actual[facet]))
+        if (facet in fixed or facet in design.nested_in[PERSON]) and not same.all():
+            kind = "fixed" if facet in fixed else "a group of persons"
+            raise ValueError(f"{facet!r} is {kind}, so its size stays at {actual[facet]:g}.")
+        sizes[facet] = tried
+    return sizes
 
 
 @dataclass(frozen=True)
@@ -190,3 +251,75 @@ def _project(
 
 def _coefficient(signal: Floats, error: Floats) -> Floats:
     return ratio(signal, signal + error)
+
+
+@dataclass(frozen=True)
+class CompositeStudy:
+    """The fixed facet's sorted `levels`, their studies and weights, and the composite."""
+
+    levels: Labels
+    studies: tuple[GStudy, ...]
+    weights: Floats
+    universe_covariance: Floats
+    composite: DStudy
+
+
+def composite_study(
+    scores: ArrayLike,
+    facets: Mapping[str, ArrayLike],
+    design: Design | str,
+    over: str,
+    weights: ArrayLike | None = None,
+) -> CompositeStudy:
+    """Multivariate G theory for a table of specifications, as in `person x (item:subtest)`.
+
+    Every other facet must be nested in `over`, so that the levels' errors are independent and
+    their observed covariances are universe covariances. `weights` follow the sorted levels and are
+    scaled to sum to 1; the default is each level's share of the scores.
+    """
+    design, data = as_design(design), read_long(scores, facets)
+    data.require(design.facets)
+    others = [facet for facet in design.conditions if facet != over]
+    nested = all(over in design.nested_in[facet] for facet in others)
+    if over not in design.conditions or not nested or design.nested_in[PERSON]:
+        raise ValueError(
+            f"A composite over {over!r} needs every other facet nested in it and persons crossed "
+            f"with it, unlike {str(design)!r}. Fix the facet in a G study instead."
+        )
+    used, level = renumber(data.codes[over])
+    person = renumber(data.codes[PERSON])[1]
+    shape = int(person.max()) + 1, len(used)
+    cell = person * len(used) + level
+    counts = np.bincount(cell, minlength=shape[0] * shape[1]).reshape(shape)
+    if not counts.all():
+        raise ValueError(f"A composite needs a score for every person in every {over}.")
+    shares = counts.sum(axis=0) if weights is None else np.asarray(weights, dtype=float)
+    if shares.shape != used.shape or not ((shares >= 0).all() and 0 < shares.sum() < np.inf):
+        raise ValueError(f"Give {len(used)} weights of 0 or more, one for each {over}.")
+    shares = shares / shares.sum()
+
+    inner = design.without(over)
+    studies = tuple(
+        g_study(data.scores[rows], {f: data.codes[f][rows] for f in inner.facets}, inner)
+        for rows in (level == k for k in range(len(used)))
+    )
+    parts = [d_study(study) for study in studies]
+    means = np.bincount(cell, data.scores).reshape(shape) / counts
+    covariance = np.atleast_2d(np.cov(means, rowvar=False))
+    np.fill_diagonal(covariance, [part.universe_variance[0] for part in parts])
+
+    def error(name: str) -> Floats:
+        return shares**2 @ np.array([getattr(part, name) for part in parts])
+
+    between = (shares @ covariance @ shares - shares**2 @ covariance.diagonal()) / shape[0]
+    composite = DStudy(
+        design=design,
+        sizes={over: np.array([float(len(used))])},
+        universe_variance=np.maximum([shares @ covariance @ shares], 0),
+        relative_error_variance=error("relative_error_variance"),
+        absolute_error_variance=error("absolute_error_variance"),
+        relative_error_variance_as_assigned=error("relative_error_variance_as_assigned"),
+        grand_mean=float(means.mean(axis=0) @ shares),
+        mean_error_variance=float(error("mean_error_variance") + between),
+    )
+    return CompositeStudy(data.labels[over][used], studies, shares, covariance, composite)

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats, ratio
 from .design import Design
+from .mixed_model import complete_scripts
 from .observations import Observations, observe
 from .reml import fit_reml
-from .strata import complete_scripts
 
 ALWAYS_IN_FULL = 10_000  # scores
 

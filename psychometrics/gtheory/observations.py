@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats
-from ..codes import first_rows
-from ..long import Labels, read_long
+from ..long import Labels, first_rows, read_long
 from .anova import Partitions
 from .design import PERSON, Design, Effect, as_design, crossed_design
 

@@ -9,14 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints, ratio, within
-from ..codes import first_rows
-from ..long import Labels
-from .anova import Partitions
+from ..long import Labels, first_rows
+from .anova import Partitions, patterns
 from .design import PERSON, Design, Effect
-from .dsum import checked_sizes, d_sum, projected_design, role, weight
+from .dstudy import checked_sizes, d_sum, projected_design, role, weight
 from .observations import Observations, observe
-from .patterns import patterns
-from .small_reml import balanced_reml, unbalanced_reml
+from .reml import balanced_reml, unbalanced_reml
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..arrays import Floats, Ints, over_items
-from ..parallel import slices, threaded
+from ..arrays import Floats, Ints, over_items, slices, threaded
 from .items import Items
+from .polynomials import POINTS, point_weights
 from .responses import Block, Responses, add_by_category, summable
-from .theta.polynomials import POINTS, point_weights
 
 WIDTH = 0.4  # of an interval, in logits of the steepest item
 CHUNK_CELLS = 2**20

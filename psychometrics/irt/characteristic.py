@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Bools, Floats, Ints, over_items, ratio
-from ..parallel import slices
+from ..arrays import Bools, Floats, Ints, over_items, ratio, slices
 from .curves import deviations, mean_score
 from .items import Items, Population
+from .polynomials import knots
 from .quadrature import finer
 from .responses import equal_rows, summable
-from .theta.extremes import ADJUSTMENT, Z_95
-from .theta.polynomials import knots
+from .theta import ADJUSTMENT, Z_95
 
 FLAT = 1e-9  # score points per unit of theta
 

@@ -1,14 +1,22 @@
-"""Where a cohort stands on a scale that is already fixed."""
+"""A cohort on a scale that is already fixed: where it stands, and its reliability."""
 
 import numpy as np
 
 from ..arrays import Floats
 from .items import Items, Population
-from .quadrature import normal_log_weights
+from .quadrature import REACH, normal_log_weights
 from .sum_scores import raw_score_probabilities
-from .theta.posterior_mean import posterior_nodes
+from .theta import posterior_nodes
 
 USUAL_CENTRE, USUAL_SLOPES = 4.0, (0.2, 5.0)  # of the median item, on a scale near 0 and 1
+
+
+def marginal_reliability(items: Items, population: Population) -> float:
+    """The population's mean of `I / (I + 1 / sd^2)`, where I is test information at theta."""
+    nodes = population.mean + population.sd * np.linspace(-REACH, REACH, 121)
+    information = items.information(nodes)
+    weights = np.exp(normal_log_weights(nodes, population.mean, population.sd))
+    return float(weights @ (information / (information + population.sd**-2)))
 
 
 def presumed_population(items: Items) -> Population:

@@ -7,9 +7,9 @@ import scipy
 from numpy.typing import ArrayLike
 
 from ..arrays import Bools, Floats
+from .characteristic import Characteristic
 from .items import Items, Population
 from .linking import Link, Weights, link, shifted
-from .sum_scores import Characteristic
 
 SIZE = 0.3  # theta units
 ALPHA = 0.05  # for all anchors together

@@ -8,8 +8,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from ..arrays import Floats, Ints, ratio
-from ..parallel import one_blas_thread, slices, threaded
+from ..arrays import Floats, Ints, one_blas_thread, ratio, slices, threaded
 from .items import Items, Population
 from .quadrature import REACH, node_spacing, normal_log_weights, spaced
 from .responses import Responses, score_counts

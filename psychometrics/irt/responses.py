@@ -9,8 +9,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from ..arrays import Bools, Floats, Ints
-from ..parallel import slices, threaded
+from ..arrays import Bools, Floats, Ints, slices, threaded
 
 MISSING = -1
 HIGHEST_SCORE = 100

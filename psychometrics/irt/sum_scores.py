@@ -11,12 +11,10 @@ from numpy.typing import ArrayLike
 from ..arrays import Bools, Floats, Ints, ratio
 from .characteristic import Characteristic, over_answered, solve_for_theta
 from .items import Items, Population
+from .polynomials import value_and_slope
 from .quadrature import finer
 from .responses import Responses, equal_rows
-from .theta import Method
-from .theta.extremes import ADJUSTMENT, Z_95
-from .theta.polynomials import value_and_slope
-from .theta.posterior_mean import posterior_nodes
+from .theta import ADJUSTMENT, Z_95, Method, posterior_nodes
 
 NEGLIGIBLE = 1e-150  # products of anything smaller underflow, which is many times slower
 SMALLEST_STEP = 1e-6  # in theta, between neighbouring raw scores

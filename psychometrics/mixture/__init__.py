@@ -1,10 +1,8 @@
 """The calibrated band: a posterior interval under a mixture (docs/methods/calibrated-band.md)."""
 
-from .items import calibrated_band
-from .items_estimate import Taken, estimate_mixture
-from .ratings import calibrated_rating_band, estimate_rating_mixture
-from .ratings_evidence import Rated
-from .records import PATTERNS, CalibratedBand, Estimate, ItemMixture, RatingMixture, Reported
+from .band import PATTERNS, CalibratedBand, Estimate, ItemMixture, RatingMixture, Reported
+from .items import Taken, calibrated_band, estimate_mixture
+from .ratings import Rated, calibrated_rating_band, estimate_rating_mixture
 
 __all__ = [
     "PATTERNS",

@@ -16,7 +16,7 @@ EM_STEPS = 12
 
 
 @dataclass(frozen=True)
-class Grid:
+class ItemCurves:
     """Items' curves at nodes that span them, in single precision for speed."""
 
     nodes: Floats

@@ -57,7 +57,7 @@ def sharpened(values: Floats, window: slice) -> slice:
 
 
 @dataclass(frozen=True)
-class Run:
+class RowRun:
     """Rows from `start` to before `stop`. Runs of one `kind` have patterns that can be compared."""
 
     start: int
@@ -66,7 +66,7 @@ class Run:
     kind: object
     pattern: Floats
 
-    def continues(self, earlier: "Run") -> bool:
+    def continues(self, earlier: "RowRun") -> bool:
         """Whether it shows the fault of a run that starts no later."""
         shared = min(self.stop, earlier.stop) - self.start
         if shared >= 0.75 * max(self.stop - self.start, earlier.stop - earlier.start):
@@ -78,9 +78,9 @@ class Run:
         return float(self.pattern @ earlier.pattern) > 0.6 * max(sizes)
 
 
-def joined_runs(runs: Iterable[Run]) -> list[tuple[int, int, float]]:
+def joined_runs(runs: Iterable[RowRun]) -> list[tuple[int, int, float]]:
     """The start, stop and strength of each set of runs that continue one another."""
-    sets: list[list[Run]] = []
+    sets: list[list[RowRun]] = []
     for run in sorted(runs, key=lambda run: run.start):
         if own := next((own for own in sets[-6:] if any(map(run.continues, own))), None):
             own.append(run)

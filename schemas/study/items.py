@@ -11,17 +11,17 @@ from pydantic import (
     model_validator,
 )
 
-from .operations import Operated
-from .reporting import (
+from .section import Settings
+from .shared import (
     Band,
     FalseAlarmRate,
     Norms,
+    Operated,
     ReportSettings,
     ScaleSettings,
     Share,
     check_reporting,
 )
-from .section import Section
 from .source import Codes, Names, ResponseSource, TableSource, as_codes, as_list
 
 ItemModel = Literal["rasch", "1pl", "2pl", "3pl", "pcm", "gpcm", "grm"]
@@ -49,11 +49,11 @@ class ItemSettings(TableSource):
     options: Literal["any"] | Codes | None = None  # what examinees can mark on keyed items
 
 
-class KeyCheck(Section):
+class KeyCheck(Settings):
     accept: Names = ()  # items whose key is right, however it looks
 
 
-class Policy(Section):
+class Policy(Settings):
     calibration: Treatment = "wrong"
     scoring: Treatment = "wrong"
 
@@ -62,7 +62,7 @@ class NotReachedPolicy(Policy):
     calibration: Treatment = "ignore"
 
 
-class Missing(Section):
+class Missing(Settings):
     """What each kind of missing response counts as. One not administered is never wrong."""
 
     omitted: Policy = Policy()
@@ -71,17 +71,17 @@ class Missing(Section):
     min_attempted: PositiveInt = 1
 
 
-class MeanAndSd(Section):
+class MeanAndSd(Settings):
     mean: float
     sd: PositiveFloat
 
 
-class AlphaAndBeta(Section):
+class AlphaAndBeta(Settings):
     alpha: float = Field(ge=1)
     beta: float = Field(ge=1)
 
 
-class PriorSettings(Section):
+class PriorSettings(Settings):
     """Each is the default of `psychometrics.Priors` unless given, and `false` turns it off."""
 
     slope: MeanAndSd | Literal[False] | None = None
@@ -90,7 +90,7 @@ class PriorSettings(Section):
     all_items: bool = False
 
 
-class Fitting(Section):
+class Fitting(Settings):
     """The settings that a calibration reads."""
 
     D: float = Field(default=1.0, ge=0.5, le=2)
@@ -117,7 +117,7 @@ class ModelSettings(Fitting):
         return Fitting(**{name: getattr(self, name) for name in Fitting.model_fields})
 
 
-class Scoring(Section):
+class Scoring(Settings):
     theta: ThetaMethod = "wle"
     band: Band = "personal"
     level: Share = 0.95
@@ -136,14 +136,14 @@ class Scoring(Section):
         return self
 
 
-class Dif(Section):
+class DifSettings(Settings):
     by: str  # a kept column
     reference: Annotated[str, BeforeValidator(lambda value: as_codes(value)[0])]
     purify: bool = True
     min_group: PositiveInt = 100
 
 
-class Composite(Section):
+class CompositeSettings(Settings):
     weights: dict[str, NonNegativeFloat] = {}  # by battery; 1 unless given
 
 
@@ -163,8 +163,8 @@ class ItemStudy(Operated):
     scoring: Scoring = Scoring()
     scale: ScaleSettings | None = None
     norms: Norms = Norms()
-    composite: Composite = Composite()
-    dif: Annotated[tuple[Dif, ...], BeforeValidator(as_list)] = ()
+    composite: CompositeSettings = CompositeSettings()
+    dif: Annotated[tuple[DifSettings, ...], BeforeValidator(as_list)] = ()
     report: ItemReportSettings = ItemReportSettings()
 
     @model_validator(mode="after")

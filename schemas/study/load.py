@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator
 from datetime import date
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -14,12 +14,13 @@ from pydantic_core import ErrorDetails
 from .. import limits
 from ..errors import InputError, Place, Problem, listed, raise_if_any, refusal
 from .items import ItemStudy
-from .operations import YEAR, MissingFiles
 from .ratings import RatingStudy
+from .shared import YEAR, MissingFiles
 from .source import NoMatch
 
 Study = ItemStudy | RatingStudy
 Key = tuple[str, ...]
+AnySettings = TypeVar("AnySettings", bound=BaseModel)
 
 _MOST_FAULTS = 200  # each is looked for in the text
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\."""
@@ -114,11 +115,24 @@ def _validated(path: Path, text: str, settings: dict[str, Any]) -> Study:
         causes = [fault.get("ctx", {}).get("error") for fault in error.errors()]
         if "year" in settings and all(isinstance(cause, NoMatch) for cause in causes):
             raise _missing(path, settings["year"], causes) from None
-        known = [key for key in _keys(model) if key != ("year",)]
-        # One wrong value fails each member of a union: report the first.
-        faults = {_key(fault, settings): fault for fault in reversed(error.errors()[:_MOST_FAULTS])}
-        problems = [_problem(path.name, text, *each, known) for each in reversed(faults.items())]
-        raise InputError(*problems) from None
+        raise _explained(error, model, settings, path.name, text) from None
+
+
+def parse_keywords(model: type[AnySettings], keywords: dict[str, Any]) -> AnySettings:
+    """One table of the study file, from a task's keywords. Raises InputError as a file would."""
+    try:
+        return model.model_validate(keywords)
+    except ValidationError as error:
+        raise _explained(error, model, keywords, "the keywords", "") from None
+
+
+def _explained(
+    error: ValidationError, model: type[BaseModel], settings: dict[str, Any], file: str, text: str
+) -> InputError:
+    known = [key for key in _keys(model) if key != ("year",)]
+    # One wrong value fails each member of a union: report the first.
+    faults = {_key(fault, settings): fault for fault in reversed(error.errors()[:_MOST_FAULTS])}
+    return InputError(*(_problem(file, text, *each, known) for each in reversed(faults.items())))
 
 
 def _kind(file: str, text: str, settings: dict[str, Any]) -> type[Study]:

@@ -13,19 +13,18 @@ from pydantic import (
 )
 
 from .. import limits
-from .operations import Operated
-from .patterns import facets_in
-from .reporting import (
+from .section import Settings, StudyPath
+from .shared import (
     Band,
     FalseAlarmRate,
     Norms,
+    Operated,
     ReportSettings,
     ScaleSettings,
     Share,
     check_reporting,
 )
-from .section import Section, StudyPath
-from .source import Codes, Names, Patterns, TableSource, as_list, plain_names
+from .source import Codes, Names, Patterns, TableSource, as_list, facets_in, plain_names
 from .wording import Wording
 
 RESERVED = ("person", "person_id", "score", "expected", "residual", "z", "threshold")
@@ -127,7 +126,7 @@ class RatingSource(TableSource):
         return self
 
 
-class FacetsModel(Section):
+class FacetsModel(Settings):
     """What is not given comes from the anchors file, or else is the default of `fit_facets`."""
 
     partial_credit: str | None = None
@@ -160,7 +159,7 @@ class FacetsModel(Section):
         return self
 
 
-class GStudySettings(Section):
+class GStudySettings(Settings):
     design: str | None = None
     sum_over: Names = ()
     fixed: Names = ()
@@ -178,13 +177,13 @@ class GStudySettings(Section):
         return bool(self.d_study or self.d_design or self.costs or self.limits)
 
 
-class AgreementSettings(Section):
+class AgreementSettings(Settings):
     reliability: str = "spearman"  # behind the general SEM
     adjacent: NonNegativeFloat = 1.0
     average_over: Names | None = None
 
 
-class RatingScoring(Section):
+class RatingScoring(Settings):
     band: Band = "personal"
     level: Share = 0.95
     parts: Names | None = None  # facets whose levels are an examinee's parts; by default each

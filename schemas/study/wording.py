@@ -4,10 +4,10 @@ from string import Formatter
 
 from pydantic import ValidationInfo, field_validator
 
-from .section import Section
+from .section import Settings
 
 
-class Wording(Section):
+class Wording(Settings):
     """A sentence may use the {fields} of its default, and {name}. An empty one is left out."""
 
     subtitle: str = "Student report"

@@ -1,9 +1,15 @@
-"""Building blocks of the schemas for tables."""
+"""Building blocks of the tables' schemas, and running pandera on their values."""
 
+import copy
+from dataclasses import dataclass
 from typing import Any
 
 import pandera.polars as pa
 import polars as pl
+from pandera.config import ValidationDepth, config_context
+from pandera.errors import SchemaError, SchemaErrorReason, SchemaErrors
+
+from ..errors import PLACES_SHOWN, counted
 
 LARGEST = 1e300
 FINITE = pa.Check.in_range(-1e6, 1e6)
@@ -45,3 +51,71 @@ BAND_HOLDS_SCORE = rule(
 PERSONAL_SE_IS_NO_SMALLER = rule(
     "personal SE at least the model's", pl.col("se_personal") >= pl.col("se_theta")
 )
+
+
+@dataclass(frozen=True)
+class Failure:
+    """One broken rule. It holds no cell values, so it is safe to log."""
+
+    reason: SchemaErrorReason
+    columns: tuple[str, ...]  # empty for a check on the whole frame
+    check: pa.Check | None
+    rows: pl.Series  # row numbers from 0; empty where the fault is not in particular rows
+
+    def __str__(self) -> str:
+        rule = self.reason.name.lower() if self.check is None else self.check.name
+        return f"{', '.join(self.columns) or 'table'}: {rule} ({counted(len(self.rows), 'row')})"
+
+
+class OutputError(Exception):
+    """A table that scoreband made breaks its own schema: a bug, never the user's fault."""
+
+
+def checked(frame: pl.DataFrame, schema: pa.DataFrameSchema) -> pl.DataFrame:
+    """The frame, once it is known to satisfy the schema."""
+    frame, failures = validated(frame, schema)
+    if failures:
+        broken = "; ".join(map(str, failures))
+        raise OutputError(f"{schema.name or 'An output table'} breaks its schema: {broken}")
+    return frame
+
+
+def validated(
+    frame: pl.DataFrame, schema: pa.DataFrameSchema
+) -> tuple[pl.DataFrame, list[Failure]]:
+    """The frame with the schema's defaults and coercions applied, and every rule it breaks."""
+    schema = copy.deepcopy(schema)
+    for owner in (schema, *schema.columns.values()):
+        for check in owner.checks or ():
+            check.n_failure_cases = PLACES_SHOWN
+    # PANDERA_* environment variables could otherwise turn the value checks off.
+    with config_context(validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA):
+        try:
+            return schema.validate(frame.lazy().collect(), lazy=True), []
+        except SchemaErrors as errors:
+            frame = errors.data.lazy().collect()
+            return frame, [_failure(error, frame) for error in errors.schema_errors]
+
+
+def _failure(error: SchemaError, frame: pl.DataFrame) -> Failure:
+    owner: Any = error.schema
+    reason = error.reason_code or SchemaErrorReason.SCHEMA_COMPONENT_CHECK
+    columns: tuple[str, ...] = (str(owner.name),) if isinstance(owner, pa.Column) else ()
+    bad = pl.Series(dtype=pl.Boolean)
+    match reason:
+        case SchemaErrorReason.COLUMN_NOT_IN_DATAFRAME | SchemaErrorReason.COLUMN_NOT_IN_SCHEMA:
+            columns = (str(error.failure_cases),)
+        case SchemaErrorReason.DUPLICATES:
+            unique: Any = owner.unique
+            groups = unique if isinstance(unique[0], list | tuple) else [unique]
+            present = ([name for name in group if name in frame.columns] for group in groups)
+            columns = next(tuple(g) for g in present if frame.select(g).is_duplicated().any())
+            bad = frame.select(columns).is_duplicated()
+        case SchemaErrorReason.SERIES_CONTAINS_DUPLICATES:
+            bad = frame[str(owner.name)].is_duplicated()
+        case _ if isinstance(error.check_output, pl.DataFrame | pl.LazyFrame):
+            passed = error.check_output.lazy().select("check_output").collect().to_series()
+            if len(passed) == frame.height:
+                bad = ~passed.fill_null(False)
+    check = error.check if isinstance(error.check, pa.Check) else None
+    return Failure(reason, columns, check, bad.arg_true())

@@ -1,9 +1,10 @@
-"""The tables and columns that item tests and rated assessments have in common."""
+"""The tables, columns and files that item tests and rated assessments have in common."""
 
 from typing import Literal, get_args
 
 import pandera.polars as pa
 import polars as pl
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, StrictFloat
 
 from .rules import FINITE, correlation, count, number, optional, text
 
@@ -23,6 +24,20 @@ NORMS = pa.DataFrameSchema(
     name="norms",
 )
 
+Verdict = Literal["held", "accepted", "noted", "not_run", "passed"]
+
+PATTERN = pa.DataFrameSchema(
+    {"pattern": text(), "pattern_part": text(), "pattern_probability": number(0, 1)},
+    name="patterns",
+)
+
+SCALE_SCORES = ("scale_score", "scale_lower", "scale_upper")
+SCALED = (*SCALE_SCORES, "level")
+SCALE_COLUMNS = (*SCALED, "csem", "csem_personal")
+HARMLESS_COLUMNS = (*(f"computed_{name}" for name in SCALED), "held_harmless")
+
+NORM_COLUMNS = ("percentile_rank", "stanine", "local_percentile_rank", "local_stanine")
+
 CLASSIFICATION = pa.DataFrameSchema(
     {
         "battery": text(),
@@ -38,8 +53,6 @@ CLASSIFICATION = pa.DataFrameSchema(
     name="classification",
 )
 
-Verdict = Literal["held", "accepted", "noted", "not_run", "passed"]
-
 CHECKS = pa.DataFrameSchema(
     {
         "id": pa.Column(pl.String, unique=True),
@@ -53,3 +66,21 @@ CHECKS = pa.DataFrameSchema(
     },
     name="checks",
 )
+
+
+class SavedMixture(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    battery: str | None
+    parts: tuple[str, ...]  # the subtests, or the facets that tell tasks apart
+    examinees: NonNegativeInt  # that it was estimated from
+    defaults: tuple[str, ...]  # the values that were not estimated
+    values: dict[str, StrictFloat]
+
+
+class MixtureFile(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: Literal[1]
+    kind: Literal["items", "ratings"]
+    mixtures: tuple[SavedMixture, ...]

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from ..disk import private_folder, writing_to
+from ..files.disk import private_folder, writing_to
 
 _folder: ContextVar[Path] = ContextVar("cache folder")
 

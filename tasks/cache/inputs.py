@@ -7,7 +7,7 @@ from stat import S_ISREG
 from typing import Self
 
 from ...schemas.errors import InputError, Problem
-from ..disk import file_sha256
+from ..files.disk import file_sha256
 
 
 @dataclass(frozen=True)

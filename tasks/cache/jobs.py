@@ -11,11 +11,11 @@ from typing import Any, Literal, Self, get_type_hints
 
 from pydantic import TypeAdapter
 
-from ..disk import draft_in
+from ..files.disk import draft_in
 from .folder import cache_folder, using_cache
 from .inputs import InputFile, Inputs
 from .keys import code_hash, describe, digest, find
-from .leases import no_pruning
+from .prune import no_pruning
 from .stages import Call, using_engine
 from .stored import Stored, exact_json
 

@@ -17,12 +17,12 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from ..disk import file_sha256
+from ..files.disk import file_sha256
 
 T = TypeVar("T")
 
 PACKAGE = Path(__file__).parents[2]
-SOURCE_FOLDERS = ("flows", "tasks", "schemas", "psychometrics")
+SOURCE_FOLDERS = ("cli", "flows", "tasks", "schemas", "psychometrics")
 
 
 def digest(value: Any) -> str:

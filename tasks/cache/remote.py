@@ -12,7 +12,7 @@ LOADED_CODE = code_hash()  # now, as a worker can outlive an upgrade of its file
 
 
 @dataclass(frozen=True)
-class Expectation:
+class Requirements:
     """What a worker must share with the run, or its results would be cached under a false key."""
 
     code: str
@@ -45,14 +45,14 @@ class Reply:
     objection: str | None = None
 
 
-def examine(expected: Expectation) -> Reply:
+def examine(expected: Requirements) -> Reply:
     try:
         return Reply(objection=expected.objection())
     except OSError as error:
         return Reply(objection=f"cannot read {error.filename}: {error.strerror}.")
 
 
-def work(expected: Expectation, job: Job) -> Reply:
+def work(expected: Requirements, job: Job) -> Reply:
     if (reply := examine(expected)).objection:
         return reply
     try:

@@ -10,9 +10,10 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_jsonable_python
 
-from ..disk import SetupError, draft_in, file_sha256, file_stamp
+from ...schemas.errors import SetupError
+from ..files.disk import draft_in, file_sha256, file_stamp
 from .folder import cache_folder
-from .leases import no_pruning
+from .prune import no_pruning
 
 ROW_GROUP = 65_536
 TICK_NS = 20_000_000  # a second write this soon after the first may get the same date

@@ -7,11 +7,19 @@ from functools import cache
 from typing import Any
 
 from ...schemas.errors import PLACES_SHOWN, Place
-from .labels import Facet
-from .models import MISSING, Model
-from .settings import Settings
-from .statements import Statement
-from .syntax import NUMBER, SPAN, Line, LineError, LineFaults, fields, span, whole
+from .models import MISSING, Facet, ModelLine
+from .statements import (
+    NUMBER,
+    SPAN,
+    LineError,
+    LineFaults,
+    Settings,
+    SpecLine,
+    Statement,
+    fields,
+    span,
+    whole,
+)
 
 UNLISTED = "\0"  # stands for an element that no Labels= can list
 _SEPARATOR = re.compile(" *[,=\t] *| +")
@@ -19,20 +27,20 @@ _NOT_COMMA = re.compile("[ =\t]")
 _REPLICATION = re.compile("[rR][0-9.]+")
 
 # From the elements so far (by position), the line and the lines of earlier files.
-Dvalue = Callable[[dict[int, range], Line, int], str]
+Dvalue = Callable[[dict[int, range], SpecLine, int], str]
 
 
 @dataclass
-class Observations:
+class DataLines:
     elements: list[tuple[Any, ...]] = field(default_factory=list)  # by data position
     scores: list[int] = field(default_factory=list)
     models: list[int] = field(default_factory=list)
-    lines: list[Line] = field(default_factory=list)
+    lines: list[SpecLine] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
     dropped_at: dict[str, list[Place]] = field(default_factory=dict)
     listed_in_dropped: set[tuple[int, int]] = field(default_factory=set)  # (position, element)
 
-    def drop(self, reason: str, line: Line, count: int = 1) -> None:
+    def drop(self, reason: str, line: SpecLine, count: int = 1) -> None:
         self.dropped[reason] = self.dropped.get(reason, 0) + count
         places = self.dropped_at.setdefault(reason, [])
         if len(places) < PLACES_SHOWN and line.place not in places:
@@ -43,7 +51,7 @@ def _dvalue(given: list[str], facets: list[Facet | None]) -> Dvalue:
     first, kind = given[0], given[0].lower()
     if len(given) == 1 and kind in ("$line", "$cumulative"):
 
-        def line_number(_: dict[int, range], line: Line, before: int) -> str:
+        def line_number(_: dict[int, range], line: SpecLine, before: int) -> str:
             if line.file is None:
                 raise LineError("of inline data under Dvalues= $Line", "Use a separate data file.")
             return str(line.number + before * (kind == "$cumulative"))
@@ -88,11 +96,11 @@ class DataReader:
         self,
         settings: Settings,
         facets: list[Facet | None],
-        models: list[Model],
+        models: list[ModelLine],
         dvalues: dict[int, Dvalue],
     ) -> None:
         self.settings, self.facets, self.models, self.dvalues = settings, facets, models, dvalues
-        self.found, self.lines_before = Observations(), 0
+        self.found, self.lines_before = DataLines(), 0
         self.positions = range(len(facets))
         self.in_data = [position for position in self.positions if position not in dvalues]
         self.selective = sorted({position for model in models for position in model.matches})
@@ -146,7 +154,7 @@ class DataReader:
             return "Missing= lists the score"
         return scale.score(text.lower())
 
-    def _observe(self, given: list[int], text: str, line: Line) -> None:
+    def _observe(self, given: list[int], text: str, line: SpecLine) -> None:
         elements = merged = tuple(map(self.listed, self.positions, given))
         if None in merged:
             elements = tuple(given[at] if own is None else own for at, own in enumerate(merged))
@@ -169,7 +177,7 @@ class DataReader:
             self.found.models.append(model)
             self.found.lines.append(line)
 
-    def _read_line(self, line: Line) -> None:
+    def _read_line(self, line: SpecLine) -> None:
         text = line.text.strip() if "," in line.text else line.text
         if self.settings.elements_by == "N" and '"' not in text:
             given = _SEPARATOR.split(text) if _NOT_COMMA.search(text) else text.split(",")
@@ -200,9 +208,9 @@ class DataReader:
         if len(scores) < len(numbers):
             self.found.drop(MISSING, line, len(numbers) - len(scores))
 
-    def read(self, lines: Iterable[Line], faults: LineFaults) -> None:
+    def read(self, lines: Iterable[SpecLine], faults: LineFaults) -> None:
         """Add one file's observations to `found`."""
-        line = Line("", 0)
+        line = SpecLine("", 0)
         for line in lines:
             try:
                 self._read_line(line)

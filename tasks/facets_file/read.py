@@ -1,4 +1,4 @@
-"""Read a FACETS specification, data included."""
+"""Reading a FACETS specification, data included, as the arguments of `fit_facets`."""
 
 from contextlib import closing
 from dataclasses import dataclass
@@ -8,17 +8,113 @@ from typing import Any
 
 import polars as pl
 
+from ...psychometrics.facets import COMMON_SCALE
 from ...schemas.errors import Place, counted, listed, refusal
-from .data import DataReader, Observations, read_dvalues
-from .labels import Facet, read_labels
-from .models import Model, read_models
-from .options import Column, origin_options, scale_options
-from .settings import Settings, read_settings
-from .statements import Statement, read_statements
-from .syntax import LineError, LineFaults, read_lines
+from .data import DataLines, DataReader, read_dvalues
+from .models import Element, Facet, ModelLine, RatingScale, read_labels, read_models
+from .statements import (
+    LineError,
+    LineFaults,
+    Settings,
+    Statement,
+    read_lines,
+    read_settings,
+    read_statements,
+)
 
 PERSON = "person_id"
 RESERVED: tuple[str, ...] = (PERSON, "score", "file", "line")
+
+
+@dataclass(frozen=True)
+class ModelledFacet:
+    """A facet that takes part in the model."""
+
+    name: str
+    number: int
+    position: int
+    facet: Facet
+    elements: dict[int, tuple[str, Element]]
+
+
+def origin_options(
+    columns: list[ModelledFacet], settings: Settings, faults: LineFaults
+) -> dict[str, Any]:
+    anchors: dict[str, dict[str, float]] = {}
+    groups: dict[str, dict[str, dict[str, float]]] = {}
+    for column in columns:
+        code = column.facet.anchoring
+        for label, element in column.elements.values():
+            value = settings.origin if code == "D" else element.value
+            if value is not None and code in ("A", "D"):
+                anchors.setdefault(column.name, {})[label] = value
+            elif value is not None and code in ("G", "X"):
+                group = groups.setdefault(column.name, {}).setdefault(str(element.group), {})
+                group[label] = value
+    grouped = {column.facet.anchoring: column.facet for column in columns if column.name in groups}
+    if len(grouped) > 1:
+        faults.note(grouped["X"].line, LineError("with an unsupported mix of G and X anchoring"))
+    return {
+        "positive": [column.name for column in columns if column.number in settings.positive],
+        "noncentered": [column.name for column in columns if column.number in settings.noncentered],
+        "anchors": anchors,
+        "group_anchors": groups,
+        "group_extremes": "X" not in grouped,
+        "origin": settings.origin,
+        "units": settings.units,
+        "extreme_adjustment": settings.extreme_adjustment,
+        "fair": settings.fair,
+    }
+
+
+def _scale_of_each_element(
+    keys: list[tuple[Any, ...]], found: DataLines, columns: list[ModelledFacet], marked: set[int]
+) -> tuple[ModelledFacet, dict[int, tuple[Any, ...]]] | None:
+    """A facet whose elements each have one scale: one marked # first, else the smallest."""
+    for column in sorted(columns, key=lambda c: (c.position not in marked, len(c.elements))):
+        pairs = set(zip((row[column.position] for row in found.elements), keys, strict=True))
+        if len(scale_of := dict(sorted(pairs))) == len(pairs):
+            return column, scale_of
+    return None
+
+
+def scale_options(
+    found: DataLines, models: list[ModelLine], columns: list[ModelledFacet], faults: LineFaults
+) -> dict[str, Any]:
+    scale_of_model = {index: scale for index in set(found.models) if (scale := models[index].scale)}
+    keys = [
+        (scale_of_model[index].name, *(row[position] for position in models[index].own_scale))
+        for index, row in zip(found.models, found.elements, strict=True)
+    ]
+    scales: dict[tuple[Any, ...], RatingScale] = {}
+    for key, index, score, line in zip(keys, found.models, found.scores, found.lines, strict=True):
+        scale = scales.setdefault(key, scale_of_model[index])
+        if scale.thresholds and score not in scale.thresholds:
+            remedy = "List the category under Rating scale=, with its threshold."
+            faults.note(line, LineError("with a score that has no anchored threshold", remedy))
+
+    names, options = dict.fromkeys(scales, COMMON_SCALE), {}
+    marked = {position for index in scale_of_model for position in models[index].own_scale}
+    if len(scales) > 1 or marked:
+        chosen = _scale_of_each_element(keys, found, columns, marked)
+        if chosen is None:
+            what = "with unsupported models whose scale depends on more than one facet"
+            faults.note(models[max(scale_of_model)].line, LineError(what))
+            return {}
+        column, scale_of = chosen
+        labels = {own: column.elements[own][0] for own in scale_of}
+        # A scale is named after its first element, so no two names can clash.
+        names = {key: labels[own] for own, key in reversed(scale_of.items())}
+        shared = {labels[own]: names[key] for own, key in scale_of.items()}
+        options = {
+            "partial_credit": column.name,
+            "shared_scales": {label: name for label, name in shared.items() if label != name},
+        }
+    return options | {
+        "squeeze": [names[key] for key, scale in scales.items() if not scale.keep],
+        "score_range": {names[key]: (0, 1) for key, scale in scales.items() if scale.binary},
+        "thresholds": {names[key]: s.thresholds for key, s in scales.items() if s.thresholds},
+    }
 
 
 @dataclass(frozen=True)
@@ -71,7 +167,7 @@ def _person(facets: dict[int, Facet], settings: Settings, wanted: str | None, fi
 
 
 def _taking_part(
-    found: Observations, models: list[Model], settings: Settings, faults: LineFaults
+    found: DataLines, models: list[ModelLine], settings: Settings, faults: LineFaults
 ) -> list[int]:
     """The numbers of the facets that the models do not ignore."""
     first, *others = (models[index] for index in sorted(set(found.models)))
@@ -86,8 +182,8 @@ def _taking_part(
 
 
 def _columns(
-    facets: dict[int, Facet], person: int, found: Observations, settings: Settings
-) -> list[Column]:
+    facets: dict[int, Facet], person: int, found: DataLines, settings: Settings
+) -> list[ModelledFacet]:
     columns, taken = [], set(RESERVED)
     for number in sorted(facets, key=lambda number: number != person):
         name, position = facets[number].name, settings.entered.index(number)
@@ -97,11 +193,13 @@ def _columns(
         taken.add(name.casefold())
         seen = {row[position] for row in found.elements}
         seen |= {own for at, own in found.listed_in_dropped if at == position}
-        columns.append(Column(name, number, position, facets[number], facets[number].named(seen)))
+        columns.append(
+            ModelledFacet(name, number, position, facets[number], facets[number].named(seen))
+        )
     return columns
 
 
-def _frame(found: Observations, columns: list[Column], name: str) -> pl.DataFrame:
+def _frame(found: DataLines, columns: list[ModelledFacet], name: str) -> pl.DataFrame:
     labels = [
         pl.Series(c.name, [c.elements[row[c.position]][0] for row in found.elements], pl.String)
         for c in columns
@@ -118,7 +216,7 @@ def _frame(found: Observations, columns: list[Column], name: str) -> pl.DataFram
 
 def _observations(
     path: Path, encoding: str | None, faults: LineFaults
-) -> tuple[Settings, dict[int, Facet], list[Model], Observations]:
+) -> tuple[Settings, dict[int, Facet], list[ModelLine], DataLines]:
     with closing(read_lines(path, encoding)) as lines:
         statements = read_statements(lines, faults)
         settings = read_settings(statements, faults)

@@ -1,11 +1,27 @@
-"""A specification as statements: a keyword, its value, and the lines of its list."""
+"""A specification as statements: its lines and fields, and the settings that they make."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
 
-from .syntax import Line, LineError, LineFaults
+from ...schemas import limits
+from ...schemas.errors import Place, raise_if_any, refusal
+from ...schemas.study.source import TableSource
+from ..files.delimited import open_lines
+from ..files.formats import Input
+from ..files.names import Faults
+
+UNSUPPORTED = "It would change the estimates, so it cannot be skipped. See docs/facets-files.md."
+WHOLE = re.compile("[0-9]{1,15}")
+NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+SPAN = re.compile("([0-9]{1,15})(?:[-_\u2013]([0-9]{1,15})[a-zA-Z]?)?")
+_CODE = re.compile(r'(?:"[^"]*"|[^;])*')
+_FIELD = re.compile(r' *(?:"([^"]*)" *|([^,=\t]*))([,=\t]|$)')
 
 LISTS = ("Models", "Labels", "Rating scale", "Dvalues", "Glabel")
 SETTINGS = (
@@ -26,6 +42,105 @@ REFUSED = ("Replication", "Estimation", "PMLE")
 
 _KEYWORD_LINE = re.compile(r"(?![xX]\s*[,\t])[^\W\d_]|%")
 
+# Either of a pair says the same thing, and FACETS heeds the first that it meets.
+_PAIRS = {"Negative": "Positive", "Center": "Noncentered"}
+
+
+class SpecLine(NamedTuple):
+    """A line without its comment. `file` is None in the specification itself."""
+
+    text: str
+    number: int
+    file: str | None = None
+
+    @property
+    def place(self) -> Place:
+        return Place(self.number, value=self.text, file=self.file)
+
+
+class LineError(Exception):
+    """What is wrong with the line in hand, worded to follow "3 lines"; and the remedy."""
+
+    def __init__(self, what: str, remedy: str = UNSUPPORTED) -> None:
+        super().__init__(what, remedy)
+        self.what, self.remedy = what, remedy
+
+
+class LineFaults(Faults):
+    def note(self, line: SpecLine, error: LineError) -> None:
+        self.count(1, "line", error.what, error.remedy, [line.place])
+
+    @contextmanager
+    def at(self, line: SpecLine) -> Iterator[None]:
+        try:
+            yield
+        except LineError as error:
+            self.note(line, error)
+
+    def check(self) -> None:
+        raise_if_any(self.problems())
+
+
+def read_lines(
+    path: Path, encoding: str | None, shown_as: str | None = None
+) -> Generator[SpecLine, None, None]:
+    """The lines that hold more than a comment."""
+    try:
+        if not path.is_file():
+            raise refusal(path.name, f"there is no file {path}", "Check the path.")
+        file = Input(TableSource(file=(path,), encoding=encoding), ()).files[0]
+        with open_lines(file) as lines:
+            number = 0
+            while block := lines.block():
+                for text in block.removesuffix("\n").split("\n"):
+                    number += 1
+                    end = _CODE.match(text) if '"' in text else None
+                    code = end[0] if end else text.partition(";")[0]
+                    if (code := code.replace("\xa0", " ").replace("\x1a", "")).strip():
+                        yield SpecLine(code.strip(" "), number, shown_as)
+    except OSError as error:
+        what = f"it cannot be read: {error.strerror}"
+        raise refusal(path.name, what, "Check the path.") from None
+
+
+def fields(text: str, least: int = 0) -> list[str]:
+    """Split at commas, equals signs and tabs outside quotes; pad with blanks to `least`."""
+    found = []
+    for match in _FIELD.finditer(text.strip()):
+        found.append(match[1] if match[1] is not None else match[2].strip())
+        if not match[3]:
+            break
+    return found + [""] * (least - len(found))
+
+
+def words(text: str) -> list[str]:
+    return [word for field in fields(text) for word in field.split()]
+
+
+def whole(text: str) -> int:
+    if not WHOLE.fullmatch(text):
+        raise LineError("with something else where a whole number belongs", "Correct it.")
+    return int(text)
+
+
+def number(text: str) -> float:
+    if not NUMBER.fullmatch(text) or not math.isfinite(value := float(text)):
+        remedy = "Correct it. A label that holds a comma needs double quotes."
+        raise LineError("with something else where a number belongs", remedy)
+    return value
+
+
+def span(text: str) -> range:
+    """One element number, or a range of them such as 1-561. A range is never expanded."""
+    if not (match := SPAN.fullmatch(re.sub(" ?([-_]) ?", r"\1", text))):
+        remedy = "Give a number or a range such as 1-6. Start a comment with a semicolon."
+        raise LineError("with something else where an element number belongs", remedy)
+    found = range(int(match[1]), int(match[2] or match[1]) + 1)
+    if not 0 < len(found) <= limits.FACETS_RANGE:
+        what = f"with a range that runs backwards or exceeds {limits.FACETS_RANGE:,} elements"
+        raise LineError(what, "Correct the range.")
+    return found
+
 
 def _letters(text: str) -> str:
     return re.sub("[^a-z0-9]", "", text.lower())
@@ -37,12 +152,12 @@ _KEYWORDS = {_letters(k): k for k in LISTS + SETTINGS + PRINTOUT + ESTIMATION_CO
 @dataclass(frozen=True)
 class Statement:
     keyword: str
-    line: Line
+    line: SpecLine
     value: str
-    more: list[Line] = field(default_factory=list)
+    more: list[SpecLine] = field(default_factory=list)
 
     @property
-    def entries(self) -> list[Line]:
+    def entries(self) -> list[SpecLine]:
         """The list, whose first entry may stand on the keyword's own line."""
         return [self.line._replace(text=self.value), *self.more] if self.value else self.more
 
@@ -73,10 +188,10 @@ def _keyword(written: str) -> str:
     return best[0]
 
 
-def read_statements(lines: Iterator[Line], faults: LineFaults) -> list[Statement]:
+def read_statements(lines: Iterator[SpecLine], faults: LineFaults) -> list[Statement]:
     """Read up to the inline data, which stay in `lines`."""
     statements: list[Statement] = []
-    open_list: list[Line] | None = None
+    open_list: list[SpecLine] | None = None
     for line in lines:
         text = line.text.strip()
         with faults.at(line):
@@ -105,3 +220,119 @@ def read_statements(lines: Iterator[Line], faults: LineFaults) -> list[Statement
                 remedy = "Put it under its keyword, or start it with a semicolon."
                 raise LineError("outside any list", remedy)
     return statements
+
+
+@dataclass
+class Settings:
+    title: str = ""
+    entered: list[int] = field(default_factory=lambda: [1, 2])  # the facet at each data position
+    positive: list[int] = field(default_factory=lambda: [1])
+    noncentered: list[int] = field(default_factory=lambda: [1])
+    rater: int = 0
+    origin: float = 0.0
+    units: float = 1.0
+    extreme_adjustment: float = 0.3
+    bias_adjustment: float = 0.5
+    fair: str = "mean"
+    missing: frozenset[str] = frozenset()
+    elements_by: str = "N"  # N numbers, L labels, or both in order of preference
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def facets(self) -> list[int]:
+        return sorted(facet for facet in self.entered if facet)
+
+
+def _facet_numbers(settings: Settings, given: list[str]) -> list[int]:
+    numbers = [whole(word) for word in given if word != "0"]
+    if not set(numbers) <= set(settings.facets):
+        raise LineError("naming a facet that the data do not have", "Check Facets= and Entered=.")
+    return numbers
+
+
+def _layout(settings: Settings, keyword: str, given: list[str]) -> None:
+    numbers = [whole(word) for word in given]
+    if keyword == "Facets":
+        if len(numbers) != 1 or not 1 <= numbers[0] <= limits.FACETS:
+            raise LineError(f"with Facets= outside 1 to {limits.FACETS}", "Correct it.")
+        settings.entered = list(range(1, numbers[0] + 1))
+    elif len(numbers) != len(settings.entered) or not any(numbers):
+        raise LineError("where Entered= disagrees with Facets=", "List one facet per position.")
+    elif len({n for n in numbers if n}) < len([n for n in numbers if n]):
+        raise LineError("with an unsupported Entered= that repeats a facet")
+    else:
+        settings.entered = numbers
+
+
+def _scaling(settings: Settings, keyword: str, given: list[str]) -> None:
+    values = [number(word) for word in given]
+    if keyword == "Xtreme":
+        if not all(0 < value < 1 for value in values):
+            raise LineError("with Xtreme= outside 0 to 1", "Give a fraction of a score point.")
+        both = [*values, *[settings.extreme_adjustment, settings.bias_adjustment][len(values) :]]
+        settings.extreme_adjustment, settings.bias_adjustment = both[:2]
+        return
+    if keyword == "Umean":
+        settings.origin, values = values[0], values[1:]
+    if values:
+        if values[0] <= 0:
+            raise LineError("with unsupported user units of zero or less per logit")
+        settings.units = values[0]
+
+
+def _states_the_default(keyword: str, given: list[str]) -> bool:
+    """Of the settings whose default alone is supported: model SEs, and 0 as the null element."""
+    if keyword == "Standard errors":
+        return given[0][0].upper() == "M"
+    return keyword in ("Keepasnull", "Null") and given == ["0"]
+
+
+def _apply(settings: Settings, statement: Statement) -> None:
+    keyword, given = statement.keyword, words(statement.value)
+    if keyword == "Title":
+        settings.title = statement.value.strip('"')
+    elif not given:
+        return
+    elif keyword in ("Facets", "Entered"):
+        _layout(settings, keyword, given)
+    elif keyword in ("Positive", "Negative", "Noncentered", "Center"):
+        if any(word.upper().endswith("Z") for word in given):
+            raise LineError(f"with the unsupported suffix Z in {keyword}=")
+        named = _facet_numbers(settings, given)
+        if keyword in _PAIRS:
+            named = [facet for facet in settings.facets if facet not in named]
+        setattr(settings, _PAIRS.get(keyword, keyword).lower(), named)
+    elif keyword == "Inter-rater":
+        settings.rater = next(iter(_facet_numbers(settings, given[:1])), 0)
+    elif keyword in ("Umean", "Uscale", "Xtreme"):
+        _scaling(settings, keyword, given)
+    elif keyword == "Fair" and given[0][0].upper() in "MZ":
+        settings.fair = "zero" if given[0][0].upper() == "Z" else "mean"
+    elif keyword == "Missing":
+        settings.missing = frozenset(word.lower() for word in given)
+    elif keyword == "Delements" and "".join(given).upper() in ("N", "L", "NL", "LN"):
+        settings.elements_by = "".join(given).upper()
+    elif not _states_the_default(keyword, given):
+        raise LineError(f"with an unsupported value of {keyword}=")
+
+
+def read_settings(statements: list[Statement], faults: LineFaults) -> Settings:
+    settings, seen = Settings(), {}
+    layout_first = sorted(statements, key=lambda s: (s.keyword != "Facets", s.keyword != "Entered"))
+    for statement in layout_first:
+        keyword, where = statement.keyword, f"Line {statement.line.number}: {statement.keyword}="
+        first = seen.setdefault(_PAIRS.get(keyword, keyword), statement)
+        with faults.at(statement.line):
+            if keyword in PRINTOUT:
+                settings.notes.append(f"{where} only shapes FACETS' printout and was skipped.")
+            elif keyword in ESTIMATION_CONTROL:
+                settings.notes.append(f"{where} was skipped: estimation runs to full convergence.")
+            elif keyword in LISTS or keyword == "Data":
+                continue
+            elif first is statement:
+                _apply(settings, statement)
+            elif keyword in ("Title", "Positive", "Negative", "Noncentered", "Center"):
+                settings.notes.append(f"{where} yields to line {first.line.number}.")
+            elif words(first.value) != words(statement.value):
+                raise LineError(f"giving {keyword}= a second, different value", "Keep one.")
+    return settings

@@ -11,7 +11,7 @@ import polars as pl
 from ...psychometrics.facets import COMMON_SCALE, FacetsOptions
 from ...psychometrics.facets.options import as_text
 from ...schemas.errors import refusal
-from .labels import ESCAPED
+from .models import ESCAPED
 
 HIGHEST_SCORE = 254
 NEVER = 40.0  # logits; thresholds of +40 and -40 keep an unused category's place, as in FACETS

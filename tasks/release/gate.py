@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
+from ...schemas.checks import QUESTIONS, Check
 from ...schemas.errors import listed
 from ...schemas.tables.shared import CHECKS, Verdict
 from ..cache import Stored
 from ..tables import table_of
-from .checks import QUESTIONS, Check
 
 # A fault in the data makes sound items and anchors look wrong, so its own remedy must come first.
 # A check explains only those that are listed after it, so some hold always remains.

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from ...schemas.checks import Check, passed
 from ...schemas.errors import counted
 from ..cache import stage
-from ..runs.past import PEOPLE, RATINGS, Run
-from .checks import Check, passed
+from .runs import PEOPLE, RATINGS, Run
 
 REUSED_SHARE = 0.05  # retakers repeat a whole pattern far less often, even on a short test
 FEWEST_REUSED = 10

@@ -1,24 +1,52 @@
-"""Findings on the scores that hold nothing but need attention, for any kind of study."""
+"""Findings on a run's tables that hold nothing but need attention."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from ...schemas.errors import counted
-from ..cache import Stored
-from ..documents.formats import percent
-from ..documents.summaries import tally
-from .checks import Check, subject_of
+from ...schemas.checks import Check, subject_of
+from ...schemas.errors import counted, listed
+from ..cache import Stored, stage
+from ..calibration.ratings import FacetsRecord
+from ..formats import percent
+from ..tables import count_by
+from ..validation.panel import PERSON
+from .result import Tables
 
 MANY_FLAGS = 2  # times the false-alarm rate
 LOW_ACCURACY = 0.85
+
+LOW_RELIABILITY = 0.8
+WEAK_CORRELATION = 0.1
+MEAN_SQUARES = (0.7, 1.3)
+MUCH_MISSING = 0.1
+S_X2_P, S_X2_RMSD = 0.001, 0.05
+JUDGED_FROM = 100  # examinees; with fewer, these limits are crossed by chance
+COUNTED = pl.col("role").is_in(["operational", "anchor"])
+# In a large cohort every item is significant, so the size of the misfit counts too.
+POOR_FIT = (pl.col("s_x2_p") < S_X2_P) & (pl.col("s_x2_rmsd") > S_X2_RMSD)
+ITEM_FLAGS = {
+    "variable_subtests": "Subtest scores are unusually uneven",
+    "misfit": "The pattern of answers is unlikely under the model (lz*)",
+}
+
+MISFIT = (0.5, 1.5)  # mean squares outside this are marked
+# Among thousands of raters some z is above 3 by chance, so the bar rises with their number.
+CLEAR_MISFIT = (pl.col("infit") > MISFIT[1]) & (pl.col("infit_z") > (5 + 2 * pl.len().log()).sqrt())
+LOW_CORRELATION = 0.7  # the minimum that Huebner & Skar quote for language tests
+LOW_DEPENDABILITY = 0.8
+MOST_BEYOND = {2: 0.05, 3: 0.01}  # shares of standardised residuals, by Eckes's rule
+RATING_FLAGS = {
+    "variable_subtests": "Ratings differ between parts by more than the model allows",
+    "misfit": "Single ratings vary more than the model allows (infit)",
+}
 
 
 def flag_counts(scores: pl.LazyFrame) -> dict[str, int]:
     """From the `flags` column, whose codes are joined by semicolons."""
     counts: Counter[str] = Counter()
-    for flags, n in tally(scores, "flags").rows():
+    for flags, n in count_by(scores, "flags").rows():
         for flag in filter(None, (flags or "").split(";")):
             counts[flag] += n
     return counts
@@ -26,7 +54,7 @@ def flag_counts(scores: pl.LazyFrame) -> dict[str, int]:
 
 def count_scored(scores: Stored) -> int:
     """The examinees who have a score."""
-    return dict(tally(scores.scan(), "status").rows()).get("scored", 0)
+    return dict(count_by(scores.scan(), "status").rows()).get("scored", 0)
 
 
 def review_unscored(scores: Stored) -> list[Check]:
@@ -78,3 +106,129 @@ def review_classification(table: Stored | None, fewest: int) -> list[Check]:
         .agg(pl.min("accuracy"))
         .rows()
     ]
+
+
+def pool_forms(items: pl.DataFrame) -> pl.DataFrame:
+    """From the `items` table, a row for each item: its statistics over all its examinees."""
+    n = pl.col("n").fill_null(0)
+    means = [
+        ((pl.col(name) * n).sum() / n.filter(pl.col(name).is_not_null()).sum()).fill_nan(None)
+        for name in ("p_value", "r_item_rest", "infit", "outfit", "omitted", "not_reached")
+    ]
+    alike = pl.col("subtest", "role", "model", "key").drop_nulls().unique(maintain_order=True)
+    return items.group_by("battery", "item_id", maintain_order=True).agg(
+        alike.str.join(", "), *means, pl.sum("n").replace(0, None), counts=COUNTED.any()
+    )
+
+
+@stage("review")
+def review_item_tables(
+    tables: Tables, by_battery: list[tuple[str | None, Stored]], flag_rate: float, fewest: int
+) -> list[Check]:
+    """`by_battery` has each one's scores. Figures on under `fewest` examinees are not shown."""
+    if not (tables.scores and tables.forms and tables.items):
+        return []
+    checks = [*review_unscored(tables.scores), *_item_reliability(tables.forms.read(), fewest)]
+    checks += review_classification(tables.classification, fewest)
+    for battery, scores in by_battery:
+        checks += review_flags(scores, ITEM_FLAGS, flag_rate, fewest, battery)
+    return [*checks, *_items(tables.items.read(), fewest)]
+
+
+def _item_reliability(forms: pl.DataFrame, fewest: int) -> Iterator[Check]:
+    alpha = pl.when(pl.col("attempted") >= fewest).then("alpha")
+    for name, value in (("Alpha", alpha), ("Marginal reliability", pl.col("marginal_reliability"))):
+        if low := forms.filter(value < LOW_RELIABILITY).height:
+            where = f" on {low} of {forms.height} tests" if forms.height > 1 else ""
+            finding = f"{name} is below {LOW_RELIABILITY}{where}."
+            yield Check("reliability", name.split()[0].lower(), "noted", finding)
+
+
+def _items(items: pl.DataFrame, fewest: int) -> Iterator[Check]:
+    judged = pool_forms(items).filter("counts", pl.col("n") >= JUDGED_FROM)
+    blank, erratic = pl.col("omitted") + pl.col("not_reached"), pl.max_horizontal("infit", "outfit")
+    found = {
+        ("correlation", f"an item-rest correlation below {WEAK_CORRELATION}"): judged.filter(
+            pl.col("r_item_rest") < WEAK_CORRELATION
+        ),
+        ("blanks", f"over {percent(MUCH_MISSING, 0)} omitted or not reached"): judged.filter(
+            blank > MUCH_MISSING
+        ),
+        ("mean square", f"a mean square above {MEAN_SQUARES[1]}"): judged.filter(
+            erratic > MEAN_SQUARES[1]
+        ),
+        ("S-X2", "a poor fit by S-X2"): items.filter(COUNTED, POOR_FIT, pl.col("n") >= fewest),
+    }
+    for (subject, what), own in found.items():
+        if len(ids := own["item_id"].unique(maintain_order=True)):
+            finding = f"{counted(len(ids), 'item')} with {what}: {listed(ids)}."
+            yield Check("item_statistics", subject, "noted", finding)
+
+
+def without_examinees(bias: pl.DataFrame) -> pl.DataFrame:
+    """The rows of the `bias` table that name no examinee."""
+    return bias.filter(~pl.any_horizontal(pl.col(r"^facet_\d+$") == PERSON).fill_null(False))
+
+
+@stage("review")
+def review_rating_tables(
+    tables: dict[str, Stored],
+    record: FacetsRecord,
+    dependability: float | None,
+    flag_rate: float,
+    fewest: int,
+) -> list[Check]:
+    """`tables` go by their published names. Figures on under `fewest` examinees are not shown."""
+    scores = tables["scores"]
+    return [
+        *review_unscored(scores),
+        *_rating_reliability(tables.get("agreement"), dependability),
+        *review_classification(tables.get("classification"), fewest),
+        *review_flags(scores, RATING_FLAGS, flag_rate, fewest),
+        *(
+            Check("model_fit", subject, "noted", finding)
+            for subject, finding in _fit(tables, record)
+        ),
+    ]
+
+
+def _rating_reliability(agreement: Stored | None, dependability: float | None) -> Iterator[Check]:
+    rho = dict(agreement.read(["statistic", "value"]).rows()).get("spearman") if agreement else None
+    if rho is not None and rho < LOW_CORRELATION:
+        finding = f"Single ratings correlate {rho:.2f} between raters, below {LOW_CORRELATION}."
+        yield Check("reliability", "raters", "noted", finding)
+    if dependability is not None and dependability < LOW_DEPENDABILITY:
+        finding = f"Dependability is {dependability:.2f}, below {LOW_DEPENDABILITY}."
+        yield Check("reliability", "dependability", "noted", finding)
+
+
+def _fit(tables: dict[str, Stored], record: FacetsRecord) -> Iterator[tuple[str, str]]:
+    for z, share in {2: record.share_beyond_2, 3: record.share_beyond_3}.items():
+        if (
+            share
+            and share > MOST_BEYOND[z] + 2 * (MOST_BEYOND[z] / (record.ratings_used or 1)) ** 0.5
+        ):
+            finding = f"{percent(share)} of standardised residuals lie beyond {z}"
+            yield f"beyond {z}", f"{finding}: the model fits poorly."
+    elements = tables["elements"].scan().filter(pl.col("facet") != PERSON).collect()
+    for (facet,), own in elements.group_by("facet", maintain_order=True):
+        if len(erratic := own.filter(CLEAR_MISFIT)["element"]):
+            yield (
+                f"infit of {facet}",
+                f"Infit is well above {MISFIT[1]} for {facet} {listed(erratic, 5)}.",
+            )
+    disordered = (
+        tables["thresholds"].read().filter("disordered")["scale"].unique(maintain_order=True)
+    )
+    if len(disordered):
+        where = (
+            f" for {record.partial_credit} {listed(disordered, 5)}" if record.partial_credit else ""
+        )
+        yield (
+            "thresholds",
+            f"Thresholds are out of order{where}: some category is never the most likely.",
+        )
+    if "bias" in tables:
+        p = without_examinees(tables["bias"].read())["p"].drop_nulls()
+        if clear := int((p < 0.05 / max(len(p), 1)).sum()):
+            yield "bias", f"{counted(clear, 'interaction')} with clear bias."

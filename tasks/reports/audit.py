@@ -1,75 +1,303 @@
-"""The technical report's section on how well the bands hold, for any kind of study."""
+"""The audit: cohorts simulated on a study's own test, and scored as the study scores them."""
 
-from ...schemas.errors import counted
-from ...schemas.mixture_file import SavedMixture
-from ..audit.findings import Audited
-from ..documents.document import Block, Column, Section, Table, Text
-from ..documents.formats import number, percent, places, whole, words
-from .subject import AnySubject
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-VALUES = {
-    "subtest_sd": "SD of ability across subtests (theta units)",
-    "task_sd": "SD of ability across tasks (logits)",
-    "rater_sd": "SD of a rater's view of one performance (logits)",
-    "uneven_sd": "SD of ability on a part that is far out of line",
-    "uneven": "Share of parts that are far out of line",
-    "chance": "Share of subtests guessed throughout",
-    "rapid_guessing": "Share of subtests guessed from some point on",
-    "careless": "Share of examinees who are careless",
-    "guess": "Chance that a guess is right",
-    "erratic_rater": "Share of raters' judgements that are erratic",
-}
+import numpy as np
+import polars as pl
+
+from ...psychometrics.arrays import Floats, Ints
+from ...psychometrics.facets import FacetsFit
+from ...psychometrics.irt.person_fit import FlagCuts
+from ...psychometrics.irt.responses import Responses
+from ...psychometrics.irt.scoring import errors_at, subtest_numbers
+from ...psychometrics.mixture import Rated, calibrated_rating_band, estimate_rating_mixture
+from ...psychometrics.mixture.band import CONSISTENT
+from ...psychometrics.mixture.grid import SAMPLE
+from ...psychometrics.mixture.items import FEWEST
+from ...psychometrics.residuals import z_of
+from ...psychometrics.simulation.coverage import FITS, Coverage, FlagRate, Limits, Trial
+from ...psychometrics.simulation.items import CHANCE, USUAL_SHARES, item_trial, simulate_cohort
+from ...psychometrics.simulation.ratings import Unevenness, simulate_rated, universe_scores
+from ...schemas.errors import InputError
+from ...schemas.study.ratings import AgreementSettings, GStudySettings
+from ...schemas.tables.shared import FLAGS
+from ..cache import Stored, stage, store
+from ..calibration.ratings import fit_panel, tabulate_persons
+from ..scoring.cuts import NO_SPREAD
+from ..scoring.items import Scorer, cuts_for_flags, thetas_of
+from ..scoring.ratings import errors_of, score_people
+from ..sems.agreement import measure_agreement
+from ..sems.gstudy import own_errors
+from ..validation.forms import Booklet, Marks
+from ..validation.g_design import GDesign, plan_design
+from ..validation.panel import ID, Panel
+
+AUDIT_FORMAT_VERSION = 1
+SEED = 1
+
+FORMAT_SDS = (0.0, 0.3, 0.6)  # in SDs of the population
+COMPACT_RESPONSES, COMPACT_EXAMINEES = 260_000, (1000, 4000)
+COMPACT_SUBTESTS_TAKEN = 3000  # by the examinees that the mixture is estimated from
+
+COHORTS = (Unevenness(), Unevenness(0.5, 0.0, 0.05), Unevenness(0.5, 0.5, 0.05))
+MOST_RATINGS, COMPACT_RATINGS, FEWEST_EXAMINEES = 300_000, 10_000, 200
 
 
-def section(subject: AnySubject) -> Section:
-    audits, band = subject.audits, subject.setup.scoring.band
-    blocks: list[Block] = []
-    if audits:
-        blocks.append(
-            Text(
-                f"This study reports the {band} band. Below, examinees of known ability were "
-                "simulated on this test, some of them with something going wrong, and each band "
-                "was checked against the truth. It shows how the bands stand up to such a cohort, "
-                "not that this cohort is like it. The command scoreband audit gives more cohorts, "
-                "and the flags' false-alarm and detection rates."
-            )
-        )
-    blocks += [*map(_coverage, audits), *map(_mixture, subject.mixtures)]
-    return Section("Do the bands hold?", blocks)
+@dataclass(frozen=True)
+class Audited:
+    """One simulated cohort on one form."""
+
+    battery: str | None
+    form: str | None
+    cohort: str
+    examinees: int
+    level: float
+    units: str  # of widths and interval scores
+    coverage: list[Coverage]
+    flags: list[FlagRate]
+
+    @classmethod
+    def of(
+        cls,
+        trial: Trial,
+        cohort: str,
+        level: float,
+        units: str,
+        battery: str | None = None,
+        form: str | None = None,
+    ) -> "Audited":
+        found = trial.coverage(level), trial.flag_rates()
+        return cls(battery, form, cohort, len(trial.truth), level, units, *found)
+
+    @property
+    def title(self) -> str:
+        battery = f"Battery {self.battery}. " if self.battery else ""
+        form = f"Form {self.form}. " if self.form else ""
+        return battery + form + self.cohort
+
+    @property
+    def bands(self) -> list[str]:
+        return list(dict.fromkeys(row.band for row in self.coverage))
+
+    def groups(self) -> dict[str, dict[str, Coverage]]:
+        """Each group's rows by band. A cohort of one kind does not repeat itself."""
+        groups: dict[str, dict[str, Coverage]] = {}
+        for row in self.coverage:
+            if row.by != "kind" or row.n < self.coverage[0].n:
+                name = f"{row.group} ability" if row.by == "ability" else row.group
+                groups.setdefault(name, {})[row.band] = row
+        return groups
 
 
-def _coverage(found: Audited) -> Table:
-    rows = [
-        {"group": words(group), "n": max(row.n for row in own.values())}
-        | {band: row.coverage for band, row in own.items()}
-        for group, own in found.groups().items()
-    ]
-    overall = found.groups()["everyone"]
-    for what in ("width", "interval_score"):
-        figures = {band: getattr(row, what) for band, row in overall.items()}
-        rows.append(
-            {"group": f"Mean {what.replace('_', ' ')}", "n": None}
-            | {band: number(value, 2) for band, value in figures.items()}
-        )
-    columns = [Column("group", "Simulated examinees"), Column("n", "n", whole)]
-    columns += [Column(band, words(band), percent) for band in found.bands]
-    note = (
-        f"The share whose true ability lies in their {percent(found.level, 0)} band. The interval "
-        f"score is the width plus a penalty for misses, in {found.units}: lower is better."
+@dataclass(frozen=True)
+class Audit:
+    cohorts: list[Audited]
+    holds: tuple[str, ...] = ()  # why there is no calibration to simulate from
+
+
+def format_audit(found: Audited) -> Iterator[str]:
+    yield f"{found.title} ({found.examinees:,} simulated examinees)"
+    yield f"  Coverage of {100 * found.level:g}% bands; width and interval score in {found.units}"
+    rows = [["", "n", *found.bands]]
+    for group, own in found.groups().items():
+        cells = [_cell(own[band]) if band in own else "" for band in found.bands]
+        rows.append([group, f"{max(row.n for row in own.values()):,}", *cells])
+    yield from _aligned(rows)
+    if found.flags:
+        flags = list(dict.fromkeys(rate.flag for rate in found.flags))
+        by_kind: dict[str, list[str]] = {}
+        for rate in found.flags:
+            name = f"{rate.kind} (false alarms)" if rate.kind == FITS else rate.kind
+            by_kind.setdefault(name, []).append(f"{rate.rate:.1%}")
+        yield ""
+        yield from _aligned([["Flagged", *flags], *([k, *own] for k, own in by_kind.items())])
+
+
+def _cell(row: Coverage) -> str:
+    return f"{row.coverage:.1%} {row.width:5.2f} {row.interval_score:5.2f}"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for name, *cells in rows:
+        shown = (cell.rjust(width) for cell, width in zip(cells, widths, strict=True))
+        yield "   ".join([f"  {name:<{first}}", *shown])
+
+
+def _marks(booklet: Booklet, scores: Ints) -> Marks:
+    """For each score, the first option that earns it."""
+    marks = np.zeros((max(item.column for item in booklet.items) + 1, len(scores)), dtype=np.int8)
+    for item, own in zip(booklet.operational, scores.T, strict=True):
+        earns = np.equal.outer(np.arange(item.points + 1), item.option_scores)
+        marks[item.column] = earns.argmax(axis=1)[own]
+    return marks
+
+
+def _audited(
+    scorer: Scorer,
+    format_sd: float | None,
+    level: float,
+    examinees: int,
+    random: np.random.Generator,
+    cuts: FlagCuts | None = None,
+    sample: int = SAMPLE,
+) -> Audited:
+    """With no `format_sd`, everyone fits the model."""
+    items, prior, booklet = scorer.items, scorer.prior, scorer.booklet
+    subtests = subtest_numbers(booklet.subtests, len(items))
+    cohort = simulate_cohort(
+        items,
+        subtests,
+        random.normal(prior.mean, prior.sd, examinees),
+        random,
+        format_sd=(format_sd or 0) * prior.sd,
+        shares=None if format_sd is None else USUAL_SHARES,
+        guess=float(items.floor[items.floor > 0].mean()) if items.floor.any() else CHANCE,
     )
-    return Table.of(found.title, rows, columns, note)
+    estimates = thetas_of(_marks(booklet, cohort.scores), scorer)
+    people = errors_at(Responses(cohort.scores), items, subtests, *estimates)
+    trial = item_trial(
+        cohort, items, subtests, people, prior, level=level, cuts=cuts, sample=sample
+    )
+    name = "Everyone fits the model" if format_sd is None else "15% are disturbed"
+    name += f", with format effects of {format_sd:g} SD" if format_sd else ""
+    return Audited.of(trial, name, level, "theta units", booklet.battery, booklet.form)
 
 
-def _mixture(saved: SavedMixture) -> Table:
-    rows = [
-        {
-            "what": VALUES[name],
-            "value": value,
-            "source": "Default" if name in saved.defaults else "Estimated",
-        }
-        for name, value in saved.values.items()
+def audit_form(
+    scorer: Scorer, level: float, false_alarm_rate: float, batteries: int, examinees: int, seed: int
+) -> list[Audited]:
+    """Format effects need subtests. The test's `batteries` share the flags' false alarms."""
+    cuts, random = cuts_for_flags(scorer, false_alarm_rate, batteries), np.random.default_rng(seed)
+    sds = FORMAT_SDS if len(set(scorer.booklet.subtests)) > 1 else FORMAT_SDS[:1]
+    return [_audited(scorer, sd, level, examinees, random, cuts) for sd in (None, *sds)]
+
+
+@stage("audit")
+def compact_item_audit(scorer: Scorer, level: float) -> Audited:
+    """One small disturbed cohort, for the technical report."""
+    examinees = int(np.clip(COMPACT_RESPONSES // len(scorer.parameters), *COMPACT_EXAMINEES))
+    subtests, random = len(set(scorer.booklet.subtests)), np.random.default_rng(SEED)
+    sample = int(np.clip(COMPACT_SUBTESTS_TAKEN // subtests, FEWEST, examinees // 4))
+    format_sd = FORMAT_SDS[1 if subtests > 1 else 0]
+    return _audited(scorer, format_sd, level, examinees, random, sample=sample)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How the study turns ratings into bands."""
+
+    panel: Panel
+    options: Stored  # of its calibration
+    parts: tuple[str, ...]
+    tasks: tuple[str, ...]
+    plan: GDesign
+    gstudy: GStudySettings
+    agreement: AgreementSettings
+    level: float
+    false_alarm_rate: float
+
+
+def _g_theory(rules: Rules, panel: Panel, people: Stored, z: float) -> dict[str, Limits]:
+    """As at the cuts, one whose scores are all equal takes the cohort's SEM in place of 0."""
+    if rules.plan.scores is None:
+        return {}
+    try:
+        plan = plan_design.function(
+            panel, rules.gstudy.design, rules.gstudy.sum_over, rules.gstudy.fixed, True
+        )
+    except InputError:
+        return {}
+    own = plan.persons and own_errors.function(plan, people, rules.gstudy.csem, (), None).components
+    if not (own and plan.persons):
+        return {}
+    found = people.read().join(own.read(), on=ID, how="left").join(plan.persons.read(), on=ID)
+    csem = pl.col("csem_absolute")
+    half = z * pl.when(csem <= NO_SPREAD).then((csem**2).mean().sqrt()).otherwise(csem)
+    lower, upper = found.sort(ID).select(
+        ((pl.col("g_score") + sign * half) / pl.col("ratings_per_score")).alias(str(sign))
+        for sign in (-1, 1)
+    )
+    return {"G theory": (lower.to_numpy(), upper.to_numpy())}
+
+
+def _trial(
+    rules: Rules, fit: FacetsFit, examinees: int, uneven: Unevenness, random: np.random.Generator
+) -> Trial:
+    """Every band is put into rating points, where the truth is the universe score."""
+    given, level, step = rules.panel, rules.level, rules.panel.step
+    real, points = Rated.of(fit, rules.tasks, given.rater), step * fit.fitted.steps.score
+    cohort = simulate_rated(real, examinees, uneven, random)
+    ids = pl.int_range(examinees, eager=True).cast(pl.String).str.zfill(7).alias(ID)
+    scores = pl.Series("score", points[cohort.step, real.scale[cohort.copied]], pl.Float64)
+    ratings = given.ratings.read()[real.row[cohort.copied]]
+    ratings = ratings.with_columns(ids.gather(cohort.person), scores)
+    panel, people = replace(given, ratings=store(ratings)), store(ids.to_frame())
+
+    own = fit_panel(ratings, panel, fit.as_anchors())
+    measured, _ = tabulate_persons(own, ratings, rules.parts, step)
+    scored = score_people.function(people, measured, rules.false_alarm_rate).read()
+    errors, rated = errors_of(scored), Rated.of(own, rules.tasks, panel.rater)
+    mixture = estimate_rating_mixture(rated, has_tasks=bool(rules.tasks)).mixture
+    band = calibrated_rating_band(rated, errors, mixture, level=level)
+
+    def in_points(limits: Limits) -> Limits:
+        lower, upper = np.sort(np.array(limits) / real.units, axis=0)
+        return universe(lower), universe(upper)
+
+    def universe(location: Floats) -> Floats:
+        return universe_scores(real, points, location, uneven)
+
+    z, bands = z_of(level), {}
+    if sem := measure_agreement.function(panel, rules.agreement, rules.plan.summed).sem:
+        mean = scored["mean_score"].to_numpy()
+        bands["classical"] = (mean - z * sem, mean + z * sem)
+    bands["Rasch"] = in_points(errors.band(level, personal=False))
+    bands |= _g_theory(rules, panel, people, z)
+    bands["personal"] = in_points(errors.band(level))
+    bands["calibrated"] = in_points((band.lower, band.upper))
+    flags = {flag: scored["flags"].str.contains(flag).to_numpy() for flag in FLAGS}
+    flags["pattern"] = band.pattern > CONSISTENT
+    return Trial(universe(cohort.location), cohort.standing, cohort.kind, bands, flags)
+
+
+def _name(uneven: Unevenness) -> str:
+    sds = {"tasks": uneven.task_sd, "raters": uneven.rater_sd}
+    effects = [f"{facet} (SD {sd:g} logits)" for facet, sd in sds.items() if sd]
+    name = f"{uneven.erratic:.0%} meet an erratic rater" if uneven.erratic else ""
+    if effects:
+        name += f", and all vary across {' and '.join(effects)}"
+    return name or "Everyone fits the model"
+
+
+def audit_ratings(
+    rules: Rules,
+    examinees: int,
+    seed: int,
+    cohorts: tuple[Unevenness, ...] = COHORTS,
+    most_ratings: int = MOST_RATINGS,
+) -> list[Audited]:
+    """Empty if nobody has a measure. Task effects need tasks, and the others need raters."""
+    ratings = rules.panel.ratings.read()
+    ratings = ratings.sort(ratings.columns)  # so that the order of the rows changes nothing
+    rules = replace(rules, panel=replace(rules.panel, ratings=store(ratings)))
+    fit = fit_panel(ratings, rules.panel, rules.options.read_json())
+    random = np.random.default_rng(seed)
+    if not (measured := int(np.isfinite(fit.persons.measure).sum())):
+        return []
+    examinees = min(examinees, max(most_ratings * measured // ratings.height, FEWEST_EXAMINEES))
+    tasks, raters = bool(rules.tasks), bool(rules.panel.rater)
+    possible = dict.fromkeys(
+        Unevenness(c.task_sd * tasks, c.rater_sd * raters, c.erratic * raters) for c in cohorts
+    )
+    return [
+        Audited.of(_trial(rules, fit, examinees, c, random), _name(c), rules.level, "rating points")
+        for c in possible
     ]
-    columns = [Column("what", "Quantity"), Column("value", "Value", places(3))]
-    title = "What the calibrated band allows for" + (f": {saved.battery}" if saved.battery else "")
-    note = f"Estimated from {counted(saved.examinees, 'examinee')}." if saved.examinees else ""
-    return Table.of(title, rows, [*columns, Column("source", "Source")], note)
+
+
+@stage("audit")
+def compact_rating_audit(rules: Rules) -> list[Audited]:
+    """One small uneven cohort, for the technical report."""
+    return audit_ratings(rules, 2000, SEED, COHORTS[-1:], COMPACT_RATINGS)

@@ -1,5 +1,6 @@
-"""The tables of examinees that every technical report has. None names one."""
+"""What every technical report draws on, and the sections that both kinds have."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -8,19 +9,41 @@ import numpy as np
 import polars as pl
 
 from ...schemas.errors import counted
-from ...schemas.study.reporting import ReportSettings
+from ...schemas.study.items import Scoring
+from ...schemas.study.ratings import RatingScoring
+from ...schemas.study.shared import ReportSettings, ScaleSettings
+from ...schemas.tables.shared import SavedMixture
 from ..cache import Stored
-from ..documents.document import Block, Cell, Column, Table, Text
-from ..documents.formats import HIDDEN, number, percent, whole, words
-from ..documents.summaries import collected, tally
-from ..documents.suppression import (
+from ..formats import (
     GROUPS_SHOWN,
+    HIDDEN,
     groups_to_pool,
     hidden_in_line,
     hidden_under_total,
+    number,
+    percent,
+    places,
+    whole,
     why_hidden,
+    words,
 )
-from ..examinees.listing import group_key, group_name
+from ..groups import group_key, group_name
+from ..tables import collect_streaming, count_by
+from .audit import Audited
+from .documents.document import Block, Cell, Column, Section, Table, Text
+
+VALUES = {
+    "subtest_sd": "SD of ability across subtests (theta units)",
+    "task_sd": "SD of ability across tasks (logits)",
+    "rater_sd": "SD of a rater's view of one performance (logits)",
+    "uneven_sd": "SD of ability on a part that is far out of line",
+    "uneven": "Share of parts that are far out of line",
+    "chance": "Share of subtests guessed throughout",
+    "rapid_guessing": "Share of subtests guessed from some point on",
+    "careless": "Share of examinees who are careless",
+    "guess": "Chance that a guess is right",
+    "erratic_rater": "Share of raters' judgements that are erratic",
+}
 
 
 def too_few(examinees: int, minimum: int) -> Text:
@@ -39,7 +62,7 @@ def accounting(scores: Stored | None, read: int, meanings: Mapping[str, str]) ->
 
 def _statuses(scores: pl.LazyFrame, meanings: Mapping[str, str]) -> Table:
     """Rows read, by their `status`. `meanings` says what each status stands for."""
-    counts = dict(tally(scores, "status").rows())
+    counts = dict(count_by(scores, "status").rows())
     total = sum(counts.values())
     rows = [
         [words(status), meanings.get(status, ""), whole(n), percent(n / total)]
@@ -70,7 +93,7 @@ def group_table(
     sums += [(pl.col("level") == name).sum().alias(str(n)) for n, name in enumerate(levels)]
     read = [group_key(scores, grouping.by).alias("group"), score, *(["level"] if levels else [])]
     scored = scores.select(read).filter(value.is_not_null())
-    groups = collected(scored.group_by("group").agg(sums)).sort("group")
+    groups = collect_streaming(scored.group_by("group").agg(sums)).sort("group")
     names = np.array([group_name(key) for key in groups["group"].to_list()], dtype=object)
     table = groups.drop("group").to_numpy()
 
@@ -118,3 +141,91 @@ def accuracy_table(title: str, classification: pl.DataFrame, note: str, *first: 
         Column("kappa", "Kappa", number),
     ]
     return Table.of(title, table.to_dicts(), columns, note)
+
+
+@dataclass(frozen=True)
+class ReportSetup:
+    """The settings that the report reads, so that a change to any other leaves it cached."""
+
+    scoring: Scoring | RatingScoring
+    scale: ScaleSettings | None
+    grouping: Grouping
+
+
+@dataclass(frozen=True)
+class Report(ABC):
+    setup: ReportSetup
+    audits: Sequence[Audited]
+
+    @property
+    @abstractmethod
+    def tables(self) -> Mapping[str, Stored]:
+        """By the names under which they are published."""
+
+    @property
+    @abstractmethod
+    def mixtures(self) -> list[SavedMixture]:
+        """Those of the calibrated band."""
+
+    @property
+    def minimum(self) -> int:
+        return self.setup.grouping.minimum
+
+    def table(self, name: str) -> pl.DataFrame | None:
+        """None unless this run has the table and it has rows."""
+        stored = self.tables.get(name)
+        return stored.read() if stored and stored.rows else None
+
+
+def describe_audit(subject: Report) -> Section:
+    audits, band = subject.audits, subject.setup.scoring.band
+    blocks: list[Block] = []
+    if audits:
+        blocks.append(
+            Text(
+                f"This study reports the {band} band. Below, examinees of known ability were "
+                "simulated on this test, some of them with something going wrong, and each band "
+                "was checked against the truth. It shows how the bands stand up to such a cohort, "
+                "not that this cohort is like it. The command scoreband audit gives more cohorts, "
+                "and the flags' false-alarm and detection rates."
+            )
+        )
+    blocks += [*map(_coverage, audits), *map(_mixture, subject.mixtures)]
+    return Section("Do the bands hold?", blocks)
+
+
+def _coverage(found: Audited) -> Table:
+    rows = [
+        {"group": words(group), "n": max(row.n for row in own.values())}
+        | {band: row.coverage for band, row in own.items()}
+        for group, own in found.groups().items()
+    ]
+    overall = found.groups()["everyone"]
+    for what in ("width", "interval_score"):
+        figures = {band: getattr(row, what) for band, row in overall.items()}
+        rows.append(
+            {"group": f"Mean {what.replace('_', ' ')}", "n": None}
+            | {band: number(value, 2) for band, value in figures.items()}
+        )
+    columns = [Column("group", "Simulated examinees"), Column("n", "n", whole)]
+    columns += [Column(band, words(band), percent) for band in found.bands]
+    note = (
+        f"The share whose true ability lies in their {percent(found.level, 0)} band. The interval "
+        f"score is the width plus a penalty for misses, in {found.units}: lower is better."
+    )
+    return Table.of(found.title, rows, columns, note)
+
+
+def _mixture(saved: SavedMixture) -> Table:
+    rows = [
+        {
+            "what": VALUES[name],
+            "value": value,
+            "source": "Default" if name in saved.defaults else "Estimated",
+        }
+        for name, value in saved.values.items()
+    ]
+    columns = [Column("what", "Quantity"), Column("value", "Value", places(3))]
+    title = "What the calibrated band allows for" + (f": {saved.battery}" if saved.battery else "")
+    note = f"Estimated from {counted(saved.examinees, 'examinee')}." if saved.examinees else ""
+    return Table.of(title, rows, [*columns, Column("source", "Source")], note)

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 
+from ...schemas.checks import QUESTIONS, Check
 from ..cache import Stored, store_bytes
 from ..cache.keys import code_hash, versions
-from ..changes.findings import Changes
-from ..changes.section import headline
-from ..changes.section import section as what_changed
-from ..documents.document import (
+from ..formats import whole, words
+from ..release.changes.findings import Changes
+from ..release.gate import in_words, summary_line
+from .changes import headline
+from .changes import section as what_changed
+from .documents.document import (
     Block,
     Fact,
     Facts,
+    Heading,
     Marked,
     Notice,
     Section,
@@ -19,18 +23,14 @@ from ..documents.document import (
     Text,
     page,
 )
-from ..documents.formats import whole, words
-from ..documents.heading import Heading
-from ..release.checks import QUESTIONS, Check
-from ..release.gate import in_words, summary_line
-from .subject import AnySubject
+from .sections import Report
 
 LINES_IN_SUMMARY = 8
 
 
 def technical_page(
     heading: Heading,
-    subject: AnySubject,
+    subject: Report,
     changes: Changes | None,
     sections: Iterable[Section],
     facts: Sequence[Fact],
@@ -76,7 +76,7 @@ def _release_checks(checks: Sequence[Check]) -> Section:
     return Section("Release checks", [Table("Every check", headings, rows, note, (0, 1, 2, 4))])
 
 
-def _provenance(subject: AnySubject) -> Section:
+def _provenance(subject: Report) -> Section:
     """Hashes stand in for the run's id, which a cached page cannot hold."""
     rows = [[f"{n}.parquet", whole(t.rows), t.sha256[:16]] for n, t in subject.tables.items()]
     used = versions()

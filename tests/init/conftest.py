@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from scoreband.flows.cli import main
+from scoreband.cli.main import main
 from scoreband.flows.items.checking import validated
 from scoreband.schemas.study import load_study
 from scoreband.tasks.cache import using_cache
-from scoreband.tasks.items.forms import read_marks
-from scoreband.tasks.ratings.inputs.validate import validate_table
+from scoreband.tasks.validation.forms import read_marks
+from scoreband.tasks.validation.ratings import validate_table
 
 PEOPLE, ITEMS = 300, 12
 

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scoreband.cli.inference import Draft, Told, write_study
 from scoreband.schemas.errors import InputError
-from scoreband.tasks.guessing import Draft, Told, write_study
 
 
 def test_no_file_is_overwritten(folder):
@@ -77,7 +77,7 @@ def test_prefect_is_not_imported(folder):
         folder.path / "data.csv", separator=" ", quote_style="necessary"
     )
     code = (
-        "import sys; from scoreband.flows.cli import main; "
+        "import sys; from scoreband.cli.main import main; "
         "sys.exit(main(['init', 'data.csv']) or 'prefect' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=folder.path).returncode == 0

@@ -2,7 +2,7 @@
 
 import polars as pl
 import pytest
-from scoreband.schemas.study.patterns import picked, split
+from scoreband.schemas.study.source import picked, split
 
 
 @pytest.fixture

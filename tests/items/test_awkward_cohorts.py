@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 from scoreband.psychometrics import Items, score
 from scoreband.psychometrics.irt.sum_scores import number_correct_csem, table_at
-from scoreband.tasks.items.bank import keys_for
+from scoreband.tasks.validation.bank import keys_for
 
 SCALE = "[scale]\nslope = 16\nintercept = 100\nlowest = 50\nhighest = 160\nlevels = { Mid = 100 }\n"
 FORM = 'form = "form"'

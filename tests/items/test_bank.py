@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from scoreband.psychometrics import score
 from scoreband.schemas.study import load_study
 from scoreband.schemas.study.items import BankSource
-from scoreband.tasks.items.bank import as_items, parameters_of
-from scoreband.tasks.items.inputs.bank_file import read_bank
-from scoreband.tasks.items.inputs.item_map import read_item_map
+from scoreband.tasks.validation.bank import as_items, parameters_of
+from scoreband.tasks.validation.bank_file import read_bank
+from scoreband.tasks.validation.items_file import read_item_map
 
 THETA = np.linspace(-2, 2, 5)
 

@@ -6,8 +6,8 @@ from scoreband.schemas.errors import InputError
 from scoreband.schemas.study import load_study
 from scoreband.schemas.study.items import BankSource
 from scoreband.tasks.cache import using_cache
-from scoreband.tasks.items.inputs.bank_file import read_bank
-from scoreband.tasks.items.inputs.plan import plan_test
+from scoreband.tasks.validation.bank_file import read_bank
+from scoreband.tasks.validation.plan import plan_test
 
 
 def planned(study, **settings):

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 from scoreband.psychometrics import Items, calibrate, score
-from scoreband.schemas.tables.checks import OutputError, checked
-from scoreband.schemas.tables.item_outputs import SCORES
+from scoreband.schemas.tables.items import SCORES
+from scoreband.schemas.tables.rules import OutputError, checked
 
 
 def test_tables_hold_what_the_library_computes(study):
@@ -49,8 +49,8 @@ def test_order_chunks_and_forms_move_nobody(study, monkeypatch):
     whole = study.run(responses='form = "form"', bank=True)
     alone = score(study.x[1, 3:], study.truth.take(np.arange(3, 12)))
     assert whole.scores["theta"][1] == pytest.approx(alone.theta[0])
-    monkeypatch.setattr("scoreband.tasks.items.inputs.validate.CHUNK_ROWS", 150)
-    monkeypatch.setattr("scoreband.tasks.items.scoring.assemble.WINDOW_ROWS", 170)
+    monkeypatch.setattr("scoreband.tasks.validation.responses.CHUNK_ROWS", 150)
+    monkeypatch.setattr("scoreband.tasks.sems.assemble.WINDOW_ROWS", 170)
     order = np.random.default_rng(1).permutation(600)
     study.responses = study.responses[order]
     shuffled = study.run(responses='form = "form"', bank=True)

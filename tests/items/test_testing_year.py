@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from scoreband.flows.cli import main
+from scoreband.cli.main import main
 from scoreband.psychometrics import Items
 
 DATA = Path(__file__).parents[2] / "data"

@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from scoreband.flows.cli import main
-from scoreband.flows.studies import flow_module, load_study
-from scoreband.psychometrics.simulation.disturbances import simulate_cohort
-from scoreband.psychometrics.simulation.items import verbal_items
+from scoreband.cli.examples import writing
+from scoreband.cli.main import main
+from scoreband.flows.studies import flow_module
+from scoreband.psychometrics.simulation.items import simulate_cohort, verbal_items
 from scoreband.schemas.errors import InputError
+from scoreband.schemas.study import load_study
 from scoreband.schemas.study.wording import Wording
 from scoreband.tasks.cache import using_cache
-from scoreband.tasks.examinees.listing import Ruler
-from scoreband.tasks.examinees.students.content import Page
-from scoreband.tasks.examples import writing
+from scoreband.tasks.reports.listing import Ruler
+from scoreband.tasks.reports.student_page import Page
 
 BAND = ["theta", "theta_lower", "theta_upper", "pattern", "pattern_part", "pattern_probability"]
 SCALE = "[scale]\nslope = 16\nintercept = 100\nlevels = { Pass = 100 }\n"

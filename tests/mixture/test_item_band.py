@@ -14,12 +14,15 @@ from scoreband.psychometrics.mixture import (
     calibrated_band,
     estimate_mixture,
 )
-from scoreband.psychometrics.mixture.composite import composite_band
+from scoreband.psychometrics.mixture.band import composite_band
 from scoreband.psychometrics.mixture.grid import Distribution, Grid
 from scoreband.psychometrics.simulation.coverage import interval_score
-from scoreband.psychometrics.simulation.disturbances import simulate_cohort
-from scoreband.psychometrics.simulation.item_trial import USUAL_SHARES, item_trial
-from scoreband.psychometrics.simulation.items import verbal_items
+from scoreband.psychometrics.simulation.items import (
+    USUAL_SHARES,
+    item_trial,
+    simulate_cohort,
+    verbal_items,
+)
 
 SUBTESTS = np.repeat([0, 1, 2], [20, 20, 25])
 FINE = np.linspace(-9, 8, 851)
@@ -90,7 +93,7 @@ def by_direct_integration(x, mixture):
 def test_limits_and_patterns_match_direct_integration(monkeypatch, step, share_of_width):
     """A fine grid shows that the model is the same; the usual one is as close as the docs say."""
     if step:
-        monkeypatch.setattr("scoreband.psychometrics.mixture.items_evidence.STEP", step)
+        monkeypatch.setattr("scoreband.psychometrics.mixture.items.STEP", step)
     mixture = ItemMixture(0.3, 2.0, 0.01, 0.03, 0.03, 0.05, 0.25)
     cohort = cohort_of(30, shares=dict.fromkeys(USUAL_SHARES, 0.25))
     people, band = band_of(cohort.scores, mixture=mixture, cuts=[0.5])

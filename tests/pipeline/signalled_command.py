@@ -8,9 +8,9 @@ import signal
 import sys
 import threading
 
-from scoreband.flows import cli
+from scoreband.cli import main as cli
 from scoreband.tasks.cache import jobs, stored
-from scoreband.tasks.runs import publish as run_folder
+from scoreband.tasks.release import publish as run_folder
 
 number, target, *arguments = sys.argv[1:]
 once, current = threading.Lock(), threading.local()

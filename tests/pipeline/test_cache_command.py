@@ -3,7 +3,7 @@ import os
 import time
 from pathlib import Path
 
-from scoreband.flows import cli
+from scoreband.cli import main as cli
 
 
 def test_pruning_keeps_what_was_asked_for_and_every_run(toy, desk, capsys):

@@ -6,14 +6,14 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from scoreband.flows import cluster as connection
 from scoreband.flows import run_study
-from scoreband.flows.running import cluster as connection
-from scoreband.flows.running.progress import Progress
+from scoreband.flows.progress import Progress
+from scoreband.schemas.errors import SetupError
 from scoreband.tasks.cache import Stored, remote, stage, store_bytes
 from scoreband.tasks.cache.inputs import Inputs
 from scoreband.tasks.cache.jobs import Job
 from scoreband.tasks.cache.keys import versions
-from scoreband.tasks.disk import SetupError
 
 pytestmark = pytest.mark.usefixtures("prefect_server")
 
@@ -80,7 +80,7 @@ def upgraded_meanwhile(fault: str) -> Stored:
 def test_a_worker_unlike_the_run_records_nothing_and_sends_back_no_error_text(cache, monkeypatch):
     def work(fault="", code=remote.LOADED_CODE, lease=cache, **libraries):
         job = Job.of(upgraded_meanwhile.labelled()._call(fault), Inputs())
-        return remote.work(remote.Expectation(code, versions() | libraries, lease), job)
+        return remote.work(remote.Requirements(code, versions() | libraries, lease), job)
 
     monkeypatch.setattr(remote, "LOADED_CODE", remote.LOADED_CODE)
     assert "other scoreband code" in work(code="other").objection

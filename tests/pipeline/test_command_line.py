@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib import metadata
 
 import pytest
-from scoreband.flows import cli
+from scoreband.cli import main as cli
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def imported(desk, code):
 
 
 def test_help_imports_nothing_heavy(desk):
-    code = "from scoreband.flows import cli; cli.build_parser().format_help()"
+    code = "from scoreband.cli import main; main.build_parser().format_help()"
     assert not imported(desk, code) & {"prefect", "scipy", "polars", "numpy", "pydantic"}
 
 

@@ -3,7 +3,7 @@
 import gc
 import weakref
 
-from scoreband.flows.running.garbage import rare_collections
+from scoreband.flows.garbage import rare_collections
 
 
 class Cycle:

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
+from scoreband.schemas.errors import SetupError
 from scoreband.tasks.cache import store, store_bytes
-from scoreband.tasks.disk import SetupError
-from scoreband.tasks.runs.outcome import Outcome
-from scoreband.tasks.runs.publish import publish
+from scoreband.tasks.release.publish import publish
+from scoreband.tasks.release.result import Outcome
 from scoreband.tasks.spreadsheet import escape_formulas, unescape_formulas
 
 pytestmark = pytest.mark.usefixtures("cache")

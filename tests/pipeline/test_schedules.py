@@ -6,15 +6,14 @@ from datetime import UTC, date, datetime
 
 import polars as pl
 import pytest
-from scoreband.flows import cli
+from scoreband.cli import main as cli
 from scoreband.flows.server.guard import refusal
 from scoreband.flows.server.local import Ui
-from scoreband.flows.serving import watch
+from scoreband.flows.serving import served as watch
 from scoreband.flows.serving.served import Served
-from scoreband.schemas.errors import InputError
+from scoreband.schemas.errors import InputError, SetupError
 from scoreband.schemas.study import load_study
-from scoreband.schemas.study.operations import MissingFiles
-from scoreband.tasks.disk import SetupError
+from scoreband.schemas.study.shared import MissingFiles
 
 YEAR = date.today().year
 

@@ -8,11 +8,10 @@ from typing import Any
 
 import pytest
 from pydantic import BaseModel
-from scoreband.schemas.errors import InputError
+from scoreband.schemas.errors import InputError, SetupError
 from scoreband.tasks.cache import Stored, gather, jobs, keys, stage, store_bytes
 from scoreband.tasks.cache.inputs import Inputs
 from scoreband.tasks.cache.stages import using_engine
-from scoreband.tasks.disk import SetupError
 
 pytestmark = pytest.mark.usefixtures("cache")
 

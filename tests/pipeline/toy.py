@@ -6,9 +6,9 @@ from pathlib import Path
 
 import polars as pl
 from scoreband.schemas.errors import InputError, Place, Problem
-from scoreband.schemas.study.operations import Operated
+from scoreband.schemas.study.shared import Operated
 from scoreband.tasks.cache import Stored, gather, stage, store, store_bytes
-from scoreband.tasks.runs.outcome import Outcome
+from scoreband.tasks.release.result import Outcome
 
 
 class Study(Operated):

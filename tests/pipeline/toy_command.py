@@ -3,7 +3,8 @@
 import sys
 
 import toy
-from scoreband.flows import cli, studies
+from scoreband.cli import main as cli
+from scoreband.flows import studies
 
 studies.load_study = toy.load_study
 studies.flow_module = lambda study: toy

@@ -7,12 +7,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.special import logsumexp
-from scoreband.psychometrics.facets import (
-    fit_facets,
-    personal_errors,
-)
+from scoreband.psychometrics.facets import fit_facets, personal_errors
 
-from .crossed_ratings import NAMES, TAU, crossed, locations, only, probabilities
+from .crossed_ratings import (
+    NAMES,
+    TAU,
+    crossed,
+    locations,
+    only,
+    probabilities,
+)
 
 
 def brute_force(scores, facets, scale, constraints):

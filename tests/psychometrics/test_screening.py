@@ -4,16 +4,15 @@ import numpy as np
 import pytest
 import scipy.stats
 from scoreband.psychometrics import Items
-from scoreband.psychometrics.screening.concordance import Parts
-from scoreband.psychometrics.screening.misfit import Grid, Misfit, without_ability
+from scoreband.psychometrics.screening.misfit import ItemCurves, Misfit, without_ability
 from scoreband.psychometrics.screening.runs import best_stretch, is_sorted_by_responses
-from scoreband.psychometrics.screening.structure import alpha_upper_limit, clearest_split
+from scoreband.psychometrics.screening.structure import PartMeans, alpha_upper_limit, clearest_split
 
 ITEMS = Items.from_abc(np.linspace(0.8, 1.8, 30), np.random.default_rng(0).normal(size=30))
 
 
 def misfit(codes):
-    grid = Grid.of(ITEMS)
+    grid = ItemCurves.of(ITEMS)
     sums = without_ability(grid.residuals(codes).cells.sum(axis=1), grid.slope)
     return Misfit.of(sums, np.ones(30))
 
@@ -67,6 +66,6 @@ def test_alphas_limit_is_feldts():
 def test_each_elements_correlation_is_with_the_mean_of_the_others():
     table = np.random.default_rng(7).normal(size=(50, 3)) + np.arange(50)[:, None] / 20
     owner, element = np.indices(table.shape).reshape(2, -1)
-    r, n = Parts.of(table.ravel(), owner, element).correlations(3)
+    r, n = PartMeans.of(table.ravel(), owner, element).correlations(3)
     assert r[0] == pytest.approx(np.corrcoef(table[:, 0], table[:, 1:].mean(axis=1))[0, 1])
     assert n.tolist() == [50] * 3

@@ -69,7 +69,7 @@ class PanelFolder:
         """The stages as plain calls, without Prefect. Reports come without their drawings."""
         path = self.write(*args, **kwargs)
         with using_cache(self.folder / "cache"), pytest.MonkeyPatch.context() as patch:
-            patch.setattr("scoreband.tasks.documents.drawing.svg", lambda panel: "")
+            patch.setattr("scoreband.tasks.reports.documents.drawing.svg", lambda panel: "")
             if not reports:
                 patch.setattr("scoreband.flows.ratings.study.reports", lambda *_, **__: {})
             outcome = flow.stages(load_study(path))

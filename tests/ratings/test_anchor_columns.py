@@ -4,7 +4,7 @@ import pytest
 from scoreband.schemas.errors import InputError
 from scoreband.schemas.study.source import TableSource
 from scoreband.tasks.cache import using_cache
-from scoreband.tasks.ratings.inputs.anchors import read_anchors
+from scoreband.tasks.validation.facets_model import read_anchors
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from scoreband.flows import run_study
-from scoreband.flows.running import artifacts
-from scoreband.tasks.examples import writing
+from scoreband.cli.examples import writing
+from scoreband.flows import artifacts, run_study
 
 EXAMPLE = Path(__file__).parents[2] / "data/writing"
 

@@ -5,8 +5,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from scoreband.schemas.errors import InputError
 from scoreband.schemas.study.ratings import RatingSource
-from scoreband.tasks.ratings.inputs.checks import off_the_scale
-from scoreband.tasks.ratings.inputs.read import Located
+from scoreband.tasks.validation.ratings_file import Located, off_the_scale
 
 ROW = pl.int_range(pl.len())
 WIDE = {"facets": 'facets = ["task", "rater"]'}

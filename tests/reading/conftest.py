@@ -1,7 +1,8 @@
 import pytest
 from scoreband.schemas.errors import InputError
 from scoreband.schemas.study.source import ResponseSource, TableSource
-from scoreband.tasks import reading
+from scoreband.tasks.files.responses import read_responses
+from scoreband.tasks.files.table import read_table
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def table(save):
     """Read text, bytes, a path or a list of paths as a table."""
 
     def table(content, expected=(), **settings):
-        return reading.read_table(TableSource(file=_file(save, content), **settings), expected)
+        return read_table(TableSource(file=_file(save, content), **settings), expected)
 
     return table
 
@@ -32,7 +33,7 @@ def table(save):
 def batches(save):
     def batches(content, forms=None, **settings):
         source = ResponseSource(file=_file(save, content), **settings)
-        return list(reading.read_responses(source, forms))
+        return list(read_responses(source, forms))
 
     return batches
 
@@ -66,4 +67,4 @@ def refused():
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make a file of a few hundred lines span many blocks."""
-    monkeypatch.setattr("scoreband.tasks.reading.text.BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr("scoreband.tasks.files.delimited.BLOCK_CHARACTERS", 500)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scoreband.schemas.errors import InputError
-from scoreband.tasks.reading import typed
+from scoreband.tasks.files.table import typed
 
 SCHEMA = pa.DataFrameSchema(
     {

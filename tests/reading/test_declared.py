@@ -11,8 +11,9 @@ import pytest
 import xlsxwriter
 from scoreband.schemas.study.items import ResponseSettings
 from scoreband.schemas.study.ratings import RatingSource
-from scoreband.schemas.tables.rating_inputs import ratings_file
-from scoreband.tasks.reading import read_responses, typed
+from scoreband.schemas.tables.ratings import ratings_file
+from scoreband.tasks.files.responses import read_responses
+from scoreband.tasks.files.table import typed
 
 SAVED = Path(__file__).with_name("saved")
 FRAME = pl.DataFrame({"ID": list("abcde"), "Q": [1.0, 0.0, 9.0, None, 2.0], "S": list("xyxxx")})

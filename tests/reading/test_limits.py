@@ -12,7 +12,7 @@ import xlsxwriter
 from scoreband.schemas import limits
 from scoreband.schemas.study import load_study
 from scoreband.schemas.study.items import BankSource
-from scoreband.tasks.items.inputs.bank_file import read_bank
+from scoreband.tasks.validation.bank_file import read_bank
 
 HEADER = b"person_id,q\na,1\n"
 IDS = [f"p{number}" for number in range(300)]

@@ -3,7 +3,8 @@ import pytest
 from scoreband.schemas import limits
 from scoreband.schemas.errors import InputError, Place
 from scoreband.schemas.study.source import ResponseSource
-from scoreband.tasks.reading import read_responses, response_code
+from scoreband.tasks.files.codes import response_code
+from scoreband.tasks.files.responses import read_responses
 
 ONE_FORM = {None: ["q1", "q2", "q3"]}
 TWO_FORMS = {"A": ["q1", "q2"], "B": ["q3", "q1"]}
@@ -166,7 +167,7 @@ def test_trimmed_and_absent_strings(responses):
 
 @pytest.mark.usefixtures("small_blocks")
 def test_many_blocks_and_many_codes(responses, batches, refused, monkeypatch):
-    monkeypatch.setattr("scoreband.tasks.reading.long.BLOCK_CELLS", 100)
+    monkeypatch.setattr("scoreband.tasks.files.long.BLOCK_CELLS", 100)
     expected = [(f"p{i}", str(i), str(i % 3), None if i % 2 else "A") for i in range(300)]
     wide = "person_id,q1,q2,q3\n" + "".join(",".join(c or "" for c in r) + "\n" for r in expected)
     assert len(batches(wide)) > 3

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from scoreband.schemas import limits
 from scoreband.schemas.errors import Place
 from scoreband.schemas.study.source import ResponseSource, TableSource
-from scoreband.tasks.reading import ROW_NAMES, read_table
+from scoreband.tasks.files.rows import ROW_NAMES
+from scoreband.tasks.files.table import read_table
 
 NAMES = ["item_id", "key", "b"]
 ROWS = [("007", "A", "1"), ("NA", None, "2")]
@@ -149,7 +150,7 @@ def test_a_long_title_may_span_blocks(table):
 
 
 def test_what_a_csv_writer_wrote_reads_back_with_its_lines(table, monkeypatch):
-    monkeypatch.setattr("scoreband.tasks.reading.text.BLOCK_CHARACTERS", 30)
+    monkeypatch.setattr("scoreband.tasks.files.delimited.BLOCK_CHARACTERS", 30)
     cell = st.text('a1é ,;"\n', max_size=5) | st.text("01", max_size=1)
 
     @example([("", '; "\n')], ";")
@@ -203,7 +204,7 @@ def test_settings_that_cannot_work_are_refused(settings):
 
 
 def test_an_accent_after_the_sample_is_never_garbled(table, refused, monkeypatch):
-    monkeypatch.setattr("scoreband.tasks.reading.text._SAMPLE_BYTES", 16)
+    monkeypatch.setattr("scoreband.tasks.files.delimited._SAMPLE_BYTES", 16)
     text = "id,name\n" + "a,Ann\n" * 5 + "b,Zoë\n"
     assert table(text).frame["name"][-1] == "Zoë"
     assert 'encoding = "cp1252"' in refused(table, text.encode("cp1252"))

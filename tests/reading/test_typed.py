@@ -2,8 +2,8 @@ import pandera.polars as pa
 import polars as pl
 import pytest
 from pandera.config import ValidationDepth, config_context
-from scoreband.schemas.tables.checks import OutputError, checked
-from scoreband.tasks.reading import typed, typed_with_problems
+from scoreband.schemas.tables.rules import OutputError, checked
+from scoreband.tasks.files.table import typed, typed_with_problems
 
 OPTIONAL = {"nullable": True, "required": False}
 BANK = pa.DataFrameSchema(

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 import polars_readstat
 import pytest
+from scoreband.cli.main import main
 from scoreband.flows import items as flow
-from scoreband.flows.cli import main
 from scoreband.schemas import limits
 from scoreband.schemas.study import load_study
 from scoreband.tasks.cache import using_cache

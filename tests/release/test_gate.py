@@ -6,9 +6,9 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 import pytest
-from scoreband.flows.cli import main
+from scoreband.cli.main import main
+from scoreband.schemas.checks import QUESTIONS, Check
 from scoreband.schemas.errors import InputError
-from scoreband.tasks.release.checks import QUESTIONS, Check
 from scoreband.tasks.release.gate import EXPLAINS, Gate
 
 COLUMNS = ["id", "check", "subject", "verdict", "examinees", "finding", "likely_cause", "remedy"]

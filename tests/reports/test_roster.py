@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scoreband.schemas.errors import InputError
 from scoreband.tasks.cache import store
-from scoreband.tasks.documents.heading import Heading
-from scoreband.tasks.documents.workbook import Sheet, workbook
-from scoreband.tasks.examinees import groups, roster
-from scoreband.tasks.examinees.listing import Ruler
+from scoreband.tasks.reports import listing as groups
+from scoreband.tasks.reports import roster
+from scoreband.tasks.reports.documents.document import Heading
+from scoreband.tasks.reports.documents.workbook import Worksheet, workbook
+from scoreband.tasks.reports.listing import Ruler
 
 
 def sheets(data):
@@ -103,13 +104,13 @@ def test_file_names_are_safe_and_distinct(keys):
 
 def test_any_group_name_makes_a_sheet():
     table = pl.DataFrame({"x": ["y"]})
-    given = [Sheet(name, table) for name in awkward_names * 2]
+    given = [Worksheet(name, table) for name in awkward_names * 2]
     assert len(sheets(workbook(given, "t", {}, 0))) == len(given)
 
 
 @pytest.mark.parametrize("name", ["*", "^a$"])
 def test_a_heading_is_never_read_as_a_pattern(name):
     table = pl.DataFrame({name: [1.0, None], f"^{name}$": ["b", None], roster.LOOK: ["", ""]})
-    sheet = Sheet("all", table)
+    sheet = Worksheet("all", table)
     assert next(roster._for_page(sheet, {}, 1)["rows"]) == (False, ("1.0", "b", ""))
     assert len(sheets(workbook([sheet], "t", {}, 0))) == 1

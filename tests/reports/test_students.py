@@ -13,10 +13,10 @@ from scoreband.flows.runner import run_study
 from scoreband.schemas.errors import InputError
 from scoreband.schemas.study import load_study
 from scoreband.schemas.study.wording import Wording
-from scoreband.tasks.disk import file_sha256
-from scoreband.tasks.examinees.listing import Ruler
-from scoreband.tasks.examinees.students import pdf
-from scoreband.tasks.examinees.students.content import Page
+from scoreband.tasks.files.disk import file_sha256
+from scoreband.tasks.reports import student_pdf as pdf
+from scoreband.tasks.reports.listing import Ruler
+from scoreband.tasks.reports.student_page import Page
 
 BY_SCHOOL = 'group_by = ["school"]\nstudents = true\n'
 
@@ -115,7 +115,7 @@ def test_bad_settings_are_refused_before_any_work(study, setting, message):
 
 
 def test_the_missing_extra_is_named_before_any_work(study, monkeypatch):
-    monkeypatch.setattr("scoreband.schemas.study.reporting.find_spec", lambda _: None)
+    monkeypatch.setattr("scoreband.schemas.study.shared.find_spec", lambda _: None)
     with pytest.raises(InputError, match=r'pip install "\.\[pdf\]"'):
         load_study(study().write("students = true"))
 
@@ -148,7 +148,7 @@ def test_a_damaged_logo_is_named(study):
 
 
 def test_only_the_group_that_changed_is_printed_again(study, monkeypatch):
-    monkeypatch.setattr("scoreband.tasks.documents.drawing.svg", lambda _: "")  # for speed
+    monkeypatch.setattr("scoreband.tasks.reports.documents.drawing.svg", lambda _: "")  # for speed
     cohort = study(length=4)
     first = cohort.run(BY_SCHOOL)
     assert {state for _, state in cohort.run(BY_SCHOOL).states} == {"cached"}

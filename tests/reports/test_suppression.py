@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.optimize import linprog
-from scoreband.tasks.documents.suppression import hidden_in_line, hidden_in_table
+from scoreband.tasks.formats import hidden_in_line, hidden_in_table
 from scoreband.tasks.reports.sections import Grouping, group_table
 
 

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 from scoreband.flows import items as flow
 from scoreband.schemas.study import load_study
-from scoreband.tasks.documents import summaries
-from scoreband.tasks.documents.formats import number, short
+from scoreband.tasks.formats import number, short
+from scoreband.tasks.reports.documents import charts as summaries
 from scoreband.tasks.reports.items.sems import difficulties
 
 ANNUAL = Path(__file__).parents[2] / "data" / "annual" / "2027"

@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from scoreband.flows import cli, studies
-from scoreband.schemas.tables import checks
+from scoreband.cli import main as cli
+from scoreband.flows import studies
+from scoreband.schemas.tables import rules as checks
 from scoreband.tasks.cache import using_cache
 from scoreband.tasks.cache.inputs import Inputs
 from scoreband.tasks.cache.jobs import Job
 from scoreband.tasks.cache.keys import code_hash
 from scoreband.tasks.cache.stages import using_engine
-from scoreband.tasks.runs.publish import publish
+from scoreband.tasks.release.publish import publish
 
 SCALE = """
 [scale]
@@ -90,7 +91,7 @@ def run_study_file(path, out=None, year=None, reports=False):
     with using_cache(out / "cache"), pytest.MonkeyPatch.context() as patch:
         if not reports:
             patch.setattr(f"scoreband.flows.{study.kind}.study.reports", lambda *_, **__: {})
-        patch.setattr("scoreband.tasks.runs.publish.write_csv", lambda *_: None)
+        patch.setattr("scoreband.tasks.release.publish.write_csv", lambda *_: None)
         patch.setattr(checks, "validated", unchecked)
         with using_engine(engine):
             outcome = studies.flow_module(study).stages(study)
@@ -205,7 +206,7 @@ def quick_flag_cuts(monkeypatch):
     from scoreband.psychometrics.irt.person_fit import FlagCuts
 
     cuts = FlagCuts(subtest_p=0.02, lz_star=-2.0)
-    monkeypatch.setattr("scoreband.tasks.items.scoring.score.flag_cuts", lambda *_, **__: cuts)
+    monkeypatch.setattr("scoreband.tasks.scoring.items.flag_cuts", lambda *_, **__: cuts)
 
 
 @pytest.fixture

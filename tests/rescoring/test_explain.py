@@ -5,9 +5,9 @@ import re
 
 import polars as pl
 import pytest
-from scoreband.tasks.documents.plain_text import plain_text
-from scoreband.tasks.explain.explanation import explain
-from scoreband.tasks.runs.past import Run
+from scoreband.cli.explanation import explain
+from scoreband.cli.plain_text import plain_text
+from scoreband.tasks.release.runs import Run
 
 CODES = 'blank = "omitted"\nnot_administered = "-"\nmultiple = "*"\ntrailing_omits = "not_reached"'
 
@@ -34,7 +34,7 @@ def awkward(programme):
 
 
 def test_the_working_follows_from_the_bank_by_hand(awkward, monkeypatch):
-    monkeypatch.setattr("scoreband.tasks.items.inputs.validate.CHUNK_ROWS", 50)
+    monkeypatch.setattr("scoreband.tasks.validation.responses.CHUNK_ROWS", 50)
     run = awkward.run('[missing]\nnot_reached = { scoring = "ignore" }')
     row, text = run.scores.filter(person_id="kid159").row(0, named=True), told(run, "kid159")
     marked, gaps = awkward.responses.row(159, named=True), dict.fromkeys("xyz", 0.0)

@@ -37,7 +37,7 @@ def test_the_banks_order_and_its_unused_items_rescore_nothing(programme):
 
 
 def test_late_records_rescore_only_the_chunks_that_they_touch(programme, monkeypatch):
-    monkeypatch.setattr("scoreband.tasks.items.inputs.validate.CHUNK_ROWS", 30)
+    monkeypatch.setattr("scoreband.tasks.validation.responses.CHUNK_ROWS", 30)
     assert len(programme.run().computed("score")) == 6  # 80 on each form: 30, 30 and 20
     programme.append(15, forms="B")
     assert programme.run().computed("score") == [("score", "B", 3), ("score", "B", 4)]
@@ -65,7 +65,7 @@ def random_edit(programme, random, settings):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_after_any_edits_a_rerun_equals_a_cold_run(programme, monkeypatch, tmp_path, seed):
-    monkeypatch.setattr("scoreband.tasks.items.inputs.validate.CHUNK_ROWS", 64)
+    monkeypatch.setattr("scoreband.tasks.validation.responses.CHUNK_ROWS", 64)
     random, settings, reused = np.random.default_rng(seed), {}, 0
     if seed == 0:  # so that edits also pass through a calibration
         programme.bank = programme.bank.filter(pl.col("item_id") != "B11")

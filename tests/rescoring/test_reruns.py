@@ -9,10 +9,10 @@ import polars as pl
 import pytest
 from scoreband.flows import run_study
 from scoreband.schemas.errors import InputError
-from scoreband.tasks.changes.compare import compare, paired
-from scoreband.tasks.changes.section import section
-from scoreband.tasks.documents.document import Table
-from scoreband.tasks.runs.past import Run
+from scoreband.tasks.release.changes.compare import compare, paired
+from scoreband.tasks.release.runs import Run
+from scoreband.tasks.reports.changes import section
+from scoreband.tasks.reports.documents.document import Table
 
 
 def compared_with(run):
@@ -45,7 +45,7 @@ def test_a_rescore_is_reported_and_an_unchanged_run_repeats_it_from_the_cache(
     assert note in (folder / "rosters" / "Tiny.html").read_text("utf-8")
 
     script = (
-        "import sys; from scoreband.flows.cli import main; old, new = sys.argv[1:]\n"
+        "import sys; from scoreband.cli.main import main; old, new = sys.argv[1:]\n"
         "print(main(['diff', old, new]), main(['explain', new, 'kid1']), 'prefect' in sys.modules)"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, first.folder, folder])

@@ -1,10 +1,8 @@
 """Marginal maximum likelihood calibration."""
 
-from .calibrate import Calibration, calibrate
-from .checks import CannotCalibrate
-from .climb import Convergence
-from .parameters import MODELS, RIGHT_WRONG
-from .priors import Beta, LogNormal, Normal, Priors
+from .calibrate import Calibration, CannotCalibrate, calibrate
+from .lbfgs import Convergence
+from .parameters import MODELS, RIGHT_WRONG, Beta, LogNormal, Normal, Priors
 from .standard_errors import StandardErrors
 
 __all__ = [

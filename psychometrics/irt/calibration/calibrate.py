@@ -1,23 +1,68 @@
-"""The calibration, from responses to a fitted record."""
+"""The calibration, from responses to a fitted record, and the data that it refuses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
-from ...arrays import Floats, Ints
-from ...parallel import one_blas_thread
+from ...arrays import Bools, Floats, Ints, one_blas_thread
 from ..items import Items, Population
 from ..quadrature import REACH
 from ..responses import Block, Booklets, Responses, add_by_category
-from .checks import CannotCalibrate, check_categories, check_enough_items, check_linked
-from .climb import Convergence, climb
-from .expectation import Sample
-from .objective import Point
-from .parameters import MODELS, RIGHT_WRONG, Parameters
-from .priors import Priors
+from .lbfgs import Convergence, climb
+from .likelihood import Point, ResponseBlock
+from .parameters import MODELS, RIGHT_WRONG, FreeParameters, Priors
 from .standard_errors import StandardErrors, standard_errors
+
+Fault = Literal["empty category", "too few items", "unlinked groups"]
+
+
+class CannotCalibrate(ValueError):
+    """`which` numbers the items or groups at fault, so that a caller can name them."""
+
+    def __init__(self, message: str, fault: Fault, which: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.fault, self.which = fault, tuple(which)
+
+
+def check_categories(counts: Floats, categories: Ints, estimated: Bools) -> None:
+    """A score that nobody got has no finite step. Scores are never renumbered to hide that."""
+    empty = (counts == 0) & (np.arange(len(counts))[:, None] < categories) & estimated
+    if empty.any():
+        found = "; ".join(f"item {item}: {score}" for item, score in np.argwhere(empty.T)[:8])
+        raise CannotCalibrate(
+            f"nobody has these scores, so they cannot be calibrated ({found}). Scores count from "
+            "0; leave out a constant item, or merge an empty category with its neighbour",
+            "empty category",
+            np.flatnonzero(empty.any(axis=0)).tolist(),
+        )
+
+
+def check_enough_items(categories: Ints, free_parameters: int) -> None:
+    if np.log(categories).sum() < np.log(free_parameters + 1) - 1e-9:
+        raise CannotCalibrate(
+            f"{len(categories)} items cannot identify {free_parameters} parameters", "too few items"
+        )
+
+
+def check_linked(taken: Iterable[tuple[int, Ints]], anchored: Bools, groups: int) -> None:
+    """Every group must reach the anchors, or else the first group, through the items it took."""
+    if groups == 1 and not anchored.any():
+        return
+    origin = groups + len(anchored)
+    edges = [(group, groups + item) for group, items in taken for item in items.tolist()]
+    edges += [(origin, groups + item) for item in np.flatnonzero(anchored)] or [(origin, 0)]
+    graph = scipy.sparse.coo_array((np.ones(len(edges)), np.transpose(edges)), (origin + 1,) * 2)
+    subset = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+    if unlinked := np.flatnonzero(subset[:groups] != subset[origin]).tolist():
+        raise CannotCalibrate(
+            f"groups {unlinked} share no item with the anchors or the first group",
+            "unlinked groups",
+            unlinked,
+        )
 
 
 @dataclass(frozen=True)
@@ -102,14 +147,15 @@ def calibrate(
     if not blocks:
         raise CannotCalibrate("every response is missing", "empty category", range(len(models)))
     samples = [
-        Sample.of(block, by_raw_score=_equal_slopes(block, models, fixed, D)) for block in blocks
+        ResponseBlock.of(block, by_raw_score=_equal_slopes(block, models, fixed, D))
+        for block in blocks
     ]
     counts = np.zeros((max(sizes.max(), len(fixed[1].offsets) + 1 if fixed else 0), len(models)))
     for sample in samples:
         add_by_category(counts, sample.block, sample.totals, np.array(len(sample.block.rows)))
     check_categories(counts, sizes, ~anchored)
     check_linked(((block.group, block.items) for block in blocks), anchored, n_groups)
-    parameters = Parameters.of(models, counts, fixed, n_groups, D, priors or Priors())
+    parameters = FreeParameters.of(models, counts, fixed, n_groups, D, priors or Priors())
     check_enough_items(sizes, parameters.size // n_groups)
 
     mean, log_sd = parameters.groups.start[:, 0]

@@ -1,4 +1,4 @@
-"""How a vector of free parameters maps to items and populations. This is what tells models apart.
+"""How free parameters map to items and populations, and the priors on them.
 
 Item parameters form a table with a column per item and rows for the slope, each offset and
 logit(guessing). Populations form one with a column per group and rows for the mean and log SD.
@@ -11,7 +11,8 @@ import numpy as np
 
 from ...arrays import Bools, Floats, Ints, within
 from ..items import Items
-from .priors import Priors
+
+Terms = tuple[Floats, Floats, Floats]
 
 RIGHT_WRONG = ("rasch", "1pl", "2pl", "3pl")
 MODELS = (*RIGHT_WRONG, "pcm", "gpcm", "grm")
@@ -20,7 +21,59 @@ FIRST_GUESS = 0.18
 
 
 @dataclass(frozen=True)
-class Table:
+class Normal:
+    """On an offset, or on the logit of guessing."""
+
+    mean: float
+    sd: float
+
+    def terms(self, value: Floats) -> Terms:
+        z = (value - self.mean) / self.sd
+        return -(z**2) / 2, -z / self.sd, np.full_like(z, self.sd**-2)
+
+
+@dataclass(frozen=True)
+class LogNormal:
+    """On a slope in logits (D a), with the density taken on the slope itself."""
+
+    mean: float
+    sd: float
+
+    def terms(self, value: Floats) -> Terms:
+        z = (np.log(value) - self.mean) / self.sd
+        return -np.log(value) - z**2 / 2, -(1 + z / self.sd) / value, (self.sd * value) ** -2
+
+
+@dataclass(frozen=True)
+class Beta:
+    """On guessing, with the density taken on c. The parameter that it is given is logit(c)."""
+
+    alpha: float
+    beta: float
+
+    def terms(self, value: Floats) -> Terms:
+        c = 1 / (1 + np.exp(-value))
+        right, wrong = self.alpha - 1, self.beta - 1
+        density = right * np.log(c) + wrong * np.log1p(-c)
+        return density, right - (right + wrong) * c, (right + wrong) * c * (1 - c)
+
+
+@dataclass(frozen=True)
+class Priors:
+    """By default for 3PL items only; the other models are plain maximum likelihood.
+
+    The slope and guessing defaults have a mode of 0.78 and 0.2. The offset's is so wide that it
+    only keeps finite an item that nobody answers better than chance.
+    """
+
+    slope: LogNormal | None = LogNormal(0.0, 0.5)
+    offset: Normal | None = Normal(0.0, 20.0)
+    guessing: Beta | Normal | None = Beta(5.0, 17.0)
+    all_items: bool = False
+
+
+@dataclass(frozen=True)
+class ParameterTable:
     """Values, and for each the free parameter that it stands for, or FIXED."""
 
     start: Floats
@@ -36,9 +89,9 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Parameters:
-    items: Table
-    groups: Table
+class FreeParameters:
+    items: ParameterTable
+    groups: ParameterTable
     template: Items  # the parts that no free parameter sets
     priors: Priors
     with_prior: Bools  # items
@@ -70,10 +123,10 @@ class Parameters:
         group_index[free_groups] = index.max() + 1 + np.arange(free_groups.sum())
         guess = np.maximum(template.floor, 1e-300)
         return cls(
-            Table(
+            ParameterTable(
                 np.vstack([template.slope, template.offsets, np.log(guess / (1 - guess))]), index
             ),
-            Table(np.array([[mean], [np.log(sd)]]) * np.ones(groups), group_index),
+            ParameterTable(np.array([[mean], [np.log(sd)]]) * np.ones(groups), group_index),
             template,
             priors,
             ((models == "3pl") | priors.all_items) & ~anchored,

@@ -6,12 +6,11 @@ from itertools import islice
 
 import numpy as np
 
-from ...arrays import Floats, Ints
-from ...parallel import slices, threaded
+from ...arrays import Floats, Ints, slices, threaded
 from ..quadrature import posterior
 from ..responses import Block
-from .objective import Point, group_gradients
-from .parameters import FIXED, Table
+from .likelihood import Point, group_gradients
+from .parameters import FIXED, ParameterTable
 
 SMALL_TERMS_FROM = 8000  # examinees of a block; those terms are a few per cent of the whole
 MOST_TERMS = 12
@@ -72,7 +71,7 @@ def _complete_information(point: Point) -> Floats:
     def by_group(table: Floats) -> Floats:
         return (group_gradients(point.nodes, table) * expected.mass).sum(axis=-1)
 
-    def differentiate(gradient: Callable[[Floats], Floats], table: Table) -> None:
+    def differentiate(gradient: Callable[[Floats], Floats], table: ParameterTable) -> None:
         values = table.filled(point.free)
         for row, nudge in enumerate(1e-5 * np.eye(len(values))[:, :, None]):
             change = (gradient(values - nudge) - gradient(values + nudge)) / 2e-5

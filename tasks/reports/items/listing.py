@@ -6,21 +6,14 @@ from dataclasses import dataclass
 import polars as pl
 
 from ...cache import Stored, stage, store
-from ...examinees.listing import (
-    WIDER,
-    Naming,
-    Ruler,
-    level_chances,
-    prefixed,
-    printed_scores,
-    result_columns,
-)
-from ...items.checks.review import COUNTED
-from ...items.results import Results
+from ...groups import Naming
+from ...release.result import ItemResults
+from ...release.review import COUNTED
+from ..listing import WIDER, Ruler, level_chances, prefixed, printed_scores, result_columns
 
 
 @dataclass(frozen=True)
-class Sources:
+class ListingTables:
     """The tables that a listing reads, so that a change to any other leaves it cached."""
 
     scores: Stored
@@ -31,7 +24,9 @@ class Sources:
     bank: Stored | None
 
     @classmethod
-    def of(cls, results: Results, weights: dict[str, float], with_subtests: bool) -> "Sources":
+    def of(
+        cls, results: ItemResults, weights: dict[str, float], with_subtests: bool
+    ) -> "ListingTables":
         tables = results.tables
         assert tables.scores is not None
         if not with_subtests:
@@ -47,7 +42,7 @@ class Sources:
 
 
 @stage("listing")
-def item_listing(sources: Sources, naming: Naming, ruler: Ruler, is_personal: bool) -> Stored:
+def item_listing(sources: ListingTables, naming: Naming, ruler: Ruler, is_personal: bool) -> Stored:
     scores = sources.scores.scan()
     above, below = (pl.col(f"theta_{end}").is_infinite() for end in ("upper", "lower"))
     if sources.battery_scores:  # one extreme battery opens the band of a composite that is not
@@ -88,7 +83,7 @@ def _areas(battery_scores: Stored, examinees: int, ruler: Ruler) -> list[pl.Lazy
     return areas
 
 
-def _maxima(sources: Sources, battery: str) -> dict[str | None, dict[str, int]]:
+def _maxima(sources: ListingTables, battery: str) -> dict[str | None, dict[str, int]]:
     """By form, the most points on each subtest."""
     assert sources.items is not None
     assert sources.bank is not None
@@ -102,7 +97,7 @@ def _maxima(sources: Sources, battery: str) -> dict[str | None, dict[str, int]]:
 
 
 def _parts(
-    sources: Sources, battery: str, scores: pl.LazyFrame, subtests: pl.LazyFrame, number: int
+    sources: ListingTables, battery: str, scores: pl.LazyFrame, subtests: pl.LazyFrame, number: int
 ) -> list[pl.LazyFrame]:
     """Each subtest's points, and as `contrast:` the two that lie furthest from expectation."""
     names = list(prefixed(subtests.collect_schema(), "observed_"))
@@ -149,7 +144,7 @@ def _contrast(gaps: dict[str, pl.Expr], excess: pl.Expr) -> pl.Expr:
     return pl.when(best > worst).then(contrast)
 
 
-def _battery_contrast(sources: Sources) -> pl.LazyFrame:
+def _battery_contrast(sources: ListingTables) -> pl.LazyFrame:
     """Where the gaps between batteries, and not their own errors, set the composite's error."""
     weights = {name: sources.weights.get(name, 1.0) for name in sources.batteries}
     used = [name for name, weight in weights.items() if weight]

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from ...documents.charts import Line, Panel
-from ...documents.document import Block, Column, Figure, Section, Subheading, Table, Text
-from ...documents.formats import number, places, whole
-from ...documents.summaries import Moments, batches, collected, density, extent, moments
-from ...items.results import Battery
-from ...items.scoring.assemble import PersonTables
-from .subject import Subject, within
+from ...formats import number, places, whole
+from ...release.result import Battery
+from ...sems.assemble import PersonTables
+from ...tables import collect_streaming
+from ..documents.charts import Chart, Line, Moments, batches, density, extent, moments
+from ..documents.document import Block, Column, Figure, Section, Subheading, Table, Text
+from .subject import ItemReport, within
 
 BY_MODEL = {"psem_item": "Item PSEM", "sem_irt": "IRT SEM", "psem_subtest": "Subtest PSEM"}
 CLASSICAL = {
@@ -28,7 +28,7 @@ SUBTEST_LEVEL = ("psem_subtest", "sem_irt", *[name for name in CLASSICAL if "tho
 POINTS = "raw-score points"
 
 
-def section(subject: Subject) -> Section:
+def compare_sems(subject: ItemReport) -> Section:
     blocks: list[Block] = []
     for battery, people in subject.summarised:
         blocks += [Subheading(battery.name)] if battery.name else []
@@ -43,7 +43,7 @@ def section(subject: Subject) -> Section:
 
 
 @dataclass(frozen=True)
-class Estimates:
+class SemEstimates:
     """Every estimator that has values, with its model (empty for a lone or a classical one)."""
 
     columns: list[tuple[str, str]]
@@ -54,7 +54,7 @@ class Estimates:
         return [f"{NAMES[name]} {model}".strip() for name, model in self.columns]
 
 
-def estimates(models: dict[str, pl.LazyFrame]) -> Estimates:
+def estimates(models: dict[str, pl.LazyFrame]) -> SemEstimates:
     wanted = [(name, model) for name in BY_MODEL for model in models]
     scans = [models[model].select(pl.col(name).alias(name + model)) for name, model in wanted]
     scans.append(next(iter(models.values())).select(*CLASSICAL))
@@ -62,12 +62,12 @@ def estimates(models: dict[str, pl.LazyFrame]) -> Estimates:
     kept = np.flatnonzero(~np.isnan(found.lowest))
     columns = [*wanted, *((name, "") for name in CLASSICAL)]
     lines = (found.lowest[kept], found.highest[kept], found.root_mean_square[kept])
-    return Estimates(
+    return SemEstimates(
         [columns[place] for place in kept], Moments(*lines, found.correlations[kept][:, kept])
     )
 
 
-def _battery(subject: Subject, battery: Battery, people: PersonTables) -> list[Block]:
+def _battery(subject: ItemReport, battery: Battery, people: PersonTables) -> list[Block]:
     compared = {model.upper(): tables for model, tables in battery.compared.items()}
     models = {model: tables.sems.scan() for model, tables in (compared or {"": people}).items()}
     found = estimates(models)
@@ -75,9 +75,9 @@ def _battery(subject: Subject, battery: Battery, people: PersonTables) -> list[B
     averages = {model: _averages(sems) for model, sems in models.items()}
     by_subtest = "psem_subtest" in known
 
-    def at_each_score(names: tuple[str, ...]) -> list[Panel]:
+    def at_each_score(names: tuple[str, ...]) -> list[Chart]:
         return [
-            Panel(
+            Chart(
                 "Raw score (points)",
                 f"Average SEM ({POINTS})",
                 [Line(own["raw_score"], own[name], NAMES[name]) for name in names if name in known],
@@ -139,7 +139,7 @@ def difficulties(items: pl.DataFrame) -> Table:
     return Table.of("Difficulty of items and subtests (the paper's Table 1)", rows, columns, note)
 
 
-def _summary_table(found: Estimates) -> Table:
+def _summary_table(found: SemEstimates) -> Table:
     own = found.moments
     values = zip(found.labels, own.lowest, own.highest, own.root_mean_square, strict=True)
     return Table(
@@ -151,7 +151,7 @@ def _summary_table(found: Estimates) -> Table:
     )
 
 
-def _correlation_table(found: Estimates) -> Table:
+def _correlation_table(found: SemEstimates) -> Table:
     size, r = len(found.labels), found.moments.correlations
     rows = [
         [f"{i + 1}. {label}", *(number(r[i, j], 3) if j < i else "" for j in range(size - 1))]
@@ -164,10 +164,10 @@ def _correlation_table(found: Estimates) -> Table:
 def _averages(sems: pl.LazyFrame) -> pl.DataFrame:
     roots = (pl.col(*NAMES) ** 2).mean().sqrt()
     averages = sems.drop_nulls("raw_score").group_by("raw_score").agg(roots)
-    return collected(averages).sort("raw_score")
+    return collect_streaming(averages).sort("raw_score")
 
 
-def _scatter(models: dict[str, pl.LazyFrame], name: str) -> list[Panel]:
+def _scatter(models: dict[str, pl.LazyFrame], name: str) -> list[Chart]:
     """The models share their axes, so that they can be compared by eye."""
     scores = [extent(sems, "true_score") for sems in models.values()]
     across = (min(low for low, _ in scores), max(high for _, high in scores))
@@ -176,9 +176,11 @@ def _scatter(models: dict[str, pl.LazyFrame], name: str) -> list[Panel]:
     for model, sems in models.items():
         step = (pl.col("true_score") * 50 / (across[1] - across[0])).floor().alias("step")
         means = (pl.mean("true_score"), (pl.col("sem_irt") ** 2).mean().sqrt())
-        line = collected(sems.drop_nulls("true_score").group_by(step).agg(means)).sort("step")
+        line = collect_streaming(sems.drop_nulls("true_score").group_by(step).agg(means)).sort(
+            "step"
+        )
         cloud = density(sems, "true_score", name, across, up)
         marks = [cloud, Line(line["true_score"], line["sem_irt"], "IRT SEM")]
         y_label = f"{NAMES[name]} ({POINTS})"
-        panels.append(Panel("True score (points)", y_label, marks, model, across, up))
+        panels.append(Chart("True score (points)", y_label, marks, model, across, up))
     return panels

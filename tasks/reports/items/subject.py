@@ -6,26 +6,25 @@ from typing import Self
 
 import polars as pl
 
-from ....schemas.mixture_file import SavedMixture
 from ....schemas.study import ItemStudy
 from ....schemas.study.items import Missing, Scoring
+from ....schemas.tables.shared import SavedMixture
 from ...cache import Stored
-from ...documents.document import Column
-from ...documents.formats import HIDDEN, number
-from ...documents.summaries import tally
-from ...examinees.listing import Ruler
-from ...items.bank import Parameters, parameters_of
-from ...items.results import Battery, Results
-from ...items.scoring.assemble import PersonTables
-from ..sections import Grouping
-from ..subject import AnySetup, AnySubject
+from ...formats import HIDDEN, number
+from ...release.result import Battery, ItemResults
+from ...sems.assemble import PersonTables
+from ...tables import count_by
+from ...validation.bank import ItemParameters, parameters_of
+from ..documents.document import Column
+from ..listing import Ruler
+from ..sections import Grouping, Report, ReportSetup
 
 BOOKLET = (Column("battery", "Battery"), Column("form", "Form"))
 THETA = "Ability (theta units)"
 
 
 @dataclass(frozen=True)
-class Setup(AnySetup):
+class ItemSetup(ReportSetup):
     scoring: Scoring
     missing: Missing
     link: str
@@ -42,9 +41,9 @@ class Setup(AnySetup):
 
 
 @dataclass(frozen=True)
-class Subject(AnySubject):
-    setup: Setup
-    results: Results
+class ItemReport(Report):
+    setup: ItemSetup
+    results: ItemResults
 
     @property
     def tables(self) -> dict[str, Stored]:
@@ -63,14 +62,14 @@ class Subject(AnySubject):
         return _read(self.results.tables.items)
 
     @cached_property
-    def parameters(self) -> dict[str, Parameters]:
+    def parameters(self) -> dict[str, ItemParameters]:
         bank = self.table("bank")
         return {} if bank is None else parameters_of(bank)
 
     @cached_property
     def scored(self) -> int:
         scores = self.results.tables.scores
-        return dict(tally(scores.scan(), "status").rows()).get("scored", 0) if scores else 0
+        return dict(count_by(scores.scan(), "status").rows()).get("scored", 0) if scores else 0
 
     @cached_property
     def ruler(self) -> Ruler:

@@ -5,62 +5,64 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from ....schemas.errors import counted
-from ...audit.findings import Audited
 from ...cache import Stored, stage
-from ...changes.findings import Changes
-from ...documents.document import Fact, Section
-from ...documents.formats import number, percent, span, whole
-from ...documents.heading import Heading
-from ...documents.summaries import collected
-from ...items.checks.review import COUNTED
-from ...items.results import Results
-from .. import audit
+from ...formats import number, percent, span, whole
+from ...release.changes.findings import Changes
+from ...release.result import ItemResults
+from ...release.review import COUNTED
+from ...tables import collect_streaming
+from ..audit import Audited
+from ..documents.document import Fact, Heading, Section
+from ..sections import describe_audit
 from ..technical import technical_page
-from . import (
-    bank_sections,
-    fit_section,
-    item_sections,
-    methods,
-    scale_sections,
-    score_sections,
-    sems,
+from . import sems
+from .bank import describe_dif, describe_keys, describe_linking, describe_methods
+from .items import describe_fit, describe_items
+from .scores import (
+    describe_conversion,
+    describe_cuts,
+    describe_data,
+    describe_flags,
+    describe_precision,
+    describe_profiles,
+    describe_scores,
 )
-from .subject import Setup, Subject
+from .subject import ItemReport, ItemSetup
 
 # To add a section, add its function here. One that has nothing to show returns no blocks.
-SECTIONS: list[Callable[[Subject], Section]] = [
-    score_sections.data,
-    score_sections.scores,
-    score_sections.precision,
-    scale_sections.cuts,
-    scale_sections.conversion,
-    scale_sections.profiles,
-    score_sections.flags,
-    audit.section,
-    item_sections.statistics,
-    bank_sections.keys,
-    fit_section.section,
-    bank_sections.dif,
-    bank_sections.linking,
-    sems.section,
-    methods.section,
+SECTIONS: list[Callable[[ItemReport], Section]] = [
+    describe_data,
+    describe_scores,
+    describe_precision,
+    describe_cuts,
+    describe_conversion,
+    describe_profiles,
+    describe_flags,
+    describe_audit,
+    describe_items,
+    describe_keys,
+    describe_fit,
+    describe_dif,
+    describe_linking,
+    sems.compare_sems,
+    describe_methods,
 ]
 
 
 @stage("report")
 def technical_report(
     heading: Heading,
-    results: Results,
-    setup: Setup,
+    results: ItemResults,
+    setup: ItemSetup,
     changes: Changes | None = None,
     audits: Sequence[Audited] = (),
 ) -> Stored:
-    subject = Subject(setup, audits, results)
+    subject = ItemReport(setup, audits, results)
     sections, facts = [section(subject) for section in SECTIONS], _facts(subject)
     return technical_page(heading, subject, changes, sections, facts, results.checks)
 
 
-def _facts(subject: Subject) -> list[Fact]:
+def _facts(subject: ItemReport) -> list[Fact]:
     results, forms = subject.results, subject.forms
     items = subject.items.filter(COUNTED)
     layout = [counted(forms["form"].n_unique(), "form")]
@@ -84,7 +86,7 @@ def _facts(subject: Subject) -> list[Fact]:
     return facts
 
 
-def _score_facts(subject: Subject, scores: pl.LazyFrame) -> list[Fact]:
+def _score_facts(subject: ItemReport, scores: pl.LazyFrame) -> list[Fact]:
     is_scaled = "scale_score" in scores.collect_schema()
     score, band, places = ("scale_score", "scale", 1) if is_scaled else ("theta", "theta", 2)
     width = pl.col(f"{band}_upper") - pl.col(f"{band}_lower")
@@ -94,7 +96,7 @@ def _score_facts(subject: Subject, scores: pl.LazyFrame) -> list[Fact]:
         half=pl.when(width.is_finite()).then(width / 2).mean(),
         flagged=(pl.col("flags") != "").sum(),
     )
-    mean, sd, half, flagged = collected(figures).row(0)
+    mean, sd, half, flagged = collect_streaming(figures).row(0)
     return [
         Fact(f"Mean {score.replace('_', ' ')}", number(mean, places), f"SD {number(sd, places)}"),
         Fact(

@@ -3,13 +3,12 @@
 import polars as pl
 
 from ...cache import Stored, stage, store_bytes
-from ...documents.document import Block, Column, Section, Subheading, Table, Text, page
-from ...documents.formats import number, percent, places, short, whole, words, yes
-from ...documents.heading import Heading
-from ...examinees.listing import prefixed
-from ...ratings.panel import ID
-from ...ratings.results import Results
-from .subject import FIT, METHODS, Setup, Subject, label
+from ...formats import number, percent, places, short, whole, words, yes
+from ...release.result import RatingResults
+from ...validation.panel import ID
+from ..documents.document import Block, Column, Heading, Section, Subheading, Table, Text, page
+from ..listing import prefixed
+from .subject import FIT, METHODS, RatingReport, RatingSetup, label
 
 ROWS_SHOWN = 500
 UNEVEN_SHOWN = 5
@@ -20,10 +19,10 @@ WHO = Column(ID, "ID")
 
 @stage("examinee tables")
 def with_examinee_tables(
-    roster: Stored, heading: Heading, results: Results, setup: Setup
+    roster: Stored, heading: Heading, results: RatingResults, setup: RatingSetup
 ) -> Stored:
     """The roster's page, with these sections at the end of its main part."""
-    subject = Subject(setup, (), results)
+    subject = RatingReport(setup, (), results)
     sections = [_measures(subject), _at_cuts(subject), _uneven(subject), _unexpected(subject)]
     added = page(heading, "Roster", sections).partition(b"<main>")[2]
     return store_bytes(roster.read_bytes().rpartition(b"</main>")[0] + added, ".html")
@@ -34,7 +33,7 @@ def _cut_short(table: pl.DataFrame, file: str, most: int = ROWS_SHOWN) -> str:
     return note if table.height > most else ""
 
 
-def _measures(subject: Subject) -> Section:
+def _measures(subject: RatingReport) -> Section:
     table, note = subject.scored, "The general SEM is of a mean rating, and SEs are of the measure."
     if table.height > ROWS_SHOWN:
         table = table.sort(pl.col("se_theta") / pl.col("se_personal"), maintain_order=True)
@@ -58,7 +57,7 @@ def _measures(subject: Subject) -> Section:
     return Section("Three ways of scoring", [results])
 
 
-def _at_cuts(subject: Subject) -> Section:
+def _at_cuts(subject: RatingReport) -> Section:
     section, near, blocks = "Examinees at the cuts", subject.table("near_cuts"), []
     if near is None:
         return Section(section, [])
@@ -82,7 +81,7 @@ def _at_cuts(subject: Subject) -> Section:
     return Section(section, blocks)
 
 
-def _uneven(subject: Subject) -> Section:
+def _uneven(subject: RatingReport) -> Section:
     title, components = "The most uneven examinees", subject.table("person_components")
     by, blocks = "csem_absolute" if subject.scored["csem_absolute"].count() else "psem", []
     people = subject.scored.filter(pl.col(by) > 0, ~pl.col("extreme"))
@@ -105,7 +104,7 @@ def _uneven(subject: Subject) -> Section:
     return Section(title, blocks)
 
 
-def _profile(subject: Subject, person: dict, ratings: pl.DataFrame) -> list[Block]:
+def _profile(subject: RatingReport, person: dict, ratings: pl.DataFrame) -> list[Block]:
     """Means and SDs by two facets, over the raters unless there is nothing else."""
     panel = subject.results.panel
     levels = {facet: ratings[facet].unique(maintain_order=True) for facet in panel.facets}
@@ -137,7 +136,7 @@ def _profile(subject: Subject, person: dict, ratings: pl.DataFrame) -> list[Bloc
     return [Subheading(person[ID]), Text(about), table]
 
 
-def _unexpected(subject: Subject) -> Section:
+def _unexpected(subject: RatingReport) -> Section:
     blocks, table = [], subject.table("unexpected")
     if table is not None:
         columns = [

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 import polars as pl
 
 from ...cache import Stored, stage, store
-from ...documents.formats import words
-from ...examinees.listing import WIDER, Naming, Ruler, level_chances, result_columns
-from ...ratings.panel import ID
+from ...formats import words
+from ...groups import Naming
+from ...validation.panel import ID
+from ..listing import WIDER, Ruler, level_chances, result_columns
 
 MOST_LEVELS = 100  # of a facet whose levels are shown as parts
 MOST_PARTS = 12  # on one page
 
 
 @dataclass(frozen=True)
-class Parts:
+class RatedParts:
     """What student pages show of tasks and criteria. Raters are never shown."""
 
     table: Stored
@@ -24,7 +25,7 @@ class Parts:
 
 @stage("listing")
 def rating_listing(
-    scores: Stored, parts: Parts | None, naming: Naming, ruler: Ruler, is_personal: bool
+    scores: Stored, parts: RatedParts | None, naming: Naming, ruler: Ruler, is_personal: bool
 ) -> Stored:
     table = scores.scan()
     above, below = (pl.col(f"theta_{end}").is_infinite() for end in ("upper", "lower"))
@@ -38,7 +39,7 @@ def rating_listing(
     return store((_with_parts(listing, parts) if parts else listing).drop("facet"))
 
 
-def _with_parts(listing: pl.DataFrame, parts: Parts) -> pl.DataFrame:
+def _with_parts(listing: pl.DataFrame, parts: RatedParts) -> pl.DataFrame:
     table = parts.table.read().filter(pl.col("facet").ne_missing(parts.rater))
     gap = (pl.col("observed") - pl.col("expected")) * pl.col("n").sqrt()
     contrasts = table.group_by(ID, "facet").agg(

@@ -8,13 +8,12 @@ import polars as pl
 
 from ....schemas.errors import counted
 from ...cache import Stored, stage, store_bytes
-from ...documents.document import Block, Column, Fact, Facts, Notice, Section, Table, page
-from ...documents.formats import number, percent, places, short, whole, words
-from ...documents.heading import Heading
-from ...examinees.groups import file_stems
-from ...ratings.calibration.calibrate import FitRecord
-from ...ratings.checks.review import MISFIT, without_examinees
-from ...ratings.panel import ID, Panel
+from ...calibration.ratings import FacetsRecord
+from ...formats import number, percent, places, short, whole, words
+from ...groups import file_stems
+from ...release.review import MISFIT, without_examinees
+from ...validation.panel import ID, Panel
+from ..documents.document import Block, Column, Fact, Facts, Heading, Notice, Section, Table, page
 from .subject import bar, unit_of
 
 FEW_EXAMINEES = 10
@@ -24,9 +23,9 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Sources:
+class RaterTables:
     panel: Panel
-    record: FitRecord
+    record: FacetsRecord
     elements: Stored
     pairs: Stored | None
     bias: Stored | None
@@ -34,7 +33,7 @@ class Sources:
 
 
 @stage("rater pages")
-def rater_pages(heading: Heading, sources: Sources) -> dict[str, Stored]:
+def rater_pages(heading: Heading, sources: RaterTables) -> dict[str, Stored]:
     """By path in the run's folder."""
     rater, ratings = str(sources.panel.rater), sources.panel.ratings.read()
     ratings = ratings.select(ID, "score", element=ratings[rater])
@@ -82,7 +81,7 @@ def _leanings(bias: Stored | None, rater: str) -> dict[str, list[Row]]:
     return found
 
 
-def _summary(own: Row, everyone: Row, sources: Sources, leanings: list[Row]) -> list[Block]:
+def _summary(own: Row, everyone: Row, sources: RaterTables, leanings: list[Row]) -> list[Block]:
     record, severity = sources.record, "Severity"
     if sources.panel.rater in record.positive:
         severity = "Leniency"

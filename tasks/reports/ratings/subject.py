@@ -6,22 +6,20 @@ from typing import Self
 
 import polars as pl
 
-from ....schemas.mixture_file import SavedMixture
 from ....schemas.study import RatingStudy
 from ....schemas.study.ratings import RatingScoring
-from ....schemas.study.reporting import ScaleSettings
+from ....schemas.study.shared import ScaleSettings
+from ....schemas.tables.shared import SavedMixture
 from ...cache import Stored
-from ...documents.charts import Mark, Points
-from ...documents.document import Column
-from ...documents.formats import number, words
-from ...documents.summaries import density, extent
-from ...examinees.listing import Ruler
-from ...ratings.calibration.calibrate import FitRecord
-from ...ratings.checks.review import MISFIT
-from ...ratings.panel import PERSON
-from ...ratings.results import Results
-from ..sections import Grouping
-from ..subject import AnySetup, AnySubject
+from ...calibration.ratings import FacetsRecord
+from ...formats import number, words
+from ...release.result import RatingResults
+from ...release.review import MISFIT
+from ...validation.panel import PERSON
+from ..documents.charts import Mark, Points, density, extent
+from ..documents.document import Column
+from ..listing import Ruler
+from ..sections import Grouping, Report, ReportSetup
 
 MOST_POINTS = 400  # examinees drawn one by one
 METHODS = {
@@ -37,7 +35,7 @@ FIT = [
 
 
 @dataclass(frozen=True)
-class Setup(AnySetup):
+class RatingSetup(ReportSetup):
     scoring: RatingScoring
     adjacent: float
     unexpected: float
@@ -49,7 +47,7 @@ class Setup(AnySetup):
         return cls(study.scoring, study.scale, Grouping.of(study.report), *rest)
 
 
-def ruler_of(record: FitRecord, scale: ScaleSettings | None, level: float) -> Ruler:
+def ruler_of(record: FacetsRecord, scale: ScaleSettings | None, level: float) -> Ruler:
     if scale is None:
         reach = 6 * record.units
         return Ruler(record.origin - reach, record.origin + reach, 1 + (record.units < 5), level)
@@ -59,7 +57,7 @@ def ruler_of(record: FitRecord, scale: ScaleSettings | None, level: float) -> Ru
     return Ruler.of(scale.model_copy(update={"slope": per_logit, "intercept": centre}), level)
 
 
-def unit_of(record: FitRecord) -> str:
+def unit_of(record: FacetsRecord) -> str:
     return "logits" if record.units == 1 else f"{record.units:g} per logit"
 
 
@@ -69,9 +67,9 @@ def bar(share: float, width: int) -> str:
 
 
 @dataclass(frozen=True)
-class Subject(AnySubject):
-    setup: Setup
-    results: Results
+class RatingReport(Report):
+    setup: RatingSetup
+    results: RatingResults
 
     @property
     def tables(self) -> dict[str, Stored]:
@@ -82,7 +80,7 @@ class Subject(AnySubject):
         return [self.results.mixture] if self.results.mixture else []
 
     @property
-    def record(self) -> FitRecord:
+    def record(self) -> FacetsRecord:
         return self.results.calibration.record
 
     @cached_property

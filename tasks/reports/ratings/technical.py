@@ -5,48 +5,55 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from ....schemas.errors import counted
-from ...audit.findings import Audited
 from ...cache import Stored, stage
-from ...changes.findings import Changes
-from ...documents.document import Fact, Section
-from ...documents.formats import number, percent, whole
-from ...documents.heading import Heading
-from ...ratings.results import Results
-from .. import audit
+from ...formats import number, percent, whole
+from ...release.changes.findings import Changes
+from ...release.result import RatingResults
+from ..audit import Audited
+from ..documents.document import Fact, Heading, Section
+from ..sections import describe_audit
 from ..technical import technical_page
-from . import agreement_section, facets_sections, gtheory_section, methods, score_sections
-from .subject import Setup, Subject
+from .facets import describe_categories, describe_measures, describe_residuals
+from .reliability import COEFFICIENT_NAMES, describe_agreement, describe_gstudy
+from .scores import (
+    describe_cuts,
+    describe_data,
+    describe_methods,
+    describe_personal_sems,
+    describe_scores,
+)
+from .subject import RatingReport, RatingSetup
 
 # To add a section, add its function here. One that has nothing to show returns no blocks.
-SECTIONS: list[Callable[[Subject], Section]] = [
-    score_sections.data,
-    score_sections.scores,
-    score_sections.cuts,
-    agreement_section.section,
-    facets_sections.measures,
-    facets_sections.categories,
-    facets_sections.residuals,
-    gtheory_section.section,
-    score_sections.personal,
-    audit.section,
-    methods.section,
+SECTIONS: list[Callable[[RatingReport], Section]] = [
+    describe_data,
+    describe_scores,
+    describe_cuts,
+    describe_agreement,
+    describe_measures,
+    describe_categories,
+    describe_residuals,
+    describe_gstudy,
+    describe_personal_sems,
+    describe_audit,
+    describe_methods,
 ]
 
 
 @stage("report")
 def technical_report(
     heading: Heading,
-    results: Results,
-    setup: Setup,
+    results: RatingResults,
+    setup: RatingSetup,
     changes: Changes | None = None,
     audits: Sequence[Audited] = (),
 ) -> Stored:
-    subject = Subject(setup, audits, results)
+    subject = RatingReport(setup, audits, results)
     sections, facts = [section(subject) for section in SECTIONS], _facts(subject)
     return technical_page(heading, subject, changes, sections, facts, results.checks)
 
 
-def _facts(subject: Subject) -> list[Fact]:
+def _facts(subject: RatingReport) -> list[Fact]:
     results, scored, panel = subject.results, subject.scored, subject.results.panel
     by = ""
     if panel.rater:
@@ -56,7 +63,7 @@ def _facts(subject: Subject) -> list[Fact]:
         Fact("Ratings", whole(panel.ratings.rows), by),
     ]
     if (agreed := results.agreement).sem is not None:
-        name = agreement_section.NAMES.get(agreed.reliability or "", agreed.reliability)
+        name = COEFFICIENT_NAMES.get(agreed.reliability or "", agreed.reliability)
         facts.append(Fact("Rater agreement", number(agreed.value), str(name)))
     if subject.can_summarise and (separation := subject.table("separation")) is not None:
         facts.append(

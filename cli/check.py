@@ -1,0 +1,30 @@
+"""Validate a study, and run the release checks that need no calibration."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from . import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("study", type=Path, metavar="STUDY", help="the study file")
+    options.add_out(parser)
+    options.add_year(parser)
+
+
+def main(arguments: Namespace) -> int:
+    from tempfile import TemporaryDirectory
+
+    from ..flows.runner import results_folder
+    from ..flows.steps.rescoring import check_named_folders
+    from ..flows.studies import flow_module
+    from ..schemas.study import load_study
+    from ..tasks.cache import using_cache
+
+    path = arguments.study.expanduser().absolute()
+    study, runs = load_study(path, arguments.year), results_folder(path, arguments.out) / "runs"
+    with TemporaryDirectory(prefix="scoreband-") as folder, using_cache(folder):
+        lines = flow_module(study).check(study, runs)
+    check_named_folders(study)
+    print(f"{study.name}: the input is valid", *(f"  {line}" for line in lines), sep="\n")
+    return 0

@@ -1,0 +1,24 @@
+"""Say what changed between two runs, why, and for whom."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("old", type=Path, metavar="OLD_RUN", help="the earlier run's folder")
+    parser.add_argument("new", type=Path, metavar="NEW_RUN", help="the later run's folder")
+    parser.add_argument("--all", action="store_true", help="cut no list short")
+    parser.add_argument(
+        "--json", action="store_true", help="print everything as JSON, and nothing else, on stdout"
+    )
+
+
+def main(arguments: Namespace) -> int:
+    from ..tasks.release.changes.compare import compare, paired
+    from ..tasks.release.runs import Run
+    from .comparison import as_json, as_text
+
+    old, new = (Run.at(folder.expanduser()) for folder in (arguments.old, arguments.new))
+    found = compare(*paired(old, new))
+    print(as_json(found, new.id) if arguments.json else as_text(found, arguments.all))
+    return 0

@@ -1,1 +1,0 @@
-"""What runs any study: the engine, the Dask cluster, progress and artifacts."""

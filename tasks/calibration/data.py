@@ -1,0 +1,157 @@
+"""The responses of several forms as one calibration problem."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+import scipy
+
+from ...psychometrics import Beta, Calibration, LogNormal, Normal, Population, Priors, calibrate
+from ...psychometrics.irt.calibration import CannotCalibrate, StandardErrors
+from ...psychometrics.irt.calibration.calibrate import check_linked
+from ...psychometrics.irt.responses import Booklets, Responses
+from ...schemas.errors import InputError, Problem, listed
+from ...schemas.study.items import AlphaAndBeta, Fitting, PriorSettings
+from ..validation.bank import ItemParameters, as_items, step_cells
+from ..validation.forms import Booklet, Item, Sitting, read_marks
+
+OWN_POPULATION = 50  # examinees that a form needs for a mean and SD of its own
+FORMS_DIFFER = 0.01  # the p-value below which forms get their own populations
+RESPONSES = "the responses"
+NOBODY = Problem(
+    RESPONSES,
+    "nobody attempted the test, or one of its batteries, so its items cannot be calibrated",
+    "Check the missing codes in [responses], and `min_attempted` in [missing].",
+)
+
+
+class CalibrationData:
+    """Some items of each booklet, scored for calibration and joined by id."""
+
+    def __init__(
+        self, sittings: Sequence[Sitting], choose: Callable[[Booklet], Sequence[Item]]
+    ) -> None:
+        by_id = {item.id: item for sitting in sittings for item in choose(sitting.booklet)}
+        self.ids, self.items = list(by_id), list(by_id.values())
+        most = max((item.points for item in self.items), default=1)
+        self.counts = np.zeros((most + 1, len(self.ids)), int)
+        self.forms: list[str | None] = []  # those on which someone responded to these items
+        self.responded: list[int] = []
+        column, parts = {item: place for place, item in enumerate(self.ids)}, []
+        for sitting in sittings:
+            booklet, own = sitting.booklet, choose(sitting.booklet)
+            columns, chunks = np.array([column[item.id] for item in own], np.intp), []
+            for chunk in sitting.chunks:
+                chunks.append(booklet.scored(read_marks(chunk), "calibration", own).codes)
+                for score, row in enumerate(self.counts):
+                    row[columns] += (chunks[-1] == score).sum(axis=0, dtype=np.int32)
+            codes = np.vstack(chunks)
+            if responded := np.count_nonzero(codes.max(axis=1, initial=-1) >= 0):
+                parts.append((columns, Responses(codes)))
+                self.forms.append(booklet.form)
+                self.responded.append(int(responded))
+        self.booklets = Booklets(parts, len(self.ids))
+
+    def uncalibratable(self, anchors: Collection[ItemParameters]) -> dict[str, list[int]]:
+        """The scores that nobody has, for each item to be estimated that has any."""
+        fixed = {anchor.id for anchor in anchors}
+        empty = {
+            item.id: (item.min_score + np.flatnonzero(counts[: item.points + 1] == 0)).tolist()
+            for item, counts in zip(self.items, self.counts.T, strict=True)
+        }
+        return {item: scores for item, scores in empty.items() if scores and item not in fixed}
+
+    def fit(
+        self, anchors: Sequence[ItemParameters], settings: Fitting
+    ) -> tuple[Calibration, dict[str | None, int]]:
+        """The fit, and each form's group in it. With one population there are no groups."""
+        used = [anchor for anchor in anchors if anchor.id in self.ids]
+        fixed = ([self.ids.index(anchor.id) for anchor in used], as_items(used)) if used else None
+        if not self.forms:
+            raise InputError(NOBODY)
+        sizes = np.array(self.responded)
+        if settings.populations != "one" and len(sizes) > 1:
+            self._require_links(used)
+        large = sizes >= min(OWN_POPULATION, sizes.max())
+        shares_with = np.where(large, np.arange(len(sizes)), sizes.argmax())
+        group = np.unique(shares_with, return_inverse=True)[1]
+
+        def fitted(groups: np.ndarray | None) -> Calibration:
+            try:
+                return calibrate(
+                    self.booklets,
+                    [item.model for item in self.items],
+                    D=settings.D,
+                    categories=[item.points + 1 for item in self.items],
+                    anchors=fixed,
+                    groups=groups,
+                    priors=_priors(settings.priors),
+                    tolerance=settings.tolerance,
+                    max_iterations=settings.max_iterations,
+                )
+            except CannotCalibrate as error:
+                remedy = "Use more items, a simpler model or a bank."
+                raise InputError(Problem(RESPONSES, str(error), remedy)) from None
+
+        if settings.populations == "one" or large.sum() == 1:
+            return fitted(None), {}
+        apart = fitted(np.repeat(group, [len(part) for _, part in self.booklets.parts]))
+        if settings.populations == "auto":
+            together = fitted(None)
+            gain, extra = apart.loglik - together.loglik, apart.n_parameters - together.n_parameters
+            if together.converged and scipy.special.chdtrc(extra, max(2 * gain, 0)) > FORMS_DIFFER:
+                return together, {}
+        return apart, dict(zip(self.forms, group.tolist(), strict=True))
+
+    def _require_links(self, anchors: Sequence[ItemParameters]) -> None:
+        """Form by form, since a small one would otherwise be taken as equal to the largest."""
+        taken = (columns[part.highest >= 0] for columns, part in self.booklets.parts)
+        anchored = np.isin(self.ids, [anchor.id for anchor in anchors])
+        try:
+            check_linked(enumerate(taken), anchored, len(self.forms))
+        except CannotCalibrate as error:
+            forms = listed(self.forms[which] for which in error.which)
+            what = f"no shared item links these forms to the bank or the first form: {forms}"
+            remedy = (
+                'Add common items. If forms were handed out at random, set `populations = "one"`.'
+            )
+            raise InputError(Problem(RESPONSES, what, remedy)) from None
+
+    def bank_rows(
+        self,
+        fit: Calibration,
+        errors: StandardErrors | None,
+        anchors: Collection[ItemParameters],
+        prior: Population,
+    ) -> list[dict[str, Any]]:
+        fixed, rows = {anchor.id for anchor in anchors}, []
+        steps = fit.items.difficulties.T
+        for place, item in enumerate(self.items):
+            row = {
+                "item_id": item.id,
+                "battery": item.battery,
+                "model": item.model,
+                "D": fit.D,
+                "min_score": item.min_score,
+                "a": fit.a[place],
+                "c": fit.c[place],
+                **step_cells("b", item.model, steps[place, : item.points].tolist()),
+                "n": int(self.counts[:, place].sum()),
+                "prior_mean": prior.mean,
+                "prior_sd": prior.sd,
+            }
+            if errors:
+                se_steps = np.atleast_1d(errors.b[place])[: item.points].tolist()
+                row |= {"se_a": errors.a[place], "se_c": errors.c[place]}
+                row |= step_cells("se_b", item.model, se_steps)
+            rows += [row] * (item.id not in fixed)
+        return rows
+
+
+def _priors(settings: PriorSettings) -> Priors:
+    chosen: dict[str, Any] = {}
+    for name, normal in (("slope", LogNormal), ("offset", Normal), ("guessing", Normal)):
+        if (given := getattr(settings, name)) is not None:
+            kind = Beta if isinstance(given, AlphaAndBeta) else normal
+            chosen[name] = kind(**dict(given)) if given else None
+    return Priors(**chosen, all_items=settings.all_items)

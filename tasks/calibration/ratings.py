@@ -1,0 +1,367 @@
+"""The many-facet fit, and its tables in the user's score points."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ...psychometrics import facets as mfrm
+from ...psychometrics.facets import DisconnectedError, FacetsFit, NoFiniteSolutionError, fit_facets
+from ...schemas.checks import Check, noted, passed
+from ...schemas.errors import counted
+from ...schemas.tables.ratings import (
+    BIAS,
+    ELEMENTS,
+    PARTS,
+    SEPARATION,
+    SUBSETS,
+    THRESHOLDS,
+    UNEXPECTED,
+)
+from ..cache import Stored, stage, store, store_bytes, store_json
+from ..facets_file import write_specification
+from ..tables import frame_of, stored, table_of
+from ..validation.facets_model import FacetsPlan, anchors_table
+from ..validation.panel import ID, PERSON, Panel, in_steps, shown
+
+IN_POINTS = ("total_score", "observed_average", "fair_average")
+FIT = ("infit", "outfit", "infit_z", "outfit_z")
+
+
+def first_seen(labels: pl.Expr, column: pl.Series) -> pl.Expr:
+    """Labels as their places in the order in which they first appear in the input."""
+    return labels.cast(pl.Enum(column.unique(maintain_order=True))).to_physical().cast(pl.Int64)
+
+
+def tabulate_elements(
+    fit: FacetsFit, ratings: pl.DataFrame, facets: Sequence[str], step: float
+) -> Stored:
+    tables = []
+    for facet in facets:
+        own = fit.elements[facet]
+        columns = {
+            **vars(own),
+            **{n: step * getattr(own, n) for n in IN_POINTS},
+            "facet": shown(facet),
+            "element": own.labels,
+            "extreme": np.array([None, "maximum", "minimum"])[own.extreme],
+            "anchor": np.array([None, "element", "group"])[own.anchored + 2 * own.group_anchored],
+        }
+        table = frame_of({name: columns[name] for name in ELEMENTS.columns})
+        tables.append(table.sort(first_seen(pl.col("element"), ratings[facet])))
+    return stored(pl.concat(tables), ELEMENTS)
+
+
+def tabulate_separation(fit: FacetsFit) -> Stored:
+    rows = (
+        {"facet": shown(facet), "variance": variance, "with_extremes": extremes}
+        | vars(own.separation(population=variance == "population", extremes=extremes))
+        for facet, own in fit.elements.items()
+        for extremes in (True, False)
+        for variance in ("sample", "population")
+    )
+    return table_of(rows, SEPARATION)
+
+
+def tabulate_thresholds(fit: FacetsFit, ratings: pl.DataFrame, step: float) -> Stored:
+    tables = {}
+    for name, scale in fit.scales.items():
+        columns = {"scale": name, "category": step * scale.categories, "n": scale.count}
+        rest = {n: getattr(scale, n) for n in THRESHOLDS.columns if n not in columns}
+        tables[name] = frame_of(columns | rest)
+    by = fit.options.partial_credit
+    order = [*(ratings[by].unique(maintain_order=True) if by else ()), *tables]
+    ordered = [tables[name] for name in dict.fromkeys(order) if name in tables]
+    return stored(pl.concat(ordered), THRESHOLDS)
+
+
+def tabulate_persons(
+    fit: FacetsFit, ratings: pl.DataFrame, parts: Sequence[str], step: float
+) -> tuple[Stored, Stored | None]:
+    """Each examinee's measure and personal SEMs; and their ratings by part, if there are any."""
+    own, errors = fit.persons, mfrm.personal_errors(fit)
+    by_facet = np.full((len(parts) + 1, len(own.labels)), np.nan)  # the first row is for none
+    p_values, tables = by_facet.copy(), []
+    for row, facet in enumerate(parts, 1):
+        found = mfrm.part_scores(fit, facet)
+        by_facet[row], p_values[row] = mfrm.personal_errors(fit, facet).psem_subtest, found.p
+        table = frame_of(
+            {
+                ID: pl.Series(own.labels.tolist()).gather(found.person),
+                "facet": facet,
+                "element": pl.Series(fit.elements[facet].labels.tolist()).gather(found.element),
+                "n": found.n,
+                "observed": step * found.observed,
+                "expected": step * found.expected,
+            }
+        )
+        tables.append(table.sort(first_seen(pl.col("element"), ratings[facet])))
+    tests = np.isfinite(p_values).sum(axis=0)
+    columns = {
+        ID: own.labels,
+        "n_ratings": own.n,
+        "n_used": own.n_used,
+        "mean_score": step * own.observed_average,
+        "measure": own.measure,
+        "se_measure": own.se,
+        "fair_average": step * own.fair_average,
+        **{name: getattr(own, name) for name in FIT},
+        "raw_score": np.where(own.n_used > 0, step * own.total_score, np.nan),
+        "side": errors.extreme,
+        "sem_irt": step * errors.sem_irt,
+        "psem_item": step * errors.psem_item,
+        "psem_subtest": step * np.fmax.reduce(by_facet),
+        "psem_facet": np.array([None, *parts])[np.nan_to_num(by_facet, nan=-1).round(8).argmax(0)],
+        "subtest_p": np.minimum(np.fmin.reduce(p_values) * tests, 1),  # Bonferroni
+    }
+    if not tables:
+        return store(frame_of(columns)), None
+    by_part = pl.concat(tables).sort(first_seen(pl.col(ID), ratings[ID]), maintain_order=True)
+    return store(frame_of(columns)), stored(by_part, PARTS)
+
+
+def tabulate_unexpected(fit: FacetsFit, beyond: float, step: float) -> Stored:
+    found = mfrm.unexpected_ratings(fit, beyond)
+    score, expected = step * found.score, step * found.expected
+    columns = {"score": score, "expected": expected, "residual": score - expected, "z": found.z}
+    return stored(frame_of(found.labels | columns), UNEXPECTED)
+
+
+def tabulate_bias(
+    fit: FacetsFit, ratings: pl.DataFrame, model: FacetsPlan, step: float
+) -> Stored | None:
+    if not (model.bias and fit.n_used):
+        return None
+    tables = []
+    for facets in model.bias:
+        found = mfrm.bias(fit, *facets, extreme_adjustment=model.bias_adjustment)
+        columns, order = {}, []
+        for number, facet in enumerate(facets, 1):
+            columns |= {f"facet_{number}": shown(facet), f"element_{number}": found.labels[facet]}
+            order.append(first_seen(pl.col(f"element_{number}"), ratings[facet]))
+        columns |= {name: getattr(found, name) for name in BIAS.columns}
+        columns |= {name: step * columns[name] / found.n for name in ("observed", "expected")}
+        tables.append(frame_of(columns).sort(order))
+    table = pl.concat(tables, how="diagonal")
+    statistics = list(BIAS.columns)
+    return stored(table.select(pl.exclude(statistics), *statistics), BIAS)
+
+
+def tabulate_fair_curve(fit: FacetsFit, step: float) -> Stored:
+    """The fair average along the scale, finely enough to carry a cut from one to the other."""
+    measure = fit.options.origin + fit.options.units * np.linspace(-25, 25, 10_001)
+    return store(frame_of({"measure": measure, "rating": step * mfrm.fair_curve(fit, measure)}))
+
+
+def tabulate_category_curves(fit: FacetsFit, step: float) -> Stored:
+    tables = []
+    for name, scale in fit.scales.items():
+        reach = np.abs(np.nan_to_num(scale.threshold)).max() + 3 * scale.units
+        measure = np.linspace(-reach, reach, 81)
+        curves = scale.probabilities(measure)
+        columns = {
+            "scale": name,
+            "category": np.repeat(step * scale.categories, len(measure)),
+            "measure": np.tile(measure, len(curves)),
+            "probability": curves.ravel(),
+        }
+        tables.append(frame_of(columns))
+    return store(pl.concat(tables))
+
+
+@dataclass(frozen=True)
+class FacetsRecord:
+    """The manifest's `calibration`."""
+
+    loglik: float | None = None
+    converged: bool = False
+    iterations: int | None = None
+    ratings_used: int | None = None
+    share_beyond_2: float | None = None  # of the standardised residuals
+    share_beyond_3: float | None = None
+    origin: float = 0.0
+    units: float = 1.0
+    partial_credit: str | None = None
+    positive: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RatingCalibration:
+    record: FacetsRecord
+    options: Stored  # JSON, as fitted
+    tables: dict[str, Stored] = field(default_factory=dict)  # to publish
+    persons: Stored | None = None  # measures and personal SEMs
+    fitted: Stored | None = None  # each rating's residual and variance
+    fair_curve: Stored | None = None
+    category_curves: Stored | None = None
+    checks: tuple[Check, ...] = ()
+
+
+def _hold(finding: str, remedy: str | None = None) -> tuple[Check]:
+    return (Check("calibration", None, "held", finding, remedy=remedy, can_accept=False),)
+
+
+@stage("calibrate")
+def calibrate_ratings(panel: Panel, model: FacetsPlan, parts: tuple[str, ...]) -> RatingCalibration:
+    """Everything that needs the fit itself. `parts` are the facets behind `psem_subtest`."""
+    ratings, options = panel.ratings.read(), model.options.read_json()
+    try:
+        fit, notes = _fitted(ratings, panel, options)
+    except DisconnectedError as error:
+        hold = _hold(
+            f"{_worded(error)}\n ", "A run's subsets.csv lists the members of each subset."
+        )
+        subsets = {"subsets": _subsets_table(error)}
+        return RatingCalibration(FacetsRecord(), model.options, subsets, checks=hold)
+    except NoFiniteSolutionError as error:
+        return RatingCalibration(FacetsRecord(), model.options, checks=_hold(f"{_worded(error)}."))
+    record = FacetsRecord(
+        fit.loglik,
+        fit.converged,
+        fit.convergence.iterations,
+        fit.n_used,
+        fit.share_beyond(2) if fit.n_used else None,
+        fit.share_beyond(3) if fit.n_used else None,
+        fit.options.origin,
+        fit.options.units,
+        fit.options.partial_credit,
+        tuple(map(shown, fit.options.positive or ())),
+    )
+    notes += _notes(fit, panel)
+    measured = [ID, *panel.facets] if fit.converged else panel.facets
+    tables = {
+        "elements": tabulate_elements(fit, ratings, measured or [ID], panel.step),
+        "thresholds": tabulate_thresholds(fit, ratings, panel.step),
+    }
+    found = RatingCalibration(
+        record, store_json(options), tables, checks=tuple(noted("model", notes))
+    )
+    if not fit.converged:
+        hold = _hold(
+            f"The many-facet fit did not converge in {counted(record.iterations or 0, 'step')}; "
+            f"the last was {fit.convergence.largest_step:.2g} logits.",
+            "Raise `max_iterations` in [mfrm], or look for raters and categories with very few "
+            "ratings.",
+        )
+        return replace(found, checks=(*hold, *found.checks))
+    persons, by_part = tabulate_persons(fit, ratings, parts, panel.step)
+    derived = {
+        "separation": tabulate_separation(fit),
+        "anchors": anchors_table(fit, panel.step),
+        "parts": by_part,
+        "unexpected": tabulate_unexpected(fit, model.unexpected, panel.step),
+        "bias": tabulate_bias(fit, ratings, model, panel.step),
+    }
+    return replace(
+        found,
+        tables=tables | {name: table for name, table in derived.items() if table},
+        checks=(passed("calibration", "The many-facet fit converged."), *found.checks),
+        persons=persons,
+        fitted=fitted_table(fit, panel.step),
+        fair_curve=tabulate_fair_curve(fit, panel.step),
+        category_curves=tabulate_category_curves(fit, panel.step),
+    )
+
+
+def diagnostics_of(fit: RatingCalibration) -> RatingCalibration:
+    """What a held run may keep of a fit: no measure of an examinee, and no anchors."""
+    if fit.persons is None:
+        return fit
+    elements = store(fit.tables["elements"].read().filter(pl.col("facet") != PERSON))
+    tables = {"elements": elements, "thresholds": fit.tables["thresholds"]}
+    return RatingCalibration(fit.record, fit.options, tables, checks=fit.checks)
+
+
+def fit_panel(ratings: pl.DataFrame, panel: Panel, options: dict[str, Any]) -> FacetsFit:
+    facets = {facet: ratings[facet].to_numpy() for facet in (ID, *panel.facets)}
+    return fit_facets(in_steps(ratings["score"], panel.step).to_numpy(), facets, **options)
+
+
+def _fitted(
+    ratings: pl.DataFrame, panel: Panel, options: dict[str, Any]
+) -> tuple[FacetsFit, list[str]]:
+    """Facets that are confounded only with each other leave examinees comparable: no hold."""
+    notes: list[str] = []
+    while True:
+        try:
+            return fit_panel(ratings, panel, options), notes
+        except DisconnectedError as error:
+            if ID in error.facets or len(error.subsets) == 1:
+                raise
+            inner = max(error.facets, key=lambda f: (ratings[f].n_unique(), f == panel.rater))
+            if not _centre_within_subsets(options, inner, error):
+                raise
+            others = " and ".join(facet for facet in error.facets if facet != inner)
+            notes.append(
+                f"The ratings cannot separate {inner} from {others}, so each set of {inner} was "
+                f"given the same mean, and their differences count as those of {others}. "
+                "Examinees' measures can still be compared."
+            )
+
+
+def _centre_within_subsets(options: dict[str, Any], facet: str, error: DisconnectedError) -> bool:
+    """Group-anchor the elements that occur in the same subsets. False if none is free."""
+    groups = options.get("group_anchors") or {}
+    held = {*options.get("anchors", {}).get(facet, ())}
+    held |= {element for members in groups.get(facet, {}).values() for element in members}
+    places: dict[str, list[int]] = {}
+    for number, subset in enumerate(error.subsets):
+        for element in subset.elements[facet]:
+            places.setdefault(element, []).append(number)
+    sets: dict[str, dict[str, float]] = {}
+    for element, numbers in places.items():
+        sets.setdefault(f"set {numbers}", {})[element] = options.get("origin", 0.0)
+    sets = {name: members for name, members in sets.items() if held.isdisjoint(members)}
+    if not sets or sets.keys() & groups.get(facet, {}).keys():
+        return False
+    if not groups:
+        options["group_extremes"] = False
+    options["group_anchors"] = groups | {facet: groups.get(facet, {}) | sets}
+    return True
+
+
+def _worded(message: object) -> str:
+    text = str(message).replace(f" of {ID}", " of the examinees").replace(ID, "examinee")
+    return text[0].upper() + text[1:]
+
+
+def _notes(fit: FacetsFit, panel: Panel) -> list[str]:
+    steps = f" Categories count steps of {panel.step:g}." if panel.step != 1 else ""
+    notes = [_worded(note) + (steps if note.startswith("Scale") else "") for note in fit.notes]
+    for facet in panel.facets:
+        if count := int((fit.elements[facet].extreme != 0).sum()):
+            notes.append(
+                f"{count:,} of {facet} have only the lowest or only the highest scores. Their "
+                "ratings count in no examinee's measure: compare n_used with n_ratings."
+            )
+    return notes
+
+
+def _subsets_table(error: DisconnectedError) -> Stored:
+    rows = (
+        {"subset": number, "facet": shown(facet), "element": element}
+        for number, subset in enumerate(error.subsets, 1)
+        for facet in error.facets
+        for element in subset.elements[facet]
+    )
+    return table_of(rows, SUBSETS)
+
+
+@stage("export")
+def export_specification(panel: Panel, options: Stored, title: str) -> Stored:
+    ratings = panel.ratings.read()
+    ratings = ratings.with_columns(in_steps(ratings["score"], panel.step))
+    facets = [ID, *panel.facets]
+    text = write_specification(ratings, facets, options.read_json(), rater=panel.rater, title=title)
+    return store_bytes(text.encode(), ".txt")
+
+
+def fitted_table(fit: FacetsFit, step: float) -> Stored:
+    """Each rating's residual and model variance, in score points. Null where it does not count."""
+    counted = fit.counts_for_person
+    rows, (residual, variance) = fit.ratings.row[counted], np.full((2, len(counted)), np.nan)
+    residual[rows] = step * fit.fitted.residual[counted]
+    variance[rows] = step**2 * fit.fitted.variance[counted]
+    return store(frame_of({"residual": residual, "variance": variance}))

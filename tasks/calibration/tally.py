@@ -1,0 +1,61 @@
+"""Counting each form's responses, for the item statistics and the key check."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ...psychometrics.arrays import Floats, Ints
+from ...psychometrics.classical import item_sums
+from ...psychometrics.irt.item_fit import item_fit_sums
+from ...psychometrics.keys import option_sums
+from ..cache import Stored, stage
+from ..tables import read_arrays, store_arrays
+from ..validation.forms import STATES, Booklet, read_marks
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Sums over those who attempted the test, with missing responses treated as for scoring."""
+
+    attempted: Ints
+    states: Ints  # missing states x all items
+    operational: Floats  # `item_sums` of those items
+    field_test: Floats  # `item_sums` of those, with the operational items in their rest score
+    options: Floats  # `option_sums` of the operational, then the field-test items
+    by_raw_score: Ints  # `item_fit_sums` of the operational items
+
+    @classmethod
+    def of(cls, chunks: Sequence[Stored]) -> Self:
+        total = read_arrays(chunks[0])
+        for chunk in chunks[1:]:
+            total = {name: total[name] + sums for name, sums in read_arrays(chunk).items()}
+        return cls(**total)
+
+
+@stage("tally")
+def tally_chunk(chunk: Stored, booklet: Booklet) -> Stored:
+    marks = read_marks(chunk)
+    attempted = booklet.attempts(marks) >= booklet.missing.min_attempted
+    own = marks[[item.column for item in booklet.items]]
+    responses = booklet.scored(marks, "scoring")
+    items = [*booklet.operational, *booklet.field_test]
+    everything = booklet.scored(marks, "scoring", items) if booklet.field_test else responses
+    operational = item_sums(responses)
+    options = np.zeros(0)
+    if any(item.key or item.points > 1 for item in items):
+        chosen = np.ascontiguousarray(marks[[item.column for item in items]].T)
+        most = max(len(item.options) for item in items)
+        options = option_sums(chosen, everything, most, [item.counts for item in items])
+    tally = Tally(
+        attempted.sum(),
+        np.array(
+            [[np.count_nonzero((row == s) & attempted) for row in own] for s in STATES.values()]
+        ),
+        operational,
+        (item_sums(everything) if booklet.field_test else operational)[..., responses.n_items :],
+        options,
+        item_fit_sums(responses, np.array([item.points + 1 for item in booklet.operational])),
+    )
+    return store_arrays(vars(tally))

@@ -1,1 +1,0 @@
-"""The documents that name examinees: rosters and student pages, for any kind of study."""

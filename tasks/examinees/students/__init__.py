@@ -1,1 +1,0 @@
-"""One PDF page for each examinee."""

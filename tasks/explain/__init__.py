@@ -1,1 +1,0 @@
-"""One examinee's result, step by step, from a run's folder."""

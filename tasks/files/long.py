@@ -1,0 +1,209 @@
+"""Responses with one row for each examinee and item, in any order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ...schemas.errors import Place, listed
+from .codes import Cells, Codebook, ResponseBatch
+from .formats import Input, OpenFile
+from .names import Spellings, folded
+from .people import People, report_unused
+from .rows import BLOCK_CELLS, Rows, SourceFile, first_few
+from .wide import check_item_count, report_absent_items
+
+
+@dataclass(frozen=True)
+class _Answers:
+    """One block of rows, in about a dozen bytes each."""
+
+    file: SourceFile
+    person: NDArray[np.uint32]  # numbered in order of first appearance
+    item: NDArray[np.uint16]
+    code: Cells
+    line: NDArray[np.uint32]
+    lowest: int
+    highest: int
+
+
+class LongReader:
+    """Collects every row, since an examinee's last response may be on the last line."""
+
+    def __init__(self, people: People, item: str, response: str) -> None:
+        self.people, self.item_column, self.response_column = people, item, response
+        self.items = {item: i for i, item in enumerate(people.items)}
+        self.codebook = Codebook()
+        self._spellings = Spellings(self.items)
+        self._first_spellings: dict[str, str] = {}
+        self._answers: list[_Answers] = []
+        self._details: list[Rows] = []
+        self._ids = pl.Categorical(pl.Categories.random())
+        self._ids_in_use: list[pl.Series] = []  # Polars forgets categories that nothing holds
+        self._numbers = np.zeros(0, np.int64)  # from an id's category to its person number
+        self._count = 0
+        self._latest = np.zeros(0, np.uint64)  # a hash of each person's latest details
+
+    def prepare(self, file: SourceFile) -> SourceFile:
+        headings = [*self.people.headings, self.item_column, self.response_column]
+        return replace(file, expected=Spellings(headings))
+
+    def add(self, opened: OpenFile) -> None:
+        columns = [self.item_column, self.response_column]
+        report_unused(opened, self.people.check_columns(opened, columns))
+        for rows in self.people.blocks(opened):
+            people = Rows(self.people.select(opened, rows), rows.origins)
+            item = self._item_numbers(opened, rows)
+            good = (item.is_not_null() & people.frame["person_id"].is_not_null()).arg_true()
+            if len(good) < len(item):
+                self.people.usable(
+                    people[people.frame["person_id"].is_null().arg_true()], opened.file.faults
+                )
+                rows, people, item = rows[good], people[good], item[good]
+            if len(good):
+                self._store(opened.file, rows, people, item)
+
+    def _item_numbers(self, opened: OpenFile, rows: Rows) -> pl.Series:
+        texts = opened.grid.tidy(rows.column(self.item_column).to_frame()).to_series()
+        distinct = texts.drop_nulls().unique(maintain_order=True)
+        if not self.people.forms:
+            check_item_count(opened.file.name, len(distinct))
+        names = {text: self._item_name(text) for text in distinct}
+        check_item_count(opened.file.name, len(self.items))
+        known = {text: self.items[name] for text, name in names.items() if name is not None}
+        numbers = texts.replace_strict(known, default=None, return_dtype=pl.UInt16)
+        bad = numbers.is_null().arg_true()
+        opened.file.faults.count(
+            len(bad),
+            "row",
+            "with an item that is blank or not in the items file",
+            "Correct the item id, or add it to the items file.",
+            rows.places(bad, self.item_column),
+        )
+        return numbers
+
+    def _item_name(self, text: str) -> str | None:
+        if self.people.forms:
+            return self._spellings.find(text)
+        name = self._first_spellings.setdefault(folded(text), text)
+        self.items.setdefault(name, len(self.items))
+        return name
+
+    def _store(self, file: SourceFile, rows: Rows, people: Rows, item: pl.Series) -> None:
+        (code,) = self.codebook.encode(file, rows.column(self.response_column).to_frame())
+        ids = people.frame["person_id"].cast(self._ids)
+        self._ids_in_use.append(ids.head(1))
+        categories = ids.to_physical().to_numpy()
+        growth = max(0, int(categories.max()) + 1 - len(self._numbers))
+        self._numbers = np.pad(self._numbers, (0, growth), constant_values=-1)
+        new = pl.Series(categories[self._numbers[categories] < 0]).unique(maintain_order=True)
+        self._numbers[new.to_numpy()] = self._count + np.arange(len(new))
+        self._count += len(new)
+        person = self._numbers[categories].astype(np.uint32)
+        line = rows.origins.frame["line"].to_numpy()
+        span = int(person.min()), int(person.max())
+        self._answers.append(_Answers(file, person, item.to_numpy(), code, line, *span))
+        self._note_details(people, person)
+
+    def _note_details(self, people: Rows, person: NDArray[np.uint32]) -> None:
+        """Keep the rows that say something new about an examinee."""
+        hashes = people.frame.hash_rows().to_numpy()
+        self._latest = np.pad(self._latest, (0, self._count - len(self._latest)))
+        news = (self._latest[person] != hashes) & pl.Series(hashes).is_first_distinct().to_numpy()
+        self._latest[person] = hashes
+        details = people[np.flatnonzero(news)]
+        # A copy, so that the block's text can be freed.
+        frame = pl.DataFrame(details.frame.to_dict(as_series=False), schema=details.frame.schema)
+        self._details.append(Rows(frame, details.origins))
+
+    def batches(self, files: Input) -> Iterator[ResponseBatch]:
+        if not self._answers:
+            return
+        people = self._one_row_each(files)
+        usable = self.people.usable(people, files.faults)
+        good = np.arange(self._count) if usable is None else usable.to_numpy()
+        self._check_items_present(files, people.frame[good])
+        step = max(1, 2 * BLOCK_CELLS // len(self.items))
+        for start in range(0, len(good), step):
+            yield self._batch(files, people, good[start : start + step])
+
+    def _one_row_each(self, files: Input) -> Rows:
+        """A detail such as the school need be on only one of an examinee's rows."""
+        details = Rows.joined(self._details)
+        ids = details.frame["person_id"]
+        first = ids.is_first_distinct().arg_true()
+        columns = [ids.gather(first)]
+        for name in details.frame.columns[1:]:
+            pairs = pl.DataFrame({"id": ids, "value": details.frame[name]})
+            agreed = pairs.select(pl.col("value").drop_nulls().first().over("id")).to_series()
+            clashes = (pairs["value"] != agreed).arg_true()
+            files.faults.count(
+                ids.gather(clashes).n_unique(),
+                "examinee",
+                f"with more than one {name}",
+                "Make it the same on all of an examinee's rows, or list the column under `ignore`.",
+                details.places(clashes, name),
+            )
+            columns.append(agreed.gather(first).alias(name))
+        return Rows(pl.DataFrame(columns), details.origins[first])
+
+    def _check_items_present(self, files: Input, people: pl.DataFrame) -> None:
+        seen = np.zeros(len(self.items), dtype=bool)
+        for answers in self._answers:
+            seen[answers.item] = True
+        needed = self.people.items_on(self.people.forms_of(people))
+        absent = [item for item in needed if not seen[self.items[item]]]
+        remedy = "If nobody answered an item, give it one row with a blank response."
+        report_absent_items(files.faults, absent, "the responses", remedy)
+
+    def _batch(self, files: Input, people: Rows, persons: NDArray[np.integer]) -> ResponseBatch:
+        lowest, highest = int(persons[0]), int(persons[-1])
+        shape = (len(self.items), highest - lowest + 1)
+        cells = np.zeros(shape, self.codebook.dtype)
+        lines = np.zeros(shape, np.uint32)
+        file_numbers = np.zeros(shape, np.min_scalar_type(len(files.files)))
+        for answers in self._answers:
+            if answers.highest < lowest or answers.lowest > highest:
+                continue
+            rows = np.flatnonzero((answers.person >= lowest) & (answers.person <= highest))
+            at = np.ravel_multi_index((answers.item[rows], answers.person[rows] - lowest), shape)
+            repeats = (lines.flat[at] > 0) | ~pl.Series(at).is_first_distinct().to_numpy()
+            self._report_repeats(answers, rows[repeats], people.frame)
+            rows, at = rows[~repeats], at[~repeats]
+            cells.put(at, answers.code[rows])
+            lines.put(at, answers.line[rows])
+            file_numbers.put(at, answers.file.number)
+        origins, items = people.origins, self.items
+
+        def locate(row: int, item: str, value: str | None) -> Place:
+            at = (items[item], persons[row] - lowest)
+            if not lines[at]:
+                return origins.place(int(persons[row]), f"{self.item_column} (no row for {item})")
+            file = files.files[file_numbers[at]]
+            return file.place(int(lines[at]), f"{self.response_column} (item {item})", value)
+
+        if len(persons) < shape[1]:
+            cells = cells[:, persons - lowest]
+        values = self.codebook.values
+        return ResponseBatch(people.frame[persons], list(items), cells, values, locate)
+
+    def _report_repeats(
+        self, answers: _Answers, rows: NDArray[np.integer], people: pl.DataFrame
+    ) -> None:
+        places = (
+            answers.file.place(
+                int(answers.line[row]),
+                value=listed(
+                    [
+                        people["person_id"][int(answers.person[row])],
+                        list(self.items)[answers.item[row]],
+                    ]
+                ),
+            )
+            for row in first_few(rows)
+        )
+        what = "with the same examinee and item as an earlier row"
+        remedy = "Keep one response for each examinee and item."
+        answers.file.faults.count(len(rows), "row", what, remedy, places)

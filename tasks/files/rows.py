@@ -1,0 +1,312 @@
+"""What every format is read into: rows of text under a header, within the size limits."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ...schemas import limits
+from ...schemas.errors import PLACES_SHOWN, InputError, Place, listed, refusal
+from ...schemas.study.source import TableSource
+from .names import SPACES, Faults, Spellings, nearest_hint, stripped, unnamed
+
+BLOCK_CELLS = 4_000_000
+
+RowNumbers = Iterable[int] | NDArray[np.integer] | pl.Series
+
+Block = tuple[pl.DataFrame, NDArray[np.integer]]
+"""Cells exactly as written, and the line of each row."""
+
+ROW_NAMES = "row_name"
+"""The name given to a first column that has none, as R and pandas write it."""
+
+ROW_NUMBERS = "row_number"
+"""A column that counts the rows from 1, added where a caller expects it and the file has none."""
+
+HEAD_LINES = 100
+
+Record = tuple[int, Sequence[str]]
+"""A line number and its cells."""
+
+ROW_BYTES = 30  # what it costs to hold a row, however empty
+READ_AHEAD = 2**18  # bytes that may be taken from a file before they are unpacked
+_REMEDY = (
+    "Look for rows or long cells that are repeated a great many times. "
+    "If the table really is so large, give it as plain CSV."
+)
+
+
+def first_few(rows: RowNumbers) -> list[int]:
+    return [int(row) for row in islice(rows, PLACES_SHOWN)]
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """One file of an input, with what its reader needs to know."""
+
+    path: Path
+    name: str
+    number: int
+    source: TableSource
+    expected: Spellings
+    faults: Faults
+
+    @cached_property
+    def signature(self) -> bytes:
+        """The first bytes, which name most binary formats."""
+        try:
+            with self.path.open("rb") as stream:
+                return stream.read(4)
+        except OSError as error:
+            beside = [path.name for path in self.path.parent.glob("*")]
+            hint = "" if self.path.name in beside else nearest_hint(self.path.name, beside)
+            raise self.refusal(
+                f"{self.path} cannot be opened: {error.strerror}{hint}",
+                "Check the path, which is relative to the study file.",
+            ) from None
+
+    @property
+    def size(self) -> float:
+        """In bytes. A frame is not packed, so no limit on unpacking applies to it."""
+        return self.path.stat().st_size if self.source.frame is None else float("inf")
+
+    @property
+    def is_gzipped(self) -> bool:
+        return self.signature.startswith(b"\x1f\x8b")
+
+    def place(self, line: int | None, column: str | None = None, value: str | None = None) -> Place:
+        return Place(line, column, value, self.name if len(self.source.file) > 1 else None)
+
+    def refusal(self, what: str, remedy: str, *places: Place) -> InputError:
+        return refusal(self.name, what, remedy, *places)
+
+
+@dataclass(frozen=True)
+class Origins:
+    """The file and line of each row."""
+
+    files: Sequence[SourceFile]
+    frame: pl.DataFrame  # file (an index into `files`) and line
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(parts[0].files, pl.concat(part.frame for part in parts))
+
+    def __getitem__(self, rows: slice | NDArray[np.integer] | pl.Series) -> Self:
+        return replace(self, frame=self.frame[rows])
+
+    def place(self, row: int, column: str | None = None, value: str | None = None) -> Place:
+        file, line = self.frame.row(row)
+        return self.files[file].place(line, column, value)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Text cells, with the origin of each row."""
+
+    frame: pl.DataFrame
+    origins: Origins
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        frame = pl.concat((part.frame for part in parts), how="diagonal")
+        return cls(frame, Origins.joined([part.origins for part in parts]))
+
+    def __getitem__(self, rows: slice | NDArray[np.integer] | pl.Series) -> Self:
+        return type(self)(self.frame[rows], self.origins[rows])
+
+    def column(self, name: str) -> pl.Series:
+        return unnamed(self.frame[name])
+
+    def places(self, rows: RowNumbers, column: str | None = None) -> tuple[Place, ...]:
+        """The first few of these rows (numbered from 0), with the column's value in each."""
+        cells = self.frame[column] if column is not None and column in self.frame else None
+        return tuple(
+            self.origins.place(row, column, None if cells is None else cells[row])
+            for row in first_few(rows)
+        )
+
+
+@dataclass(frozen=True)
+class CellGrid:
+    """An open file: its headings, and its cells under them by position."""
+
+    headings: Sequence[str]
+    header_line: int | None
+    blocks: Iterator[Block]
+    delimiter: str | None = None
+    declares_missing: bool = False  # its cells may be codes marked as by `codes.DECLARED`
+
+    def heading(self, position: int) -> str:
+        return self.headings[position].strip(SPACES)
+
+    def tidy(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Cells stripped, with blanks as null and one spelling of spaces and accents."""
+        if any(frame.select(pl.all().str.contains(r"[^\x00-\x7f]").any()).row(0)):
+            frame = frame.select(pl.all().str.normalize().str.replace_all("\xa0", " "))
+        return frame.select(stripped(pl.all()))
+
+
+def in_blocks(frame: pl.DataFrame, first_line: int, width: int | None = None) -> Iterator[Block]:
+    """Consecutive lines, few enough at a time for `width` cells each."""
+    step = max(1, BLOCK_CELLS // max(1, width or frame.width))
+    for start in range(0, frame.height, step):
+        part = frame.slice(start, step)
+        yield part, first_line + start + np.arange(part.height)
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    cells: Sequence[str]
+    matches: int  # expected names among the cells
+    agreement: int  # following rows with as many cells, where there is more than one
+    above: Sequence[Record]
+
+    @property
+    def merit(self) -> tuple[int, int, int]:
+        return self.matches, self.agreement, filled(self.cells)
+
+
+def filled(cells: Sequence[str]) -> int:
+    return sum(1 for cell in cells if cell.strip(SPACES))
+
+
+def head_length(file: SourceFile) -> int:
+    return (file.source.header_line or 0) + HEAD_LINES
+
+
+def find_header(file: SourceFile, head: Sequence[Record]) -> Header | None:
+    """The row with the most expected names or, with none, the first that is about full."""
+    for line, cells in head:
+        check_width(file, len(cells), line)
+    rows = [(line, cells) for line, cells in head if filled(cells)]
+    if file.source.header_line is not None:
+        rows = [(line, cells) for line, cells in rows if line >= file.source.header_line]
+        if rows and rows[0][0] != file.source.header_line:
+            return None
+    if not rows:
+        return None
+    candidates = rows if file.source.header_line is None else rows[:1]
+    matches = [len({file.expected.find(c) for c in set(cells)} - {None}) for _, cells in candidates]
+    at = matches.index(max(matches))
+    if not any(matches) and len(candidates) > 1:
+        # The first heading may be blank, above row names.
+        counts = [filled(cells[1:]) + 1 for _, cells in rows]
+        usual = sorted(counts)[len(counts) * 3 // 4]
+        at = next(i for i, count in enumerate(counts) if count >= min(usual, max(2, 0.7 * usual)))
+    line, cells = rows[at]
+    agreement = sum(len(other) == len(cells) > 1 for _, other in rows[at + 1 :])
+    return Header(line, cells, matches[at], agreement, rows[:at])
+
+
+def settled(file: SourceFile, header: Header | None) -> Header:
+    """The header, unless there is none or taking it would drop rows that may be data."""
+    if header is None and file.source.header_line is not None:
+        what = f"line {file.source.header_line} holds no column names"
+        raise file.refusal(what, "Correct `header_line`, or leave it out.")
+    if header is None:
+        raise file.refusal("the file is empty", "Check that it was saved or exported in full.")
+    named = filled(header.cells)
+    for line, cells in header.above:
+        if filled(cells) >= max(3, 0.8 * named) and not cells[0].startswith("#"):
+            raise file.refusal(
+                f"the column names seem to be on line {header.line}, below what looks like data",
+                f"Move the names to the top, or set `header_line = {header.line}` to skip "
+                "everything above them.",
+                file.place(line, value=", ".join(cells)),
+            )
+    return header
+
+
+def check_width(file: SourceFile, width: int, line: int | None = None) -> None:
+    if width > limits.COLUMNS:
+        raise file.refusal(
+            f"{width:,} columns is more than the limit of {limits.COLUMNS:,}",
+            "Check that this is the right file, and remove the columns that are not needed.",
+            *([] if line is None else [file.place(line)]),
+        )
+
+
+def no_column_names(file: SourceFile) -> InputError:
+    what = "there seem to be no column names: the first line holds responses"
+    return file.refusal(what, "Add a first line that names every column.")
+
+
+def column_names(file: SourceFile, grid: CellGrid) -> list[str]:
+    """Each column's name, in the caller's spelling if it is expected, or "" if it has none."""
+    check_width(file, len(grid.headings))
+    texts = [grid.heading(position) for position in range(len(grid.headings))]
+    names = [text and (file.expected.find(text) or text) for text in texts]
+    if names and not names[0] and ROW_NAMES not in names:
+        names[0] = ROW_NAMES
+    repeated = [name for name, n in Counter(names).items() if name and n > 1]
+    if len(set(names)) < len(names) * 0.6 and repeated and max(map(len, repeated)) <= 2:
+        raise no_column_names(file)
+    if repeated:
+        raise file.refusal(
+            f"more than one column is called {listed(map(repr, repeated))}",
+            "Give each column its own name, or remove the copy.",
+            *(file.place(grid.header_line, name) for name in repeated),
+        )
+    return names
+
+
+class Expansion:
+    """What one packed file has unpacked to, against what its own bytes could honestly hold."""
+
+    def __init__(self, file: SourceFile, ratio: int) -> None:
+        self._file, self._ratio = file, ratio
+        self._excess = 0
+
+    def add(self, size: int, rows: int, packed: float) -> None:
+        """Count `rows` rows of `size` bytes in all, which came from `packed` bytes of the file."""
+        # Little is carried forward, so that an ordinary start cannot pay for a vast end.
+        excess = self._excess + size + ROW_BYTES * rows - self._ratio * packed
+        self._excess = max(excess, -self._ratio * READ_AHEAD)
+        if self._excess > limits.FREE_EXPANSION:
+            what = f"it unpacks to more than the limit of {self._ratio:,} times its own size"
+            raise self._file.refusal(what, _REMEDY)
+
+
+def check_unpacked(file: SourceFile, size: int, rows: int, ratio: int) -> None:
+    """As `Expansion`, for the totals of a whole file."""
+    Expansion(file, ratio).add(size, rows, file.size)
+
+
+def within_memory(
+    file: SourceFile, blocks: Iterator[Rows], held: Collection[str], *, may_repeat: bool = False
+) -> Iterator[Rows]:
+    """The blocks, for a reader that holds these columns to the end and only then seeks repeats."""
+    room = limits.FREE_LONG_CELLS + limits.LONG_CELL_EXPANSION * file.size
+    for number, rows in enumerate(blocks):
+        for sizes in (unnamed(cells).str.len_bytes() for cells in rows.frame if cells.name in held):
+            room -= int(sizes.filter(sizes > limits.LONG_CELL).cast(pl.Int64).sum())
+        if room < 0:
+            raise file.refusal("its long cells unpack to far more than its own size", _REMEDY)
+        # A file of one block gets the usual message about its repeats.
+        is_suspect = number and not may_repeat and ROW_NUMBERS not in rows.frame
+        if is_suspect and _is_much_copied(rows.frame, 0) and _is_much_copied(rows.frame, -1):
+            raise file.refusal(
+                f"the same row is there more than the limit of {limits.ROW_COPIES} times",
+                "Check that this is the right file, and remove the copies.",
+                *rows.places([0]),
+            )
+        yield rows
+
+
+def _is_much_copied(frame: pl.DataFrame, row: int) -> bool:
+    same = None
+    for cells in map(unnamed, frame):
+        equal = cells.eq_missing(cells[row])
+        same = equal if same is None else same & equal
+        if same.sum() <= limits.ROW_COPIES:
+            return False
+    return True

@@ -1,1 +1,0 @@
-"""What the responses say about the items: counts, keys, statistics and DIF."""

@@ -1,1 +1,0 @@
-"""Estimating the items' parameters, and linking them to the bank."""

@@ -1,1 +1,0 @@
-"""Reading and checking the items file, the bank and the responses."""

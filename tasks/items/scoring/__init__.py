@@ -1,1 +1,0 @@
-"""Each examinee's score and band, chunk by chunk, and the composite."""

@@ -1,1 +1,0 @@
-"""What the ratings say about the raters and tasks: agreement, G and D studies."""

@@ -1,1 +1,0 @@
-"""The many-facet fit, its tables and its cut scores."""

@@ -1,1 +1,0 @@
-"""Reading and checking the ratings, the anchors, the model and the design."""

@@ -1,1 +1,0 @@
-"""Each examinee's measure, errors and band."""

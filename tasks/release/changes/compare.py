@@ -1,0 +1,118 @@
+"""Comparing two runs, and the rule that a rescore lowers nobody's reported score."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from ....psychometrics.arrays import Bools
+from ....schemas.errors import InputError, Problem
+from ...groups import Naming
+from ..runs import Run
+from .causes import causes
+from .effects import effects
+from .examinees import PairedResults, Pairing, ResponseChanges, Side, batteries, response_changes
+from .findings import Changes, DataChanges
+
+_KINDS = {"items": "an item test", "ratings": "a rated assessment"}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    changes: Changes
+    examinees: pl.DataFrame  # the `changes` table
+
+    def ids(self, change: str) -> list[str]:
+        """Of the examinees "changed", "added" or "removed"."""
+        own = self.examinees.filter(pl.col("change") == change, pl.col("battery").is_null())
+        return own["person_id"].to_list()
+
+
+def paired(old: Run, new: Run) -> tuple[Pairing, ResponseChanges]:
+    if old.kind != new.kind:
+        what = f"is of {_KINDS[old.kind]}, and the other is of {_KINDS[new.kind]}"
+        raise InputError(Problem(f"run {old.id}", what, "Name a run of the same assessment."))
+    pairing = Pairing.of(old, new)
+    return pairing, response_changes(pairing)
+
+
+def compare(pairing: Pairing, responses: ResponseChanges) -> Comparison:
+    old, new = pairing.old.run, pairing.new.run
+    details = pairing.details_changed()
+    data = DataChanges(
+        old_examinees=pairing.old.people.height,
+        new_examinees=pairing.new.people.height,
+        added=pairing.new.people.height - len(pairing),
+        removed=pairing.old.people.height - len(pairing),
+        responses_changed=int(responses.changed.sum()),
+        examinees_with_changed_responses=int(np.count_nonzero(responses.changed)),
+        by_item=responses.by_item,
+        details_changed={name: int(differs.sum()) for name, differs in details.items()},
+    )
+    found, rows = None, _added_and_removed(pairing)
+    if old.released and new.released:
+        whole, in_old = PairedResults.of(pairing, None), batteries(old)
+        parts = [PairedResults.of(pairing, name) for name in batteries(new) if name in in_old]
+        changed = np.any([each.changed for each in (whole, *parts)], axis=0)
+        reprint = np.any([changed, *_printed(pairing.new, details)], axis=0)
+        found = effects(whole, parts, changed, reprint)
+        each = [whole.rows(changed, True), *(part.rows(part.changed, False) for part in parts)]
+        rows = pl.concat(each, how="diagonal_relaxed")
+    changes = Changes(
+        old_run=old.id,
+        kind=new.kind,
+        old_released=old.released,
+        new_released=new.released,
+        same_sitting=of_one_sitting(pairing, responses),
+        reason=new.settings["rescoring"]["reason"],
+        approved_by=new.settings["rescoring"]["approved_by"],
+        causes=causes(old, new),
+        data=data,
+        effects=found,
+    )
+    return Comparison(changes, _named(rows, pairing, responses))
+
+
+def of_one_sitting(pairing: Pairing, responses: ResponseChanges) -> bool:
+    old, new = pairing.old.run, pairing.new.run
+    vouched = new.settings["rescoring"]["responses_replaced"] and len(pairing) > 0
+    return old.year == new.year and (vouched or responses.of_one_sitting(pairing))
+
+
+def _printed(side: Side, details: dict[str, Bools]) -> list[Bools]:
+    """Of the kept columns that changed, those that reports show."""
+    naming = Naming.of(side.run.report, side.people.columns)
+    return [differs for name, differs in details.items() if name in (*naming.name, *naming.show)]
+
+
+def _added_and_removed(pairing: Pairing) -> pl.DataFrame:
+    """All that can be said of examinees when a run has no scores."""
+    return pl.concat(
+        pl.DataFrame({"row": np.flatnonzero(side.alone)}).with_columns(
+            battery=pl.lit(None, pl.String), change=pl.lit(change)
+        )
+        for side, change in ((pairing.new, "added"), (pairing.old, "removed"))
+    )
+
+
+def _named(rows: pl.DataFrame, pairing: Pairing, responses: ResponseChanges) -> pl.DataFrame:
+    """With ids and kept columns, in the new run's order, and then those removed."""
+    rows = rows.sort("row", maintain_order=True)
+    present, gone = (
+        rows.filter((pl.col("change") == "removed") == is_gone) for is_gone in (False, True)
+    )
+    edited = np.zeros(pairing.new.people.height, dtype=np.int64)
+    edited[pairing.new.rows] = responses.changed
+    count = pl.Series(edited[present["row"].to_numpy()])
+    present = present.with_columns(
+        responses_changed=pl.when(pl.col("change") == "changed").then(count)
+    )
+    parts = []
+    for side, own in ((pairing.new, present), (pairing.old, gone)):
+        kept = [
+            c
+            for c in side.people[own["row"]]
+            if c.name not in present.columns[1:] and c.name in pairing.new.people
+        ]
+        parts.append(pl.DataFrame(kept).hstack(own.drop("row")))
+    return pl.concat(parts, how="diagonal")

@@ -1,0 +1,163 @@
+"""Has the scale moved: what leaving the drifting anchors fixed does to the results."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+import scipy
+
+from ....psychometrics.arrays import Floats
+from ....schemas.checks import Check, subject_of
+from ....schemas.errors import InputError, listed
+from ....schemas.study.items import Fitting
+from ....schemas.study.shared import ScaleSettings
+from ....schemas.tables.items import DRIFT_IMPACT
+from ...cache import Stored, stage
+from ...calibration.data import CalibrationData
+from ...scoring.items import Scorer, thetas_of
+from ...scoring.scale import level_names, real_cuts, scale_of
+from ...tables import rows_of, table_of
+from ...validation.bank import ItemParameters, bank_table, parameters_of
+from ...validation.forms import Sitting, read_marks
+from ..evidence import MATERIAL, Harm
+from .item_fit import RECALIBRATE
+
+DISAGREEMENT, FEWEST_TO_DISAGREE = 0.28, 4  # SDs of theta; anchors
+CHANCE = 0.001  # of holding sound anchors, all together
+
+
+@dataclass(frozen=True)
+class Impact:
+    checks: list[Check]
+    table: Stored | None = None  # the share at each level, with and without the drifting anchors
+
+
+@stage("drift impact")
+def judge_drift(
+    drift: Stored,
+    forms: list[tuple[Sitting, Scorer]],
+    anchors: list[ItemParameters],
+    calibrated_on: dict[str, int | None],
+    fitting: Fitting,
+    scale: ScaleSettings | None,
+) -> Impact:
+    """Rescore with the anchors that `drift` marks estimated like new items.
+
+    `calibrated_on` has the examinees behind each anchor's parameters, where the bank says.
+    """
+    # The bank's own parameters are estimates too.
+    behind = pl.col("item_id").replace_strict(calibrated_on, return_dtype=pl.Float64)
+    z = pl.col("displacement").abs() / pl.col("se") / (1 + pl.col("n") / behind).sqrt().fill_null(1)
+    # Sound anchors wander by more than their SEs say. Unless it moves scores far, a hold must
+    # stand out from them.
+    wander = (z**2).filter(~pl.col("drifting")).mean().sqrt().clip(1).fill_null(1)
+    table = drift.read().with_columns(z=z, wander=wander)
+    drifting = table.filter(pl.col("drifting"))
+    checks = _disagreement(table.filter(~pl.col("drifting")), forms[0])
+    if drifting.is_empty():
+        return Impact(checks)
+    sound = [anchor for anchor in anchors if anchor.id not in drifting["item_id"]]
+    thetas = _rescored(forms, sound, fitting)
+    harm = shares = None
+    if thetas is not None:
+        now, freed = thetas
+        touched = np.abs(freed - now) > 0
+        harm = Harm.between(now[touched], freed[touched], scale, float(np.nanstd(now)))
+        if scale and scale.levels and not forms[0][1].supplied:
+            shares = _shares_at_levels(now, freed, scale, forms[0][0].booklet.battery)
+    # Estimating an item again stirs the scores a little even where their mean stays put.
+    matters = harm is None or abs(harm.shift) >= MATERIAL or harm.reaches(2 * MATERIAL)
+    is_gross = harm is not None and abs(harm.shift) >= 3 * MATERIAL
+    clear = -scipy.special.ndtri(CHANCE / 2 / len(anchors))
+    for item, n, moved, evidence, usual in drifting[
+        "item_id", "n", "displacement", "z", "wander"
+    ].rows():
+        holds = matters and evidence >= clear * (1 if is_gross else usual)
+        which = "it" if drifting.height == 1 else f"the {drifting.height} drifting anchors"
+        effect = (
+            f" For {harm.examinees:,} examinees, estimating {which} again {harm}." if harm else ""
+        )
+        checks.append(
+            Check(
+                "drift",
+                item,
+                "held" if holds else "noted",
+                f"Anchor {item} has drifted from the bank by {moved:+.2f} in theta.{effect}",
+                harm.examinees if harm else n,
+                f"It has become {'harder' if moved > 0 else 'easier'}, or its row is mistyped.",
+                RECALIBRATE,
+            )
+        )
+    return Impact(checks, shares)
+
+
+def _disagreement(rest: pl.DataFrame, form: tuple[Sitting, Scorer]) -> list[Check]:
+    """Where many anchors drift, none stands out, and nothing says which of them hold the scale."""
+    rest = rest.filter(pl.col("z") > 0)
+    if rest.height < FEWEST_TO_DISAGREE:
+        return []
+    moved, z = rest["displacement"].to_numpy(), rest["z"].to_numpy()
+    # The SD of true displacements, as in DerSimonian and Laird's (1986) meta-analysis.
+    spread = np.sqrt(max((z**2).sum() - len(z), 0) / ((z / moved) ** 2).sum())
+    if (
+        spread < DISAGREEMENT * form[1].prior.sd
+        or scipy.special.chdtrc(len(z), (z**2).sum()) > 1e-9
+    ):
+        return []
+    gaps = np.abs(moved - np.median(moved))
+    farthest = rest["item_id"].gather(np.argsort(-gaps)[: max((gaps > 1.25 * spread).sum(), 1)])
+    return [
+        Check(
+            "anchor_fit",
+            subject_of(battery=form[0].booklet.battery),
+            "held",
+            f"The anchors disagree with one another about the scale, by {spread:.2f} in theta. "
+            f"Farthest from the rest are {listed(farthest, 20)}.",
+            int(rest["n"].to_numpy().max()),
+            "Many have drifted, as when they are known in advance, or their rows are mistyped.",
+            "Check the bank's rows. Then list those that changed under `recalibrate` in [model].",
+        )
+    ]
+
+
+def _rescored(
+    forms: list[tuple[Sitting, Scorer]], sound: list[ItemParameters], fitting: Fitting
+) -> tuple[Floats, Floats] | None:
+    """Everyone's theta as it stands, and with only the sound anchors fixed."""
+    fixed = {anchor.id for anchor in sound}
+    affected = [s for s, scorer in forms if {item.id for item in scorer.parameters} - fixed]
+    data = CalibrationData(affected, lambda booklet: booklet.operational)
+    try:
+        fit = data.fit(sound, fitting)[0]
+    except InputError:
+        return None
+    if not fit.converged:
+        return None
+    again = parameters_of(bank_table(data.bank_rows(fit, None, sound, fit.population)))
+    now, freed = [], []
+    for sitting, scorer in forms:
+        # A supplied table would hide the drift, since its scores do not follow the bank.
+        scorer = replace(scorer, supplied=None)
+        mended = replace(scorer, parameters=tuple(again.get(i.id, i) for i in scorer.parameters))
+        for marks in map(read_marks, sitting.chunks):
+            now.append(thetas_of(marks, scorer)[0])
+            freed.append(now[-1] if mended == scorer else thetas_of(marks, mended)[0])
+    return np.concatenate(now), np.concatenate(freed)
+
+
+def _shares_at_levels(
+    now: Floats, freed: Floats, settings: ScaleSettings, battery: str | None
+) -> Stored:
+    scale, names = scale_of(settings), level_names(settings)
+    reachable = slice(len(names) - 1 - len(real_cuts(settings)), None)
+
+    def shares(theta: Floats) -> Floats:
+        levels = scale.level(scale.report(theta[~np.isnan(theta)]))
+        return np.bincount(levels, minlength=len(names))[reachable] / len(levels)
+
+    columns = {
+        "level": names[reachable],
+        "share_with_drifting": shares(now),
+        "share_without_drifting": shares(freed),
+    }
+    return table_of(rows_of(columns, battery=battery), DRIFT_IMPACT)

@@ -1,0 +1,282 @@
+"""Answer sheets as read under a key, and the working model that they are checked against."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+import polars as pl
+import scipy
+
+from ....psychometrics import Items, Population
+from ....psychometrics.arrays import Floats, Ints
+from ....psychometrics.irt.quadrature import posterior
+from ....psychometrics.irt.responses import Responses
+from ....psychometrics.irt.theta import estimate_theta
+from ....psychometrics.screening.misfit import ItemCurves, Misfit, without_ability
+from ....schemas.errors import InputError
+from ....schemas.study.items import Fitting, MeanAndSd, PriorSettings
+from ...cache import Stored, stage, store
+from ...calibration.data import CalibrationData
+from ...validation.bank import ItemParameters, as_items, bank_table, parameters_of
+from ...validation.forms import (
+    MULTIPLE,
+    NOT_ADMINISTERED,
+    NOT_REACHED,
+    OMITTED,
+    Booklet,
+    Item,
+    Marks,
+    Sitting,
+    read_marks,
+)
+
+ROUGH_SLOPE = 1.2
+
+SAMPLE, SAMPLE_OF_ALL_FORMS, SMALLEST_SAMPLE = 2000, 20_000, 200
+FEWEST_TO_FIT = 10
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Sheets as they were given, or as a repair would read them."""
+
+    booklet: Booklet
+    marks: Marks
+    parameters: dict[str, ItemParameters]  # known apart from these sheets
+    # Items that only these sheets place. Each reading places them afresh, since parameters that
+    # were fitted to a mistake would favour the mistake.
+    own: frozenset[str] = field(default_factory=frozenset)
+    # By item, how much easier the rest of the form finds it than its parameters say, in logits.
+    # That part of a group's residuals is not the group's own.
+    usual: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def examinees(self) -> int:
+        return self.marks.shape[1]
+
+    @cached_property
+    def known(self) -> list[Item]:
+        return [item for item in self.booklet.operational if item.id in self.parameters]
+
+    @cached_property
+    def points(self) -> Ints:
+        return np.array([item.points for item in self.known])
+
+    @cached_property
+    def items(self) -> Items:
+        return as_items([self.parameters[item.id] for item in self.known])
+
+    @cached_property
+    def grid(self) -> ItemCurves:
+        return ItemCurves.of(self.items)
+
+    @cached_property
+    def codes(self) -> Ints:
+        """Persons x known items."""
+        return self.booklet.scored(self.marks, "calibration", self.known).codes
+
+    @cached_property
+    def sums(self) -> Floats:
+        """Residual, variance and answers of each known item, at the sheets' own mean and SD."""
+        if not self.known:
+            return np.zeros((3, 0))
+        sums = self.grid.residuals(self.codes).cells.sum(axis=1)
+        sums[0] -= sums[1] * np.array([self.usual.get(item.id, 0) for item in self.known])
+        return without_ability(sums, self.grid.slope)
+
+    @cached_property
+    def displacements(self) -> dict[str, float]:
+        """What another set of sheets would take as `usual`."""
+        logits = np.clip(self.sums[0] / (self.sums[1] + 1), -2, 2)
+        return {item.id: float(own) for item, own in zip(self.known, logits, strict=True)}
+
+    @cached_property
+    def misfit(self) -> Misfit:
+        return Misfit.of(self.sums, self.points)
+
+    @cached_property
+    def log_likelihood_of_known(self) -> Floats:
+        if not self.known:
+            return np.zeros(self.examinees)
+        return _log_likelihood(self.grid, self.codes) + over_chance(self.known, self.codes)
+
+    def log_likelihood_of_guessing(self, shares: Floats | float) -> Floats:
+        """The same, if every item were answered with the chance `shares`: one, or one each."""
+        if not self.known:
+            return np.zeros(self.examinees)
+        rate = np.nan_to_num(shares).clip(0.01, 0.99).reshape(-1, 1)
+        earned = self.codes.clip(0)
+        each = np.log(scipy.special.comb(self.points, earned) * rate**earned)
+        each += (self.points - earned) * np.log1p(-rate)
+        return (each * (self.codes >= 0)).sum(axis=1) + over_chance(self.known, self.codes)
+
+    @cached_property
+    def log_likelihood(self) -> Floats:
+        """Of each sheet's marks, against marking at random, so that any two keys compare."""
+        total = self.log_likelihood_of_known.copy()
+        if own := [item for item in self.booklet.operational if item.id in self.own]:
+            codes = self.booklet.scored(self.marks, "calibration", own).codes
+            total += _log_likelihood(ItemCurves.of(_placed(own, codes)), codes) + over_chance(
+                own, codes
+            )
+        return total
+
+    @cached_property
+    def shares(self) -> Floats:
+        """The share of their possible points that each examinee earned; NaN with no answers."""
+        codes = self.booklet.scored(self.marks, "scoring").codes
+        return earned_shares(codes, np.array([i.points for i in self.booklet.operational]))
+
+    @cached_property
+    def unread(self) -> Floats:
+        """The share of each examinee's items that are omitted or marked twice."""
+        return unread_shares(self.booklet, self.marks)
+
+    def blank_shares(self, items: list[Item]) -> Floats:
+        """The share of those who attempted the test who left each item blank."""
+        attempted = self.booklet.attempts(self.marks) >= self.booklet.missing.min_attempted
+        own = self.marks[[item.column for item in items]][:, attempted]
+        return np.isin(own, (OMITTED, NOT_REACHED)).sum(axis=1) / max(attempted.sum(), 1)
+
+    def thetas(self, without: Collection[str] = ()) -> Floats:
+        """WLEs from the known items, but for those named."""
+        chosen = [item for item in self.known if item.id not in without]
+        if not chosen:
+            return np.full(self.examinees, np.nan)
+        return self._thetas(chosen, as_items([self.parameters[item.id] for item in chosen]))
+
+    def thetas_beside(self, mended: "Reading") -> tuple[Floats, Floats]:
+        """WLEs as given and as mended, from all items, placed by the mended sheets."""
+        now, then = self.booklet.operational, mended.booklet.operational
+        if [item.points for item in now] != [item.points for item in then]:
+            return self.shares, mended.shares
+        items = _placed(list(then), mended.booklet.scored(mended.marks, "scoring").codes)
+        return self._thetas(now, items), mended._thetas(then, items)
+
+    def _thetas(self, chosen: Sequence[Item], items: Items) -> Floats:
+        codes = self.booklet.scored(self.marks, "scoring", chosen).codes
+        return estimate_theta(Responses(codes), items, "wle", Population())[0]
+
+
+def unread_shares(booklet: Booklet, marks: Marks) -> Floats:
+    """From items x persons marks, each person's share of counted items omitted or marked twice."""
+    if marks.min(initial=0) >= NOT_ADMINISTERED:
+        return np.zeros(marks.shape[1])
+    own = marks[[item.column for item in booklet.operational]]
+    unread = ((own == OMITTED) | (own == MULTIPLE)).sum(axis=0, dtype=np.int16)
+    return unread / (own != NOT_ADMINISTERED).sum(axis=0, dtype=np.int16).clip(1)
+
+
+def earned_shares(codes: Ints, points: Ints) -> Floats:
+    """Of persons x items scores: each person's share of the points that they could have had."""
+    possible = (codes >= 0).astype(np.float32) @ points.astype(np.float32)
+    return np.maximum(codes, 0).sum(axis=1, dtype=np.int32) / np.where(possible, possible, np.nan)
+
+
+@lru_cache(maxsize=2**14)
+def chance_of_each_score(item: Item) -> Floats:
+    """The chance of 0, 1... points for one who picks an option at random."""
+    counts = np.bincount(item.option_scores, minlength=item.points + 1)
+    return np.maximum(counts, 1) / len(item.options)
+
+
+def over_chance(items: list[Item], codes: Ints) -> Floats:
+    """Turns a log-likelihood of scores into one of marks, with wrong options equally likely."""
+    table = np.zeros((len(items), max(item.points for item in items) + 2))
+    for row, item in zip(table, items, strict=True):
+        row[: item.points + 1] = -np.log(chance_of_each_score(item))
+    return table[np.arange(len(items)), codes].sum(axis=1)  # a missing -1 finds the last 0
+
+
+def _log_likelihood(grid: ItemCurves, codes: Ints) -> Floats:
+    by_node = grid.log_likelihood(codes)
+    return posterior(by_node + grid.log_prior(grid.fit_population(by_node)))[1]
+
+
+def _placed(items: list[Item], codes: Ints) -> Items:
+    """Equal slopes, and steps from the log-odds of neighbouring scores."""
+    steps = np.full((len(items), max(item.points for item in items)), np.nan)
+    for row, item, column in zip(steps, items, codes.T, strict=True):
+        counts = np.bincount(column[column >= 0], minlength=item.points + 1) + 0.5
+        row[: item.points] = -np.diff(np.log(counts))
+    return Items.from_abc(ROUGH_SLOPE, steps)
+
+
+@dataclass(frozen=True)
+class WorkingModel:
+    samples: tuple[Stored, ...]  # the marks of some examinees of each form
+    parameters: dict[str, ItemParameters]  # it lacks new items that the samples cannot place
+    banked: tuple[str, ...]
+
+
+def sample_of(count: int, size: int) -> Ints:
+    """Up to `size` of the numbers below `count`, in order. They are the same every time."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, size), replace=False))
+
+
+def marks_at(sitting: Sitting, places: Ints) -> Marks:
+    """The marks of the examinees at these places on the form, which are in rising order."""
+    parts, start = [], 0
+    for chunk in sitting.chunks:
+        low, high = np.searchsorted(places, [start, start + (chunk.rows or 0)])
+        if high > low:
+            parts.append(read_marks(chunk)[:, places[low:high] - start])
+        start += chunk.rows or 0
+    return np.hstack(parts)
+
+
+@stage("working model")
+def fit_working_model(sittings: list[Sitting], anchors: list[ItemParameters]) -> WorkingModel:
+    """`anchors` stay as they are. Other items get a rough 2PL, 3PL or GPCM from a sample."""
+    size = int(np.clip(SAMPLE_OF_ALL_FORMS // len(sittings), SMALLEST_SAMPLE, SAMPLE))
+    samples = tuple(_stored(marks_at(s, sample_of(s.examinees, size))) for s in sittings)
+    parameters = {anchor.id: anchor for anchor in anchors}
+    if any(item.id not in parameters for s in sittings for item in s.booklet.operational):
+        sampled = [replace(s, chunks=(own,)) for s, own in zip(sittings, samples, strict=True)]
+        parameters |= _rough_parameters(sampled, anchors)
+    return WorkingModel(samples, parameters, tuple(anchor.id for anchor in anchors))
+
+
+def refit_on(model: WorkingModel, sheets: list[tuple[Booklet, Marks]]) -> dict[str, ItemParameters]:
+    """The model's parameters, with the items that the bank lacks placed by these sheets alone."""
+    if len(model.parameters) == len(model.banked):
+        return model.parameters
+    sittings = [Sitting(booklet, (_stored(marks),)) for booklet, marks in sheets if marks.size]
+    anchors = [model.parameters[item] for item in model.banked]
+    return model.parameters | _rough_parameters(sittings, anchors)
+
+
+def _stored(marks: Marks) -> Stored:
+    return store(pl.DataFrame(marks.T, orient="row"))
+
+
+def _rough_parameters(
+    sittings: list[Sitting], anchors: list[ItemParameters]
+) -> dict[str, ItemParameters]:
+    left_out: set[str] = set()
+
+    def chosen(booklet: Booklet) -> list[Item]:
+        # Free slopes whatever the study's model, or a weak school would seem to misfit.
+        return [
+            replace(item, model="gpcm" if item.points > 1 else "2pl")
+            if item.model != "3pl"
+            else item
+            for item in booklet.operational
+            if item.id not in left_out
+        ]
+
+    data = CalibrationData(sittings, chosen)
+    few = {i for i, n in zip(data.ids, data.counts.sum(axis=0), strict=True) if n < FEWEST_TO_FIT}
+    left_out |= (few | data.uncalibratable(anchors).keys()) - {anchor.id for anchor in anchors}
+    if left_out:
+        data = CalibrationData(sittings, chosen)
+    typical = np.median([abs(anchor.D * anchor.a) for anchor in anchors] or [1.0])
+    priors = PriorSettings(slope=MeanAndSd(mean=float(np.log(typical)), sd=0.5), all_items=True)
+    for populations in ("by_form", "one") if set(data.ids) - {a.id for a in anchors} else ():
+        quick = Fitting(priors=priors, populations=populations, tolerance=1e-3, max_iterations=40)
+        with suppress(InputError):  # the calibration proper says what is wrong
+            fit = data.fit(anchors, quick)[0]
+            return parameters_of(bank_table(data.bank_rows(fit, None, anchors, fit.population)))
+    return {}

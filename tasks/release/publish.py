@@ -1,0 +1,122 @@
+"""Publishing DIR/runs/<run id>/, whole or not at all."""
+
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from filelock import FileLock, Timeout
+from pydantic_core import to_json
+
+from ..cache import Stored
+from ..files.disk import PRIVATE_FILE, file_sha256, private_folder, writing_to
+from ..spreadsheet import write_csv
+from .result import Outcome
+
+RUN_ID_MARK = b"00000000T000000.000000Z"  # as long as an id, so that a PDF's offsets stay true
+
+FORMAT_VERSION = 1
+DRAFT = ".publishing"
+WRITERS = 3  # much of their time is spent waiting for the disk
+
+
+def stamped(pdf: bytes, run_id: str) -> bytes:
+    if len(run_id) != len(RUN_ID_MARK):
+        raise ValueError("A run's id must be as long as its mark.")
+    return pdf.replace(b"(%b) Tj" % RUN_ID_MARK, b"(%b) Tj" % run_id.encode("ascii"))
+
+
+def publish(outcome: Outcome, out: Path, provenance: dict[str, Any]) -> dict[str, Any]:
+    """Write a new run folder from the cache in force, and return its manifest."""
+    draft = out / DRAFT
+    # One run publishes at a time, so ids sort in order and any draft found is a dead run's.
+    with writing_to(out), FileLock(private_folder(out / "cache") / "lock", mode=PRIVATE_FILE):
+        shutil.rmtree(draft, ignore_errors=True)
+        try:
+            run_id = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
+            outputs = _write_outputs(outcome, private_folder(draft), run_id)
+            run_dir = private_folder(out / "runs") / run_id
+            manifest = {
+                "format_version": FORMAT_VERSION,
+                "run_id": run_dir.name,
+                "run_dir": str(run_dir),
+                "status": outcome.status,
+                "finished": datetime.now(UTC),
+                **outcome.model_dump(include={"holds", "notes", "summary"}),
+                **provenance,
+                "outputs": outputs,
+            }
+            if clash := manifest.keys() & outcome.manifest.keys():
+                raise ValueError(f"The manifest already has {sorted(clash)}.")
+            text = to_json(manifest | outcome.manifest, indent=2, inf_nan_mode="null")
+            manifest_file = _new_file(draft, "manifest.json")
+            manifest_file.write_bytes(text + b"\n")
+            _flush(manifest_file)
+            draft.rename(run_dir)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    return json.loads(text)
+
+
+def remove_dead_draft(out: Path) -> None:
+    """What a run that was killed while publishing left behind."""
+    with suppress(Timeout), FileLock(out / "cache" / "lock", mode=PRIVATE_FILE, blocking=False):
+        shutil.rmtree(out / DRAFT, ignore_errors=True)
+
+
+def _write_outputs(outcome: Outcome, folder: Path, run_id: str) -> dict[str, str]:
+    """Returns the hash of each file, but for the CSV twins of the Parquet tables."""
+    parquet = [(f"{name}.parquet", table) for name, table in outcome.tables.items()]
+    copies = [*parquet, *outcome.files.items()]
+    writes = [partial(_copy, own, _new_file(folder, name), run_id) for name, own in copies]
+    writes += [
+        partial(_write_twin, table.scan(), _new_file(folder, f"{name}.csv"))
+        for name, table in outcome.tables.items()
+    ]
+    context = copy_context()  # it names the cache
+    with ThreadPoolExecutor(WRITERS) as writers:
+        list(writers.map(lambda write: context.copy().run(write), writes))
+    return {
+        name: file_sha256(folder / name) if own.suffix == ".pdf" else own.sha256
+        for name, own in sorted(dict(copies).items())
+    }
+
+
+def _copy(stored: Stored, path: Path, run_id: str) -> None:
+    stored.require_intact()
+    if stored.suffix == ".pdf":
+        path.write_bytes(stamped(stored.read_bytes(), run_id))
+    else:
+        shutil.copyfile(stored.path, path)
+    _flush(path)
+
+
+def _write_twin(table: pl.LazyFrame, path: Path) -> None:
+    write_csv(table, path)
+    _flush(path)
+
+
+def _new_file(folder: Path, name: str) -> Path:
+    """An empty private file. Names can come from users' data, so none may leave the folder."""
+    relative = Path(name)
+    if relative.anchor or ".." in relative.parts:
+        raise ValueError(f"{name!r} is not a path within the run's folder.")
+    for parent in reversed(relative.parents):
+        private_folder(folder / parent)
+    if (folder / relative).exists():
+        raise ValueError(f"Two outputs are named {name!r}.")
+    (folder / relative).touch(PRIVATE_FILE)
+    return folder / relative
+
+
+def _flush(path: Path) -> None:
+    """So that a power cut after the rename cannot leave a run with empty files."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())

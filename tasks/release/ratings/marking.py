@@ -1,0 +1,85 @@
+"""The fitted ratings as the checks read them, and what a repair would do to the measures."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ....psychometrics.arrays import Bools, Floats, Ints
+from ....psychometrics.facets import FacetsFit
+from ....schemas.study.shared import ScaleSettings
+from ...calibration.ratings import fit_panel
+from ...validation.panel import ID, Panel
+from ..evidence import Harm
+
+FEWEST_TO_CENTRE = 20  # ratings
+
+
+@dataclass(frozen=True)
+class Marking:
+    """Arrays with a value for each rating are in the order of `fit.ratings`, as `ratings` is."""
+
+    panel: Panel
+    ratings: pl.DataFrame
+    options: dict[str, Any]
+    fit: FacetsFit
+    scale: ScaleSettings | None
+
+    @classmethod
+    def of(cls, panel: Panel, options: dict[str, Any], scale: ScaleSettings | None) -> "Marking":
+        ratings = panel.ratings.read()
+        fit = fit_panel(ratings, panel, options)
+        return cls(panel, ratings[fit.ratings.row], options, fit, scale)
+
+    @property
+    def codes(self) -> dict[str, Ints]:
+        return self.fit.ratings.codes
+
+    @cached_property
+    def ends(self) -> tuple[Ints, Ints]:
+        """The lowest and highest score given on each rating's scale, in steps."""
+        score, scale = self.fit.ratings.score, self.fit.ratings.scale
+        starts = np.flatnonzero(np.diff(scale, prepend=-1))
+        place = np.cumsum(np.diff(scale, prepend=-1) != 0) - 1
+        return np.minimum.reduceat(score, starts)[place], np.maximum.reduceat(score, starts)[place]
+
+    @cached_property
+    def shares(self) -> Floats:
+        """Ratings as shares of their scale."""
+        low, high = self.ends
+        return (self.fit.ratings.score - low) / np.maximum(high - low, 1)
+
+    @cached_property
+    def levelled(self) -> Floats:
+        """Those shares, less the mean of each rater, task and criterion."""
+        values = self.shares - self.shares.mean()
+        for facet in self.panel.facets:
+            counts = np.bincount(self.codes[facet])
+            means = np.bincount(self.codes[facet], values) / np.maximum(counts, 1)
+            values -= np.where(counts >= FEWEST_TO_CENTRE, means, 0)[self.codes[facet]]
+        return values
+
+    def refit(self, ratings: pl.DataFrame, **options: Any) -> FacetsFit | None:
+        """None if those ratings, under the changed options, do not determine the measures."""
+        try:
+            fit = fit_panel(ratings, self.panel, self.options | options)
+        except ValueError:
+            return None
+        return fit if fit.converged else None
+
+    def harm(self, mended: FacetsFit | None, touched: Bools | None = None) -> Harm | None:
+        """Of taking the measures of `mended`, for the examinees of the `touched` ratings or all."""
+        if mended is None:
+            return None
+        persons, again = self.fit.persons, mended.persons
+        measure = np.full(len(persons.labels), np.nan)
+        measure[np.searchsorted(persons.labels, again.labels)] = again.measure
+        own = slice(None) if touched is None else np.unique(self.codes[ID][touched])
+        spread = float(np.nanstd(persons.measure))
+        return Harm.between(persons.measure[own], measure[own], self.scale, spread)
+
+    def examinees(self, touched: Bools) -> int:
+        """How many have any of these ratings."""
+        return len(np.unique(self.codes[ID][touched]))

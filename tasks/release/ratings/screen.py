@@ -1,0 +1,40 @@
+"""The stage that puts fitted ratings through every check that can hold them."""
+
+from ....psychometrics.arrays import Ints
+from ....schemas.checks import Check
+from ....schemas.study.shared import ScaleSettings
+from ...cache import Stored, stage
+from ...validation.panel import ID, Panel
+from ...validation.ratings import Validated
+from ..evidence import find_copies
+from .agreement import check_agreement, check_criteria, check_end_categories
+from .batches import check_batches
+from .drift import check_drift
+from .marking import Marking
+
+
+@stage("rating checks")
+def check_ratings(
+    data: Validated,
+    options: Stored,
+    tasks: tuple[str, ...],
+    group_by: tuple[str, ...],
+    scale: ScaleSettings | None,
+) -> list[Check]:
+    """`options` are those of a fit that converged, and `tasks` the facets of separate scripts."""
+    marking = Marking.of(data.panel, options.read_json(), scale)
+    return [
+        *check_end_categories(marking, tasks),
+        *check_agreement(marking, tasks),
+        *check_criteria(marking, tasks),
+        *check_batches(marking, data.people, data.origins, group_by),
+        *check_drift(marking),
+        *find_copies(_fingerprints(data.panel)),
+    ]
+
+
+def _fingerprints(panel: Panel) -> Ints:
+    """A hash of each examinee's scores, whoever gave them."""
+    ratings = panel.ratings.read()
+    each = ratings.drop(ID, *filter(None, [panel.rater])).hash_rows() // 2**16  # so a sum fits
+    return ratings.select(ID, hash=each).group_by(ID, maintain_order=True).sum()["hash"].to_numpy()

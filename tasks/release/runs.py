@@ -1,0 +1,256 @@
+"""A run's folder: what it keeps of its inputs, and reading it again."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+
+from ...psychometrics import Population
+from ...schemas.errors import InputError, Problem, listed
+from ...schemas.study import Study
+from ...schemas.study.shared import ReportSettings, ScaleSettings
+from ..cache import Stored, store
+from ..cache.keys import code_hash
+from ..files.disk import file_sha256
+from ..validation.forms import Form, Item, Marks
+from .publish import FORMAT_VERSION
+
+PEOPLE = "record/people"
+RATINGS = "record/ratings"
+NORMS = "record/norms"
+_DATA = (PEOPLE, RATINGS, "record/marks/", "record/item_map")
+_RESULTS = ("scores", "battery_scores")
+
+ITEM_MAP, BANK, PRIORS = "record/item_map", "record/bank", "record/priors"
+_ITEM_MAP = {
+    **dict.fromkeys(("form", "marks", "item_id"), pl.String),
+    "column": pl.Int64,
+    **dict.fromkeys(("subtest", "battery", "role", "model"), pl.String),
+    **dict.fromkeys(("min_score", "max_score"), pl.Int64),
+    **dict.fromkeys(("key", "options"), pl.List(pl.String)),
+    "reverse": pl.Boolean,
+}
+
+MODEL, FITTED = "record/model.json", "record/fitted"
+
+
+@dataclass(frozen=True)
+class Run:
+    """Tables go by their path in the run's folder, without `.parquet`. JSON keeps its suffix."""
+
+    name: str
+    kind: str
+    year: int | None
+    settings: dict[str, Any]  # files by their names alone, so that a study can move
+    code: str
+    tables: dict[str, str]  # the SHA-256 of each
+    id: str | None = None
+    folder: str | None = None  # None for the run under way
+
+    @classmethod
+    def at(cls, folder: Path) -> Self:
+        folder = folder.parent if folder.name == "manifest.json" else folder
+        try:
+            manifest = json.loads((folder / "manifest.json").read_bytes())
+            if manifest["format_version"] != FORMAT_VERSION:
+                raise ValueError("another format")
+            run = cls(
+                manifest["name"],
+                manifest["kind"],
+                manifest.get("year"),
+                _portable(manifest["settings"]),
+                manifest["hashes"]["code"],
+                _tables(manifest["outputs"]),
+                manifest["run_id"],
+                str(folder.absolute()),
+            )
+            run.tables[PEOPLE]
+        except (OSError, ValueError, KeyError, TypeError):
+            raise InputError(_not_a_run(folder)) from None
+        return run
+
+    @classmethod
+    def under_way(cls, study: Study, files: Mapping[str, Stored]) -> Self:
+        """`files` are by their paths in the folder that the run will have."""
+        tables = _tables({name: stored.sha256 for name, stored in files.items()})
+        settings = _portable(study.model_dump(mode="json", exclude={"schedule"}))
+        return cls(study.name, study.kind, study.year, settings, code_hash(), tables)
+
+    @property
+    def released(self) -> bool:
+        return "scores" in self.tables
+
+    @property
+    def results(self) -> list[str | None]:
+        """Equal for two runs that gave everyone the same results."""
+        return [self.tables.get(name) for name in _RESULTS]
+
+    @property
+    def data(self) -> dict[str, str]:
+        """Equal for two runs that read the same examinees and responses."""
+        return {name: own for name, own in self.tables.items() if name.startswith(_DATA)}
+
+    def responses_only(self) -> Self:
+        """The run with its examinees and responses, and without its settings and other tables."""
+        return replace(self, settings={}, tables=self.data)
+
+    @property
+    def scale(self) -> ScaleSettings | None:
+        stated = self.settings.get("scale")
+        return ScaleSettings.model_validate(stated) if stated else None
+
+    @property
+    def report(self) -> ReportSettings:
+        """Not validated, for its logo and fonts may be gone."""
+        return ReportSettings.model_construct(**self.settings["report"])
+
+    @property
+    def mixtures(self) -> dict[str | None, dict[str, float]]:
+        """By battery, the estimates behind a calibrated band."""
+        files = [self.read_json(name) for name in self.tables if name.endswith(".mixture.json")]
+        return {own["battery"]: own["values"] for file in files for own in file["mixtures"]}
+
+    def scan(self, table: str) -> pl.LazyFrame:
+        return pl.scan_parquet(self._path(table, ".parquet"), glob=False, hive_partitioning=False)
+
+    def read_json(self, name: str) -> Any:
+        return json.loads(self._path(name, "").read_bytes())
+
+    def _path(self, name: str, suffix: str) -> Path:
+        """A published file is first checked against the manifest's hash."""
+        if self.folder is None:
+            return Stored(sha256=self.tables[name], suffix=suffix or ".json").path
+        path = Path(self.folder, name + suffix)
+        try:
+            fault = None if file_sha256(path) == self.tables[name] else "is not as the run wrote it"
+        except OSError as error:
+            fault = f"cannot be read: {error.strerror}"
+        if fault:
+            raise InputError(Problem(str(path), fault, "Restore the run's folder from a copy."))
+        return path
+
+    def read(self, table: str) -> pl.DataFrame:
+        return self.scan(table).collect()
+
+    def read_if_any(self, table: str) -> pl.DataFrame | None:
+        return self.read(table) if table in self.tables else None
+
+
+def released_runs(runs: Path) -> Iterator[Run]:
+    """Those in an out folder's `runs/`, the latest first. Anything else there is passed over."""
+    for folder in sorted(runs.glob("*"), reverse=True):
+        try:
+            run = Run.at(folder)
+        except InputError:
+            continue
+        if run.released:
+            yield run
+
+
+def only(table: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
+    """Those of the columns that the table has. By position, as a name can look like a pattern."""
+    position = {name: index for index, name in enumerate(table.collect_schema())}
+    return table.select(pl.nth([position[n] for n in dict.fromkeys(names) if n in position]))
+
+
+def _tables(hashes: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name.removesuffix(".parquet"): sha256
+        for name, sha256 in sorted(hashes.items())
+        if name.endswith((".parquet", ".json"))
+    }
+
+
+def _portable(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _portable(member, name) for name, member in value.items()}
+    if isinstance(value, list):
+        return [_portable(member, key) for member in value]
+    is_path = isinstance(value, str) and Path(value).is_absolute() and key not in ("reason", "name")
+    return Path(value).name or value if is_path else value
+
+
+def _not_a_run(folder: Path) -> Problem:
+    manifests = [*folder.glob("*/manifest.json"), *folder.glob("runs/*/manifest.json")]
+    inside = sorted((manifest.parent for manifest in manifests), reverse=True)
+    remedy = "Give a folder such as results/runs/20270614T091502.113207Z."
+    if inside:
+        remedy = f"Give one of the runs in it, the latest first: {listed(inside, 3)}."
+    if not folder.exists():
+        return Problem(str(folder), "there is no such folder", remedy)
+    what = "is not a run's folder, with a manifest.json of scoreband's"
+    return Problem(str(folder), what, remedy)
+
+
+def record_responses(
+    people: Stored, forms: Iterable[Form], chunks: Iterable[Iterable[Stored]], bank: Stored
+) -> dict[str, Stored]:
+    """The marks are the cache's own chunks, so that keeping them costs only a copy."""
+    tables, rows = {PEOPLE: people, BANK: bank}, []
+    for number, (form, own) in enumerate(zip(forms, chunks, strict=True), start=1):
+        folder = f"record/marks/{number}"
+        tables |= {f"{folder}/{part:04}": chunk for part, chunk in enumerate(own, start=1)}
+        place = {"form": form.name, "marks": folder}
+        rows += [place | asdict(item) | {"item_id": item.id} for item in form.items]
+    columns = {name: [_cell(row[name]) for row in rows] for name in _ITEM_MAP}
+    tables[ITEM_MAP] = store(pl.DataFrame(columns, _ITEM_MAP))
+    return {f"{name}.parquet": table for name, table in tables.items()}
+
+
+def _cell(value: object) -> object:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def record_scoring(
+    priors: Mapping[str | None, Population | None], norms: Stored | None
+) -> dict[str, Stored]:
+    rows = [(battery, prior.mean, prior.sd) for battery, prior in priors.items() if prior]
+    schema = {"battery": pl.String, "mean": pl.Float64, "sd": pl.Float64}
+    tables = {PRIORS: store(pl.DataFrame(rows, schema, orient="row")), NORMS: norms}
+    return {f"{name}.parquet": table for name, table in tables.items() if table}
+
+
+@dataclass(frozen=True)
+class RecordedForm(Form):
+    chunks: tuple[str, ...]  # the tables of its marks, whose rows are its examinees in order
+
+    def marks(self, run: Run) -> Marks:
+        return pl.concat(map(run.read, self.chunks)).to_numpy(order="fortran").T
+
+
+def recorded_forms(run: Run) -> dict[str | None, RecordedForm]:
+    forms = {}
+    item_map = run.read(ITEM_MAP).rename({"item_id": "id"})
+    for (name, folder), rows in item_map.group_by("form", "marks", maintain_order=True):
+        items = tuple(
+            Item(
+                **{
+                    field.name: _member(row[field.name])
+                    for field in fields(Item)
+                    if field.name in row
+                }
+            )
+            for row in rows.to_dicts()
+        )
+        chunks = tuple(table for table in run.tables if table.startswith(f"{folder}/"))
+        forms[name] = RecordedForm(name, items, chunks)
+    return forms
+
+
+def _member(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
+
+
+def rows_on(form: str | None, people: pl.DataFrame) -> pl.Series:
+    """Whether each examinee took the form. A test without forms has one, named None."""
+    return pl.repeat(True, people.height, eager=True) if form is None else people["form"] == form
+
+
+def record_ratings(
+    people: Stored, ratings: Stored, options: Stored, norms: Stored | None
+) -> dict[str, Stored]:
+    tables = {PEOPLE: people, RATINGS: ratings, NORMS: norms}
+    return {f"{name}.parquet": table for name, table in tables.items() if table} | {MODEL: options}

@@ -1,1 +1,0 @@
-"""From theta to the reported score: the scale, norms, band and published table."""

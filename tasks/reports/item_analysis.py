@@ -1,0 +1,231 @@
+"""The tables of items and forms: statistics, conversion tables and DIF."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ...psychometrics import Population, marginal_reliability
+from ...psychometrics.classical import item_statistics
+from ...psychometrics.dif import FOCAL, REFERENCE, dif, dif_sums, pool_forms, purified
+from ...psychometrics.irt.cohort import population_from_raw_scores
+from ...psychometrics.irt.item_fit import item_fit
+from ...psychometrics.irt.responses import Responses
+from ...psychometrics.irt.sum_scores import NoTable, number_correct_csem, raw_score_table, table_at
+from ...psychometrics.residuals import mean_squares
+from ...schemas.errors import STUDY, InputError, Problem, listed
+from ...schemas.study.items import DifSettings
+from ...schemas.study.shared import ScaleSettings
+from ...schemas.tables.items import CUTS, DIF, FORMS, ITEMS, RAW_TO_SCALE
+from ..cache import Stored, stage
+from ..calibration.tally import Tally
+from ..files.names import folded
+from ..scoring.items import Scorer
+from ..scoring.scale import levels_of, real_cuts, scale_of
+from ..tables import rows_of, table_of
+from ..validation.forms import STATES, Booklet, Item, Sitting, read_marks
+
+Row = dict[str, Any]
+OWN_POPULATION = 100  # complete tests from which the cohort's mean and SD are estimated
+
+
+@dataclass(frozen=True)
+class FormFit:
+    """What scoring adds. A held run has none of it."""
+
+    scorer: Scorer
+    fit_sums: list[list[float]]
+    estimated: tuple[str, ...]  # the items whose parameters came from these data
+    population: Population | None  # of the form's examinees, if a calibration estimated it
+    scale: ScaleSettings | None
+
+
+@dataclass(frozen=True)
+class BookletTables:
+    items: Stored
+    forms: Stored
+    raw_to_scale: Stored | None = None
+    cuts: Stored | None = None
+
+
+@stage("statistics")
+def booklet_tables(
+    booklet: Booklet, examinees: int, tallies: list[Stored], fitted: FormFit | None
+) -> BookletTables:
+    tally = Tally.of(tallies)
+    items = _classical_rows(booklet, tally)
+    form = booklet.place | {
+        "examinees": examinees,
+        "attempted": tally.attempted,
+        "items": len(booklet.operational),
+        "alpha": item_statistics(tally.operational).alpha,
+    }
+    if fitted is None:
+        return BookletTables(table_of(items.values(), ITEMS), table_of([form], FORMS))
+    scorer, frequencies = fitted.scorer, tally.by_raw_score[:, 0].sum(axis=0)
+    cohort = fitted.population or scorer.prior
+    if fitted.population is None and frequencies.sum() >= OWN_POPULATION:
+        cohort = population_from_raw_scores(scorer.items, frequencies * 1.0, cohort)
+    for item, row in zip(booklet.operational, _fit_rows(tally, fitted, cohort), strict=True):
+        items[item.id] |= row
+    form["marginal_reliability"] = marginal_reliability(scorer.items, cohort)
+    return BookletTables(
+        table_of(items.values(), ITEMS),
+        table_of([form], FORMS),
+        table_of(_raw_score_rows(scorer, frequencies, fitted.scale), RAW_TO_SCALE),
+        table_of(_cut_rows(scorer, fitted.scale), CUTS) if fitted.scale else None,
+    )
+
+
+def _classical_rows(booklet: Booklet, tally: Tally) -> dict[str, Row]:
+    shares = tally.states / np.maximum(tally.attempted, 1)
+    rows = {
+        item.id: booklet.place
+        | {
+            "item_id": item.id,
+            "subtest": item.subtest,
+            "role": item.role,
+            "model": item.model if item.measures else None,
+            "key": "|".join(item.key) or None,
+            "points": item.points,
+            **dict(zip(STATES, shares[:, place], strict=True)),
+        }
+        for place, item in enumerate(booklet.items)
+    }
+    for items, sums in (
+        (booklet.operational, tally.operational),
+        (booklet.field_test, tally.field_test),
+    ):
+        if items:
+            found = item_statistics(sums)
+            for item, n, mean, r in zip(items, found.n, found.mean, found.r_item_rest, strict=True):
+                rows[item.id] |= {"n": int(n), "p_value": mean / item.points, "r_item_rest": r}
+    return rows
+
+
+def _fit_rows(tally: Tally, fitted: FormFit, cohort: Population) -> list[Row]:
+    def free_parameters(item: Item) -> int:
+        own = item.points + {"rasch": 0, "pcm": 0, "1pl": 0, "3pl": 2}.get(item.model, 1)
+        return own if item.id in fitted.estimated else 0
+
+    estimated = [free_parameters(item) for item in fitted.scorer.booklet.operational]
+    fit = item_fit(tally.by_raw_score, fitted.scorer.items, cohort, estimated)
+    s_x2 = {"s_x2": fit.s_x2, "s_x2_df": fit.df, "s_x2_p": fit.p, "s_x2_rmsd": fit.rmsd}
+    return rows_of(vars(mean_squares(np.array(fitted.fit_sums))) | s_x2)
+
+
+def _raw_score_rows(
+    scorer: Scorer, frequencies: np.ndarray, settings: ScaleSettings | None
+) -> list[Row]:
+    """Only where the raw score decides the reported one, so that nobody misreads it."""
+    items = scorer.items
+    equal_slopes = items.has_sufficient_score.all() and np.ptp(items.slope) == 0
+    if scorer.supplied:
+        table = table_at(items, scorer.supplied)
+    elif scorer.by_raw_score or equal_slopes:
+        try:
+            table = raw_score_table(items, scorer.theta, scorer.prior)
+        except NoTable:
+            return []
+    else:
+        return []
+    theta, se = table.theta, table.se
+    raw = scorer.booklet.lowest_raw_score + np.arange(len(theta))
+    columns: Row = {"raw_score": raw, "n": frequencies, "theta": theta, "se_theta": se}
+    if settings:
+        scale = scale_of(settings)
+        columns |= {
+            "unrounded": scale.unrounded(theta),
+            "scale_score": scale.report(theta),
+            "csem": scale.slope * se,
+            "level": levels_of(scale.report(theta), settings),
+        }
+    return rows_of(columns, **scorer.booklet.place)
+
+
+def _cut_rows(scorer: Scorer, settings: ScaleSettings) -> list[Row]:
+    """The model's conditional SEM at each cut, in scale points."""
+    items = scorer.items
+    return [
+        scorer.booklet.place
+        | {
+            "level": level,
+            "cut": settings.levels[level],
+            "theta": theta,
+            "csem": settings.slope
+            * (
+                number_correct_csem(items, theta)
+                if scorer.by_raw_score
+                else np.maximum(items.information(theta), 1e-12) ** -0.5
+            ),
+        }
+        for level, theta in real_cuts(settings).items()
+    ]
+
+
+@dataclass(frozen=True)
+class DifFindings:
+    table: Stored
+    notes: tuple[str, ...]
+
+
+@stage("dif")
+def dif_table(people: Stored, sittings: list[Sitting], settings: DifSettings) -> DifFindings:
+    """Groups that differ only in capitals or spaces are one."""
+    who = people.read([settings.by]).select(group=pl.first())
+    if sittings[0].booklet.form is not None:
+        who = who.hstack(people.read(["form"]))
+    names = who["group"].drop_nulls().unique().sort()
+    spelt = {folded(name): name for name in names}
+    if (reference := spelt.get(folded(settings.reference))) is None:
+        what = f"[dif] reference {settings.reference!r} is not among {listed(spelt.values())}"
+        raise InputError(Problem(STUDY, what, f"Name a value of the column {settings.by!r}."))
+    who = who.with_columns(pl.col("group").replace({name: spelt[folded(name)] for name in names}))
+    sizes = dict(who["group"].drop_nulls().value_counts(name="n").iter_rows())
+    rows = []
+    for focal in sorted(name for name, n in sizes.items() if n >= settings.min_group):
+        if focal != reference:
+            codes = {reference: REFERENCE, focal: FOCAL}
+            groups = who.with_columns(pl.col("group").replace_strict(codes, default=-1))
+            common = {"by": settings.by, "reference": reference, "focal": focal}
+            rows += rows_of(_compare(groups, sittings, settings), **common)
+    battery = sittings[0].booklet.battery
+    large = dict.fromkeys(row["item_id"] for row in rows if row["ets_class"] in ("C", "CC"))
+    notes = [f"These items show large DIF by {settings.by}: {listed(large)}."] if large else []
+    if not rows:
+        notes.append(f"No DIF by {settings.by}: no focal group has {settings.min_group} examinees.")
+    return DifFindings(table_of((row | {"battery": battery} for row in rows), DIF), tuple(notes))
+
+
+def _compare(
+    groups: pl.DataFrame, sittings: list[Sitting], settings: DifSettings
+) -> dict[str, Any]:
+    studied = [[*s.booklet.operational, *s.booklet.field_test] for s in sittings]
+    points = {item.id: item.points for items in studied for item in items}
+    place = {item: number for number, item in enumerate(points)}
+    columns = [np.array([place[item.id] for item in items]) for items in studied]
+    categories = np.array(list(points.values())) + 1
+
+    def chunks(form: int) -> Iterator[tuple[Responses, np.ndarray]]:
+        booklet, start = sittings[form].booklet, 0
+        own = groups if booklet.form is None else groups.filter(pl.col("form") == booklet.form)
+        for marks in map(read_marks, sittings[form].chunks):
+            responses = booklet.scored(marks, "scoring", studied[form])
+            yield responses, own["group"].slice(start, len(responses)).to_numpy()
+            start += len(responses)
+
+    def matched_on(sound: np.ndarray) -> Any:
+        sums = []
+        for form, own in enumerate(columns):
+            matching = sound[own] & np.array([item.counts for item in studied[form]])
+            sums.append(sum(dif_sums(*chunk, categories[own], matching) for chunk in chunks(form)))
+        return dif(pool_forms(sums, columns, len(place)), categories, settings.min_group)
+
+    found = matched_on(np.ones(len(place), dtype=bool))
+    if settings.purify and not (sound := purified(found)).all():
+        found = matched_on(sound)
+    return (
+        {"item_id": place} | vars(found) | {"ets_class": [each or None for each in found.ets_class]}
+    )

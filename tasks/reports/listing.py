@@ -1,0 +1,202 @@
+"""The listing: one row for each examinee, from which rosters and student pages are made.
+
+Any kind of study can make one. Its columns, of which the first five are needed:
+
+    person_id, status     status is "scored" or a reason, such as "not_attempted"
+    score, lower, upper   rounded as they are to be printed; an open end is infinite
+    name, who:<column>    from `Naming.columns`
+    level                 the name of the level reached
+    chance:<level>        whole percent, of being at that level or above
+    flags                 codes joined by semicolons
+    extreme               1 for the highest possible score, -1 for the lowest, otherwise 0
+    widening              how much wider the band is than the model's
+    pattern, pattern_part, pattern_chance   from `patterns.pattern_columns`
+    best, worst           the parts to name, where it is they that widen the band
+    raw_score, max_raw_score, and the norms in `NORM_COLUMNS`
+    part:<name>           a struct of observed, expected and maximum (which may be null)
+    area:<name>           a struct of score, lower, upper and standing, for a profile
+
+It holds no digit that is not printed, so a group whose pages would not change stays cached.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import polars as pl
+
+from ...psychometrics.residuals import z_of
+from ...schemas.study.shared import ScaleSettings
+from ...schemas.tables.shared import NORM_COLUMNS
+from ..cache import Stored, stage, store
+from ..groups import Key, Naming, file_stems, group_key, group_name
+from ..scoring.scale import possible_levels, real_cuts
+from ..tables import collect_streaming, count_by
+
+PHRASES = {
+    "chance": "Answers{where} look like chance",
+    "rapid_guessing": "Later answers{where} look like guesses",
+    "careless": "Scattered careless errors",
+    "uneven": "Result{where} is far out of line",
+    "erratic_rater": "Ratings{where} look erratic",
+}
+_PREPOSITIONS = {"uneven": " on ", "erratic_rater": " by "}
+_DISTURBED = pl.col("pattern") != "consistent"
+
+WIDER, MUCH_WIDER = 1.25, 1.5
+
+FILE_ROWS = 5_000  # a larger group goes into several files
+HELD_ROWS = 50 * FILE_ROWS  # in memory at once
+
+
+def pattern_columns(names: pl.Schema) -> list[pl.Expr]:
+    """From scores with a calibrated band; null where the answers look consistent."""
+    if "pattern_probability" not in names:
+        return []
+    chance = (100 * pl.col("pattern_probability")).round().clip(1, 99).cast(pl.Int8)
+    columns = pl.col("pattern"), pl.col("pattern_part"), chance.alias("pattern_chance")
+    return [pl.when(_DISTURBED).then(column) for column in columns]
+
+
+def widened_by(names: pl.Schema, otherwise: pl.Expr, level: float) -> pl.Expr:
+    """A calibrated band against the model's. It counts as wider only where a pattern widens it."""
+    if "pattern_probability" not in names:
+        return otherwise
+    z = z_of(level)
+    ratio = (pl.col("theta_upper") - pl.col("theta_lower")) / (2 * z * pl.col("se_theta"))
+    return pl.when(_DISTURBED & ratio.is_finite()).then(ratio).otherwise(1.0)
+
+
+def pattern_in_words(names: pl.Schema) -> pl.Expr:
+    """Of a listing, such as "Answers to Analogies look like chance (97%)"; null for none."""
+    if "pattern" not in names:
+        return pl.lit(None, pl.String)
+    phrases = []
+    for pattern, phrase in PHRASES.items():
+        before, has_part, after = phrase.partition("{where}")
+        where = [_PREPOSITIONS.get(pattern, " to ") + pl.col("pattern_part")] if has_part else []
+        chance = pl.format("{} ({}%)", pl.lit(after), "pattern_chance")
+        text = pl.concat_str(pl.lit(before), *where, chance, ignore_nulls=True)
+        phrases.append(pl.when(pl.col("pattern") == pattern).then(text))
+    return pl.coalesce(phrases)
+
+
+def prefixed(row: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """Of a row or a schema, the entries that begin with `prefix`, by the rest of their names."""
+    return {key[len(prefix) :]: value for key, value in row.items() if key.startswith(prefix)}
+
+
+@dataclass(frozen=True)
+class Ruler:
+    """The reporting scale, as it is drawn."""
+
+    lowest: float
+    highest: float
+    decimals: int
+    coverage: float  # of the band
+    first_level: str | None = None
+    cuts: dict[str, float] = field(default_factory=dict)  # where each further level begins
+
+    @property
+    def levels(self) -> list[str]:
+        return [self.first_level, *self.cuts] if self.first_level else []
+
+    @classmethod
+    def of(cls, scale: ScaleSettings | None, coverage: float) -> Self:
+        """Where the scale has no ends, it is drawn for a theta or measure of -4 to 4."""
+        if scale is None:
+            return cls(-4, 4, 2, coverage)
+        cuts = {name: scale.levels[name] for name in real_cuts(scale)}
+        first = possible_levels(scale)[0] if scale.levels else None
+        marks = [scale.intercept, *cuts.values(), *(end for end in scale.ends if end is not None)]
+        low = min(scale.intercept - 4 * scale.slope, min(marks) - scale.slope)
+        high = max(scale.intercept + 4 * scale.slope, max(marks) + scale.slope)
+        low = low if scale.lowest is None else scale.lowest
+        high = high if scale.highest is None else scale.highest
+        return cls(low, high, scale.decimals, coverage, first, cuts)
+
+
+def printed_scores(names: pl.Schema, ruler: Ruler) -> list[pl.Expr]:
+    """`score`, `lower` and `upper`: on the scale, or else in theta."""
+    is_scaled = "scale_score" in names
+    prefix = "scale" if is_scaled else "theta"
+    columns = {"score": "scale_score" if is_scaled else "theta"}
+    columns |= {end: f"{prefix}_{end}" for end in ("lower", "upper")}
+    return [
+        pl.col(source).cast(pl.Float64).round(ruler.decimals, "half_away_from_zero").alias(name)
+        for name, source in columns.items()
+    ]
+
+
+def result_columns(
+    scores: pl.LazyFrame, naming: Naming, ruler: Ruler, is_personal: bool
+) -> list[pl.Expr]:
+    """The columns that every listing has.
+
+    `is_personal` says whether the band is the personal one, which the answers can widen.
+    """
+    names = scores.collect_schema()
+    return [
+        pl.col("person_id", "status", "flags"),
+        *naming.columns(scores),
+        *printed_scores(names, ruler),
+        *(pl.col(name) for name in ("level", *NORM_COLUMNS) if name in names),
+        _widening(names, ruler, is_personal).alias("widening"),
+        *pattern_columns(names),
+    ]
+
+
+def _widening(names: pl.Schema, ruler: Ruler, is_personal: bool) -> pl.Expr:
+    """In quarters, rounded down, which is all that `WIDER` and `MUCH_WIDER` need."""
+    ratio = pl.col("se_personal") / pl.col("se_theta") if is_personal else pl.lit(1.0)
+    return (4 * widened_by(names, ratio, ruler.coverage)).floor() / 4
+
+
+def level_chances(ruler: Ruler) -> list[pl.Expr]:
+    return [
+        (100 * pl.col(f"p_{level}")).round().cast(pl.Int8).alias(f"chance:{level}")
+        for level in ruler.cuts
+    ]
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    stem: str  # a file name without its suffix
+    rows: Stored
+
+
+def keyed(listing: pl.LazyFrame, by: tuple[str, ...]) -> pl.LazyFrame:
+    return listing.with_columns(group=group_key(listing, (f"who:{name}" for name in by)))
+
+
+@stage("groups")
+def split(listing: Stored, by: tuple[str, ...]) -> list[Group]:
+    """A group's table has the same bytes whoever else is listed, so later stages stay cached."""
+    table = keyed(listing.scan(), by)
+    sizes = {tuple(key): n for key, n in count_by(table, "group").rows()}
+    stems, groups = file_stems(list(sizes)), []
+    for keys in _batches(sizes):
+        wanted = pl.LazyFrame({"group": [[*key] for key in keys]}, {"group": pl.List(pl.String)})
+        own = table.join(wanted, on="group", how="semi", maintain_order="left")
+        for start in range(0, sum(sizes[key] for key in keys), HELD_ROWS):
+            for _, rows in collect_streaming(own.slice(start, HELD_ROWS)).group_by("group"):
+                key = tuple(rows["group"][0])
+                files = rows.drop("group").iter_slices(FILE_ROWS)
+                for number, part in enumerate(files, start=1 + start // FILE_ROWS):
+                    stem = stems[key] + (f".part{number:04}" if sizes[key] > FILE_ROWS else "")
+                    groups.append(Group(group_name(key), stem, store(part)))
+    return sorted(groups, key=lambda group: group.stem)
+
+
+def _batches(sizes: dict[Key, int]) -> Iterator[list[Key]]:
+    """Groups that fit in memory together, or one alone that does not."""
+    batch, rows = [], 0
+    for key, size in sizes.items():
+        if batch and rows + size > HELD_ROWS:
+            yield batch
+            batch, rows = [], 0
+        batch.append(key)
+        rows += size
+    if batch:
+        yield batch

@@ -1,0 +1,240 @@
+"""One group's student pages as one PDF, typeset with a programme's fonts and logo."""
+
+import io
+import json
+import shutil
+import unicodedata
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import TYPE_CHECKING, Any, Self
+
+import polars as pl
+
+from ...schemas.errors import STUDY, InputError, Problem, listed, raise_if_any
+from ...schemas.study.shared import ReportSettings
+from ...schemas.study.wording import Wording
+from ..cache import Stored, stage, store_bytes
+from ..files.disk import file_sha256
+from ..release.publish import RUN_ID_MARK
+from .documents.charts import batches
+from .documents.document import TEMPLATES, Heading
+from .listing import Ruler
+from .student_page import Page
+
+FONT = "DejaVu Sans"  # comes with Matplotlib, so pages look the same on every machine
+PROBE = b"#text(font: json(bytes(sys.inputs.fonts)), sys.inputs.text)"
+NOTO = {"CJK": "CJK", "HIRAGANA": "CJK", "KATAKANA": "CJK", "HANGUL": "CJK"}
+
+PAGES_AT_ONCE = 250  # Typst's memory grows with the document
+SIZES = (10.5, 9.5, 9, 8, 7, 6)  # points, tried in turn until each examinee fits on one page
+STAMP_INSET = (160, 30)  # points from the right and bottom edges, beside student.typ's label
+TEXT = pl.selectors.string()
+
+
+@dataclass(frozen=True)
+class Style:
+    """The settings that a student's page reads."""
+
+    heading: Heading
+    paper: str
+    font: str | None
+    fonts: tuple[Path, ...]
+    wording: Wording
+
+    @classmethod
+    def of(cls, study_name: str, settings: ReportSettings) -> Self:
+        heading = Heading.of(study_name, settings)
+        return cls(heading, settings.paper, settings.font, settings.fonts, settings.wording)
+
+
+class _Shelf:
+    """Every font in reach. Typst looks in folders, so the programme's files get one."""
+
+    def __init__(self, files: tuple[tuple[Path, str], ...]) -> None:
+        import typst
+
+        folder = Path(mkdtemp(prefix="scoreband-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        for font, sha256 in files:
+            shutil.copyfile(font, folder / f"{sha256}{font.suffix}")
+        matplotlib = find_spec("matplotlib")
+        assert matplotlib is not None
+        bundled = Path(matplotlib.origin or "").parent / "mpl-data" / "fonts" / "ttf"
+        self.supplied = typst.Fonts(False, False, [folder]).families()
+        # Not its whole folder: that has a last-resort font, which draws a box for any character.
+        for name in ("DejaVuSans.ttf", "DejaVuSans-Bold.ttf"):
+            shutil.copyfile(bundled / name, folder / name)
+        # Nor Typst's own: its mathematics font has Devanagari letters, but cannot join them.
+        self.fonts = typst.Fonts(include_embedded_fonts=False, font_paths=[folder])
+
+
+_shelf = lru_cache(maxsize=1)(_Shelf)  # the search takes as long as thirty pages
+forget_fonts = _shelf.cache_clear
+
+
+class Typesetter:
+    def __init__(self, style: Style, folder: Path) -> None:
+        self.style, self.folder = style, folder
+        self.shelf = _shelf(tuple((font, file_sha256(font)) for font in style.fonts))
+        self.fonts = self.shelf.fonts
+        self.families = [*filter(None, [style.font]), FONT, *self.shelf.supplied]
+        if style.font and style.font.lower() not in map(str.lower, self.fonts.families()):
+            remedy = "Install it, or list its files under `fonts` in [report]."
+            raise InputError(Problem(STUDY, f"the font {style.font!r} is missing", remedy))
+        self.logo = style.heading.logo and f"logo{style.heading.logo.suffix.lower()}"
+        if style.heading.logo:
+            shutil.copyfile(style.heading.logo, folder / str(self.logo))
+        shutil.copyfile(TEMPLATES / "student.typ", folder / "student.typ")
+
+    def pdf(self, pages: list[dict[str, Any]], size: float) -> bytes:
+        """`size` is that of the body text, in points."""
+        import typst
+
+        data = {
+            "title": self.style.heading.title,
+            "logo": self.logo,
+            "paper": {"letter": "us-letter"}.get(self.style.paper, self.style.paper),
+            "fonts": self.families,
+            "size": size,
+            "run": self.style.wording.run,
+            "pages": pages,
+        }
+        source, inputs = self.folder / "student.typ", {"data": json.dumps(data)}
+        try:
+            return typst.compile(
+                source, font_paths=self.fonts, sys_inputs=inputs, timestamp=0, pdf_tags=False
+            )
+        except typst.TypstError as error:
+            if "logo" not in error.diagnostic:
+                raise
+            what = f"the logo cannot be printed: {error.message}"
+            raise InputError(Problem(STUDY, what, "Save it again as PNG, JPEG or SVG.")) from None
+
+    def require_glyphs(self, characters: str) -> None:
+        """Otherwise Typst would print an empty box for each one that no font has."""
+        scripts: dict[str, list[str]] = defaultdict(list)
+        for char in sorted(set(characters)):
+            if not char.isascii() and unicodedata.category(char) != "Cf":
+                scripts[unicodedata.name(char, "UNNAMED").split()[0]].append(char)
+        problems = []
+        for script, own in scripts.items():
+            if missing := self._missing(own):
+                family = f"Noto Sans {NOTO.get(script, script.title())}"
+                is_letter = unicodedata.category(missing[0])[0] in "LM"
+                codes = listed((f"{char} (U+{ord(char):04X})" for char in missing), 4)
+                example = f", such as {family}" if is_letter else ""
+                remedy = (
+                    f"Install one that has them{example}, or list its file under `fonts` in "
+                    "[report]; or correct the text."
+                )
+                problems.append(Problem("student reports", f"no font can print {codes}", remedy))
+        raise_if_any(problems)
+
+    def _missing(self, characters: list[str]) -> list[str]:
+        """The first few. PDF/A forbids a missing glyph, so Typst itself does the checking."""
+        import typst
+
+        inputs = {"fonts": json.dumps(self.families), "text": " ".join(characters)}
+        try:
+            probe = typst.compile(
+                PROBE, font_paths=self.fonts, sys_inputs=inputs, pdf_standards="a-2b", timestamp=0
+            )
+        except typst.TypstError as error:
+            # Our pages need not keep PDF/A's other rules.
+            has_gaps = "could not be displayed" in error.diagnostic
+        else:
+            has_gaps = b"LastResort" in probe  # macOS has such a font too
+        if not has_gaps or len(characters) == 1:
+            return characters if has_gaps else []
+        half = len(characters) // 2
+        found = self._missing(characters[:half])
+        return found if len(found) > 3 else found + self._missing(characters[half:])
+
+
+@contextmanager
+def typesetter(style: Style) -> Iterator[Typesetter]:
+    """Typst can read only its own folder, which holds no examinee's data."""
+    with TemporaryDirectory(prefix="scoreband-") as folder:
+        yield Typesetter(style, Path(folder))
+
+
+if TYPE_CHECKING:
+    from pikepdf import Pdf
+
+
+@stage("fonts")
+def check_fonts(listing: Stored, style: Style) -> None:
+    """For every examinee at once, so that one message names each font that is missing."""
+    characters: set[str] = set()
+    for rows in batches([listing.scan().select(TEXT)]):
+        characters |= set(_characters(_printable(rows), style))
+    forget_fonts()  # one may have been installed since an earlier run in this process
+    with typesetter(style) as typst:
+        typst.require_glyphs("".join(characters))
+
+
+@stage("students")
+def student_pages(listing: Stored, ruler: Ruler, style: Style) -> Stored:
+    """`listing` is one group's rows, as `groups.split` gives them."""
+    import pikepdf
+
+    rows, file = _printable(listing.read()), io.BytesIO()
+    with typesetter(style) as typst, ExitStack() as stack:
+        typst.require_glyphs(_characters(rows, style))  # a font may have gone since the check
+        parts = [
+            stack.enter_context(_one_page_each(typst, ruler, some))
+            for some in rows.iter_slices(PAGES_AT_ONCE)
+        ]
+        for part in parts[1:]:
+            parts[0].pages.extend(part.pages)
+        _mark(parts[0])
+        # Streams stay as they are: the pages compressed, and the mark plain for stamping.
+        as_they_are = pikepdf.StreamDecodeLevel.none
+        parts[0].save(
+            file, compress_streams=False, stream_decode_level=as_they_are, deterministic_id=True
+        )
+    return store_bytes(file.getvalue(), ".pdf")
+
+
+def _printable(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(TEXT.str.replace_all(r"[\p{Cc}\p{Zl}\p{Zp}]+", " "))
+
+
+def _characters(rows: pl.DataFrame, style: Style) -> str:
+    texts = [values.unique().str.join().item() for values in rows.select(TEXT)]
+    return "".join([*texts, *rows.columns, style.heading.title, *dict(style.wording).values()])
+
+
+def _one_page_each(typst: Typesetter, ruler: Ruler, rows: pl.DataFrame) -> "Pdf":
+    import pikepdf
+
+    wording = typst.style.wording
+    pages = [Page(row, ruler, wording).content() for row in rows.iter_rows(named=True)]
+    for size in SIZES:
+        pdf = pikepdf.open(io.BytesIO(typst.pdf(pages, size)))
+        if len(pdf.pages) == len(pages):
+            return pdf
+        pdf.close()
+    remedy = "Shorten [report.wording], or use fewer subtests."
+    raise InputError(Problem(STUDY, "a student's report does not fit on one page", remedy))
+
+
+def _mark(pdf: "Pdf") -> None:
+    """Every page draws one shared stream, so that publishing has a few bytes to replace."""
+    from pikepdf import Dictionary, Name
+
+    first: Any = pdf.pages[0]
+    x, y = float(first.mediabox[2]) - STAMP_INSET[0], STAMP_INSET[1]
+    text = f"Q BT /RunId 8 Tf 0.35 g {x:.1f} {y} Td (".encode() + RUN_ID_MARK + b") Tj ET"
+    before, after = pdf.make_stream(b"q"), pdf.make_stream(text)
+    font = pdf.make_indirect(Dictionary(Type=Name.Font, Subtype=Name.Type1, BaseFont=Name.Courier))
+    for page in pdf.pages:
+        page.obj.Contents = [before, page.obj.Contents, after]
+        page.obj.Resources.Font.RunId = font

@@ -1,0 +1,99 @@
+"""Cut scores on each method's own scale, and whose band contains them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from ...psychometrics.residuals import z_of
+from ...schemas.errors import STUDY, refusal
+from ...schemas.study.shared import ScaleSettings
+from ...schemas.tables.ratings import CUTS, METHODS, NEAR_CUTS
+from ..cache import Stored, stage
+from ..tables import stored, table_of
+from ..validation.panel import ID
+from .scale import real_cuts
+
+COHORT_MEAN = "Cohort mean"
+NO_SPREAD = 1e-6  # score points
+
+
+@dataclass(frozen=True)
+class Cut:
+    name: str
+    rating: float  # a mean rating
+    measure: float
+    g_score: float  # the mean rating, times the ratings in a G-study score
+
+
+@stage("cuts")
+def locate_cuts(
+    measured: Stored,
+    curve: Stored,
+    sums: Stored | None,
+    ratings: dict[str, float],
+    scale: ScaleSettings | None,
+) -> list[Cut]:
+    """The fair average carries a cut between scales. With none, the paper's: each scale's mean."""
+    measure, rating = curve.read().to_numpy().T
+    per_score = sums.read()["ratings_per_score"].to_numpy() if sums else np.ones(1)
+    added, rising = float(per_score[per_score > 0].mean()), np.argsort(rating, kind="stable")
+    cuts = [
+        (name, float(np.interp(theta, measure, rating)), theta)
+        for name, theta in (real_cuts(scale) if scale else {}).items()
+    ]
+    for name, at in ratings.items():
+        if not rating.min() < at < rating.max():
+            ends = f"{rating.min():.3g} and {rating.max():.3g}"
+            what = f"the cut {name!r} is {at:g}, which no measure leads to"
+            raise refusal(STUDY, what, f"Give `cuts` as mean ratings, between {ends}.")
+        cuts.append((name, at, float(np.interp(at, rating[rising], measure[rising]))))
+    means = measured.read(["mean_score", "measure"]).mean().row(0)
+    if not cuts and None not in means:
+        cuts = [(COHORT_MEAN, *means)]
+    return [Cut(name, at, theta, at * added) for name, at, theta in cuts]
+
+
+@dataclass(frozen=True)
+class CutTables:
+    cuts: Stored
+    near_cuts: Stored
+
+
+@stage("cut comparison")
+def compare_at_cuts(
+    scores: Stored, sums: Stored | None, cuts: list[Cut], level: float, sem_absolute: float | None
+) -> CutTables:
+    """An examinee whose scores are all equal has a CSEM of 0, and takes the study's SEM instead."""
+    wanted = [ID, "mean_score", "sem_ctt", "theta", "se_theta", "se_personal"]
+    people = scores.read([*wanted, "theta_lower", "theta_upper", "g_score", "csem_absolute"])
+    per_score = pl.lit(1.0)
+    if sums:
+        people = people.join(sums.read(), on=ID, how="left", maintain_order="left")
+        per_score = pl.col("ratings_per_score")
+    z, own = z_of(level), pl.col("csem_absolute")
+    csem = pl.when(own <= NO_SPREAD).then(pl.lit(sem_absolute, pl.Float64)).otherwise(own)
+
+    def on_measure(at: float, error: str) -> pl.Expr:
+        gap = at - pl.col("theta")
+        end = pl.when(gap > 0).then("theta_upper").otherwise("theta_lower")
+        return (gap.abs() <= z * pl.col(error)) | end.is_infinite()
+
+    rows, near = [], []
+    for cut in cuts:
+        found = people.select(
+            pl.lit(cut.name).alias("cut"),
+            ID,
+            ctt=(pl.col("mean_score") - cut.rating).abs() <= z * pl.col("sem_ctt"),
+            mfrm=on_measure(cut.measure, "se_theta"),
+            personal=on_measure(cut.measure, "se_personal"),
+            gtheory=(pl.col("g_score") - cut.rating * per_score).abs() <= z * csem,
+        )
+        places = (cut.rating, cut.measure, cut.measure, cut.g_score)
+        rows += [
+            {"cut": cut.name, "method": method, "at": at}
+            | {"with_band": found[method].count(), "containing": found[method].sum()}
+            for method, at in zip(METHODS, places, strict=True)
+        ]
+        near.append(found.filter(pl.any_horizontal(METHODS)))
+    return CutTables(table_of(rows, CUTS), stored(pl.concat(near), NEAR_CUTS))

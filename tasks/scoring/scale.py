@@ -1,0 +1,111 @@
+"""Scores on the reporting scale, and how surely they are classified."""
+
+import numpy as np
+import pandera.polars as pa
+import polars as pl
+
+from ...psychometrics.arrays import Floats, threaded
+from ...psychometrics.reporting import Scale, classification, classification_sums
+from ...schemas.study.shared import ScaleSettings
+from ...schemas.tables.rules import checked
+from ...schemas.tables.shared import CLASSIFICATION, PATTERN, SCALE_SCORES
+from ..cache import Stored, stage
+from ..tables import rows_of, table_of
+
+PART_ROWS = 20_000  # so that a part's arrays stay in the processor's cache
+
+
+def scale_of(settings: ScaleSettings) -> Scale:
+    return Scale(
+        settings.slope,
+        settings.intercept,
+        -np.inf if settings.lowest is None else settings.lowest,
+        np.inf if settings.highest is None else settings.highest,
+        settings.decimals,
+        tuple(sorted(settings.levels.values())),
+    )
+
+
+def level_names(settings: ScaleSettings) -> list[str]:
+    """By how many cuts are reached, so the first is for a score below them all."""
+    names = sorted(settings.levels, key=settings.levels.__getitem__)
+    return [f"Below {names[0]}", *names] if names else []
+
+
+def real_cuts(settings: ScaleSettings) -> dict[str, float]:
+    """The theta at which each level begins, without a first level that everyone reaches."""
+    cuts = zip(level_names(settings)[1:], scale_of(settings).cut_thetas.tolist(), strict=True)
+    return {name: theta for name, theta in cuts if np.isfinite(theta)}
+
+
+def possible_levels(settings: ScaleSettings) -> list[str]:
+    """Those that a score can have, from the lowest."""
+    return level_names(settings)[-len(real_cuts(settings)) - 1 :]
+
+
+def levels_of(reported: Floats, settings: ScaleSettings) -> pl.Series:
+    names = pl.Series([*(level_names(settings) or [None]), None], dtype=pl.String)
+    return names.gather(scale_of(settings).level(reported))
+
+
+def with_scale_scores(scores: pl.DataFrame, settings: ScaleSettings, band: str) -> pl.DataFrame:
+    """Adds the reported score, band, level and errors, and the chance of reaching each cut."""
+    scale = scale_of(settings)
+    theta, lower, upper, model, personal = (
+        scores[name].to_numpy()
+        for name in ("theta", "theta_lower", "theta_upper", "se_theta", "se_personal")
+    )
+    reported = scale.report(theta)
+    chances = scale.chances(theta, model if band == "model" else personal).T
+    by_level = dict(zip(level_names(settings)[1:], chances, strict=True))
+    columns = {
+        "scale_score": reported,
+        "scale_lower": scale.report(lower),
+        "scale_upper": scale.report(upper),
+        "level": levels_of(reported, settings),
+        "csem": scale.slope * model,
+        "csem_personal": scale.slope * personal,
+        **{f"p_{name}": by_level[name] for name in real_cuts(settings)},
+    }
+    added = pl.DataFrame(columns, nan_to_null=True)
+    if settings.decimals == 0 and None not in settings.ends:
+        added = added.with_columns(pl.col(SCALE_SCORES).cast(pl.Int64))
+    return scores.hstack(added)
+
+
+@stage("classification")
+def classification_table(scores: Stored, battery: str | None, settings: ScaleSettings) -> Stored:
+    """Rudner's accuracy and consistency, by the model's errors and by the personal ones."""
+    cuts, rows = real_cuts(settings), []
+
+    def add_up(part: pl.DataFrame) -> Floats:
+        return classification_sums(part[:, 0], part[:, 1], list(cuts.values()))
+
+    for error, column in (("model", "se_theta"), ("personal", "se_personal")):
+        parts = list(scores.read(["theta", column]).iter_slices(PART_ROWS))
+        found = classification(np.sum(list(threaded(add_up, parts)), axis=0))
+        common = {"battery": battery, "error": error, "n": found.n}
+        rows += [
+            common | vars(found.overall),
+            *rows_of({"level": cuts} | vars(found.by_cut), **common),
+        ]
+    return table_of(rows, CLASSIFICATION)
+
+
+def scores_table(
+    who: pl.DataFrame,
+    found: pl.DataFrame,
+    schema: pa.DataFrameSchema,
+    scale: ScaleSettings | None,
+    band: str,
+) -> pl.DataFrame:
+    scores = checked(found.select(list(schema.columns)), schema).drop("person_id")
+    scores = with_scale_scores(scores, scale, band) if scale else scores
+    if "pattern" in found:  # the calibrated band's own chances replace the normal curve's
+        scores = scores.with_columns(found[name] for name in (*PATTERN.columns, *cuts_of(scale)))
+    return who.hstack(scores)
+
+
+def cuts_of(scale: ScaleSettings | None) -> dict[str, float]:
+    """The theta of each cut, by the column that holds the chance of reaching it."""
+    return {f"p_{name}": theta for name, theta in real_cuts(scale).items()} if scale else {}

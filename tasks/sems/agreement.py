@@ -1,0 +1,118 @@
+"""The classical account: rater pairs, ICCs and the general SEM."""
+
+import math
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from ...psychometrics.agreement import RELIABILITIES, RaterAgreement, rater_agreement
+from ...psychometrics.agreement.reliability import SHROUT_FLEISS, reliability_named
+from ...psychometrics.arrays import Floats, Ints
+from ...psychometrics.gtheory import sum_over
+from ...schemas.errors import STUDY, counted, listed, refusal
+from ...schemas.study.ratings import AgreementSettings
+from ...schemas.tables.ratings import AGREEMENT, ICC, RATER_PAIRS
+from ..cache import Stored, stage
+from ..calibration.ratings import first_seen
+from ..tables import frame_of, rows_of, stored, table_of
+from ..validation.panel import ID, PERSON, Panel, coded, labels_of
+
+MOST_PAIRED_RATINGS = 30_000_000
+MOSTLY_COMPLETE = 0.8
+
+
+@dataclass(frozen=True)
+class AgreementTables:
+    tables: dict[str, Stored] = field(default_factory=dict)
+    reliability: str | None = None  # the name of the one behind `sem`
+    value: float | None = None
+    sem: float | None = None  # in the points of one rating
+    averaged_over: tuple[str, ...] = ()
+    pooled: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def checked_settings(panel: Panel, settings: AgreementSettings) -> AgreementSettings:
+    if (name := reliability_named(settings.reliability)) is None:
+        what = f"`reliability` is {settings.reliability!r}, which is not known"
+        raise refusal(STUDY, what, f"Choose from {listed(RELIABILITIES, 20)}.")
+    over = settings.average_over and tuple(panel.named(settings.average_over, "`average_over`"))
+    if over and panel.rater in over:
+        raise refusal(STUDY, "`average_over` names the raters", "They are what is compared.")
+    return settings.model_copy(update={"reliability": name, "average_over": over})
+
+
+@stage("agreement")
+def measure_agreement(
+    panel: Panel, settings: AgreementSettings, summed: tuple[str, ...]
+) -> AgreementTables:
+    """`summed` are the facets that the G study adds up, which make a script here too."""
+    if panel.rater is None:
+        return _without("No facet is named as `rater` in [ratings].")
+    ratings, rater = panel.ratings.read(), panel.rater
+    if ratings.drop("score").is_duplicated().any():
+        return _without("Some ratings are repeated.")
+    each = ratings.group_by(ID, *(f for f in panel.facets if f != rater)).len("score")["score"]
+    if (each.cast(pl.Int64) * (each - 1) // 2).sum() > MOST_PAIRED_RATINGS:
+        return _without(f"There are more than {MOST_PAIRED_RATINGS:,} pairs of ratings.")
+    scores, codes, over = ratings["score"].to_numpy(), coded(ratings), settings.average_over
+    if over is None:
+        over = [f for f in summed if f != rater] or _scored_together(scores, codes, rater)
+    try:
+        found = rater_agreement(scores, codes, rater, average_over=over, adjacent=settings.adjacent)
+    except ValueError as error:
+        return _without(str(error))
+    name, notes = settings.reliability, []
+    value, sem = found.reliability(name), found.sem(name)
+    if math.isnan(sem):
+        value, sem = None, None
+        notes.append(f"These ratings give no {name}, so sem_ctt is empty.")
+    if found.n_incomplete:
+        scripts = counted(found.n_incomplete, "script score")
+        notes.append(f"The ICCs leave out {scripts} that lack a {' or '.join(over)}.")
+    tables = {
+        "rater_pairs": _pairs(found, ratings[rater]),
+        "icc": table_of(rows_of({name: getattr(found.icc, name) for name in ICC.columns}), ICC),
+        "agreement": _overall(found),
+    }
+    return AgreementTables(tables, name, value, sem, tuple(over), found.pooled, tuple(notes))
+
+
+def _without(reason: str) -> AgreementTables:
+    return AgreementTables(notes=(f"There is no rater agreement and no general SEM. {reason}",))
+
+
+def _scored_together(scores: Floats, codes: dict[str, Ints], rater: str) -> list[str]:
+    """The facets, such as criteria, of which a rater nearly always scores every level."""
+    others = sorted(codes.keys() - {PERSON, rater}, key=lambda f: (-codes[f].max(), f))
+    over: list[str] = []
+    for facet in others:
+        rest = [f for f in others if f not in (*over, facet)]
+        sums = sum_over(scores, codes, [*over, facet], within=rest)
+        if sums.n_incomplete <= (1 - MOSTLY_COMPLETE) * len(sums.scores):
+            over.append(facet)
+    return over
+
+
+def _pairs(found: RaterAgreement, raters: pl.Series) -> Stored:
+    labels, names = labels_of(raters), ("rater_1", "rater_2")
+    columns = vars(found.pairs) | {n: labels.gather(getattr(found.pairs, n)) for n in names}
+    first, second = (first_seen(pl.col(name), raters) for name in names)
+    # Every statistic is symmetric, so the rater who appears first in the input can lead.
+    table = frame_of(columns).with_columns(
+        rater_1=pl.when(first < second).then("rater_1").otherwise("rater_2"),
+        rater_2=pl.when(first < second).then("rater_2").otherwise("rater_1"),
+    )
+    return stored(table.sort(first, second), RATER_PAIRS)
+
+
+def _overall(found: RaterAgreement) -> Stored:
+    rows = [
+        {"statistic": name, "value": found.reliability(name), "sem": found.sem(name)}
+        for name in RELIABILITIES
+        if name not in SHROUT_FLEISS
+    ]
+    rest = {name: v for name, v in found.overall.items() if "agreement" in name or "kappa" in name}
+    for name in ("standardized_alpha", "kendall_w", "mean", "sd_single", "sd_average"):
+        rest[name] = getattr(found, name)
+    return table_of([*rows, *rows_of({"statistic": rest, "value": rest.values()})], AGREEMENT)

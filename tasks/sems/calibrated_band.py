@@ -1,0 +1,302 @@
+"""The calibrated band of an item test or of ratings, and its saved mixture."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from pydantic import ValidationError
+
+from ...psychometrics.facets import personal_errors
+from ...psychometrics.irt.responses import Responses
+from ...psychometrics.mixture import (
+    PATTERNS,
+    CalibratedBand,
+    Estimate,
+    ItemMixture,
+    Rated,
+    RatingMixture,
+    Reported,
+    Taken,
+    calibrated_band,
+    calibrated_rating_band,
+    estimate_mixture,
+    estimate_rating_mixture,
+)
+from ...psychometrics.mixture.band import ERRATIC_RATER, UNEVEN, composite_band
+from ...schemas.errors import InputError, Problem, counted, listed
+from ...schemas.study import ItemStudy, RatingStudy, Study
+from ...schemas.tables.rules import checked
+from ...schemas.tables.shared import PATTERN, MixtureFile, SavedMixture
+from ..cache import Stored, stage, store, store_bytes
+from ..calibration.ratings import fit_panel
+from ..scoring.items import Scorer
+from ..validation.forms import read_marks
+from ..validation.g_design import GDesign
+from ..validation.panel import ID, Panel
+
+Kind = Literal["items", "ratings"]
+SUFFIX = ".mixture.json"
+MIXTURES = {"items": ItemMixture, "ratings": RatingMixture}
+
+CRITERIA = ("criterion", "criteria", "trait", "dimension", "domain")
+
+
+@dataclass(frozen=True)
+class SavedMixtures:
+    """What was found beside a study's bank or anchors."""
+
+    name: str | None = None  # of the file that was looked for, if there was somewhere to look
+    mixtures: tuple[SavedMixture, ...] = ()
+
+
+@dataclass(frozen=True)
+class ChosenMixture:
+    mixture: SavedMixture
+    notes: tuple[str, ...]
+
+
+def mixture_path(study: Study) -> Path | None:
+    """For `bank.csv` that is `bank.mixture.json`, so that banks can share a folder."""
+    source = study.model.bank if isinstance(study, ItemStudy) else study.mfrm.anchors
+    wanted = study.scoring.band == "calibrated"
+    return source.file[0].with_suffix(SUFFIX) if source and wanted else None
+
+
+def load_mixtures(study: Study) -> SavedMixtures:
+    if (path := mixture_path(study)) is None:
+        return SavedMixtures()
+    kind = "items" if isinstance(study, ItemStudy) else "ratings"
+    return read_mixtures(path, kind) if path.exists() else SavedMixtures(path.name)
+
+
+@stage("saved mixture")
+def read_mixtures(path: Path, kind: Kind) -> SavedMixtures:
+    try:
+        found = MixtureFile.model_validate_json(path.read_text("utf-8-sig"))
+        _check(found, kind)
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, f['loc'])) or 'text'}: {f['msg']}" for f in error.errors())
+        fault = listed(faults, 3)
+    except (OSError, ValueError) as error:
+        fault = str(error)
+    else:
+        return SavedMixtures(path.name, found.mixtures)
+    remedy = "Copy it again from the run that wrote it, or remove it to estimate afresh."
+    raise InputError(Problem(path.name, f"cannot be used: {fault}", remedy))
+
+
+def _check(found: MixtureFile, kind: Kind) -> None:
+    if found.kind != kind:
+        raise ValueError(f"it is for {found.kind}, not {kind}")
+    if len({saved.battery for saved in found.mixtures}) < len(found.mixtures):
+        raise ValueError("it has two mixtures for one battery")
+    names = [field.name for field in fields(MIXTURES[kind])]
+    for saved in found.mixtures:
+        if set(saved.values) != set(names):
+            raise ValueError(f"its values must be {listed(names)}")
+        MIXTURES[kind](**saved.values)
+
+
+def choose_mixture(
+    found: SavedMixtures,
+    battery: str | None,
+    parts: Sequence[str],
+    suits: Callable[[SavedMixture], bool],
+    estimate: Callable[[], Estimate[Any]],
+) -> ChosenMixture:
+    """The saved mixture where it suits this study, and otherwise this cohort's."""
+    band = "The calibrated band" + (f" of {battery}" if battery else "")
+    saved = next((own for own in found.mixtures if own.battery == battery), None)
+    usable = saved if saved and suits(saved) else None
+    if usable and usable.examinees:
+        basis = counted(usable.examinees, "examinee")
+        return ChosenMixture(usable, (f"{band} uses {found.name}, estimated from {basis}.",))
+    own = estimate()
+    if usable and not own.examinees:
+        return ChosenMixture(usable, (f"{band} uses {found.name}, which holds the defaults.",))
+    if own.examinees:
+        notes = [f"{band} was estimated from {counted(own.examinees, 'examinee')} of this cohort."]
+    else:
+        notes = [f"{band} was not estimated."]
+    if saved:
+        why = "holds only the defaults" if usable else "was made for another scale or other parts"
+        notes.append(f"{found.name} {why}.")
+    elif found.name:
+        notes.append(f"No saved estimates were found in {found.name}.")
+    mixture = SavedMixture(
+        battery=battery,
+        parts=tuple(parts),
+        examinees=own.examinees,
+        defaults=own.defaults,
+        values=vars(own.mixture),
+    )
+    return ChosenMixture(mixture, (" ".join([*notes, *own.notes]),))
+
+
+def mixture_file(kind: Kind, found: SavedMixtures, used: Iterable[SavedMixture]) -> Stored:
+    """Like the bank, it keeps what this year did not use."""
+    mixtures = {own.battery: own for own in (*found.mixtures, *used)}
+    file = MixtureFile(format_version=1, kind=kind, mixtures=tuple(mixtures.values()))
+    return store_bytes(file.model_dump_json(indent=2).encode() + b"\n", ".json")
+
+
+def band_columns(band: CalibratedBand, parts: pl.Series, cuts: Iterable[str]) -> pl.DataFrame:
+    """`parts` names where each examinee's pattern is."""
+    columns = {
+        "theta_lower": band.lower,
+        "theta_upper": band.upper,
+        "pattern": named(band.pattern, PATTERNS),
+        "pattern_part": parts,
+        "pattern_probability": band.probability,
+        **dict(zip(cuts, band.above.T, strict=True)),
+    }
+    return checked(pl.DataFrame(columns, nan_to_null=True), PATTERN)
+
+
+def named(places: np.ndarray, names: Iterable[str | None]) -> pl.Series:
+    """Null where a place is -1."""
+    return pl.Series([*names, None], dtype=pl.String).gather(places)
+
+
+@stage("mixture")
+def item_mixture(
+    forms: list[tuple[tuple[Stored, ...], Scorer]], found: SavedMixtures, on_banks_scale: bool
+) -> ChosenMixture:
+    """For one battery, from each form's chunks. A saved mixture must know all its subtests."""
+    subtests = sorted({name for _, scorer in forms for name in scorer.booklet.subtests})
+    first = forms[0][1]
+
+    def taken(chunks: tuple[Stored, ...], scorer: Scorer) -> Taken:
+        codes = [scorer.booklet.scored(read_marks(chunk), "scoring").codes for chunk in chunks]
+        return Taken(Responses(np.vstack(codes)), scorer.items, scorer.booklet.subtests)
+
+    return choose_mixture(
+        found,
+        first.booklet.battery,
+        subtests,
+        lambda saved: on_banks_scale and set(subtests) <= set(saved.parts),
+        lambda: estimate_mixture([taken(*form) for form in forms], first.prior),
+    )
+
+
+@stage("band")
+def band_chunk(
+    chunk: Stored,
+    thetas: Stored,
+    sems: Stored,
+    scorer: Scorer,
+    mixture: SavedMixture,
+    level: float,
+    cuts: dict[str, float],
+) -> Stored:
+    """The band is open wherever the personal one in `sems` is."""
+    theta, booklet = thetas.read(["theta"]).to_series().to_numpy(), scorer.booklet
+    lower, upper = sems.read(["theta_lower", "theta_upper"]).to_numpy().T
+    band = calibrated_band(
+        booklet.scored(read_marks(chunk), "scoring"),
+        scorer.items,
+        Reported(theta, np.isinf(upper) * 1 - np.isinf(lower)),
+        ItemMixture(**mixture.values),
+        booklet.subtests,
+        level=level,
+        cuts=list(cuts.values()),
+    )
+    subtests = [name or None for name in np.unique(booklet.subtests).tolist()]
+    return store(band_columns(band, named(band.part, subtests), cuts))
+
+
+def composite_columns(
+    theta: np.ndarray,
+    parts: dict[str, pl.DataFrame],
+    weights: list[float],
+    level: float,
+    cuts: dict[str, float],
+) -> pl.DataFrame:
+    """The composite's band and chances, and the likeliest disturbance in a weighted battery."""
+    used = {name: part for (name, part), w in zip(parts.items(), weights, strict=True) if w}
+    thetas, lower, upper = (
+        np.column_stack([part[name].to_numpy() for part in used.values()])
+        for name in ("theta", "theta_lower", "theta_upper")
+    )
+    errors = np.column_stack([part["se_personal"].to_numpy() for part in used.values()])
+    band = composite_band(theta, thetas, lower, upper, errors, [w for w in weights if w], level)
+    limits = {"theta_lower": band.lower, "theta_upper": band.upper}
+    limits |= {name: band.above(cut) for name, cut in cuts.items()}
+
+    doubts = [
+        pl.when(part["pattern"] != "consistent").then(part["pattern_probability"])
+        for part in used.values()
+    ]
+    most, undisturbed = pl.max_horizontal(doubts), pl.lit(1.0)
+    for part in used.values():
+        undisturbed *= part["pattern_probability"]
+
+    def of_likeliest(values: list[pl.Series | pl.Expr]) -> pl.Expr:
+        return pl.coalesce(pl.when(d == most).then(v) for d, v in zip(doubts, values, strict=True))
+
+    places = [
+        pl.concat_str(pl.lit(name), part["pattern_part"], separator=": ", ignore_nulls=True)
+        for name, part in used.items()
+    ]
+    columns = {
+        "pattern": of_likeliest([p["pattern"] for p in used.values()]).fill_null("consistent"),
+        "pattern_part": of_likeliest([*places]),
+        "pattern_probability": most.fill_null(undisturbed),
+    }
+    scored = pl.col("theta_lower").is_not_null()
+    return pl.DataFrame(limits, nan_to_null=True).with_columns(
+        pl.when(scored).then(value).alias(name) for name, value in columns.items()
+    )
+
+
+def task_facets(study: RatingStudy, panel: Panel, plan: GDesign) -> tuple[str, ...]:
+    """Those whose levels are separate performances: by default, all but raters and criteria."""
+    if study.scoring.tasks is not None:
+        return tuple(panel.named(study.scoring.tasks, "`tasks`"))
+    others = (panel.rater, study.ratings.score_facet, *plan.summed, *plan.fixed)
+    return tuple(f for f in panel.facets if f not in others and f.lower() not in CRITERIA)
+
+
+@dataclass(frozen=True)
+class Banded:
+    people: Stored  # by person_id
+    chosen: ChosenMixture
+
+
+@stage("band")
+def rating_band(
+    panel: Panel,
+    options: Stored,
+    tasks: tuple[str, ...],
+    found: SavedMixtures,
+    level: float,
+    cuts: dict[str, float],
+) -> Banded:
+    """`options` are those of the study's calibration."""
+    fit = fit_panel(panel.ratings.read(), panel, options.read_json())
+    rated = Rated.of(fit, tasks, panel.rater)
+    used = choose_mixture(
+        found,
+        None,
+        tasks,
+        lambda saved: set(saved.parts) == set(tasks),
+        lambda: estimate_rating_mixture(rated, has_tasks=bool(tasks)),
+    )
+    mixture = RatingMixture(**used.mixture.values)
+    band = calibrated_rating_band(
+        rated, personal_errors(fit), mixture, level=level, cuts=list(cuts.values())
+    )
+    raters = fit.ratings.texts(panel.rater) if panel.rater else [None]
+    by_rater = named(np.where(band.pattern == ERRATIC_RATER, band.part, -1), raters)
+    by_task = named(np.where(band.pattern == UNEVEN, band.part, -1), rated.task_names)
+    table = band_columns(band, by_rater.fill_null(by_task), cuts)
+    ids = pl.Series(ID, fit.ratings.texts(ID), dtype=pl.String)
+    what = f"the levels of {' and '.join(tasks)}" if tasks else "no facet"
+    note = f"It takes {what} as separate tasks; `tasks` in [scoring] changes that."
+    return Banded(
+        store(table.insert_column(0, ids)),
+        ChosenMixture(used.mixture, (f"{used.notes[0]} {note}",)),
+    )

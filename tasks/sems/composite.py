@@ -1,0 +1,152 @@
+"""Several batteries as one score, with each examinee's profile across them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ...psychometrics.reporting import composite, profile
+from ...schemas.errors import STUDY, InputError, Problem, listed
+from ...schemas.study.items import CompositeSettings
+from ...schemas.study.shared import ScaleSettings
+from ...schemas.tables.items import PERSON_FIT, SCORES
+from ...schemas.tables.shared import FLAGS
+from ..cache import Stored, stage, store
+from ..scoring.scale import cuts_of, scores_table
+from ..tables import joined
+from .assemble import WINDOW_ROWS
+from .calibrated_band import composite_columns
+
+_STANDINGS = pl.Series(["weakness", "even", "strength", None])
+
+
+@dataclass(frozen=True)
+class Combined:
+    scores: Stored
+    battery_scores: Stored
+
+
+def battery_weights(
+    settings: CompositeSettings, batteries: list[str | None]
+) -> dict[str | None, float]:
+    weights = dict.fromkeys(batteries, 1.0) | settings.weights
+    if len(weights) > len(batteries) or not any(weights.values()):
+        known = listed(name for name in batteries if name) or "none"
+        remedy = f"Give some battery a weight above 0, and name only these: {known}."
+        raise InputError(Problem(STUDY, "[composite] weights cannot be used", remedy))
+    return weights
+
+
+def count_weighted(settings: CompositeSettings, batteries: list[str | None]) -> int:
+    """The batteries that are in the composite, and so can raise its flags."""
+    return sum(map(bool, battery_weights(settings, batteries).values()))
+
+
+@stage("composite")
+def combine(
+    people: Stored,
+    batteries: dict[str, Stored | None],
+    weights: list[float],
+    band: str,
+    level: float,
+    scale: ScaleSettings | None,
+) -> Combined:
+    """`batteries` holds each one's scores, or None if nobody in the file was given it.
+
+    Without a weighted battery there is no composite, whether or not anyone else took it.
+    """
+    whole: list[Stored] = []
+    each: dict[str, list[Stored]] = {name: [] for name in batteries}
+    rows = WINDOW_ROWS // len(batteries)
+    for start in range(0, people.rows or 0, rows):
+        who = people.scan().slice(start, rows).collect()
+        taken = {n: s.scan().slice(start, rows).collect() for n, s in batteries.items() if s}
+        absent = _not_administered(who, next(iter(taken.values())))
+        parts = [taken.get(name, absent) for name in batteries]
+        theta, model, personal, lower, upper = (
+            _across(parts, name)
+            for name in ("theta", "se_theta", "se_personal", "theta_lower", "theta_upper")
+        )
+        side = np.isinf(upper) * 1 - np.isinf(lower)
+        mean = composite(theta, model, personal, side, weights)
+        limits = mean.band(level, personal=band == "personal")
+        columns = vars(mean) | dict(zip(("theta_lower", "theta_upper"), limits, strict=True))
+        weighted = [part for part, weight in zip(parts, weights, strict=True) if weight]
+        found = _with_totals(pl.DataFrame(columns, nan_to_null=True), weighted)
+        if band == "calibrated":
+            each_band = dict(zip(batteries, parts, strict=True))
+            found = found.with_columns(
+                composite_columns(mean.theta, each_band, weights, level, cuts_of(scale))
+            )
+        standing = profile(theta, personal, side, level)
+        calls = np.where(np.isnan(standing.difference), 3, standing.call + 1).T
+        standings = {
+            name: _STANDINGS.gather(call) for name, call in zip(batteries, calls, strict=True)
+        }
+        scores = scores_table(who, found.with_columns(who["person_id"]), SCORES, scale, band)
+        whole.append(store(scores.with_columns(profile=_in_words(standings))))
+        for (name, own), part, gap in zip(each.items(), parts, standing.difference.T, strict=True):
+            part = part.with_columns(
+                difference=pl.Series(gap, nan_to_null=True), standing=standings[name]
+            )
+            own.append(store(part.insert_column(1, pl.lit(name).alias("battery"))))
+    return Combined(joined(whole), joined([part for own in each.values() for part in own]))
+
+
+def _not_administered(who: pl.DataFrame, like: pl.DataFrame) -> pl.DataFrame:
+    blank = who.hstack(like[:, who.width :].clear(who.height))
+    return blank.with_columns(
+        status=pl.lit("not_administered"),
+        n_attempted=pl.col("n_attempted").fill_null(0),
+        flags=pl.lit(""),
+    )
+
+
+def _across(parts: list[pl.DataFrame], name: str) -> np.ndarray:
+    return np.column_stack([part[name].cast(pl.Float64).to_numpy() for part in parts])
+
+
+def _with_totals(found: pl.DataFrame, parts: list[pl.DataFrame]) -> pl.DataFrame:
+    """Raw scores and error variances add up over batteries. Person fit does not."""
+    scored = pl.col("theta").is_not_null()
+
+    def total(name: str, power: int = 1) -> Any:
+        return pl.sum_horizontal([part[name] ** power for part in parts], ignore_nulls=False)
+
+    def raised(flag: str) -> pl.Expr:
+        anywhere = pl.any_horizontal(part["flags"].str.contains(flag) for part in parts)
+        return pl.when(anywhere).then(pl.lit(flag))
+
+    return found.with_columns(
+        *(
+            total(name).alias(name)
+            for name in ("n_attempted", "raw_score", "max_raw_score", "true_score")
+        ),
+        *(total(name, 2).sqrt().alias(name) for name in ("sem_irt", "psem_item", "psem_subtest")),
+        *(pl.lit(None, pl.Float64).alias(name) for name in PERSON_FIT),
+        status=pl.when(scored)
+        .then(pl.lit("scored"))
+        .when(pl.any_horizontal(part["status"].is_in(["scored", "incomplete"]) for part in parts))
+        .then(pl.lit("incomplete"))
+        .otherwise(pl.lit("not_attempted")),
+        extreme=pl.when(scored).then(pl.col("open_below") | pl.col("open_above")),
+        flags=pl.concat_str(map(raised, FLAGS), separator=";", ignore_nulls=True),
+    ).with_columns(psem=pl.max_horizontal("psem_item", "psem_subtest"))
+
+
+def _in_words(standings: dict[str, pl.Series]) -> pl.Expr:
+    """Such as "strength: verbal; weakness: nonverbal", or "even"; null with a single battery."""
+    calls = [pl.when(own != "even").then(own + f": {name}") for name, own in standings.items()]
+    words = pl.concat_str(calls, separator="; ", ignore_nulls=True).replace("", "even")
+    return pl.when(pl.any_horizontal(own.is_not_null() for own in standings.values())).then(words)
+
+
+@stage("by battery")
+def by_battery(tables: dict[str, Stored]) -> Stored:
+    """The batteries' tables one below another, with a column that names the battery."""
+    frames = [
+        table.scan().select("person_id", pl.lit(name).alias("battery"), pl.exclude("person_id"))
+        for name, table in tables.items()
+    ]
+    return store(pl.concat(frames, how="diagonal"))

@@ -1,0 +1,263 @@
+"""G theory: the G study, its D studies, and each examinee's conditional SEM."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from pydantic import TypeAdapter
+
+from ...psychometrics.gtheory import (
+    ConditionalSems,
+    Design,
+    DStudy,
+    GStudy,
+    cheapest_design,
+    conditional_sems,
+    d_study,
+    g_study,
+    person_study,
+)
+from ...schemas.errors import STUDY, listed, refusal
+from ...schemas.study.ratings import GStudySettings
+from ...schemas.tables.ratings import CHEAPEST_DESIGN, COMPONENTS, CSEMS, D_STUDY
+from ..cache import Stored, stage, store_json
+from ..tables import frame_of, stored
+from ..validation.g_design import GDesign, refusing, stated_design
+from ..validation.panel import ID, PERSON, Panel
+
+MOST_DESIGNS = 10_000
+_ARRAYS = ("variance", "se", "df", "mean_square")
+
+MOST_PROJECTED_ROWS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Estimated:
+    components: Stored
+    study: Stored  # JSON: the fields of `GStudy`
+    notes: tuple[str, ...]
+
+    def read(self) -> GStudy:
+        fields = self.study.read_json()
+        fields |= {name: np.array(fields[name]) for name in _ARRAYS}
+        fields |= {n: TypeAdapter(Design).validate_python(fields[n]) for n in ("design", "layout")}
+        return GStudy(**fields | {"fixed": frozenset(fields["fixed"])})
+
+
+@stage("g study")
+def estimate_components(plan: GDesign, method: Literal["auto", "anova", "reml"]) -> Estimated:
+    study = g_study(*plan.read(), plan.design, fixed=plan.fixed, method=method, rater=plan.rater)
+    includes = [
+        "; ".join(part for part, holder in study.confounded.items() if holder == effect) or None
+        for effect in study.effects
+    ]
+    own = {"effect": study.effects, "includes": pl.Series(includes, dtype=pl.String)}
+    table = frame_of({n: own[n] if n in own else getattr(study, n) for n in COMPONENTS.columns})
+    fields: dict[str, Any] = vars(study) | {"fixed": sorted(study.fixed)}
+    for name in ("design", "layout"):
+        nests = {facet: sorted(own) for facet, own in fields[name].nested_in.items()}
+        fields[name] = {"facets": fields[name].facets, "nested_in": nests}
+    return Estimated(stored(table, COMPONENTS), store_json(fields), tuple(_notes(study)))
+
+
+def _notes(study: GStudy) -> Iterator[str]:
+    if not study.converged:
+        yield "REML did not converge, so the G study's components and D studies are in doubt."
+    if study.relabelled:
+        yield (
+            f"The labels of {listed(study.relabelled)} recur, and the design takes them as new "
+            "levels in each nest. If they are the same ones, write the design as crossed."
+        )
+    if study.confounded:
+        yield (
+            f"These ratings cannot separate {listed(study.confounded)} from higher effects, "
+            "which include them: see components."
+        )
+    if left_out := study.n_scores - study.n_estimated_from:
+        yield (
+            f"The G study's components leave out {left_out:,} ratings of incomplete scripts, which "
+            'count everywhere else. `method = "reml"` in [gstudy] uses all, but is far slower.'
+        )
+    if not study.exact:
+        yield (
+            "With so many raters, REML estimated its traces: components may differ from the "
+            "exact ones by about a tenth of their standard errors."
+        )
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """The study as it was run, for the manifest. Errors are in the points of a G-study score."""
+
+    design: str
+    layout: str
+    sizes: dict[str, float]
+    method: str
+    converged: bool
+    exact: bool
+    grand_mean: float
+    dependability: float
+    generalizability: float
+    generalizability_as_assigned: float
+    sem_absolute: float
+    sem_relative: float
+
+
+@dataclass(frozen=True)
+class Projections:
+    as_run: Reliability
+    tables: dict[str, Stored] = field(default_factory=dict)
+    sizes: tuple[dict[str, float], ...] = ()  # of each projected design
+    notes: tuple[str, ...] = ()
+
+
+def checked_projections(panel: Panel, plan: GDesign, settings: GStudySettings) -> GStudySettings:
+    """The settings with facets spelt as in the data. Which sizes are possible shows later."""
+    update: dict[str, Any] = {}
+    for setting in ("d_study", "costs", "limits"):
+        also = ["score"] if setting == "costs" else []
+        given = getattr(settings, setting)
+        update[setting] = {panel.named([n], f"`{setting}`", *also)[0]: given[n] for n in given}
+        if summed := [facet for facet in update[setting] if facet in plan.summed]:
+            what = f"[gstudy] sums over {listed(summed)}, so `{setting}` cannot vary it"
+            raise refusal(STUDY, what, "Take it out of one of them.")
+    if math.prod(map(len, settings.d_study.values())) > MOST_DESIGNS:
+        raise refusal(STUDY, f"`d_study` has more than {MOST_DESIGNS:,} designs", "Try fewer.")
+    if settings.d_design is not None:
+        update["d_design"] = str(stated_design(panel, settings.d_design, "d_design"))
+    return settings.model_copy(update=update)
+
+
+@stage("d study")
+def project(
+    estimated: Estimated, settings: GStudySettings, cuts: dict[str, float], rater: str | None
+) -> Projections:
+    """`cuts` are in the points of a G-study score."""
+    study, notes = estimated.read(), []
+    run = d_study(study)
+    if settings.d_study or settings.d_design:
+        with refusing("d_study"):
+            designs = [d_study(study, settings.d_study, design=settings.d_design)]
+    else:
+        designs = [run, *_nearby(study, rater)]
+    table = pl.concat(_rows(found, run, cuts) for found in designs)
+    tables = {"d_study": stored(table, D_STUDY)}
+    with refusing("costs or limits"):
+        try:
+            tables["cheapest_design"] = _cheapest(study, settings, cuts)
+        except ValueError as error:
+            if settings.costs or settings.limits:
+                raise
+            notes.append(f"There is no cheapest design. {error}")
+    figures = _rows(run, run, {}).fill_null(math.nan).row(0, named=True)
+    as_run = Reliability(
+        design=str(study.design),
+        layout=str(study.layout),
+        **{n: getattr(study, n) for n in ("sizes", "method", "converged", "exact", "grand_mean")},
+        **{name: figures[name] for name in figures.keys() & Reliability.__annotations__},
+    )
+    sizes = [{f: row[f"n_{f}"] for f in run.sizes} for row in table.iter_rows(named=True)]
+    return Projections(as_run, tables, tuple(sizes), tuple(notes))
+
+
+def _nearby(study: GStudy, rater: str | None) -> Iterator[DStudy]:
+    """Designs that differ from the one run in one facet, where the data can project to them."""
+    for facet, size in study.sizes.items():
+        if facet not in study.fixed | study.layout.nested_in[PERSON]:
+            tried = {1, 2, 3, 4} if facet == rater else {max(round(size / 2), 1), 2 * round(size)}
+            for other in sorted(tried - {size}):
+                with suppress(ValueError):
+                    yield d_study(study, {facet: [other]})
+
+
+def _rows(found: DStudy, run: DStudy, cuts: dict[str, float]) -> pl.DataFrame:
+    same = np.isclose(found.absolute_error_variance, run.absolute_error_variance)
+    for facet, sizes in found.sizes.items():
+        same &= sizes == run.sizes[facet]
+    own = {
+        "as_run": same,
+        "sem_relative": np.sqrt(found.relative_error_variance),
+        "sem_absolute": np.sqrt(found.absolute_error_variance),
+    }
+    return frame_of(
+        {f"n_{facet}": sizes.astype(float) for facet, sizes in found.sizes.items()}
+        | {name: own[name] if name in own else getattr(found, name) for name in D_STUDY.columns}
+        | {f"dependability_at_{name}": found.dependability_at(at) for name, at in cuts.items()}
+    )
+
+
+def _cheapest(study: GStudy, settings: GStudySettings, cuts: dict[str, float]) -> Stored:
+    rows = []
+    at_cuts = cuts.items() if settings.coefficient == "dependability" else ()
+    for name, cut in [(None, None), *at_cuts]:
+        found = cheapest_design(
+            study,
+            settings.target,
+            settings.costs,
+            coefficient=settings.coefficient,
+            cut=cut,
+            limits=settings.limits,
+            design=settings.d_design,
+        )
+        aim = {"coefficient": settings.coefficient, "cut": name, "target": settings.target}
+        result = {"value": found.coefficient, "reached": found.reached, "cost": found.cost}
+        rows.append(aim | {f"n_{facet}": n for facet, n in found.sizes.items()} | result)
+    return stored(pl.DataFrame(rows), CHEAPEST_DESIGN)
+
+
+@dataclass(frozen=True)
+class OwnErrors:
+    components: Stored | None = None
+    projected: Stored | None = None
+    notes: tuple[str, ...] = ()
+
+
+@stage("csem")
+def own_errors(
+    plan: GDesign,
+    people: Stored,
+    method: Literal["reml", "anova"],
+    sizes: tuple[dict[str, float], ...],
+    layout: str | None,
+) -> OwnErrors:
+    """At each examinee's own numbers of ratings, and at each of `sizes`."""
+    assert plan.persons is not None
+    try:
+        study = person_study(
+            *plan.read(),
+            plan.design,
+            fixed=plan.fixed,
+            method=method,
+            checked=False,
+            rater=plan.rater,
+        )
+    except ValueError as error:
+        return OwnErrors(notes=(f"There are no conditional SEMs. {error}",))
+    ids = plan.persons.read()[ID].gather(study.persons)
+    place = people.read([ID]).join(ids.to_frame().with_row_index(), on=ID, maintain_order="left")
+
+    def table(found: ConditionalSems, first: dict[str, Any], last: dict[str, Any]) -> pl.DataFrame:
+        # Relative error is measured against the other examinees.
+        relative = found.relative * (np.nan if plan.obstacle else 1)
+        errors = {"csem_absolute": found.absolute, "csem_relative": relative}
+        columns = {ID: ids, **first, "g_score": study.mean_score, **errors}
+        frame = frame_of(columns | {"csem_reason": found.reason} | last)
+        return frame.with_columns(pl.col("csem_reason").replace("", None))[place["index"]]
+
+    components = {f"variance_{effect}": own for effect, own in study.components.items()}
+    own = table(conditional_sems(study), {"n_scores": study.n_scores}, components)
+    kept = sizes[: max(MOST_PROJECTED_ROWS // len(ids), 1)]
+    projected = [
+        table(conditional_sems(study, n, design=layout), {f"n_{f}": n[f] for f in n}, {})
+        for n in kept
+    ]
+    note = f"projected_csems has the first {len(kept):,} of the D study's designs only."
+    return OwnErrors(
+        stored(own, CSEMS),
+        stored(pl.concat(projected), CSEMS) if projected else None,
+        (note,) if len(kept) < len(sizes) else (),
+    )

@@ -1,0 +1,1 @@
+"""Stage 1: from users' files or frames to checked responses, items, banks and ratings."""

@@ -1,0 +1,142 @@
+"""The item bank as a table, and the slice of it that one booklet reads."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ...psychometrics import Items, Population
+from ...schemas.errors import listed
+from ...schemas.tables.items import BANK
+from ...schemas.tables.rules import checked
+from ..cache import Stored, stage, store
+from ..files.names import Spellings
+from .forms import Form
+
+POLYTOMOUS = ("pcm", "gpcm", "grm")
+
+
+@dataclass(frozen=True)
+class ItemParameters:
+    """One item's, as the bank states them."""
+
+    id: str
+    model: str
+    D: float
+    a: float
+    b: tuple[float, ...]
+    c: float
+
+
+def step_columns(columns: Iterable[str], prefix: str = "b") -> list[str]:
+    """b1, b2... in order."""
+    steps = [name for name in columns if re.fullmatch(rf"{prefix}[1-9]\d*", name)]
+    return sorted(steps, key=lambda name: int(name[len(prefix) :]))
+
+
+def parameters_of(bank: pl.DataFrame) -> dict[str, ItemParameters]:
+    steps = ["b", *step_columns(bank.columns)]
+    return {
+        row["item_id"]: ItemParameters(
+            row["item_id"],
+            row["model"],
+            row["D"],
+            row["a"],
+            tuple(row[step] for step in steps if row[step] is not None),
+            row["c"],
+        )
+        for row in bank.iter_rows(named=True)
+    }
+
+
+def as_items(parameters: Sequence[ItemParameters]) -> Items:
+    steps = np.full((len(parameters), max(len(item.b) for item in parameters)), np.nan)
+    for row, item in zip(steps, parameters, strict=True):
+        row[: len(item.b)] = item.b
+    return Items.from_abc(
+        [item.a for item in parameters],
+        steps,
+        [item.c for item in parameters],
+        D=[item.D for item in parameters],
+        graded=[item.model == "grm" for item in parameters],
+    )
+
+
+def step_cells(prefix: str, model: str, values: Sequence[Any]) -> dict[str, Any]:
+    """A right/wrong item has `b`; a polytomous one has `b1`, `b2`..."""
+    if model not in POLYTOMOUS:
+        return {prefix: values[0]}
+    return {f"{prefix}{step}": value for step, value in enumerate(values, start=1)}
+
+
+def written_keys(forms: Iterable[Form]) -> dict[str, str]:
+    """`B`, or `B (form 1) / C (form 2)` where forms order an item's options differently."""
+    by_item = defaultdict[str, dict[str | None, str]](dict)
+    for form in forms:
+        for item in form.items:
+            if item.key and item.measures:
+                by_item[item.id][form.name] = "|".join(item.key)
+    return {
+        item: " / ".join(f"{key} (form {form})" for form, key in keys.items())
+        if len(set(keys.values())) > 1
+        else next(iter(keys.values()))
+        for item, keys in by_item.items()
+    }
+
+
+def keys_for(form: str | None, written: str) -> list[str]:
+    """Of a written key, this form's own, or all of them for a form that it does not name."""
+    pairs = re.findall(r"(?i)(.+?) *\(form (.+?)\)(?: */ *|$)", written)
+    own = Spellings(name for _, name in pairs).find(form or "")
+    return [key for key, name in pairs if own in (name, None)] or [written]
+
+
+def bank_table(rows: Sequence[dict[str, Any]]) -> pl.DataFrame:
+    """The rows in the bank's own columns and order, followed by any columns of the user's."""
+    given = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
+    numbers = ["a", "b", "c", *step_columns(given)]
+    schema: dict[str, Any] = dict.fromkeys(("item_id", "battery", "model"), pl.String)
+    schema |= {"D": pl.Float64, "min_score": pl.Int64, "key": pl.String}
+    schema |= dict.fromkeys([*numbers, *(f"se_{name}" for name in numbers)], pl.Float64)
+    schema |= {"n": pl.Int64, "prior_mean": pl.Float64, "prior_sd": pl.Float64}
+    schema |= {name: pl.String for name in given if name not in schema}
+    columns = {name: [row.get(name) for row in rows] for name in schema}
+    return checked(pl.DataFrame(columns, schema).fill_nan(None), BANK)
+
+
+def prior_of(bank: pl.DataFrame, item_ids: Iterable[str]) -> Population | None:
+    """The distribution of theta that is saved with these items, if one is."""
+    own = bank.filter(pl.col("item_id").is_in(list(item_ids)))
+    stated = own.select("prior_mean", "prior_sd").drop_nulls()
+    return Population(*stated.row(0)) if stated.height else None
+
+
+@stage("bank")
+def updated_bank(old: Stored, new: list[Stored], keys: dict[str, str]) -> Stored:
+    """Every item of the old bank, used this year or not, and those just calibrated."""
+    rows = {row["item_id"]: row for row in old.read().iter_rows(named=True)}
+    for table in new:
+        for row in table.read().iter_rows(named=True):
+            own = rows.get(row["item_id"], {})
+            kept = {name: value for name, value in own.items() if not _is_ours(name)}
+            rows[row["item_id"]] = kept | row | {"key": keys.get(row["item_id"])}
+    return store(bank_table(list(rows.values())))
+
+
+def not_recalibrated(old: Stored, new: list[Stored], asked: Sequence[str]) -> list[str]:
+    """A note on the items that were to be estimated again, but could not be."""
+    if not asked:
+        return []
+    banked, *estimated = (set(table.read(["item_id"])["item_id"]) for table in (old, *new))
+    kept = banked.difference(*estimated)
+    left = listed(item for item in asked if item in kept)
+    what = "were not estimated again this time, so the bank keeps their old parameters"
+    return [f"Some items under `recalibrate` {what}: {left}."] if left else []
+
+
+def _is_ours(column: str) -> bool:
+    return any(re.fullmatch(pattern, column) for pattern in BANK.columns)

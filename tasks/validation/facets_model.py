@@ -1,0 +1,292 @@
+"""The many-facet model of a study: its settings, specification and anchors, checked together."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from ...psychometrics.facets import COMMON_SCALE, FacetsFit, FacetsOptions
+from ...schemas import limits
+from ...schemas.errors import STUDY, Problem, counted, listed, raise_if_any, refusal
+from ...schemas.study.ratings import FacetsModel
+from ...schemas.study.source import TableSource
+from ...schemas.tables.ratings import ANCHORS
+from ..cache import Stored, stage, store, store_json
+from ..files.names import Spellings, folded, nearest_hint, one_spelling
+from ..files.other_columns import Scored, disagreements
+from ..files.table import read_table, typed
+from ..tables import table_of
+from .panel import ID, PERSON, Panel, between_steps, in_steps, known_names, shown
+from .ratings import Validated
+from .ratings_file import Located
+
+THRESHOLD = "threshold"  # in place of a facet, for the thresholds of the one rating scale
+SETTINGS = ("origin", "units", "step", "positive")  # that the measures depend on
+NOBODY = "none"
+
+_CHOOSE = 'Choose what to take from the file in [mfrm], as in `anchored = ["rater"]`.'
+
+
+@dataclass(frozen=True)
+class Anchors:
+    name: str
+    rows: Stored
+    settings: dict[str, Any]  # those that the file states
+    has_thresholds: bool
+    partial_credit: str | None  # the facet whose elements have thresholds of their own
+
+
+def anchors_table(fit: FacetsFit, step: float) -> Stored:
+    held, options = fit.as_anchors(), fit.options
+    rows: list[dict[str, Any]] = [
+        {"facet": facet, "element": element, "measure": measure}
+        for facet, own in held["anchors"].items()
+        for element, measure in sorted(own.items())
+    ]
+    scale_of = {name: name for name in held["thresholds"]} | dict(options.shared_scales)
+    for element, scale in scale_of.items():
+        place = {"facet": options.partial_credit or THRESHOLD, "element": element}
+        rows += [
+            place | {"category": k * step, "measure": value, "squeezed": options.squeezes(scale)}
+            for k, value in held["thresholds"].get(scale, {}).items()
+        ]
+    positive = ";".join(map(shown, options.positive or ())) or NOBODY
+    same = {"origin": options.origin, "units": options.units, "step": step, "positive": positive}
+    return table_of((row | same for row in rows), ANCHORS)
+
+
+@stage("anchors")
+def read_anchors(source: TableSource, wanted: tuple[str, ...] | None) -> Anchors:
+    table = read_table(source, ANCHORS.columns, limits.ANCHOR_ROWS)
+    frame = typed(table, ANCHORS)
+    facets = frame["facet"].replace({name: _facet(name) for name in frame["facet"].unique()})
+    frame = frame.with_columns(facet=one_spelling(facets))
+    is_common = pl.col("facet").str.to_lowercase() == THRESHOLD
+    is_threshold = pl.col("category").is_not_null()
+    frame = frame.with_columns(
+        facet=pl.when(is_common).then(pl.lit(THRESHOLD)).otherwise("facet"),
+        element=pl.when(is_common).then(pl.lit(COMMON_SCALE)).otherwise("element"),
+    )
+    repeated = pl.struct("facet", "element", "category").is_duplicated()
+    other_facet = pl.col("facet") != pl.col("facet").filter(is_threshold).first()
+    faults = {
+        ("with no element", "element"): pl.col("element").is_null(),
+        ("with a threshold but no category", "category"): is_common & ~is_threshold,
+        ("for the same anchor as another", "element"): repeated,
+        ("with thresholds for a second facet", "facet"): is_threshold & other_facet,
+    }
+    for name in SETTINGS:
+        differs = pl.col(name) != pl.col(name).first(ignore_nulls=True)
+        faults[f"with another {name} than the first", name] = differs
+    raise_if_any(
+        Problem(
+            table.name,
+            f"{counted(len(rows), 'row')} {what}",
+            "Correct or remove them.",
+            table.places(rows, column),
+        )
+        for (what, column), faulty in faults.items()
+        if len(rows := frame.select(faulty).to_series().arg_true())
+    )
+    others = [name for name in table.frame.columns if name not in ANCHORS.columns]
+    raise_if_any(
+        disagreements(table, others, lambda n: _scored(frame.row(n, named=True)), ANCHORS.columns)
+    )
+    settings = {name: own[0] for name in SETTINGS if len(own := frame[name].drop_nulls())}
+    if wanted is not None:
+        kind = frame.select(pl.when(is_threshold).then(pl.lit(THRESHOLD)).otherwise("facet"))
+        kinds = kind.to_series()
+        known = kinds.unique(maintain_order=True).to_list()
+        chosen = known_names(map(_facet, wanted), known, "`anchored`")
+        frame = frame.filter(kinds.is_in(chosen))
+    by = frame.filter(is_threshold)["facet"].first()
+    partial_credit = None if by in (None, THRESHOLD) else str(by)
+    return Anchors(table.name, store(frame), settings, by is not None, partial_credit)
+
+
+def _scored(row: dict[str, Any]) -> Scored:
+    """A row is held at its measure, in a Rasch model without weights."""
+    return {
+        **dict.fromkeys(("a", "D", "d", "upper", "weight"), 1),
+        **dict.fromkeys(("c", "zero"), 0),
+        **dict.fromkeys(("anchor", "counts", "role"), True),
+        **{name: row[name] for name in ("group", "origin", "units")},
+        "b": row["measure"],
+        "intercept": -row["measure"],
+        "reverse": None,  # the orientation is `positive`
+    }
+
+
+def _facet(name: str) -> str:
+    return PERSON if folded(name) == ID else name
+
+
+def contradictions(anchors: Anchors, stated: dict[str, Any]) -> list[Problem]:
+    """Measures mean something else under other settings, so none may differ."""
+    theirs = dict(anchors.settings)
+    if anchors.has_thresholds:
+        theirs["partial_credit"] = anchors.partial_credit
+
+    def plain(value: Any) -> Any:
+        return sorted(map(folded, value.split(";"))) if isinstance(value, str) else value
+
+    return [
+        Problem(
+            STUDY,
+            f"`{name}` is {stated[name]}, but {anchors.name} was made with {value or NOBODY}",
+            "Use the setting that the anchors were made with.",
+        )
+        for name, value in theirs.items()
+        if stated.get(name) is not None and plain(stated[name]) != plain(value)
+    ]
+
+
+@dataclass(frozen=True)
+class FacetsPlan:
+    options: Stored  # JSON: keyword arguments of `fit_facets`
+    bias: tuple[tuple[str, ...], ...]
+    bias_adjustment: float
+    unexpected: float
+    notes: tuple[str, ...]
+
+
+@stage("model")
+def plan_model(data: Validated, settings: FacetsModel, anchors: Anchors | None) -> FacetsPlan:
+    panel, specified = data.panel, data.specified.read_json()
+    options = {"person": ID, **specified["options"], **settings.stated}
+    options |= {"tolerance": settings.tolerance, "max_iterations": settings.max_iterations}
+    for name in settings.stated.keys() & {"positive", "noncentered"}:
+        options[name] = panel.columns(options[name], f"`{name}`")
+    if settings.partial_credit:
+        (options["partial_credit"],) = panel.named([settings.partial_credit], "`partial_credit`")
+    notes = _add_anchors(options, anchors, panel, data.located()) if anchors else []
+    _free_anchors(options, settings.recalibrate)
+    try:
+        FacetsOptions(**options).resolved([ID, *panel.facets])
+    except ValueError as error:
+        what = str(error).replace(ID, PERSON)
+        raise refusal(STUDY, what, "Correct [mfrm] or the anchors.") from None
+    if ID not in options.get("positive", [ID]):
+        notes.append(
+            "The examinees are not among the `positive` facets, so higher ratings give lower "
+            "measures, scale scores and levels."
+        )
+
+    by_rater = [(panel.rater, f) for f in panel.facets if panel.rater and f != panel.rater]
+    bias = specified.get("bias") or by_rater
+    if settings.bias is not None:
+        bias = [panel.columns(names, "`bias`") for names in settings.bias]
+    return FacetsPlan(
+        store_json(options),
+        tuple(map(tuple, bias)),
+        specified.get("bias_adjustment", 0.5),
+        settings.unexpected,
+        tuple(notes),
+    )
+
+
+def anchor_names(anchors: Mapping[str, Iterable[Any]]) -> dict[tuple[str, Any], str]:
+    """How the study names each facet's anchors: "R7", or "rater 7" if two facets have a 7."""
+    uses = Counter(str(label) for own in anchors.values() for label in own)
+    return {
+        (facet, label): str(label) if uses[str(label)] == 1 else f"{shown(facet)} {label}"
+        for facet, own in anchors.items()
+        for label in own
+    }
+
+
+def _free_anchors(options: dict[str, Any], names: tuple[str, ...]) -> None:
+    """Takes the elements that [mfrm] recalibrate names out of the anchors in `options`."""
+    anchors = options.get("anchors", {})
+    known = {name: place for place, name in anchor_names(anchors).items()}
+    known |= {f"{shown(facet)} {label}": (facet, label) for facet, label in known.values()}
+    for name in names:
+        if name not in known:
+            hint = nearest_hint(name, list(known))
+            what = f"[mfrm] recalibrate names {name!r}, which is not an anchor{hint}"
+            raise refusal(STUDY, what, 'Spell it as the anchors do, or with its facet: "rater 7".')
+        facet, label = known[name]
+        anchors[facet].pop(label, None)
+        if not anchors[facet]:
+            what = f"[mfrm] recalibrate leaves {shown(facet)} with no anchor"
+            raise refusal(STUDY, what, _CHOOSE)
+
+
+def _add_anchors(
+    options: dict[str, Any], anchors: Anchors, panel: Panel, found: Located
+) -> list[str]:
+    """Adds the file's anchors and settings to `options`. Returns notes on what is left free."""
+    stated = options | {"step": panel.step}
+    if "positive" in options:
+        stated["positive"] = ";".join(map(shown, options["positive"])) or NOBODY
+    raise_if_any(contradictions(anchors, stated))
+    options |= {k: v for k, v in anchors.settings.items() if k in ("origin", "units")}
+    if positive := anchors.settings.get("positive"):
+        names = [] if positive == NOBODY else positive.split(";")
+        options["positive"] = panel.columns(names, f"`positive` in {anchors.name}")
+    rows, notes, problems = anchors.rows.read(), [], []
+    measures = rows.filter(pl.col("category").is_null())
+    for (name,), own in measures.group_by("facet", maintain_order=True):
+        (facet,) = panel.columns([str(name)], anchors.name)
+        labels = found.ratings[facet].unique(maintain_order=True)
+        # Ids are matched exactly; tasks and criteria as people type them.
+        elements = own["element"]
+        if facet not in (ID, panel.rater):
+            elements = Spellings(labels).respell(elements)
+            problems += _spelt_twice(anchors, elements, elements.is_duplicated())
+        for element, measure, group in zip(elements, own["measure"], own["group"], strict=True):
+            held = options.setdefault("group_anchors" if group else "anchors", {})
+            held = held.setdefault(facet, {})
+            (held.setdefault(group, {}) if group else held)[element] = measure
+        free = labels.filter(~labels.is_in(elements.implode()))
+        if len(free) == len(labels):
+            what = f"no {shown(facet)} that it anchors is in the ratings, so nothing links them"
+            problems.append(Problem(anchors.name, what, f"Check the labels. {_CHOOSE}"))
+        elif len(free) and facet != ID:
+            notes.append(f"Not anchored, so estimated from these ratings: {facet} {listed(free)}.")
+    held = {*options.get("anchors", ()), *options.get("group_anchors", ())}
+    if ID not in held and held >= set(options.get("noncentered", [ID])):
+        # Anchors have taken the place of the facet that floated, so the examinees must.
+        options["noncentered"] = [*options["noncentered"], ID]
+    if anchors.has_thresholds:
+        problems += _add_thresholds(options, anchors, panel, found)
+    raise_if_any(problems)
+    return notes
+
+
+def _spelt_twice(anchors: Anchors, elements: pl.Series, twice: pl.Series) -> list[Problem]:
+    names = elements.filter(twice).unique(maintain_order=True)
+    what = f"{listed(names)} is anchored twice, under different spellings"
+    return [Problem(anchors.name, what, "Remove one.")] if len(names) else []
+
+
+def _add_thresholds(
+    options: dict[str, Any], anchors: Anchors, panel: Panel, found: Located
+) -> list[Problem]:
+    rows = anchors.rows.read().drop_nulls("category")
+    labels = pl.repeat(COMMON_SCALE, found.ratings.height, eager=True)
+    if anchors.partial_credit:
+        (options["partial_credit"],) = panel.named([anchors.partial_credit], anchors.name)
+        labels = found.ratings[options["partial_credit"]]
+    scales = Spellings(labels.unique()).respell(rows["element"])
+    categories = in_steps(rows["category"], panel.step).cast(pl.Int64)
+    between = rows["category"].filter(between_steps(rows["category"], panel.step))
+    if len(between):
+        what = f"some categories are off the steps of {panel.step:g}: {listed(between)}"
+        raise refusal(anchors.name, what, "Correct them, or `step` in [ratings].")
+    twice = rows.select(scales, categories).is_duplicated()
+    raise_if_any(_spelt_twice(anchors, scales, twice))
+    thresholds: dict[str, dict[int, float]] = defaultdict(dict)
+    for scale, category, measure in zip(scales, categories, rows["measure"], strict=True):
+        thresholds[scale][category] = measure
+    options["thresholds"] = options.get("thresholds", {}) | thresholds
+    squeezed = scales.filter(rows["squeezed"].fill_null(False)).unique().sort().to_list()
+    options["squeeze"] = [s for s in options.get("squeeze", ()) if s not in thresholds] + squeezed
+    steps = in_steps(found.ratings["score"], panel.step).cast(pl.Int64)
+    unheld = pl.repeat(False, len(steps), eager=True)
+    for scale, own in thresholds.items():
+        unheld |= (labels == scale) & ~steps.is_in(list(own))
+    remedy = f"Correct each, or leave {THRESHOLD!r} out of the anchors. {_CHOOSE}"
+    return found.where(unheld, f"in a category that has no threshold in {anchors.name}", remedy)

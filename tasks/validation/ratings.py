@@ -1,0 +1,139 @@
+"""From the ratings file, or a FACETS specification, to checked long ratings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from ...schemas.errors import STUDY, Problem, counted, listed, raise_if_any, refusal
+from ...schemas.study.ratings import RESERVED, RatingSource
+from ...schemas.tables.ratings import SCORES, long_ratings
+from ...schemas.tables.shared import HARMLESS_COLUMNS, NORM_COLUMNS, PATTERN, SCALE_COLUMNS
+from ..cache import Stored, stage, store, store_json
+from ..facets_file import read_specification
+from ..files.names import Spellings
+from ..tables import stored
+from .panel import ID, Panel, known_names
+from .ratings_file import (
+    Located,
+    Read,
+    off_the_scale,
+    rare_ends,
+    rare_labels,
+    read_ratings,
+    repeats,
+)
+
+
+@dataclass(frozen=True)
+class Validated:
+    panel: Panel
+    people: Stored  # person_id and the kept columns, with those who have no rating
+    origins: Stored  # where each rating was written
+    input_name: str
+    left_out: dict[str, int]  # cells or observations that hold no rating, by reason
+    specified: Stored  # JSON: the model as a FACETS file or `score_range` states it
+    notes: tuple[str, ...]
+
+    def located(self) -> Located:
+        return Located(self.input_name, self.panel.ratings.read(), self.origins.read())
+
+
+@stage("validate")
+def validate_table(source: RatingSource, scale_facet: str | None, anchored: bool) -> Validated:
+    """`scale_facet` has a scale for each element; `anchored` says that thresholds are given."""
+    facets = list(source.all_facets)
+    raise_if_any(_clashes(facets, source.keep))
+    rater = _rater(source, facets, None)
+    if scale_facet:
+        (scale_facet,) = known_names([scale_facet], facets, "`partial_credit`")
+    read = read_ratings(source, rater)
+    ratings, declared = read.located.ratings, source.score_range
+    if scale_facet == rater and not declared:
+        scale_facet = None  # raters share one rubric, however little of it each uses
+    read.problems.extend(off_the_scale(read.located, source, scale_facet, anchored))
+    if not (declared or anchored or ratings.is_empty()):
+        read.notes.extend(rare_ends(ratings["score"]))
+    read.notes.extend(note for f in facets if f != rater for note in rare_labels(ratings[f]))
+    read.notes.extend(
+        f"{counted(n, 'cell')} held no rating: {why}." for why, n in read.left_out.items() if n
+    )
+
+    def in_steps(ends: tuple[float, float]) -> list[int]:
+        return [round(end / source.step) for end in ends]
+
+    ranges: Any = None
+    if isinstance(declared, dict):
+        labels = Spellings(ratings[scale_facet].unique() if scale_facet else ())
+        ranges = {labels.find(name) or name: in_steps(ends) for name, ends in declared.items()}
+    elif declared:
+        ranges = in_steps(declared)
+    return _validated(read, source, facets, rater, {"options": {"score_range": ranges}})
+
+
+@stage("validate")
+def validate_specification(source: RatingSource, data_files: tuple[Path, ...]) -> Validated:
+    """The specification opens `data_files` itself: they are here for the cache's key."""
+    assert source.facets_spec is not None
+    name = source.facets_spec.name
+    spec = read_specification(source.facets_spec, person=source.person, encoding=source.encoding)
+    facets = [facet for facet in spec.facets if facet != ID]
+    raise_if_any(_clashes(facets, ()))
+    stated = known_names(source.facets, facets, "`facets`") or facets
+    if unlisted := [facet for facet in facets if facet not in stated]:
+        what = f"`facets` leaves out {listed(unlisted)}, which {name} has"
+        raise refusal(STUDY, what, "List every facet but the examinees, or remove `facets`.")
+    origins = spec.ratings.select(
+        pl.when(pl.col("file") != name).then("file"), "line", column=pl.lit(None, pl.String)
+    )
+    ratings = spec.ratings.drop("file", "line").cast({"score": pl.Float64})
+    ids = pl.concat(
+        [ratings[ID].unique(maintain_order=True), pl.Series(spec.unrated, dtype=pl.String)]
+    )
+    notes = list(spec.notes)
+    for why, (first, *_) in spec.dropped_at.items():
+        # Without its value, which could name an examinee in the report.
+        where = f"{first.file or ''} line {first.line}".strip()
+        notes.append(f"First dropped where {why}: {where}.")
+    read = Read(Located(name, ratings, origins), ids.to_frame(), spec.dropped, notes, [])
+    model = {"options": spec.options, "bias": spec.bias, "bias_adjustment": spec.bias_adjustment}
+    return _validated(read, source, facets, _rater(source, facets, spec.rater), model)
+
+
+def _validated(
+    read: Read, source: RatingSource, facets: list[str], rater: str | None, model: dict[str, Any]
+) -> Validated:
+    found = read.located
+    raise_if_any([*read.problems, *([] if source.allow_repeats else repeats(found))])
+    if found.ratings.is_empty():
+        raise refusal(found.name, "no row has a score", "Check `score` and `missing` in [ratings].")
+    ratings = stored(found.ratings, long_ratings(facets))
+    return Validated(
+        panel=Panel(ratings, tuple(facets), rater, source.step),
+        people=store(read.people),
+        origins=store(found.origins),
+        input_name=found.name,
+        left_out={why: n for why, n in read.left_out.items() if n},
+        specified=store_json(model),
+        notes=tuple(read.notes),
+    )
+
+
+def _rater(source: RatingSource, facets: list[str], specified: str | None) -> str | None:
+    if source.rater:
+        return known_names([source.rater], facets, "`rater`")[0]
+    return specified or Spellings(facets).find("rater")
+
+
+def _clashes(facets: list[str], kept: tuple[str, ...]) -> list[Problem]:
+    problems = []
+    if taken := [facet for facet in facets if facet in RESERVED]:
+        what = f"a facet cannot be called {listed(taken)}, which the outputs use"
+        problems.append(Problem(STUDY, what, "Give it another name, in the data too."))
+    ours = {*SCORES.columns, *PATTERN.columns, *SCALE_COLUMNS, *HARMLESS_COLUMNS, *NORM_COLUMNS}
+    if taken := [name for name in kept if name in ours and name != ID]:
+        what = f"`keep` names {listed(taken)}, which the scores table has as well"
+        remedy = "Rename the column in the file, or list it under `ignore`."
+        problems.append(Problem(STUDY, what, remedy))
+    return problems

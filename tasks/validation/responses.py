@@ -1,0 +1,311 @@
+"""Checking responses against the items, form by form."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from contextvars import copy_context
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from ...schemas.errors import STUDY, InputError, Problem, listed, raise_if_any
+from ...schemas.study.items import ItemSettings, Missing, ResponseSettings
+from ...schemas.tables.items import ITEM_MAP, MOST_POINTS, ROLES, SCORES, marks_schema
+from ...schemas.tables.rules import checked
+from ...schemas.tables.shared import HARMLESS_COLUMNS, NORM_COLUMNS, PATTERN, SCALE_COLUMNS
+from ..cache import Stored, stage, store
+from ..files.codes import SPREADSHEET_ERRORS, ResponseBatch, response_code
+from ..files.names import Faults
+from ..files.responses import read_responses
+from ..files.table import typed_with_problems
+from .bank import bank_table
+from .forms import (
+    MULTIPLE,
+    NOT_ADMINISTERED,
+    NOT_REACHED,
+    OMITTED,
+    OTHER,
+    STATES,
+    Booklet,
+    Form,
+    Marks,
+    Sitting,
+)
+from .items_file import items_text, misspelt_columns
+from .plan import Blueprint, completed, forms_of, options_of
+from .plan_checks import MOST_OPTIONS
+
+CHUNK_ROWS = 100_000
+UNKNOWN, UNEXPLAINED_BLANK = -5, -6
+REPORTED = (
+    "battery",
+    "profile",
+    "standing",
+    "difference",
+    *PATTERN.columns,
+    *SCALE_COLUMNS,
+    *NORM_COLUMNS,
+    *HARMLESS_COLUMNS,
+)
+RESERVED_COLUMNS = frozenset({*SCORES.columns, *REPORTED} - {"person_id"})
+
+_CODES = "list it under `omitted`, `not_reached`, `not_administered` or `multiple` in [responses]."
+_REMEDIES = {
+    True: f"If it is an option, list all options under `options` in [items]. If not, {_CODES}",
+    False: "Give the item a `key`, or its `min_score` and `max_score`, in the items file; "
+    f"scores are whole numbers. If it stands for a missing response, {_CODES}",
+}
+_BLANK_REMEDY = (
+    'Say what a blank means in [responses]: `blank = "omitted"` counts it as wrong, and '
+    '`blank = "not_administered"` leaves it out.'
+)
+
+_SCORING = ("key", "min_score", "max_score", "role")
+
+
+@dataclass(frozen=True)
+class AnswerSheet:
+    """What reading needs of a form. It has no keys, so that a new key reads nothing again."""
+
+    form: str | None
+    ids: tuple[str, ...]
+    options: tuple[tuple[str, ...], ...]
+    keyed: tuple[bool, ...]
+    sections: tuple[tuple[str | None, str | None], ...]  # battery and subtest
+
+    @classmethod
+    def of(cls, form: Form) -> Self:
+        fields = ((i.id, i.options, bool(i.key), (i.battery, i.subtest)) for i in form.items)
+        return cls(form.name, *zip(*fields, strict=True))
+
+
+@dataclass(frozen=True)
+class Cohort:
+    people: Stored  # person_id, form where the items file has forms, and the kept columns
+    chunks: tuple[tuple[Stored, ...], ...]  # for each form of the plan
+    files: dict[str, int]  # the examinees of each file in turn, where there are several wide ones
+
+    def sittings(self, plan: Blueprint, battery: str | None, missing: Missing) -> list[Sitting]:
+        """The forms that have this battery, and that someone took."""
+        sittings = [
+            Sitting(
+                Booklet(form.name, tuple(i for i in form.items if i.battery == battery), missing),
+                chunks,
+            )
+            for form, chunks in zip(plan.forms, self.chunks, strict=True)
+        ]
+        return [sitting for sitting in sittings if sitting.chunks and sitting.booklet.operational]
+
+
+@stage("validate")
+def validate(source: ResponseSettings, sheets: list[AnswerSheet]) -> Cohort:
+    """A form's chunks are filled in order, so late records touch only its last."""
+    states = _states(source)
+    raise_if_any(_setting_problems(source, sheets, states))
+    with ThreadPoolExecutor(1) as storer:
+        writers = [_ChunkWriter(sheet, storer) for sheet in sheets]
+        people, files = _read(source, sheets, states, writers)
+        return Cohort(store(people), tuple(writer.close() for writer in writers), files)
+
+
+def _read(
+    source: ResponseSettings,
+    sheets: list[AnswerSheet],
+    states: dict[str | None, int],
+    writers: list["_ChunkWriter"],
+) -> tuple[pl.DataFrame, dict[str, int]]:
+    """Hand each form's marks to its writer. Returns the people, and how many each file has."""
+    faults = Faults(source.file[0].name if len(source.file) == 1 else "the response files")
+    people: list[pl.DataFrame] = []
+    files = Counter[str]()
+    try:
+        for batch in read_responses(source, {sheet.form: sheet.ids for sheet in sheets}):
+            people.append(batch.people)
+            # In long files, one examinee's responses can be in several.
+            if source.item is None and (file := batch.locate(0, batch.items[0], None).file):
+                files[file] += batch.people.height
+            for sheet, writer in zip(sheets, writers, strict=True):
+                rows = np.arange(batch.people.height)
+                if len(sheets) > 1:
+                    rows = (batch.people["form"] == sheet.form).arg_true().to_numpy()
+                if len(rows):
+                    marks = _marks(batch, rows, sheet, states, faults)
+                    _mark_not_reached(marks, sheet, source.trailing_omits)
+                    if not faults.problems():
+                        writer.add(marks)
+    except InputError as error:
+        faults.add(*error.problems)
+    raise_if_any(faults.problems())
+    return pl.concat(people), dict(files)
+
+
+def _states(source: ResponseSettings) -> dict[str | None, int]:
+    """The missing state of each special code. None is a blank."""
+    states: dict[str | None, int] = {None: STATES.get(source.blank or "", UNEXPLAINED_BLANK)}
+    for name, state in STATES.items():
+        states |= dict.fromkeys(map(response_code, getattr(source, name)), state)
+    return states
+
+
+def keys_among_missing_codes(source: ResponseSettings, forms: Iterable[Form]) -> Iterator[Problem]:
+    """Everyone who gave such a key would be read as not having answered."""
+    states, items = _states(source), (item for form in forms for item in form.items)
+    if lost := [i.id for i in items if i.measures and any(key in states for key in i.key)]:
+        what = f"a missing code in [responses] is also the key of {listed(dict.fromkeys(lost))}"
+        yield Problem(STUDY, what, "Correct the key, or recode the missing responses.")
+
+
+def _setting_problems(
+    source: ResponseSettings, sheets: list[AnswerSheet], states: dict[str | None, int]
+) -> Iterator[Problem]:
+    codes = [code for name in STATES for code in set(map(response_code, getattr(source, name)))]
+    if twice := {code or "a blank" for code in codes if codes.count(code) > 1}:
+        yield Problem(STUDY, f"{listed(twice)} has two meanings in [responses]", "Keep one.")
+    if source.blank and states[None] != STATES[source.blank]:
+        what = "NA and a full stop are read as blanks, which `blank` gives another meaning"
+        yield Problem(STUDY, what, "Take them out of the lists of codes in [responses].")
+    scores = {
+        code
+        for sheet in sheets
+        for options, keyed in zip(sheet.options, sheet.keyed, strict=True)
+        for code in options
+        if not keyed and code in states
+    }
+    if scores:
+        what = f"the missing code {listed(sorted(scores))} is also a score that an item can have"
+        yield Problem(STUDY, what, "Recode the missing responses, or correct max_score.")
+    if clashes := [name for name in source.keep if name in RESERVED_COLUMNS]:
+        what = f"`keep` names {listed(clashes)}, which the scores table has as well"
+        yield Problem(STUDY, what, "Rename the column in the file, or list it under `ignore`.")
+
+
+def _marks(
+    batch: ResponseBatch,
+    rows: np.ndarray,
+    sheet: AnswerSheet,
+    states: dict[str | None, int],
+    faults: Faults,
+) -> Marks:
+    cells = batch.cells if len(rows) == batch.people.height else batch.cells.take(rows, axis=1)
+    place = {item: row for row, item in enumerate(batch.items)}
+    lookups = {}
+    for options in set(sheet.options):
+        known = {option: index for index, option in enumerate(options)} | states
+        other = known.get(OTHER, UNKNOWN)
+        marks_of = [
+            known.get(value, UNKNOWN if value in SPREADSHEET_ERRORS else other)
+            for value in batch.values
+        ]
+        lookups[options] = np.array(marks_of, dtype=np.int8)
+    marks = np.empty((len(sheet.ids), len(rows)), dtype=np.int8)
+    for row, item, options in zip(marks, sheet.ids, sheet.options, strict=True):
+        lookups[options].take(cells[place[item]], out=row, mode="clip")
+
+    def report(bad: np.ndarray, item: str, what: str, remedy: str) -> None:
+        if bad.any():
+            faults.count(int(bad.sum()), "response", what, remedy, batch.places(rows[bad], item))
+
+    if marks.min() <= UNKNOWN:
+        # A wholly blank test is not scored, whatever its blanks mean.
+        marks[:, (marks == UNEXPLAINED_BLANK).all(axis=0)] = OMITTED
+        for row, item, options, keyed in zip(
+            marks, sheet.ids, sheet.options, sheet.keyed, strict=True
+        ):
+            allowed = [option for option in options if option not in states]
+            report(row == UNKNOWN, item, f"other than {listed(allowed, 12)}", _REMEDIES[keyed])
+            report(row == UNEXPLAINED_BLANK, item, "left blank", _BLANK_REMEDY)
+    answers = np.array([value not in states for value in batch.values])
+    on_form = set(sheet.ids)
+    for used in np.flatnonzero(cells.any(axis=1)):
+        if (item := batch.items[used]) not in on_form:
+            remedy = "Correct the examinee's form, or add the item to that form in the items file."
+            report(answers[cells[used]], item, "to an item not on the examinee's form", remedy)
+    return marks
+
+
+def _mark_not_reached(marks: Marks, sheet: AnswerSheet, rule: str) -> None:
+    """Omits after the last response of a timed section become not reached."""
+    if rule == "omitted":
+        return
+    timed = [section if rule.endswith("subtest") else section[:1] for section in sheet.sections]
+    unreached = {section: np.ones(marks.shape[1], dtype=bool) for section in timed}
+    for row, section in zip(marks[::-1], timed[::-1], strict=True):
+        unreached[section] &= (row <= NOT_ADMINISTERED) & (row != MULTIPLE)
+        row[unreached[section] & (row == OMITTED)] = NOT_REACHED
+
+
+class _ChunkWriter:
+    """Stores each full chunk on another thread, while the next is read."""
+
+    def __init__(self, sheet: AnswerSheet, storer: Executor) -> None:
+        self.storer = storer
+        self.schema = marks_schema(MULTIPLE, [len(options) for options in sheet.options])
+        self.waiting: list[Marks] = []
+        self.chunks: list[Future[Stored]] = []
+
+    def add(self, marks: Marks) -> None:
+        self.waiting.append(marks)
+        if sum(part.shape[1] for part in self.waiting) >= CHUNK_ROWS:
+            rest = np.hstack(self.waiting)
+            while rest.shape[1] >= CHUNK_ROWS:
+                self._store(rest[:, :CHUNK_ROWS])
+                rest = rest[:, CHUNK_ROWS:]
+            self.waiting = [rest] if rest.size else []
+
+    def close(self) -> tuple[Stored, ...]:
+        if self.waiting:
+            self._store(np.hstack(self.waiting))
+        return tuple(chunk.result() for chunk in self.chunks)
+
+    def _store(self, marks: Marks) -> None:
+        frame = pl.DataFrame({str(column): row for column, row in enumerate(marks)})
+        frame = checked(frame, self.schema)
+        wait(self.chunks)  # so that few are held at once
+        self.chunks.append(self.storer.submit(copy_context().run, store, frame))
+
+
+def response_problems(
+    responses: ResponseSettings, items: ItemSettings | None, *, has_bank: bool
+) -> tuple[Problem, ...]:
+    """Those that would remain once the other faults were corrected."""
+    sheets: list[AnswerSheet] = []
+    with suppress(InputError):
+        sheets = _sheets(items, has_bank, packed=bool(responses.packed)) if items else []
+    try:
+        if sheets:
+            validate(responses, sheets)
+    except InputError as error:
+        return error.problems
+    return ()
+
+
+def _sheets(items: ItemSettings, has_bank: bool, *, packed: bool) -> list[AnswerSheet]:
+    """An item whose scoring is in doubt takes any response."""
+    table = items_text(items)
+    frame, _ = typed_with_problems(table, ITEM_MAP)
+    unread = [
+        frame[n].is_null() & table.frame[n].is_not_null() for n in _SCORING if n in table.frame
+    ]
+    doubtful = pl.any_horizontal(pl.lit(any(misspelt_columns(table))), *unread)
+    doubtful |= pl.lit(has_bank) & pl.col("key").is_null() & pl.col("max_score").is_null()
+    doubtful |= pl.col("role").is_not_null() & ~pl.col("role").is_in(ROLES)
+    in_doubt = set(frame.filter(doubtful)["item_id"])
+    once = frame.unique(["form", "item_id"], keep="first", maintain_order=True)
+    unplaced = once["item_id"].has_nulls() or 0 < once["form"].count() < once.height
+    if unplaced or (packed and once.height < frame.height):
+        return []
+    if items.options and not frame["key"].count():
+        in_doubt = set(frame["item_id"])
+    frame = completed(once, bank_table([]), "2pl")
+    in_doubt |= set(frame.filter(~pl.col("points").is_between(1, MOST_POINTS))["item_id"])
+    options = options_of(frame["accepted"].to_list(), items.options)
+    frame = frame.with_columns(pl.col("max_score").clip(None, pl.col("min_score") + MOST_POINTS))
+    sheets = []
+    for sheet in map(AnswerSheet.of, forms_of(frame, options)):
+        own = zip(sheet.ids, sheet.options, strict=True)
+        loose = ((OTHER,) if i in in_doubt or len(o) > MOST_OPTIONS else o for i, o in own)
+        sheets.append(replace(sheet, options=tuple(loose)))
+    return sheets
