@@ -121,7 +121,7 @@ def test_several_files_are_one_input(table, save, refused):
         ("item_id,,b\n1,A,1\n", "has no name\n      line 2, column 2 (value 'A')"),
         ("1,A,1\nitem_id,key,b\n2,B,2\n", "below what looks like data"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary data"),
-        (gzip.compress(b"item_id\n1\n")[:-5], "damaged or cut short"),
+        (gzip.compress(b"item_id\n1\n", mtime=0)[:-5], "damaged or cut short"),
         ("," * limits.COLUMNS + "x\n", "more than the limit of 25,000"),
     ],
     ids=lambda value: repr(value)[:30],
