@@ -1,6 +1,6 @@
 """Reading and validating simulated responses, against a bare `polars.read_csv` of the same file.
 
-Ours is the whole `validate` stage, which also stores the checked responses in the cache.
+Ours is the whole `validate` task, which also stores the checked responses in the cache.
 
 Run: python benchmarks/reading.py [EXAMINEES]
 """
@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from scoreband.schemas.study.items import ResponseSettings
-from scoreband.tasks.cache import using_cache
-from scoreband.tasks.validation.forms import read_marks
-from scoreband.tasks.validation.responses import AnswerSheet, Cohort, validate
+from scoreband.tasks import using_cache
+from scoreband.tasks.validation.forms import AnswerSheet, read_marks
+from scoreband.tasks.validation.responses import Cohort, validate_responses
 from timing import report
 
 ITEMS = tuple(f"item_{number}" for number in range(1, 66))
@@ -40,7 +40,9 @@ def seconds(work: Callable[[], object]) -> tuple[float, float]:
 
 def compare(what: str, path: Path, total: int) -> None:
     def ours() -> Cohort:
-        return validate(ResponseSettings(file=(path,)), [SHEET])
+        return validate_responses.fn.__wrapped__(  # without the task's record, so that it runs each time
+            ResponseSettings(file=(path,)), items=[SHEET], full_output=True
+        )
 
     assert sum(read_marks(chunk).sum() for chunk in ours().chunks[0]) == total
     # In turn, so that other work on the machine slows both alike.

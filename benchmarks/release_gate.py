@@ -20,14 +20,13 @@ from unittest.mock import patch
 import numpy as np
 import polars as pl
 from mistakes import ITEM_TESTS, MISTAKES, RATED, SOUND
-from scoreband.flows import items
-from scoreband.flows.ratings.inputs import checked
-from scoreband.flows.ratings.study import screen_ratings
+from scoreband.flows.item_test import run_item_test
+from scoreband.flows.rated_assessment import validate_assessment
 from scoreband.schemas.errors import InputError
 from scoreband.schemas.study import load_study
-from scoreband.tasks.cache import using_cache
 from scoreband.tasks.calibration.ratings import calibrate_ratings
-from scoreband.tasks.release.gate import Gate
+from scoreband.tasks.release.gate import Gate, decide_release
+from scoreband.tasks.release.ratings.screen import screen_ratings
 from sittings import ItemTest, RatedTest, Sitting
 
 SIZES = {30: 8, 300: 8, 30_000: 2}  # and the trials of each kind and design
@@ -36,7 +35,7 @@ CUTS = (np.array([84, 100, 116]) - 100.5) / 16
 
 def run(sitting: Any, *, gate_open: bool = False) -> tuple[list[str], np.ndarray | None]:
     """The id and likely cause of each hold, and each examinee's theta if there are scores."""
-    with tempfile.TemporaryDirectory() as folder, using_cache(Path(folder, "cache")):
+    with tempfile.TemporaryDirectory() as folder:
         try:
             study = load_study(sitting.write(Path(folder)))
             checks, scores = (_rated if study.kind == "ratings" else _items)(study, gate_open)
@@ -52,23 +51,27 @@ def run(sitting: Any, *, gate_open: bool = False) -> tuple[list[str], np.ndarray
 
 def _items(study: Any, gate_open: bool) -> tuple[list[dict], pl.DataFrame | None]:
     def only_without_scores(gate: Gate, findings: Any) -> list:
-        return [check for check in findings if not check.can_accept]
+        return [check for found in findings for check in found if not check.can_accept]
 
     with (
-        patch("scoreband.flows.items.study.reports", lambda *_: {}),
+        patch("scoreband.flows.ending.write_reports", lambda *_: {}),
         patch.object(Gate, "holds", only_without_scores if gate_open else Gate.holds),
     ):
-        tables = items.stages(study).tables
-    scores = tables["scores"].read(["person_id", "theta"]) if "scores" in tables else None
-    return tables["checks"].read().to_dicts(), scores
+        tables = run_item_test(study, Path("no runs")).tables
+    scores = tables["scores"].select("person_id", "theta").collect() if "scores" in tables else None
+    return tables["checks"].collect().to_dicts(), scores
 
 
 def _rated(study: Any, _: bool) -> tuple[list[dict], pl.DataFrame | None]:
-    """The stages up to the gate. The G study that follows takes far longer, and holds nothing."""
-    given = checked(study)
-    fit = calibrate_ratings(given.data.panel, given.model, given.parts)
-    checks = Gate().decide(screen_ratings(study, given, fit))
-    scores = fit.persons and fit.persons.read().select("person_id", theta="measure")
+    """The tasks up to the gate. The G study that follows takes far longer, and holds nothing."""
+    given = validate_assessment(study)
+    fit = calibrate_ratings(given.data.panel, model=given.model, parts=given.parts)
+    checks = decide_release(
+        screen_ratings(given.data, fit, given.tasks, study.report.group_by, study.scale), Gate()
+    ).checks
+    scores = (
+        None if fit.persons is None else fit.persons.select("person_id", theta="measure").collect()
+    )
     return [vars(check) | {"id": check.id} for check in checks], scores
 
 

@@ -16,19 +16,21 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
-from scoreband.flows.items import study as flow
+from scoreband.flows import ending
+from scoreband.flows.item_test import run_item_test
 from scoreband.schemas.study import ItemStudy, load_study
-from scoreband.tasks.cache import Stored, store, using_cache
+from scoreband.tasks.cache import store
+from scoreband.tasks.cache.store import using_cache
 from scoreband.tasks.groups import Naming
-from scoreband.tasks.release.result import ItemResults
+from scoreband.tasks.release.result import Result
 from scoreband.tasks.reports.documents.document import Heading
-from scoreband.tasks.reports.items.listing import ListingTables, item_listing
+from scoreband.tasks.reports.items.listing import ItemParts
 from scoreband.tasks.reports.items.subject import ItemSetup
-from scoreband.tasks.reports.items.technical import technical_report
-from scoreband.tasks.reports.listing import Ruler, split
+from scoreband.tasks.reports.listing import Ruler, list_examinees, split_into_groups
 from scoreband.tasks.reports.roster import roster
 from scoreband.tasks.reports.student_pdf import Style, check_fonts, student_pages
-from scoreband.tasks.sems.assemble import PersonTables
+from scoreband.tasks.reports.technical import write_report
+from scoreband.tasks.sems.scores import PersonTables
 
 STUDY = Path(__file__).parents[1] / "data" / "verbal" / "study.toml"
 SCHOOL = 500
@@ -37,28 +39,24 @@ WORKERS = 2  # as in the flow
 BARE = b"#for name in json(bytes(sys.inputs.names)) [= #name \n Score: 100 #pagebreak(weak: true)]"
 
 
-def cohort(study: ItemStudy, examinees: int) -> ItemResults:
+def cohort(study: ItemStudy, examinees: int) -> Result:
     """The verbal study's results, repeated under new ids and schools."""
-    found: list[ItemResults] = []
-    flow.reports = lambda _, results, *__: found.append(results) or {}
-    flow.stages(study)
-    results, tables = found[0], found[0].tables
+    found: list[Result] = []
+    ending.write_reports = lambda _, result, *__: found.append(result) or {}
+    run_item_test(study, Path("no runs"))
+    result, tables = found[0], found[0].tables
 
-    def repeated(table: Stored) -> Stored:
-        copies = pl.concat([table.scan()] * int(np.ceil(examinees / table.rows)))
+    def repeated(name: str) -> pl.LazyFrame:
+        copies = pl.concat([tables[name]] * int(np.ceil(examinees / result.examinees)))
         rows = copies.head(examinees).with_row_index("row")
         rows = rows.with_columns(person_id=pl.format("p{}", "row"))
-        if table == tables.scores:
+        if name == "scores":
             rows = rows.with_columns(school=pl.format("s{}", pl.col("row") // SCHOOL))
         return store(rows.drop("row"))
 
-    people = PersonTables(*map(repeated, (tables.scores, tables.sems, tables.subtests)))
-    return replace(
-        results,
-        examinees=examinees,
-        tables=replace(tables, **vars(people)),
-        batteries=(replace(results.batteries[0], people=people),),
-    )
+    people = PersonTables(*map(repeated, ("scores", "sems", "subtests")))
+    battery = replace(result.batteries[0], people=people, scores=people.scores)
+    return replace(result, examinees=examinees, tables=tables | vars(people), batteries=[battery])
 
 
 class Timer:
@@ -76,12 +74,13 @@ class Timer:
         print(f"  peak memory so far {peak:.0f} MB")
 
 
-def listing(study: ItemStudy, results: ItemResults, with_subtests: bool) -> tuple[Stored, Ruler]:
-    ruler, sources = Ruler.of(study.scale, 0.95), ListingTables.of(results, {}, with_subtests)
-    return item_listing(sources, Naming.of(study.report, BY), ruler, True), ruler
+def listing(study: ItemStudy, results: Result, for_students: bool) -> tuple[pl.LazyFrame, Ruler]:
+    ruler, parts = Ruler.of(study.scale, 0.95), ItemParts.of(results, {}, for_students)
+    naming = Naming.of(study.report, BY)
+    return list_examinees(results.scores, parts, naming, ruler, "personal", for_students), ruler
 
 
-def students(study: ItemStudy, results: ItemResults) -> None:
+def students(study: ItemStudy, results: Result) -> None:
     import typst
 
     style = Style.of(study.name, study.report)
@@ -90,7 +89,7 @@ def students(study: ItemStudy, results: ItemResults) -> None:
         check_fonts(rows, style)
         started = [
             pool.submit(copy_context().run, student_pages, group.rows, ruler, style)
-            for group in split(rows, BY)
+            for group in split_into_groups(rows, BY)
         ]
         size = sum(each.result().path.stat().st_size for each in started)
     print(f"  {size / results.examinees / 1000:.1f} kB a page")
@@ -98,10 +97,10 @@ def students(study: ItemStudy, results: ItemResults) -> None:
         typst.compile(BARE, sys_inputs={"names": json.dumps([f"p{n}" for n in range(2000)])})
 
 
-def default(study: ItemStudy, results: ItemResults) -> None:
+def default(study: ItemStudy, results: Result) -> None:
     heading = Heading(study.name)
     with Timer("report.html"):
-        report = technical_report(heading, results, ItemSetup.of(study))
+        report = write_report(results.scores, result=results, setup=ItemSetup.of(study))
     with Timer("roster"):
         rows, ruler = listing(study, results, False)
         made = roster(rows, BY, heading, ruler)

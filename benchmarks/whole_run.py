@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from scoreband.flows.server.local import LocalServer
-from scoreband.flows.server.settings import TELEMETRY_OFF
+from scoreband.tasks.cache.telemetry import TELEMETRY_OFF
 from timing import report
 
 SCOREBAND = str(Path(sys.executable).with_name("scoreband"))

@@ -24,20 +24,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from importlib import import_module
-    from tempfile import TemporaryDirectory
-
     from pydantic_core import to_json
 
-    from ..flows.studies import flow_module
     from ..schemas.study import load_study
-    from ..tasks.cache import using_cache
     from ..tasks.reports.audit import AUDIT_FORMAT_VERSION, format_audit
+    from .preview import audit_study, scratch_cache
 
     study = load_study(arguments.study.expanduser().absolute(), arguments.year)
-    flow = import_module(".audit", flow_module(study).__name__)
-    with TemporaryDirectory(prefix="scoreband-") as folder, using_cache(folder):
-        found = flow.audit(study, arguments.examinees, arguments.seed)
+    with scratch_cache():
+        found = audit_study(study, arguments.examinees, arguments.seed)
     for hold in found.holds:
         print(f"{study.name}: there is no calibration to audit. {hold}", file=sys.stderr)
     if arguments.json:

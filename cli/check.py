@@ -13,18 +13,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from tempfile import TemporaryDirectory
-
     from ..flows.runner import results_folder
-    from ..flows.steps.rescoring import check_named_folders
-    from ..flows.studies import flow_module
     from ..schemas.study import load_study
-    from ..tasks.cache import using_cache
+    from .preview import check_study, scratch_cache
 
     path = arguments.study.expanduser().absolute()
     study, runs = load_study(path, arguments.year), results_folder(path, arguments.out) / "runs"
-    with TemporaryDirectory(prefix="scoreband-") as folder, using_cache(folder):
-        lines = flow_module(study).check(study, runs)
-    check_named_folders(study)
+    with scratch_cache():
+        lines = check_study(study, runs)
     print(f"{study.name}: the input is valid", *(f"  {line}" for line in lines), sep="\n")
     return 0

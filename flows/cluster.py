@@ -1,4 +1,4 @@
-"""Running submitted stages on a Dask cluster.
+"""Running submitted tasks on a Dask cluster.
 
 Prefect's record of each task is kept from this process. So workers need no way to the Prefect
 server, nor its password, and one that dies leaves no task Running.
@@ -8,33 +8,33 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 from prefect import get_run_logger
-from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
 from ..schemas.errors import SetupError
 from ..tasks.cache import remote
-from ..tasks.cache.jobs import Finished, Job
 from ..tasks.cache.keys import code_hash, versions
+from ..tasks.cache.records import Call, State
+from ..tasks.cache.task import TaskRecord
 
 CONNECT_SECONDS = 10
 WORKERLESS_SECONDS = 60
-MOST_THREADS = 256
 REMEDY = "The next run resumes from the cache."
 
 
 class Cluster:
+    """A Dask client, and what its workers must share with the run that holds `lease`."""
+
     def __init__(self, client: Any, address: str, lease: Path) -> None:
         self.client = client
         self.address = address
         self.expected = remote.Requirements(code_hash(), versions(), lease)
 
-    def examine_workers(self) -> int:
-        """Returns how many jobs they can run at a time."""
+    def examine_workers(self) -> None:
+        """Raise SetupError unless every worker has this run's code and can see its cache."""
         self.client.wait_for_workers(1, timeout=WORKERLESS_SECONDS)
         replies = self.client.run(remote.examine, self.expected, on_error="return")
         for worker, reply in replies.items():
@@ -44,29 +44,30 @@ class Cluster:
                 reply = remote.Reply(objection=f"cannot load this scoreband: {reply!r}")
             if reply.objection:
                 raise SetupError(f"The Dask worker at {worker} {reply.objection}")
-        return sum(self.client.nthreads().values())
 
-    def run(self, job: Job) -> Finished:
-        reply = self._reply(job)
+    def run(self, call: Call, task: TaskRecord) -> tuple[Any, State]:
+        """Have a worker run the call, and read its result from the cache."""
+        reply = self._reply(call, task)
         if reply.objection:
             raise SetupError(f"A Dask worker {reply.objection}")
-        # This reads the worker's record. If there is none, it raises the worker's error here.
-        finished = job.run()
-        if reply.state is None or finished.state == "computed":
+        # If the worker left no record, this raises the worker's error here.
+        result, state = call.run()
+        if reply.state is None or state == "computed":
             get_run_logger().warning("The worker left no result, so this machine did the work.")
-            return finished
-        return replace(finished, state=reply.state, seconds=reply.seconds, on_cluster=True)
+            return result, state
+        task.seconds, task.on_cluster = reply.seconds, True
+        return result, reply.state
 
-    def _reply(self, job: Job) -> remote.Reply:
+    def _reply(self, call: Call, task: TaskRecord) -> remote.Reply:
         from distributed import KilledWorker
 
         try:
-            key = f"{job.call.stage.name}-{uuid4().hex}"
-            return self._wait(self.client.submit(remote.work, self.expected, job, key=key))
+            key = f"{task.name}-{uuid4().hex}"
+            return self._wait(self.client.submit(remote.work, self.expected, call, key=key))
         except KilledWorker:
-            what = f"Each Dask worker that was given {job.call.title} died. It may lack memory."
+            what = f"Each Dask worker that was given {task.title} died. It may lack memory."
             raise SetupError(f"{what}\n{REMEDY}") from None
-        except Exception as error:  # of many kinds, and all Dask's: a job's own are not raised
+        except Exception as error:  # of many kinds, and all Dask's: a call's own are not raised
             what = f"Lost the Dask cluster at {self.address} ({type(error).__name__})."
             raise SetupError(f"{what}\n{REMEDY}") from error
 
@@ -83,8 +84,8 @@ class Cluster:
 
 
 @contextmanager
-def dask_cluster(address: str, lease: Path) -> Iterator[tuple[TaskRunner[Any], Cluster]]:
-    """The cluster, and a thread to wait on each job that it can run or queue."""
+def dask_cluster(address: str, lease: Path) -> Iterator[Cluster]:
+    """Connect to the scheduler at `address`. Raises SetupError if it cannot serve this run."""
     try:
         from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
@@ -93,11 +94,11 @@ def dask_cluster(address: str, lease: Path) -> Iterator[tuple[TaskRunner[Any], C
         ) from None
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # our messages say what failed
 
-    with ExitStack() as threads, ExitStack() as connection:  # closing it frees the threads
+    with ExitStack() as connection:
         try:
             dask = DaskTaskRunner(address=address, client_kwargs={"timeout": CONNECT_SECONDS})
             cluster = Cluster(connection.enter_context(dask).client, address, lease)
-            width = min(2 * cluster.examine_workers(), MOST_THREADS)
+            cluster.examine_workers()
         except (OSError, ValueError, RuntimeError, TypeError) as error:
             raise SetupError(f"Cannot use the Dask scheduler at {address}: {error}") from error
-        yield threads.enter_context(ThreadPoolTaskRunner(max_workers=max(width, 2))), cluster
+        yield cluster

@@ -1,17 +1,19 @@
 """Running a study, from Python or for the command line."""
 
+import sys
 from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from ..schemas.errors import withhold
+from ..schemas.study import load_study
 from ..tasks.files.disk import require_writable
-from . import studies
 from .garbage import rare_collections
 from .progress import Progress
 from .server import prefect_server
 
-# Stages import these when they need them. Our own server takes long enough to start to hide that.
+# Tasks import these when they need them. Our own server takes long enough to start to hide that.
 LATER_IMPORTS = ("scipy.sparse", "scipy.special", "xlsxwriter", "..tasks.reports.documents.drawing")
 
 
@@ -28,39 +30,68 @@ def run_study(
     `out` defaults to `results/` beside the study file. `year` takes the place of {year} in the
     study, and `dask` is the address of a Dask scheduler. Bad input raises InputError; a folder,
     server or cluster that cannot be used raises SetupError.
+
+    Within a Prefect flow it is a subflow on that flow's server, and raises `WithheldError`s.
     """
-    study_path = Path(study_path).expanduser().absolute()
-    study = studies.load_study(study_path, year)
-    out = results_folder(study_path, out)
+    path, progress = Path(study_path).expanduser().absolute(), progress or Progress()
+    if not _is_within_a_flow():
+        return _run_study(path, out, year, dask, progress, as_subflow=False)
+    try:
+        return _run_study(path, out, year, dask, progress, as_subflow=True)
+    except Exception as error:
+        raise withhold(error) from None  # the caller's flow would send its text to Prefect
+
+
+def _is_within_a_flow() -> bool:
+    context = sys.modules.get("prefect.context")  # no flow can be running before it is imported
+    return bool(context and (context.FlowRunContext.get() or context.TaskRunContext.get()))
+
+
+def _run_study(
+    path: Path,
+    out: Path | str | None,
+    year: int | None,
+    dask: str | None,
+    progress: Progress,
+    as_subflow: bool,
+) -> dict[str, Any]:
+    study, out = load_study(path, year), results_folder(path, out)
     require_writable(out)
-    progress = progress or Progress()
+    name, parameters = (
+        run_name(study.name, study.year),
+        flow_parameters(path, out, study.year, dask),
+    )
     progress.waiting("starting Prefect")
-
-    with rare_collections(), prefect_server() as server, ExitStack() as stack:
-        # The slow imports come here, while the server starts in its own process.
+    with rare_collections(), ExitStack() as stack:
+        server = None if as_subflow else stack.enter_context(prefect_server())
+        # The slow imports come here, while our own server starts in its process.
         from ..tasks.cache.keys import code_hash
-        from .engine import unseal
         from .server.runs import run_recorded
-        from .study_flow import listener, study_flow
+        from .study import configure_flow, listener, unseal
 
-        studies.flow_module(study)
         code_hash()
-        for module in LATER_IMPORTS if server.local else ():
+        for module in LATER_IMPORTS if server and server.local else ():
             import_module(module, __package__)
         stack.callback(listener.reset, listener.set(progress))
-        parameters = flow_parameters(study_path, out, study.year, dask)
-        state = run_recorded(server, study_flow, run_name(study.name, study.year), parameters)
+        flow = configure_flow(name, dask)
+        if server:
+            state = run_recorded(server, flow, name, parameters)
+        else:
+            state = flow(**parameters, return_state=True)
     return unseal(state)
 
 
 def results_folder(study_path: Path, out: Path | str | None) -> Path:
+    """The folder `out`, or else `results` beside the study file."""
     return study_path.parent / "results" if out is None else Path(out).expanduser().absolute()
 
 
 def flow_parameters(study: Path, out: Path, year: int | None, dask: str | None) -> dict[str, Any]:
+    """The flow's parameters. Prefect stores them, so they are paths and nothing more."""
     parameters = {"study": str(study), "out": str(out), "year": year, "dask": dask}
     return {name: value for name, value in parameters.items() if value is not None}
 
 
 def run_name(study_name: str, year: int | None) -> str:
+    """The flow run's name in Prefect."""
     return study_name if year is None or str(year) in study_name else f"{study_name} {year}"

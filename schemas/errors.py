@@ -65,6 +65,39 @@ class InputError(Exception):
         return "\n".join(lines)
 
 
+class WithheldError(Exception):
+    """What a task raises in a flow. Its text is safe for Prefect; `detail` is the real error."""
+
+    def __init__(self, message: str, detail: BaseException | None = None) -> None:
+        Exception.__init__(self, message)
+        self.detail = detail
+        self.problems = getattr(detail, "problems", ())
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
+class WithheldInputError(WithheldError, InputError):
+    """Bad input, whose `problems` are there for the caller but not in its text."""
+
+
+class WithheldSetupError(WithheldError, SetupError):
+    """A folder, server or cluster that cannot be used."""
+
+
+def withhold(error: BaseException) -> WithheldError:
+    """An error of the same kind, without any text that could quote examinee data."""
+    if isinstance(error, WithheldError):
+        return error
+    why = "Its text may quote examinee data, so it is only in this error's `detail`."
+    if isinstance(error, InputError):
+        problems = counted(len(error.problems), "problem")
+        return WithheldInputError(f"The input cannot be used ({problems}). {why}", error)
+    if isinstance(error, SetupError):
+        return WithheldSetupError(f"A folder or the cluster could not be used. {why}", error)
+    return WithheldError(f"{type(error).__name__}. {why}", error)
+
+
 def refusal(file: str, what: str, remedy: str, *places: Place) -> InputError:
     """A fault that stops the reading of a file."""
     return InputError(Problem(file, what, remedy, places))

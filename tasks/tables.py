@@ -2,14 +2,17 @@
 
 import io
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandera.polars as pa
 import polars as pl
 
+from ..schemas.errors import listed, refusal
+from ..schemas.study.load import parse_keywords
+from ..schemas.study.source import TableSource
 from ..schemas.tables.rules import checked
-from .cache import Stored, store, store_bytes
+from .cache.store import Frame, StoredFile, count_rows, store, store_bytes
 
 
 def collect_streaming(query: pl.LazyFrame) -> pl.DataFrame:
@@ -22,6 +25,9 @@ def count_by(table: pl.LazyFrame, *by: str | pl.Expr) -> pl.DataFrame:
     return counts.sort(pl.nth(range(len(by))), nulls_last=True)
 
 
+Source = TypeVar("Source", bound=TableSource)
+
+
 def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
     """Arrays as a table, with null for NaN."""
 
@@ -32,16 +38,22 @@ def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
     return pl.DataFrame({name: series(own) for name, own in columns.items()}).fill_nan(None)
 
 
+def read_columns(table: pl.LazyFrame, names: Sequence[str]) -> pl.DataFrame:
+    """These columns alone. By position, as Polars reads names such as "*" as patterns."""
+    position = {name: index for index, name in enumerate(table.collect_schema())}
+    return table.select(pl.nth([position[name] for name in names])).collect()
+
+
 def types_of(schema: pa.DataFrameSchema) -> pl.Schema:
     return pl.Schema({name: dtype.type for name, dtype in schema.dtypes.items()})
 
 
-def stored(frame: pl.DataFrame, schema: pa.DataFrameSchema) -> Stored:
+def stored(frame: pl.DataFrame, schema: pa.DataFrameSchema) -> pl.LazyFrame:
     """A table in the schema's types, once checked. Its other columns pass through."""
     return store(checked(frame.cast(types_of(schema)), schema))
 
 
-def table_of(rows: Iterable[Mapping[str, Any]], schema: pa.DataFrameSchema) -> Stored:
+def table_of(rows: Iterable[Mapping[str, Any]], schema: pa.DataFrameSchema) -> pl.LazyFrame:
     """Rows as a checked table in the schema's columns, with null for what a row lacks."""
     rows = list(rows)
     columns = {
@@ -61,23 +73,44 @@ def rows_of(columns: Mapping[str, Iterable[Any]], **constants: Any) -> list[dict
     return [constants | dict(zip(columns, row, strict=True)) for row in values]
 
 
-def joined(parts: Sequence[Stored]) -> Stored:
+def joined(parts: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
     """One below another. It is streamed, so they need not fit in memory."""
     if len(parts) == 1:
         return parts[0]
-    return store(pl.concat([part.scan() for part in parts], how="diagonal"))
+    return store(pl.concat(list(parts), how="diagonal"))
 
 
-def joined_if_any(parts: Iterable[Stored | None]) -> Stored | None:
-    present = [part for part in parts if part is not None and part.rows]
+def joined_if_any(parts: Iterable[Frame | None]) -> pl.LazyFrame | None:
+    """`joined`, of the parts that have rows. None if none has."""
+    present = [part.lazy() for part in parts if part is not None and count_rows(part)]
     return joined(present) if present else None
 
 
-def store_arrays(arrays: Mapping[str, Any]) -> Stored:
+def store_arrays(arrays: Mapping[str, Any]) -> StoredFile:
     np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
     return store_bytes(buffer.getvalue(), ".npz")
 
 
-def read_arrays(file: Stored) -> dict[str, Any]:
-    with np.load(file.path, allow_pickle=False) as arrays:
+def read_arrays(file: StoredFile) -> dict[str, Any]:
+    with np.load(io.BytesIO(file.read_bytes()), allow_pickle=False) as arrays:
         return dict(arrays)
+
+
+def as_source(kind: type[Source], table: Frame | Source, name: str, **settings: Any) -> Source:
+    """What the readers take, for a frame from Python. `name` stands for its file in messages."""
+    if isinstance(table, kind):
+        return table
+    if not isinstance(table, pl.DataFrame | pl.LazyFrame):
+        raise TypeError(f"Give the {name} as a Polars frame, not a {type(table).__name__}.")
+    return parse_keywords(kind, settings | {"file": name}).holding(table)
+
+
+def lazy_like(given: object, result: pl.DataFrame) -> Frame:
+    """A task's result is lazy if its input was, as with Polars' own methods."""
+    return result.lazy() if isinstance(given, pl.LazyFrame) else result
+
+
+def require_columns(table: Frame, names: Iterable[str]) -> None:
+    """Raise InputError unless the examinees have these columns, to group or show them by."""
+    if absent := [name for name in names if name not in table.collect_schema()]:
+        raise refusal("the examinees", f"they have no {listed(absent)}", "List it under `keep`.")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from scoreband.flows.server.local import LocalServer
-from scoreband.flows.server.settings import TELEMETRY_OFF
+from scoreband.tasks.cache.telemetry import TELEMETRY_OFF
 
 os.environ.update(TELEMETRY_OFF)
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or idle threads spin on the workers' cores

@@ -126,7 +126,9 @@ def test_python_runs(page, clone, request, monkeypatch):
     code = "\n".join(blocks(page, "python"))
     if "run_study(" in code:
         request.getfixturevalue("prefect_server")
-        monkeypatch.setattr("scoreband.flows.items.study.reports", lambda *_, **__: {})  # for speed
+        monkeypatch.setattr(
+            "scoreband.flows.ending.write_reports", lambda *_, **__: {}
+        )  # for speed
     exec(compile(code, page.name, "exec"), {"__name__": "example"})
 
 

@@ -1,7 +1,7 @@
 """An item test's score, step by step: the responses, each battery, then their composite."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ...schemas.study.items import Missing, Scoring
 from ...tasks.formats import number, percent, whole, words
 from ...tasks.release.runs import PRIORS, Run, recorded_forms, rows_on
 from ...tasks.reports.documents.document import Block, Column, Section, Subheading, Table, Text
-from ...tasks.scoring.items import Scorer, thetas_of
+from ...tasks.scoring.theta import Scorer, thetas_of
 from ...tasks.validation.bank import ItemParameters, parameters_of
 from ...tasks.validation.forms import NOT_ADMINISTERED, OTHER, STATES, Booklet, Item, Marks
 from .steps import (
@@ -253,7 +253,7 @@ def _scorer(run: Run, booklet: Booklet) -> Scorer:
     if not stated["table"]:
         return scorer
     own = [pl.col(name).eq_missing(value) for name, value in booklet.place.items()]
-    return replace(scorer, supplied=tuple(run.read("raw_to_scale").filter(own)["theta"]))
+    return scorer.supplying(tuple(run.read("raw_to_scale").filter(own)["theta"]))
 
 
 def _battery(

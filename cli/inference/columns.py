@@ -11,13 +11,13 @@ import polars as pl
 
 from ...schemas.errors import listed, raise_if_any
 from ...schemas.study.source import TableSource, facets_in, picked
+from ...schemas.tables.items import RESERVED_COLUMNS
 from ...tasks.files.codes import response_code
 from ...tasks.files.delimited import open_lines
 from ...tasks.files.formats import Input, is_text
 from ...tasks.files.names import Spellings, unnamed
 from ...tasks.files.rows import ROW_NAMES, ROW_NUMBERS, SourceFile
 from ...tasks.files.wide import check_item_count
-from ...tasks.validation.responses import RESERVED_COLUMNS
 from . import names
 from .draft import Draft
 from .names import ID_HEADINGS, family

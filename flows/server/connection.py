@@ -4,13 +4,15 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from ...tasks.cache.telemetry import borrowed_environment
 from .local import LocalServer, Ui
-from .settings import TELEMETRY_OFF, configured_api_url, scoreband_home
+from .settings import configured_api_url, scoreband_home, users_settings
 
 _environment_lock = threading.Lock()
 
@@ -26,67 +28,60 @@ class Server:
 
 @contextmanager
 def prefect_server(ui: Ui | None = None) -> Iterator[Server]:
-    """Import Prefect only inside this context: it has turned telemetry off by then.
+    """Within the block Prefect reports to the user's server, or else to ours, with no telemetry.
 
-    Our own server may still be starting, so that the caller's imports overlap with it.
+    Our own may still be starting, so that the caller's imports overlap with it. Afterwards the
+    caller's environment and Prefect settings are as they were.
     """
+    home = scoreband_home()
     with ExitStack() as stack:
-        with _environment_lock:
-            os.environ.update(TELEMETRY_OFF)
-            _bypass_proxy("127.0.0.1", "localhost")
-            home = scoreband_home()
-            if url := configured_api_url():
-                server, environment = Server(url, home, None), dict(os.environ)
-            else:
-                local = stack.enter_context(LocalServer(home, ui))
-                _bypass_proxy(local.host)
-                server, environment = Server(local.url, home, local), local.client_environment()
-            stack.enter_context(_prefect_settings(environment))
+        # Only Prefect can say whether it has a server, and ours can start while it is imported.
+        ours = stack.enter_context(ExitStack())
+        is_likely = not os.environ.get("PREFECT_API_URL") and "prefect.context" not in sys.modules
+        local = ours.enter_context(LocalServer(home, ui)) if is_likely else None
+        if url := configured_api_url():
+            ours.close()
+            local, settings = None, users_settings()
+        else:
+            local = local or ours.enter_context(LocalServer(home, ui))
+            url, settings = local.url, _settings_for(local)
+        unproxied = ["127.0.0.1", "localhost", *([local.host] if local else [])]
+        stack.enter_context(borrowed_environment({"DO_NOT_TRACK": "1"} | _bypassing(unproxied)))
+        stack.enter_context(_in_force(settings))
         stack.enter_context(_quiet_console())
-        yield server
+        yield Server(url, home, local)
 
 
-def _bypass_proxy(*ours: str) -> None:
+def _bypassing(hosts: list[str]) -> dict[str, str]:
+    """The variables that keep any proxy out of the way to these hosts."""
     from urllib.request import getproxies
 
     proxies = getproxies()
-    hosts = [host for host in proxies.pop("no", "").split(",") if host]
-    if proxies and hosts != ["*"]:
-        bypass = ",".join(dict.fromkeys([*hosts, *ours]))
-        os.environ.update(no_proxy=bypass, NO_PROXY=bypass)
+    before = [host for host in proxies.pop("no", "").split(",") if host]
+    if not proxies or before == ["*"]:
+        return {}
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(dict.fromkeys([*before, *hosts])))
 
 
-@contextmanager
-def _prefect_settings(environment: Mapping[str, str]) -> Iterator[None]:
-    first_import = "prefect.context" not in sys.modules
-    with _replaced_environment(environment):
-        import prefect.context
-        import prefect.main
-        from prefect.settings import Settings
+def _settings_for(local: LocalServer) -> Any:
+    """Prefect's defaults with our server and home, and none of the user's own settings."""
+    from prefect.settings import Settings
 
-        settings = Settings()
-    profile = prefect.context.GLOBAL_SETTINGS_CONTEXT.profile
-    if first_import:
-        # Prefect took our settings as its defaults. The caller's own flows should get theirs.
-        defaults = prefect.context.SettingsContext(profile=profile, settings=Settings())
-        prefect.context.GLOBAL_SETTINGS_CONTEXT = defaults
-    with prefect.context.SettingsContext(profile=profile, settings=settings):
-        yield
+    with _environment_lock:
+        theirs = {name: None for name in os.environ if name.startswith("PREFECT_")}
+        ours = {k: v for k, v in local.client_environment().items() if k.startswith("PREFECT_")}
+        with borrowed_environment(theirs | ours):
+            return Settings()
 
 
-@contextmanager
-def _replaced_environment(environment: Mapping[str, str]) -> Iterator[None]:
-    def become(wanted: Mapping[str, str]) -> None:
-        for name in os.environ.keys() - wanted.keys():
-            del os.environ[name]
-        os.environ.update(wanted)
+def _in_force(settings: Any) -> Any:
+    from prefect.context import GLOBAL_SETTINGS_CONTEXT, SettingsContext
+    from prefect.settings import PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY as SPANS
+    from prefect.settings import PREFECT_SERVER_ANALYTICS_ENABLED as ANALYTICS
+    from prefect.settings import PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS as METRICS
 
-    before = dict(os.environ)
-    become(environment)
-    try:
-        yield
-    finally:
-        become(before)
+    quiet = settings.copy_with_update(dict.fromkeys((SPANS, ANALYTICS, METRICS), False))
+    return SettingsContext(profile=GLOBAL_SETTINGS_CONTEXT.profile, settings=quiet)
 
 
 @contextmanager

@@ -1,23 +1,20 @@
-"""Prefect's settings, worked out before Prefect is imported."""
+"""Where scoreband keeps its own server, and whether the user has configured another."""
 
 import os
-import tomllib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from platformdirs import user_data_path
 
 from ...schemas.errors import SetupError
+from ...tasks.cache.telemetry import TELEMETRY_OFF, import_prefect
 
-TELEMETRY_OFF = {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
-    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-}
+if TYPE_CHECKING:
+    from prefect.settings import Settings
 
 
 def scoreband_home() -> Path:
+    """The folder with our own server's history of runs."""
     home = os.environ.get("SCOREBAND_HOME") or user_data_path("scoreband", appauthor=False)
     return Path(home).expanduser().absolute()
 
@@ -33,16 +30,24 @@ def isolated_environment(home: Path) -> dict[str, str]:
 
 
 def configured_api_url() -> str | None:
-    """The server named by the environment or by the user's active Prefect profile."""
-    if "PREFECT_API_URL" in os.environ:
-        return os.environ["PREFECT_API_URL"] or None
-    prefect_home = Path(os.environ.get("PREFECT_HOME") or "~/.prefect")
-    path = Path(os.environ.get("PREFECT_PROFILES_PATH") or prefect_home / "profiles.toml")
-    try:
-        profiles = tomllib.loads(path.expanduser().read_text("utf-8"))
-    except FileNotFoundError:
+    """The user's server, wherever Prefect finds it: environment, .env, TOML files or a profile."""
+    if os.environ.get("PREFECT_API_URL") == "":
         return None
+    return users_settings().api.url or None
+
+
+def users_settings() -> "Settings":
+    """Those that the caller has put in force, or else Prefect's sources as they are now."""
+    import_prefect()
+    from prefect import context
+    from prefect.settings import Settings
+
+    current = context.SettingsContext.get()
+    try:
+        return (
+            current.settings
+            if current and current is not context.GLOBAL_SETTINGS_CONTEXT
+            else Settings()
+        )
     except (OSError, ValueError) as error:
-        raise SetupError(f"Cannot read the Prefect profiles in {path}: {error}") from error
-    active = os.environ.get("PREFECT_PROFILE") or profiles.get("active")
-    return profiles.get("profiles", {}).get(active, {}).get("PREFECT_API_URL") or None
+        raise SetupError(f"Cannot read Prefect's settings or profiles: {error}") from error

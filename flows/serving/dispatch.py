@@ -90,7 +90,7 @@ class Dispatcher:
             stack.enter_context(lease(self.server, run.id))
             self.client.update_flow_run(run.id, parameters=parameters)
             say(f"Starting {run.name}")
-            module = f"{__package__}.child"
+            module = "scoreband.cli.served_run"
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", module, str(run.id), json.dumps(parameters)],
                 env=self.server.local.client_environment() if self.server.local else os.environ,

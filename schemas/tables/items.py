@@ -6,7 +6,7 @@ from typing import get_args
 import pandera.polars as pa
 import polars as pl
 
-from ..study.items import ItemModel
+from ..study.items import ItemModel, ThetaMethod
 from .rules import (
     BAND_HOLDS_SCORE,
     FINITE,
@@ -18,7 +18,7 @@ from .rules import (
     rule,
     text,
 )
-from .shared import BATTERY, SCALE_SCORE
+from .shared import BATTERY, HARMLESS_COLUMNS, NORM_COLUMNS, PATTERN, SCALE_COLUMNS, SCALE_SCORE
 
 ROLES = ("operational", "anchor", "field_test", "dropped")
 MOST_POINTS = 100  # of one item
@@ -277,7 +277,34 @@ DIF = pa.DataFrameSchema(
 )
 
 
-def marks_schema(lowest: int, options: Sequence[int]) -> pa.DataFrameSchema:
-    """A form's responses: a column for each item, holding a missing state or one of its options."""
-    within = [pl.nth(place).is_between(lowest, count - 1) for place, count in enumerate(options)]
+def marks_schema(categories: Sequence[int]) -> pa.DataFrameSchema:
+    """A form's responses: for each item, the number of one of its missing states or options."""
+    within = [pl.nth(place) < count for place, count in enumerate(categories)]
     return pa.DataFrameSchema(checks=[rule("known marks", pl.all_horizontal(within))], name="marks")
+
+
+_REPORTED = (
+    "battery",
+    "profile",
+    "standing",
+    "difference",
+    *PATTERN.columns,
+    *SCALE_COLUMNS,
+    *NORM_COLUMNS,
+    *HARMLESS_COLUMNS,
+)
+RESERVED_COLUMNS = frozenset({*SCORES.columns, *_REPORTED} - {"person_id"})
+"""Names that the scores table may have, and that a kept column therefore cannot."""
+
+THETAS = pa.DataFrameSchema(
+    {
+        "person_id": pa.Column(pl.String),
+        "n_attempted": pa.Column(pl.Int32, pa.Check.ge(0)),
+        "attempted": pa.Column(pl.Boolean),
+        "theta": number(),
+        "se_theta": number(0),
+        "side": number(-1, 1),  # -1 or 1 where the responses bound theta on one side only
+        "estimator": pa.Column(pl.Enum(get_args(ThetaMethod))),
+    },
+    name="thetas",
+)

@@ -1,7 +1,4 @@
-"""The content-addressed cache and the stages that fill it. Nothing here imports Prefect."""
+"""The content-addressed cache, and `@cached_task`, which makes a function a Prefect task.
 
-from .folder import using_cache
-from .stages import gather, stage
-from .stored import Stored, store, store_bytes, store_json
-
-__all__ = ["Stored", "gather", "stage", "store", "store_bytes", "store_json", "using_cache"]
+Only `task.py` imports Prefect, so that commands which run no task start quickly.
+"""

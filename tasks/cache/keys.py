@@ -1,31 +1,27 @@
-"""What a stage's result depends on: the code, the libraries and the arguments."""
+"""What a task's result depends on besides its arguments: our code, libraries and users' files."""
 
 import hashlib
 import json
+import os
 import platform
 import re
-from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
-from datetime import date, time
-from enum import Enum
+from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
-from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeVar
+from stat import S_ISREG
+from typing import Any, Self
 
-from pydantic import BaseModel
-
+from ...schemas.errors import refusal
 from ..files.disk import file_sha256
-
-T = TypeVar("T")
 
 PACKAGE = Path(__file__).parents[2]
 SOURCE_FOLDERS = ("cli", "flows", "tasks", "schemas", "psychometrics")
 
 
 def digest(value: Any) -> str:
+    """The SHA-256 of a value that JSON can hold."""
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
@@ -54,54 +50,55 @@ def code_hash() -> str:
     return digest([sorted(sources.items()), versions()])
 
 
-def describe(value: Any, describe_path: Callable[[Path], Any]) -> Any:
-    """JSON that differs whenever a stage could tell two values apart, order of keys included."""
+@dataclass(frozen=True)
+class InputFile:
+    """A user's file as a run first saw it. `sha256` is None if it cannot be read as a file."""
 
-    def each(values: Any) -> list[Any]:
-        return [describe(item, describe_path) for item in values]
+    path: Path
+    status: os.stat_result | None
+    sha256: str | None
 
-    match value:
-        case Enum():
-            return {type(value).__qualname__: value.name}
-        case None | bool() | int() | float() | str():
-            return value
-        case Integral():  # NumPy's
-            return int(value)
-        case Path():
-            return {"file": describe_path(value)}
-        case date() | time():
-            return {"time": value.isoformat()}
-        case list() | tuple():
-            return each(value)
-        case set() | frozenset():
-            return {"set": sorted(each(value), key=json.dumps)}
-        case Mapping():
-            return {"dict": each(value.items())}
-        case BaseModel():
-            given = sorted(value.model_fields_set)
-            return {type(value).__qualname__: each(_members(value)), "given": given}
-        case _ if is_dataclass(value):
-            return {type(value).__qualname__: each(_members(value))}
-    raise TypeError(f"A stage cannot be keyed on a {type(value).__name__}: store it first.")
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        """Hash the file now. If it is missing, the task that reads it says so."""
+        status = _status(path)
+        try:
+            sha256 = file_sha256(path) if status and S_ISREG(status.st_mode) else None
+        except OSError:
+            sha256 = None
+        return cls(path, status, sha256)
+
+    @property
+    def is_known(self) -> bool:
+        """False for a folder or a pipe, whose contents no key covers."""
+        return self.status is None or self.sha256 is not None
+
+    def require_unchanged(self) -> None:
+        """Raise InputError if the file has changed since it was hashed."""
+        if self.is_known and self._has_changed():
+            remedy = "Run again once it has been saved."
+            raise refusal(self.path.name, "the file changed during the run.", remedy)
+
+    def _has_changed(self) -> bool:
+        then, now = self.status, _status(self.path)
+        if then is None or now is None:
+            return then is not now
+        if (then.st_size, then.st_mtime_ns) != (now.st_size, now.st_mtime_ns):
+            return True
+        # A copy can keep size and date, but backup tools move ctime too: the contents decide.
+        touched = then.st_ctime_ns != now.st_ctime_ns
+        return touched and self.at(self.path).sha256 != self.sha256
 
 
-def find(kind: type[T], value: Any) -> Iterator[T]:
-    """Every instance of `kind` in a value, however deep."""
-    if isinstance(value, kind):
-        yield value
-    elif not isinstance(value, str | int | float):
-        for member in _members(value):
-            yield from find(kind, member)
+class InputFiles(dict[Path, InputFile]):
+    """The files that a run has read. Each is hashed when it is first looked up."""
+
+    def __missing__(self, path: Path) -> InputFile:
+        return self.setdefault(path, InputFile.at(path))
 
 
-def _members(value: Any) -> list[Any]:
-    match value:
-        case BaseModel():
-            return [member for _, member in value]
-        case Mapping():
-            return list(value.items())
-        case list() | tuple() | set() | frozenset():
-            return list(value)
-        case _ if is_dataclass(value):
-            return [getattr(value, field.name) for field in fields(value)]
-    return []
+def _status(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except (OSError, ValueError):
+        return None

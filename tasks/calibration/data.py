@@ -1,18 +1,22 @@
-"""The responses of several forms as one calibration problem."""
+"""The responses of several forms as one calibration problem, and the record of its fit."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 import scipy
 
 from ...psychometrics import Beta, Calibration, LogNormal, Normal, Population, Priors, calibrate
 from ...psychometrics.irt.calibration import CannotCalibrate, StandardErrors
 from ...psychometrics.irt.calibration.calibrate import check_linked
+from ...psychometrics.irt.linking import Link
 from ...psychometrics.irt.responses import Booklets, Responses
+from ...schemas.checks import Check
 from ...schemas.errors import InputError, Problem, listed
 from ...schemas.study.items import AlphaAndBeta, Fitting, PriorSettings
-from ..validation.bank import ItemParameters, as_items, step_cells
+from ..validation.bank import ItemParameters, as_items, bank_table, step_cells
 from ..validation.forms import Booklet, Item, Sitting, read_marks
 
 OWN_POPULATION = 50  # examinees that a form needs for a mean and SD of its own
@@ -23,6 +27,44 @@ NOBODY = Problem(
     "nobody attempted the test, or one of its batteries, so its items cannot be calibrated",
     "Check the missing codes in [responses], and `min_attempted` in [missing].",
 )
+
+
+@dataclass(frozen=True)
+class FormPopulation:
+    form: str | None
+    mean: float
+    sd: float
+
+
+@dataclass(frozen=True)
+class ItemFitRecord:
+    """The convergence record, for the manifest and the report."""
+
+    loglik: float
+    converged: bool
+    reason: str
+    iterations: int
+    max_gradient: float
+    nodes: int
+    n_parameters: int
+    aic: float
+    bic: float
+    examinees: int
+    population: Population
+    by_form: tuple[FormPopulation, ...]  # empty when the forms share one population
+
+    def population_of(self, form: str | None) -> Population:
+        own = [Population(each.mean, each.sd) for each in self.by_form if each.form == form]
+        return own[0] if own else self.population
+
+
+@dataclass(frozen=True)
+class ItemFit:
+    """One fit. It has no `record` if it could not be made, or is of field-test items."""
+
+    rows: pl.DataFrame  # bank rows for the items that were estimated
+    record: ItemFitRecord | None = None
+    checks: list[Check] = field(default_factory=list)
 
 
 class CalibrationData:
@@ -155,3 +197,40 @@ def _priors(settings: PriorSettings) -> Priors:
             kind = Beta if isinstance(given, AlphaAndBeta) else normal
             chosen[name] = kind(**dict(given)) if given else None
     return Priors(**chosen, all_items=settings.all_items)
+
+
+def fit_record(fit: Calibration, groups: dict[str | None, int]) -> ItemFitRecord:
+    """What is kept of a fit. `groups` has each form's population in it, if they differ."""
+    return ItemFitRecord(
+        loglik=fit.loglik,
+        converged=fit.converged,
+        reason=fit.convergence.reason,
+        iterations=fit.convergence.iterations,
+        max_gradient=fit.convergence.max_gradient,
+        nodes=fit.convergence.nodes,
+        n_parameters=fit.n_parameters,
+        aic=fit.aic,
+        bic=fit.bic,
+        examinees=int(fit.group_sizes.sum()),
+        population=fit.population,
+        by_form=tuple(FormPopulation(form, **vars(fit.groups[g])) for form, g in groups.items()),
+    )
+
+
+def rescaled(
+    rows: pl.DataFrame, record: ItemFitRecord, line: Link, prior: Population | None
+) -> tuple[pl.DataFrame, ItemFitRecord]:
+    """Bank rows and their record on another scale. Without a `prior`, the cohort is theirs."""
+    cohort = line.population(record.population)
+    rows = rows.with_columns(
+        pl.col("a", "se_a") / line.slope,
+        pl.col(r"^b\d*$") * line.slope + line.intercept,
+        pl.col(r"^se_b\d*$") * line.slope,
+        prior_mean=(prior or cohort).mean,
+        prior_sd=(prior or cohort).sd,
+    )
+    by_form = tuple(
+        replace(form, **vars(line.population(Population(form.mean, form.sd))))
+        for form in record.by_form
+    )
+    return bank_table(rows.to_dicts()), replace(record, population=cohort, by_form=by_form)

@@ -1,73 +1,214 @@
-"""Calibrating a battery's items: those that count, and then those on trial."""
+"""The `calibrate` task of an item test, and the plan that says what it has to do."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import mode
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from ...psychometrics import Calibration, Population
+from ...psychometrics import Population
+from ...psychometrics.irt.cohort import presumed_population
 from ...psychometrics.irt.linking import Link
 from ...schemas.checks import Check, noted, passed, subject_of
-from ...schemas.errors import InputError, Problem, counted, listed
-from ...schemas.study.items import Fitting
-from ..cache import Stored, stage, store
-from ..validation.bank import ItemParameters, bank_table
-from ..validation.forms import Booklet, Item, Sitting
-from .data import NOBODY, RESPONSES, CalibrationData
-
-FEW_EXAMINEES = 100
-
-
-@dataclass(frozen=True)
-class FormPopulation:
-    form: str | None
-    mean: float
-    sd: float
-
-
-@dataclass(frozen=True)
-class ItemFitRecord:
-    """The convergence record, for the manifest and the report."""
-
-    loglik: float
-    converged: bool
-    reason: str
-    iterations: int
-    max_gradient: float
-    nodes: int
-    n_parameters: int
-    aic: float
-    bic: float
-    examinees: int
-    population: Population
-    by_form: tuple[FormPopulation, ...]  # empty when the forms share one population
-
-    def population_of(self, form: str | None) -> Population:
-        own = [Population(each.mean, each.sd) for each in self.by_form if each.form == form]
-        return own[0] if own else self.population
+from ...schemas.errors import InputError, Problem, counted, listed, raise_if_any
+from ...schemas.study.items import Fitting, Missing, ModelSettings
+from ...schemas.study.load import parse_keywords
+from ..cache.store import Frame
+from ..cache.task import cached_task
+from ..validation.bank import (
+    ItemParameters,
+    as_items,
+    bank_table,
+    parameters_of,
+    prior_of,
+    select_parameters,
+)
+from ..validation.forms import Sitting, list_operational_ids
+from ..validation.frames import open_responses
+from ..validation.plan import Blueprint
+from .data import NOBODY, RESPONSES, CalibrationData, ItemFit, ItemFitRecord, fit_record, rescaled
+from .linking import calibrate_freely, can_show_drift, drift_not_run, link_new_items, linked_sets
+from .new_bank import FEW_EXAMINEES, calibrate_field_test, update_bank
 
 
 @dataclass(frozen=True)
 class ItemCalibration:
-    rows: Stored  # bank rows for the items that were estimated
-    record: ItemFitRecord | None
-    checks: tuple[Check, ...] = ()
+    """One battery's counted items on their scale, whether estimated or taken from the bank."""
+
+    bank: pl.DataFrame  # the parameters of all of them
+    rows: pl.DataFrame  # whole bank rows of those that were estimated
+    prior: Population  # for EAP, MAP and the flags
+    record: ItemFitRecord | None  # None when every item came from the bank
+    checks: list[Check]
 
     @property
     def failed(self) -> bool:
+        """Whether it did not converge, so that nobody can be scored."""
         return any(check.verdict == "held" for check in self.checks)
 
 
-@stage("calibrate")
+@dataclass(frozen=True)
+class CalibrationPlan:
+    """What one battery needs: which items are fixed, which are new, and how they are linked."""
+
+    sittings: list[Sitting]  # with their counted items only
+    anchors: pl.DataFrame  # the parameters of the counted items that the bank fixes
+    anchors_on_trial: pl.DataFrame  # and of such field-test items
+    prior: Population | None  # as the bank states it
+    fitting: Fitting
+    drift: float  # the displacement that marks an anchor, in theta; 0 for no check
+    linked: list[list[Sitting]]  # the sets of forms that need a free calibration
+    from_bank: ItemCalibration | None  # the result, if no counted item is new
+    has_field_test: bool
+    checks: list[Check]
+
+
+@cached_task("calibration plan")
+def plan_calibration(
+    sittings: list[Sitting], blueprint: Blueprint, model: ModelSettings
+) -> CalibrationPlan:
+    """Decide one battery's metric, prior, linking and drift check from the bank and [model]."""
+    battery, fixed = sittings[0].booklet.battery, blueprint.fixed_parameters()
+    counted, ids = [sitting.counted() for sitting in sittings], list_operational_ids(sittings)
+    anchors = select_parameters(blueprint.bank, [item for item in ids if item in fixed])
+    fitting = model.fitting
+    if anchors.height and "D" not in model.model_fields_set:
+        # New items take the bank's D, so that next year's bank has only one.
+        fitting = fitting.model_copy(update={"D": mode(anchors["D"])})
+
+    # Forms that nobody took count too, so that who sits the test does not move the prior.
+    on_any_form = [i for form in blueprint.forms for i in form.items if i.battery == battery]
+    in_use = {item.id: fixed[item.id] for item in on_any_form if item.counts and item.id in fixed}
+    prior = prior_of(blueprint.bank, (item.id for item in on_any_form))
+    presumed = presumed_population(as_items([*in_use.values()])) if in_use else Population()
+    drift = model.drift * (1.0 if "drift" in model.model_fields_set else presumed.sd)
+
+    linked, checks = [], []
+    for forms in linked_sets(counted) if anchors.height else []:
+        is_fixed = [item in fixed for item in list_operational_ids(forms)]
+        needs_link = model.link != "fixed" and not all(is_fixed)
+        if needs_link or (any(is_fixed) and can_show_drift(forms, drift)):
+            linked.append(forms)
+        elif any(is_fixed):
+            checks.append(drift_not_run(battery))
+
+    from_bank = None
+    if anchors.height == len(ids):
+        notes = _note_presumed_prior(presumed) if prior is None else []
+        from_bank = ItemCalibration(
+            bank=anchors, rows=bank_table([]), prior=prior or presumed, record=None, checks=notes
+        )
+    on_trial = {item.id: None for s in sittings for item in s.booklet.field_test}
+    return CalibrationPlan(
+        sittings=counted,
+        anchors=anchors,
+        anchors_on_trial=select_parameters(blueprint.bank, [i for i in on_trial if i in fixed]),
+        prior=prior,
+        fitting=fitting,
+        drift=drift,
+        linked=linked,
+        from_bank=from_bank,
+        has_field_test=bool(on_trial.keys() - fixed.keys() - set(ids)),
+        checks=checks,
+    )
+
+
+def _note_presumed_prior(presumed: Population) -> list[Check]:
+    note = (
+        f"The bank states no prior, and its scale is not near 0 and 1. From its items, a mean of "
+        f"{presumed.mean:.4g} and an SD of {presumed.sd:.4g} are taken for the flags, EAP and MAP. "
+        "To set them, give the bank `prior_mean` and `prior_sd`."
+    )
+    return noted("prior", [note] if presumed != Population() else [])
+
+
+@cached_task("calibrate")
 def calibrate_items(
+    responses: Frame | list[Sitting],
+    *,
+    items: Frame | None = None,
+    bank: Frame | None = None,
+    model: str | None = None,
+    missing: dict[str, Any] | None = None,
+    prior: Population | None = None,
+    free: Sequence[ItemFit] | None = None,
+    **settings: Any,
+) -> Any:
+    """Estimate by marginal maximum likelihood the items that `bank` lacks, on the bank's scale.
+
+    `responses` come from `validate_responses`. `model` is `type` of [model], `settings` are its
+    other keys, and `missing` is [missing]. Returns the whole bank, with the new items, as a
+    DataFrame. Raises InputError if the items cannot be calibrated, or the fit does not converge.
+
+    A study's run gives it the sittings, anchors and prior of a `CalibrationPlan`, with the `free`
+    calibrations that a link needs, and gets an `ItemCalibration`.
+    """
+    chosen = parse_keywords(ModelSettings, {"type": model, **settings})
+    if isinstance(responses, list):
+        anchors = bank_table([]) if bank is None else bank.lazy().collect()
+        return _calibrate_battery(responses, anchors, prior, chosen.fitting, chosen.link, free)
+
+    blueprint, cohort = open_responses(
+        responses, items, bank, model=chosen.type, recalibrate=chosen.recalibrate
+    )
+    if "D" in settings:
+        blueprint.require_metric(chosen.D)
+    estimated = []
+    for sittings in cohort.by_battery(blueprint, parse_keywords(Missing, missing or {})):
+        plan = plan_calibration(sittings, blueprint, chosen)
+        fit = plan.from_bank or _calibrate_battery(
+            plan.sittings, plan.anchors, prior or plan.prior, plan.fitting, chosen.link, None
+        )
+        raise_if_any(
+            Problem(RESPONSES, check.finding, f"{check.likely_cause} {check.remedy}")
+            for check in fit.checks
+            if check.verdict == "held"
+        )
+        estimated.append(fit.rows)
+        if plan.has_field_test:
+            known = [fit.bank, plan.anchors_on_trial]
+            estimated.append(calibrate_field_test(sittings, known, fit.prior, plan.fitting).rows)
+    return update_bank(blueprint, estimated).bank
+
+
+def _calibrate_battery(
+    sittings: list[Sitting],
+    bank: pl.DataFrame,
+    prior: Population | None,
+    settings: Fitting,
+    link: str,
+    free: Sequence[ItemFit] | None,
+) -> ItemCalibration:
+    """With the anchors fixed, or by a link for each set of forms that has new items."""
+    anchors, fits = parameters_of(bank), []
+    for forms in linked_sets(sittings) if anchors and link != "fixed" else []:
+        ids = list_operational_ids(forms)
+        if set(ids) - anchors.keys():
+            done = (fit for fit in free or () if fit.rows["item_id"].is_in(ids).any())
+            unlinked = next(done, None) or calibrate_freely(forms, settings)
+            own = [anchors[item] for item in ids if item in anchors]
+            fits.append(link_new_items(forms, unlinked, own, link, prior))
+            prior = prior or prior_of(fits[-1].rows, ids)
+    fits = fits or [_fit_with_anchors(sittings, list(anchors.values()), prior, settings)]
+    rows = bank_table([row for fit in fits for row in fit.rows.to_dicts()])
+    ids = list_operational_ids(sittings)
+    return ItemCalibration(
+        bank=select_parameters(pl.concat([bank, rows], how="diagonal"), ids),
+        rows=rows,
+        prior=prior or prior_of(rows, ids) or Population(),
+        record=fits[0].record,
+        checks=[check for fit in fits for check in fit.checks],
+    )
+
+
+def _fit_with_anchors(
     sittings: list[Sitting],
     anchors: list[ItemParameters],
     prior: Population | None,
     settings: Fitting,
-) -> ItemCalibration:
-    """The operational items that are not anchors. `prior` is the bank's, if it has one."""
+) -> ItemFit:
     data = _operational_data(sittings, anchors)
     fit, groups = data.fit(anchors, settings)
     errors = fit.standard_errors() if fit.converged else None
@@ -95,26 +236,7 @@ def calibrate_items(
         # The scale that one population gives, so that no score jumps with the test's verdict.
         unit = 1.0 if any(i.model in ("rasch", "pcm") for i in data.items) else fit.population.sd
         table, record = rescaled(table, record, Link(unit, fit.population.mean).inverse, prior)
-    return ItemCalibration(store(table), record, (check, *_note_few_examinees(rows)))
-
-
-def rescaled(
-    rows: pl.DataFrame, record: ItemFitRecord, line: Link, prior: Population | None
-) -> tuple[pl.DataFrame, ItemFitRecord]:
-    """Bank rows and their record on another scale. Without a `prior`, the cohort is theirs."""
-    cohort = line.population(record.population)
-    rows = rows.with_columns(
-        pl.col("a", "se_a") / line.slope,
-        pl.col(r"^b\d*$") * line.slope + line.intercept,
-        pl.col(r"^se_b\d*$") * line.slope,
-        prior_mean=(prior or cohort).mean,
-        prior_sd=(prior or cohort).sd,
-    )
-    by_form = tuple(
-        replace(form, **vars(line.population(Population(form.mean, form.sd))))
-        for form in record.by_form
-    )
-    return bank_table(rows.to_dicts()), replace(record, population=cohort, by_form=by_form)
+    return ItemFit(table, record, [check, *_note_few_examinees(rows)])
 
 
 def _operational_data(sittings: list[Sitting], anchors: list[ItemParameters]) -> CalibrationData:
@@ -134,72 +256,6 @@ def require_calibratable(
     if any(item.id not in fixed for s in sittings for item in s.booklet.operational):
         brief = settings.model_copy(update={"max_iterations": 1})
         _operational_data(sittings, anchors).fit(anchors, brief)
-
-
-@stage("field test")
-def calibrate_field_test(
-    sittings: list[Sitting], anchors: list[ItemParameters], prior: Population, settings: Fitting
-) -> ItemCalibration:
-    """Onto the scale of the operational items. One that cannot be calibrated holds nothing."""
-    left_out: dict[str, str] = {}
-    rows: list[dict[str, Any]] = []
-
-    def chosen(booklet: Booklet) -> list[Item]:
-        return [*booklet.operational, *(i for i in booklet.field_test if i.id not in left_out)]
-
-    while not rows:
-        data = CalibrationData(sittings, chosen)
-        new = set(data.ids) - {anchor.id for anchor in anchors}
-        if not new:
-            break
-        if unfit := _unfit_for_the_bank(data, new, anchors):
-            left_out |= unfit
-            continue
-        try:
-            fit = data.fit(anchors, settings)[0]
-        except InputError as error:
-            left_out |= dict.fromkeys(sorted(new), error.problems[0].what)
-            break
-        if fit.converged:
-            rows = data.bank_rows(fit, fit.standard_errors(), anchors, prior)
-        else:
-            unsettled = new & {data.ids[column] for column in fit.convergence.unsettled}
-            left_out |= dict.fromkeys(sorted(unsettled or new), fit.convergence.reason)
-    notes = [
-        f"These field-test items are not calibrated into the bank ({why}): "
-        f"{listed(item for item in left_out if left_out[item] == why)}."
-        for why in dict.fromkeys(left_out.values())
-    ]
-    if negative := [row["item_id"] for row in rows if row["a"] < 0]:
-        notes.append(f"These field-test items have a negative slope: {listed(negative)}.")
-    return ItemCalibration(store(bank_table(rows)), None, tuple(noted("field_test", notes)))
-
-
-def _unfit_for_the_bank(
-    data: CalibrationData, new: set[str], anchors: list[ItemParameters]
-) -> dict[str, str]:
-    """Each with its reason. Once in the bank, rough parameters would be taken as exact."""
-    sizes = zip(data.ids, data.counts.sum(axis=0), strict=True)
-    few = [item for item, n in sizes if item in new and n < FEW_EXAMINEES]
-    unfit = dict.fromkeys(data.uncalibratable(anchors), "each has a score that nobody got")
-    return unfit | dict.fromkeys(few, f"fewer than {FEW_EXAMINEES} examinees took each")
-
-
-def fit_record(fit: Calibration, groups: dict[str | None, int]) -> ItemFitRecord:
-    return ItemFitRecord(
-        loglik=fit.loglik,
-        converged=fit.converged,
-        reason=fit.convergence.reason,
-        iterations=fit.convergence.iterations,
-        max_gradient=fit.convergence.max_gradient,
-        nodes=fit.convergence.nodes,
-        n_parameters=fit.n_parameters,
-        aic=fit.aic,
-        bic=fit.bic,
-        examinees=int(fit.group_sizes.sum()),
-        population=fit.population,
-        by_form=tuple(FormPopulation(form, **vars(fit.groups[g])) for form, g in groups.items()),
-    )
 
 
 def _note_few_examinees(rows: Sequence[dict[str, Any]]) -> list[Check]:

@@ -14,17 +14,18 @@ from ...psychometrics import Items, Population
 from ...psychometrics.irt.cohort import presumed_population
 from ...psychometrics.irt.drift import anchor_drift
 from ...psychometrics.irt.linking import Link, LinkMethod, Weights, link
+from ...schemas.checks import Check, not_run, passed, subject_of
 from ...schemas.errors import InputError, Problem
 from ...schemas.study.items import Fitting
 from ...schemas.tables.items import DRIFT, LINKING
-from ..cache import Stored, stage, store
+from ..cache.task import cached_task
 from ..tables import rows_of, table_of
-from ..validation.bank import ItemParameters, as_items, bank_table, parameters_of
-from ..validation.forms import Sitting
-from .data import CalibrationData
-from .items import ItemCalibration, fit_record, rescaled
+from ..validation.bank import ItemParameters, as_items, bank_table, parameters_of, select_parameters
+from ..validation.forms import Sitting, list_operational_ids
+from .data import CalibrationData, ItemFit, fit_record, rescaled
 
 FEWEST_EXAMINEES = 200  # below this a free calibration says little about drift
+FEWEST_ANCHORS = 3  # among fewer, none can be told to be the odd one
 
 
 def linked_sets(sittings: Sequence[Sitting]) -> list[list[Sitting]]:
@@ -35,9 +36,12 @@ def linked_sets(sittings: Sequence[Sitting]) -> list[list[Sitting]]:
     return [list(compress(sittings, subset == each)) for each in range(count)]
 
 
-@stage("free calibration")
-def calibrate_freely(sittings: list[Sitting], settings: Fitting) -> ItemCalibration:
-    """Without the bank, so that no edit to the bank repeats it. It leaves out constant items."""
+@cached_task("free calibration")
+def calibrate_freely(sittings: list[Sitting], settings: Fitting) -> ItemFit:
+    """Calibrate linked forms without the bank, so that no edit to the bank repeats the fit.
+
+    Constant items are left out. If the fit cannot be made, it has no rows.
+    """
     data = CalibrationData(sittings, lambda booklet: booklet.operational)
     try:
         if constant := data.uncalibratable([]):
@@ -46,15 +50,18 @@ def calibrate_freely(sittings: list[Sitting], settings: Fitting) -> ItemCalibrat
             )
         fit, groups = data.fit([], settings.model_copy(update={"populations": "by_form"}))
     except InputError:
-        return ItemCalibration(store(bank_table([])), None)
+        return ItemFit(bank_table([]))
     rows = data.bank_rows(fit, None, [], fit.population)
-    return ItemCalibration(store(bank_table(rows)), fit_record(fit, groups))
+    return ItemFit(bank_table(rows), fit_record(fit, groups))
 
 
 @dataclass(frozen=True)
 class BankComparison:
-    linking: Stored | None = None
-    drift: Stored | None = None
+    """The `linking` and `drift` tables of some forms, and whether drift could be looked for."""
+
+    checks: list[Check]
+    linking: pl.LazyFrame | None = None
+    drift: pl.LazyFrame | None = None
 
 
 @dataclass(frozen=True)
@@ -67,8 +74,8 @@ class _Anchors:
     cohort: Population  # on the free scale
 
     @classmethod
-    def of(cls, free: ItemCalibration, anchors: Sequence[ItemParameters]) -> "_Anchors | None":
-        ours = parameters_of(free.rows.read())
+    def of(cls, free: ItemFit, anchors: Sequence[ItemParameters]) -> "_Anchors | None":
+        ours = parameters_of(free.rows)
         both = [anchor for anchor in anchors if anchor.id in ours]
         if not (both and free.record and free.record.converged):
             return None
@@ -92,25 +99,45 @@ class _Anchors:
         return chosen | ~chosen.any()
 
 
-@stage("drift")
+def drift_not_run(battery: str | None) -> Check:
+    """The row that says why anchors were not checked."""
+    why = (
+        f"Anchor drift was not checked. That needs {FEWEST_EXAMINEES} examinees, {FEWEST_ANCHORS} "
+        "anchors, a free calibration that converges, and `drift` left on."
+    )
+    return not_run("drift", why, subject_of(battery=battery))
+
+
+def can_show_drift(sittings: Sequence[Sitting], size: float) -> bool:
+    """Whether the study looks for drift, and these linked forms have the examinees for it."""
+    return bool(size) and sum(sitting.examinees for sitting in sittings) >= FEWEST_EXAMINEES
+
+
+@cached_task("drift")
 def compare_with_bank(
-    sittings: list[Sitting], free: ItemCalibration, anchors: list[ItemParameters], size: float
+    sittings: list[Sitting], free: ItemFit, bank: pl.DataFrame, size: float
 ) -> BankComparison:
+    """Set the anchors in `bank` against the free calibration of these linked forms.
+
+    `size` is the displacement, in theta, that marks an anchor as drifting. At 0 none is looked for.
+    """
+    anchors = list(parameters_of(select_parameters(bank, list_operational_ids(sittings))).values())
+    unchecked = BankComparison([drift_not_run(sittings[0].booklet.battery)])
     place = {
         "battery": sittings[0].booklet.battery,
         "forms": ", ".join(sitting.booklet.form or "" for sitting in sittings) or None,
     }
     both = _Anchors.of(free, anchors)
-    if both is None:
-        return BankComparison()
-    n = dict(free.rows.read(["item_id", "n"]).iter_rows())
+    if both is None or not can_show_drift(sittings, size):
+        return unchecked
+    n = dict(free.rows["item_id", "n"].iter_rows())
     counts = [n[item] for item in both.ids]
     try:
         drift = anchor_drift(
             both.bank, both.free, both.cohort, counts, size=size, shift_only=both.same_unit
         )
     except ValueError:
-        return BankComparison()
+        return unchecked
     chosen, links = both.for_linking(sittings), []
     for with_drifting in (True, False)[: 1 + (drift.drifting & chosen).any()]:
         used = chosen & (with_drifting | ~drift.drifting)
@@ -122,22 +149,24 @@ def compare_with_bank(
     columns = {
         name: getattr(drift, name) for name in ("displacement", "se", "p", "robust_z", "drifting")
     }
+    # An anchor that has drifted gets a row of its own later, once its harm is known.
+    checked = passed("drift", "No anchor has drifted from the bank.")
     return BankComparison(
-        table_of(links, LINKING),
-        table_of(rows_of({"item_id": both.ids, "n": counts} | columns, **place), DRIFT),
+        checks=[checked] if len(anchors) >= FEWEST_ANCHORS else unchecked.checks,
+        linking=table_of(links, LINKING),
+        drift=table_of(rows_of({"item_id": both.ids, "n": counts} | columns, **place), DRIFT),
     )
 
 
-@stage("calibrate")
 def link_new_items(
     sittings: list[Sitting],
-    free: ItemCalibration,
+    free: ItemFit,
     anchors: list[ItemParameters],
     method: str,
     prior: Population | None,
-) -> ItemCalibration:
+) -> ItemFit:
     """The items that are not in the bank, carried from the free calibration onto its scale."""
-    both, rows = _Anchors.of(free, anchors), free.rows.read()
+    both, rows = _Anchors.of(free, anchors), free.rows
     wanted = {item.id for s in sittings for item in s.booklet.operational} - {a.id for a in anchors}
     try:
         if both is None or free.record is None or not wanted <= set(rows["item_id"]):
@@ -148,4 +177,4 @@ def link_new_items(
         raise InputError(Problem("the responses", f"no {method} link: {error}", remedy)) from None
     rows = rows.filter(pl.col("item_id").is_in(list(wanted)))
     rows, record = rescaled(rows, free.record, line, prior)
-    return ItemCalibration(store(rows), record)
+    return ItemFit(rows, record)

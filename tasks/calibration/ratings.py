@@ -11,6 +11,9 @@ from ...psychometrics import facets as mfrm
 from ...psychometrics.facets import DisconnectedError, FacetsFit, NoFiniteSolutionError, fit_facets
 from ...schemas.checks import Check, noted, passed
 from ...schemas.errors import counted
+from ...schemas.study.load import parse_keywords
+from ...schemas.study.ratings import FacetsModel
+from ...schemas.study.source import TableSource
 from ...schemas.tables.ratings import (
     BIAS,
     ELEMENTS,
@@ -20,11 +23,13 @@ from ...schemas.tables.ratings import (
     THRESHOLDS,
     UNEXPECTED,
 )
-from ..cache import Stored, stage, store, store_bytes, store_json
+from ..cache.store import Frame, StoredFile, store, store_bytes, store_json
+from ..cache.task import cached_task
 from ..facets_file import write_specification
-from ..tables import frame_of, stored, table_of
-from ..validation.facets_model import FacetsPlan, anchors_table
+from ..tables import as_source, frame_of, stored, table_of
+from ..validation.facets_model import FacetsPlan, anchors_table, plan_model, read_anchors
 from ..validation.panel import ID, PERSON, Panel, in_steps, shown
+from ..validation.ratings import Validated
 
 IN_POINTS = ("total_score", "observed_average", "fair_average")
 FIT = ("infit", "outfit", "infit_z", "outfit_z")
@@ -37,7 +42,7 @@ def first_seen(labels: pl.Expr, column: pl.Series) -> pl.Expr:
 
 def tabulate_elements(
     fit: FacetsFit, ratings: pl.DataFrame, facets: Sequence[str], step: float
-) -> Stored:
+) -> pl.LazyFrame:
     tables = []
     for facet in facets:
         own = fit.elements[facet]
@@ -54,7 +59,7 @@ def tabulate_elements(
     return stored(pl.concat(tables), ELEMENTS)
 
 
-def tabulate_separation(fit: FacetsFit) -> Stored:
+def tabulate_separation(fit: FacetsFit) -> pl.LazyFrame:
     rows = (
         {"facet": shown(facet), "variance": variance, "with_extremes": extremes}
         | vars(own.separation(population=variance == "population", extremes=extremes))
@@ -65,7 +70,7 @@ def tabulate_separation(fit: FacetsFit) -> Stored:
     return table_of(rows, SEPARATION)
 
 
-def tabulate_thresholds(fit: FacetsFit, ratings: pl.DataFrame, step: float) -> Stored:
+def tabulate_thresholds(fit: FacetsFit, ratings: pl.DataFrame, step: float) -> pl.LazyFrame:
     tables = {}
     for name, scale in fit.scales.items():
         columns = {"scale": name, "category": step * scale.categories, "n": scale.count}
@@ -79,7 +84,7 @@ def tabulate_thresholds(fit: FacetsFit, ratings: pl.DataFrame, step: float) -> S
 
 def tabulate_persons(
     fit: FacetsFit, ratings: pl.DataFrame, parts: Sequence[str], step: float
-) -> tuple[Stored, Stored | None]:
+) -> tuple[pl.LazyFrame, pl.LazyFrame | None]:
     """Each examinee's measure and personal SEMs; and their ratings by part, if there are any."""
     own, errors = fit.persons, mfrm.personal_errors(fit)
     by_facet = np.full((len(parts) + 1, len(own.labels)), np.nan)  # the first row is for none
@@ -122,7 +127,7 @@ def tabulate_persons(
     return store(frame_of(columns)), stored(by_part, PARTS)
 
 
-def tabulate_unexpected(fit: FacetsFit, beyond: float, step: float) -> Stored:
+def tabulate_unexpected(fit: FacetsFit, beyond: float, step: float) -> pl.LazyFrame:
     found = mfrm.unexpected_ratings(fit, beyond)
     score, expected = step * found.score, step * found.expected
     columns = {"score": score, "expected": expected, "residual": score - expected, "z": found.z}
@@ -131,7 +136,7 @@ def tabulate_unexpected(fit: FacetsFit, beyond: float, step: float) -> Stored:
 
 def tabulate_bias(
     fit: FacetsFit, ratings: pl.DataFrame, model: FacetsPlan, step: float
-) -> Stored | None:
+) -> pl.LazyFrame | None:
     if not (model.bias and fit.n_used):
         return None
     tables = []
@@ -149,13 +154,13 @@ def tabulate_bias(
     return stored(table.select(pl.exclude(statistics), *statistics), BIAS)
 
 
-def tabulate_fair_curve(fit: FacetsFit, step: float) -> Stored:
+def tabulate_fair_curve(fit: FacetsFit, step: float) -> pl.LazyFrame:
     """The fair average along the scale, finely enough to carry a cut from one to the other."""
     measure = fit.options.origin + fit.options.units * np.linspace(-25, 25, 10_001)
     return store(frame_of({"measure": measure, "rating": step * mfrm.fair_curve(fit, measure)}))
 
 
-def tabulate_category_curves(fit: FacetsFit, step: float) -> Stored:
+def tabulate_category_curves(fit: FacetsFit, step: float) -> pl.LazyFrame:
     tables = []
     for name, scale in fit.scales.items():
         reach = np.abs(np.nan_to_num(scale.threshold)).max() + 3 * scale.units
@@ -189,13 +194,15 @@ class FacetsRecord:
 
 @dataclass(frozen=True)
 class RatingCalibration:
+    """A many-facet fit. Without a solution it has no `persons`, and `checks` holds the run."""
+
     record: FacetsRecord
-    options: Stored  # JSON, as fitted
-    tables: dict[str, Stored] = field(default_factory=dict)  # to publish
-    persons: Stored | None = None  # measures and personal SEMs
-    fitted: Stored | None = None  # each rating's residual and variance
-    fair_curve: Stored | None = None
-    category_curves: Stored | None = None
+    options: StoredFile  # JSON, as fitted
+    tables: dict[str, pl.LazyFrame] = field(default_factory=dict)  # to publish
+    persons: pl.LazyFrame | None = None  # measures and personal SEMs
+    fitted: pl.LazyFrame | None = None  # each rating's residual and variance
+    fair_curve: pl.LazyFrame | None = None
+    category_curves: pl.LazyFrame | None = None
     checks: tuple[Check, ...] = ()
 
 
@@ -203,10 +210,37 @@ def _hold(finding: str, remedy: str | None = None) -> tuple[Check]:
     return (Check("calibration", None, "held", finding, remedy=remedy, can_accept=False),)
 
 
-@stage("calibrate")
-def calibrate_ratings(panel: Panel, model: FacetsPlan, parts: tuple[str, ...]) -> RatingCalibration:
-    """Everything that needs the fit itself. `parts` are the facets behind `psem_subtest`."""
-    ratings, options = panel.ratings.read(), model.options.read_json()
+@cached_task("calibrate")
+def calibrate_ratings(
+    ratings: Validated | Panel,
+    *,
+    model: FacetsPlan | None = None,
+    anchors: Frame | None = None,
+    parts: Sequence[str] | None = None,
+    **settings: Any,
+) -> RatingCalibration:
+    """Fit the many-facet Rasch model by joint maximum likelihood.
+
+    `ratings` come from `validate_ratings`. `anchors` is a table as its file would be, `settings`
+    are the other keys of [mfrm], and `parts` is that of [scoring]. If there is no solution, the
+    result's `checks` say why. A study's run gives it the `Panel` alone, and its planned `model`.
+    """
+    if isinstance(ratings, Validated):
+        source = None if anchors is None else as_source(TableSource, anchors, "anchors")
+        mfrm = parse_keywords(FacetsModel, settings | {"anchors": source})
+        fixed = read_anchors(source, mfrm.anchored) if source else None
+        ratings, model = ratings.panel, plan_model(ratings, mfrm, fixed)
+    assert model is not None, "a panel comes with its model"
+    return _calibrate_panel(ratings, model, name_parts(ratings, parts))
+
+
+def name_parts(panel: Panel, parts: Sequence[str] | None) -> tuple[str, ...]:
+    """The facets behind `psem_subtest`, spelt as in the data. By default, all."""
+    return panel.facets if parts is None else tuple(panel.named(parts, "`parts`"))
+
+
+def _calibrate_panel(panel: Panel, model: FacetsPlan, parts: tuple[str, ...]) -> RatingCalibration:
+    ratings, options = panel.ratings.collect(), model.options.read_json()
     try:
         fit, notes = _fitted(ratings, panel, options)
     except DisconnectedError as error:
@@ -256,7 +290,7 @@ def calibrate_ratings(panel: Panel, model: FacetsPlan, parts: tuple[str, ...]) -
     }
     return replace(
         found,
-        tables=tables | {name: table for name, table in derived.items() if table},
+        tables=tables | {name: table for name, table in derived.items() if table is not None},
         checks=(passed("calibration", "The many-facet fit converged."), *found.checks),
         persons=persons,
         fitted=fitted_table(fit, panel.step),
@@ -265,11 +299,12 @@ def calibrate_ratings(panel: Panel, model: FacetsPlan, parts: tuple[str, ...]) -
     )
 
 
-def diagnostics_of(fit: RatingCalibration) -> RatingCalibration:
+@cached_task("diagnostics")
+def keep_diagnostics(fit: RatingCalibration) -> RatingCalibration:
     """What a held run may keep of a fit: no measure of an examinee, and no anchors."""
     if fit.persons is None:
         return fit
-    elements = store(fit.tables["elements"].read().filter(pl.col("facet") != PERSON))
+    elements = store(fit.tables["elements"].collect().filter(pl.col("facet") != PERSON))
     tables = {"elements": elements, "thresholds": fit.tables["thresholds"]}
     return RatingCalibration(fit.record, fit.options, tables, checks=fit.checks)
 
@@ -339,7 +374,7 @@ def _notes(fit: FacetsFit, panel: Panel) -> list[str]:
     return notes
 
 
-def _subsets_table(error: DisconnectedError) -> Stored:
+def _subsets_table(error: DisconnectedError) -> pl.LazyFrame:
     rows = (
         {"subset": number, "facet": shown(facet), "element": element}
         for number, subset in enumerate(error.subsets, 1)
@@ -349,16 +384,16 @@ def _subsets_table(error: DisconnectedError) -> Stored:
     return table_of(rows, SUBSETS)
 
 
-@stage("export")
-def export_specification(panel: Panel, options: Stored, title: str) -> Stored:
-    ratings = panel.ratings.read()
+@cached_task("export")
+def export_specification(panel: Panel, options: StoredFile, title: str) -> StoredFile:
+    ratings = panel.ratings.collect()
     ratings = ratings.with_columns(in_steps(ratings["score"], panel.step))
     facets = [ID, *panel.facets]
     text = write_specification(ratings, facets, options.read_json(), rater=panel.rater, title=title)
     return store_bytes(text.encode(), ".txt")
 
 
-def fitted_table(fit: FacetsFit, step: float) -> Stored:
+def fitted_table(fit: FacetsFit, step: float) -> pl.LazyFrame:
     """Each rating's residual and model variance, in score points. Null where it does not count."""
     counted = fit.counts_for_person
     rows, (residual, variance) = fit.ratings.row[counted], np.full((2, len(counted)), np.nan)

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import polars as pl
 
 from ...psychometrics.arrays import Floats, Ints
 from ...psychometrics.classical import item_sums
 from ...psychometrics.irt.item_fit import item_fit_sums
 from ...psychometrics.keys import option_sums
-from ..cache import Stored, stage
+from ..cache.store import StoredFile
+from ..cache.task import cached_task
 from ..tables import read_arrays, store_arrays
 from ..validation.forms import STATES, Booklet, read_marks
 
@@ -27,15 +29,17 @@ class Tally:
     by_raw_score: Ints  # `item_fit_sums` of the operational items
 
     @classmethod
-    def of(cls, chunks: Sequence[Stored]) -> Self:
+    def of(cls, chunks: Sequence[StoredFile]) -> Self:
+        """The sum of what `tally_chunk` gave for each chunk of a form."""
         total = read_arrays(chunks[0])
         for chunk in chunks[1:]:
             total = {name: total[name] + sums for name, sums in read_arrays(chunk).items()}
         return cls(**total)
 
 
-@stage("tally")
-def tally_chunk(chunk: Stored, booklet: Booklet) -> Stored:
+@cached_task("tally")
+def tally_chunk(chunk: pl.LazyFrame, booklet: Booklet) -> StoredFile:
+    """One chunk's `Tally`, as a file of arrays that `Tally.of` adds up."""
     marks = read_marks(chunk)
     attempted = booklet.attempts(marks) >= booklet.missing.min_attempted
     own = marks[[item.column for item in booklet.items]]

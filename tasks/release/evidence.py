@@ -15,9 +15,9 @@ from ...psychometrics.screening.structure import Split
 from ...schemas.checks import Check, not_run, passed
 from ...schemas.errors import counted, listed
 from ...schemas.study.shared import ScaleSettings
-from ..cache import Stored
 from ..groups import NO_GROUP
 from ..scoring.scale import real_cuts, scale_of
+from ..tables import read_columns
 
 MATERIAL = 0.025  # SDs of the scores, or the share of the examinees who change level
 FEWEST_LEVELS = 5  # a smaller count can come from standing next to a cut
@@ -148,10 +148,10 @@ class Partition:
         return zip(units.tolist(), np.split(rows, ends)[:-1], strict=True)
 
 
-def group_partitions(people: Stored, group_by: Sequence[str]) -> list[Partition]:
+def group_partitions(people: pl.LazyFrame, group_by: Sequence[str]) -> list[Partition]:
     """One for each depth of `group_by`: districts, then the schools within them."""
     partitions = []
-    columns = people.read(group_by).get_columns() if group_by else []
+    columns = read_columns(people, group_by).get_columns() if group_by else []
     for depth in range(1, len(columns) + 1):
         values = [
             pl.lit(column.alias("")).cast(pl.String).fill_null(NO_GROUP)

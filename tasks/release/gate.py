@@ -6,10 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
+import polars as pl
+
 from ...schemas.checks import QUESTIONS, Check
 from ...schemas.errors import listed
 from ...schemas.tables.shared import CHECKS, Verdict
-from ..cache import Stored
+from ..cache.task import cached_task
 from ..tables import table_of
 
 # A fault in the data makes sound items and anchors look wrong, so its own remedy must come first.
@@ -34,16 +36,17 @@ LINES_OF_A_KIND = 5
 
 @dataclass(frozen=True)
 class Gate:
-    """What the study accepts. `decided` is from `past_decisions`."""
+    """What the study accepts. `decided` has the cause that each accepted id had before."""
 
     accept: tuple[str, ...] = ()
     reason: str | None = None
     decided: Mapping[str, str | None] = field(default_factory=dict)
     keys: tuple[str, ...] = ()  # items that [key_check] accepts on every form
 
-    def holds(self, findings: Iterable[Check]) -> list[Check]:
-        """Those of the findings that stop a release."""
-        return [check for check in self.decide(findings) if check.verdict == "held"]
+    def holds(self, findings: Iterable[Iterable[Check]]) -> list[Check]:
+        """Of the tasks' findings so far, those that stop a release."""
+        checks = self.decide(check for found in findings for check in found)
+        return [check for check in checks if check.verdict == "held"]
 
     def decide(self, findings: Iterable[Check]) -> list[Check]:
         """Each finding once, with its final verdict: holds first, and passes last."""
@@ -128,9 +131,23 @@ def _after(check: Check, causes: Sequence[Check]) -> Check:
     return replace(check, verdict="noted", likely_cause=cause, remedy="Settle that first.")
 
 
-def checks_table(checks: Sequence[Check]) -> Stored:
-    """The run's `checks` table."""
-    return table_of((vars(check) | {"id": check.id} for check in checks), CHECKS)
+@dataclass(frozen=True)
+class Decision:
+    """Every finding with its final verdict, as records and as the `checks` table."""
+
+    checks: list[Check]
+    table: pl.LazyFrame
+
+
+@cached_task("release")
+def decide_release(findings: list[list[Check]], gate: Gate, is_complete: bool = False) -> Decision:
+    """Put every task's findings through the gate.
+
+    Only where all checks have run, `is_complete`, can an acceptance be known to match nothing.
+    """
+    everything = [check for found in findings for check in found]
+    checks = gate.decide([*everything, *(gate.unused(everything) if is_complete else [])])
+    return Decision(checks, table_of((vars(check) | {"id": check.id} for check in checks), CHECKS))
 
 
 def in_words(checks: Sequence[Check], *verdicts: Verdict) -> list[str]:
@@ -176,3 +193,12 @@ def manifest_entry(checks: Sequence[Check], reason: str | None) -> dict[str, Any
         "accepted": accepted,
         "reason": reason if accepted else None,
     }
+
+
+def preview(checks: Sequence[Check]) -> list[str]:
+    """The lines that `scoreband check` prints of the checks that it could run."""
+    return [
+        summary_line(checks),
+        *(f"Note: {line}" for line in in_words(checks, "accepted", "noted")),
+        *(f"A run would be held: {line}" for line in in_words(checks, "held")),
+    ]

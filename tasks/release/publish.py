@@ -5,24 +5,22 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import copy_context
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 from filelock import FileLock, Timeout
 from pydantic_core import to_json
 
-from ..cache import Stored
+from ..cache.store import StoredFile, file_of
 from ..files.disk import PRIVATE_FILE, file_sha256, private_folder, writing_to
 from ..spreadsheet import write_csv
-from .result import Outcome
+from .runs import FORMAT_VERSION, Output
 
 RUN_ID_MARK = b"00000000T000000.000000Z"  # as long as an id, so that a PDF's offsets stay true
-
-FORMAT_VERSION = 1
 DRAFT = ".publishing"
 WRITERS = 3  # much of their time is spent waiting for the disk
 
@@ -33,7 +31,24 @@ def stamped(pdf: bytes, run_id: str) -> bytes:
     return pdf.replace(b"(%b) Tj" % RUN_ID_MARK, b"(%b) Tj" % run_id.encode("ascii"))
 
 
-def publish(outcome: Outcome, out: Path, provenance: dict[str, Any]) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Publication:
+    """What goes into a run's folder. Its text may name items and raters: Prefect never sees it."""
+
+    tables: dict[str, pl.LazyFrame] = field(default_factory=dict)  # NAME.parquet and NAME.csv
+    files: dict[str, Output] = field(default_factory=dict)  # by path; a PDF gets the run's id
+    holds: list[str] = field(default_factory=list)  # reasons not to release the scores
+    notes: list[str] = field(default_factory=list)
+    summary: list[str] = field(default_factory=list)  # short lines for the terminal
+    manifest: dict[str, Any] = field(default_factory=dict)  # further entries for manifest.json
+
+    @property
+    def status(self) -> Literal["released", "held"]:
+        """A run with any hold is held."""
+        return "held" if self.holds else "released"
+
+
+def publish(outcome: Publication, out: Path, provenance: dict[str, Any]) -> dict[str, Any]:
     """Write a new run folder from the cache in force, and return its manifest."""
     draft = out / DRAFT
     # One run publishes at a time, so ids sort in order and any draft found is a dead run's.
@@ -49,7 +64,9 @@ def publish(outcome: Outcome, out: Path, provenance: dict[str, Any]) -> dict[str
                 "run_dir": str(run_dir),
                 "status": outcome.status,
                 "finished": datetime.now(UTC),
-                **outcome.model_dump(include={"holds", "notes", "summary"}),
+                "holds": outcome.holds,
+                "notes": outcome.notes,
+                "summary": outcome.summary,
                 **provenance,
                 "outputs": outputs,
             }
@@ -71,25 +88,27 @@ def remove_dead_draft(out: Path) -> None:
         shutil.rmtree(out / DRAFT, ignore_errors=True)
 
 
-def _write_outputs(outcome: Outcome, folder: Path, run_id: str) -> dict[str, str]:
+def _write_outputs(outcome: Publication, folder: Path, run_id: str) -> dict[str, str]:
     """Returns the hash of each file, but for the CSV twins of the Parquet tables."""
     parquet = [(f"{name}.parquet", table) for name, table in outcome.tables.items()]
-    copies = [*parquet, *outcome.files.items()]
+    copies = [
+        (name, output if isinstance(output, StoredFile) else file_of(output))
+        for name, output in [*parquet, *outcome.files.items()]
+    ]
     writes = [partial(_copy, own, _new_file(folder, name), run_id) for name, own in copies]
     writes += [
-        partial(_write_twin, table.scan(), _new_file(folder, f"{name}.csv"))
+        partial(_write_twin, table, _new_file(folder, f"{name}.csv"))
         for name, table in outcome.tables.items()
     ]
-    context = copy_context()  # it names the cache
     with ThreadPoolExecutor(WRITERS) as writers:
-        list(writers.map(lambda write: context.copy().run(write), writes))
+        list(writers.map(lambda write: write(), writes))
     return {
         name: file_sha256(folder / name) if own.suffix == ".pdf" else own.sha256
         for name, own in sorted(dict(copies).items())
     }
 
 
-def _copy(stored: Stored, path: Path, run_id: str) -> None:
+def _copy(stored: StoredFile, path: Path, run_id: str) -> None:
     stored.require_intact()
     if stored.suffix == ".pdf":
         path.write_bytes(stamped(stored.read_bytes(), run_id))

@@ -7,12 +7,13 @@ import polars as pl
 
 from ...schemas.checks import Check, subject_of
 from ...schemas.errors import counted, listed
-from ..cache import Stored, stage
+from ..cache.store import count_rows
+from ..cache.task import cached_task
 from ..calibration.ratings import FacetsRecord
 from ..formats import percent
-from ..tables import count_by
+from ..tables import count_by, read_columns
 from ..validation.panel import PERSON
-from .result import Tables
+from .result import Result
 
 MANY_FLAGS = 2  # times the false-alarm rate
 LOW_ACCURACY = 0.85
@@ -26,10 +27,6 @@ JUDGED_FROM = 100  # examinees; with fewer, these limits are crossed by chance
 COUNTED = pl.col("role").is_in(["operational", "anchor"])
 # In a large cohort every item is significant, so the size of the misfit counts too.
 POOR_FIT = (pl.col("s_x2_p") < S_X2_P) & (pl.col("s_x2_rmsd") > S_X2_RMSD)
-ITEM_FLAGS = {
-    "variable_subtests": "Subtest scores are unusually uneven",
-    "misfit": "The pattern of answers is unlikely under the model (lz*)",
-}
 
 MISFIT = (0.5, 1.5)  # mean squares outside this are marked
 # Among thousands of raters some z is above 3 by chance, so the bar rises with their number.
@@ -37,10 +34,27 @@ CLEAR_MISFIT = (pl.col("infit") > MISFIT[1]) & (pl.col("infit_z") > (5 + 2 * pl.
 LOW_CORRELATION = 0.7  # the minimum that Huebner & Skar quote for language tests
 LOW_DEPENDABILITY = 0.8
 MOST_BEYOND = {2: 0.05, 3: 0.01}  # shares of standardised residuals, by Eckes's rule
-RATING_FLAGS = {
-    "variable_subtests": "Ratings differ between parts by more than the model allows",
-    "misfit": "Single ratings vary more than the model allows (infit)",
-}
+
+
+@cached_task("review")
+def review_result(result: Result, fewest: int) -> list[Check]:
+    """Notes on a scored run. Figures on under `fewest` examinees are not shown."""
+    tables, details = result.tables, result.ratings
+    if details:
+        dependability = details.gstudy and details.gstudy.dependability
+        reliability = _rating_reliability(tables.get("agreement"), dependability)
+        misfits = _fit(tables, details.calibration.record)
+        fit = [Check("model_fit", subject, "noted", finding) for subject, finding in misfits]
+    else:
+        reliability = _item_reliability(tables["forms"].collect(), fewest)
+        fit = _items(tables["items"].collect(), fewest)
+    checks = [*_review_unscored(tables["scores"]), *reliability]
+    checks += _review_classification(tables.get("classification"), fewest)
+    for battery in result.batteries:
+        if battery.scores is not None and result.flag_rate:
+            meanings, rate = result.flag_meanings, result.flag_rate
+            checks += _review_flags(battery.scores, meanings, rate, fewest, battery.name)
+    return [*checks, *fit]
 
 
 def flag_counts(scores: pl.LazyFrame) -> dict[str, int]:
@@ -52,20 +66,20 @@ def flag_counts(scores: pl.LazyFrame) -> dict[str, int]:
     return counts
 
 
-def count_scored(scores: Stored) -> int:
+def count_scored(scores: pl.LazyFrame) -> int:
     """The examinees who have a score."""
-    return dict(count_by(scores.scan(), "status").rows()).get("scored", 0)
+    return dict(count_by(scores, "status").rows()).get("scored", 0)
 
 
-def review_unscored(scores: Stored) -> list[Check]:
+def _review_unscored(scores: pl.LazyFrame) -> list[Check]:
     """A note on those who were read but have no score."""
-    left = (scores.rows or 0) - count_scored(scores)
+    left = (count_rows(scores)) - count_scored(scores)
     finding = f"No score for {counted(left, 'examinee')}: the report's Data section says why."
     return [Check("unscored", None, "noted", finding, left)] if left else []
 
 
-def review_flags(
-    scores: Stored,
+def _review_flags(
+    scores: pl.LazyFrame,
     meanings: Mapping[str, str],
     rate: float,
     fewest: int,
@@ -74,7 +88,7 @@ def review_flags(
     """A note on each flag that is raised clearly more often than its false-alarm rate."""
     scored, checks = count_scored(scores), []
     by_chance = rate * scored
-    for flag, n in sorted(flag_counts(scores.scan()).items()):
+    for flag, n in sorted(flag_counts(scores).items()):
         if (
             scored >= fewest
             and flag in meanings
@@ -88,11 +102,11 @@ def review_flags(
     return checks
 
 
-def review_classification(table: Stored | None, fewest: int) -> list[Check]:
+def _review_classification(table: pl.LazyFrame | None, fewest: int) -> list[Check]:
     """A note on each cut at which many examinees would be classified wrongly."""
     if table is None:
         return []
-    weak = table.read().filter(
+    weak = table.collect().filter(
         pl.col("n") >= fewest, pl.col("level").is_not_null(), pl.col("accuracy") < LOW_ACCURACY
     )
     return [
@@ -119,20 +133,6 @@ def pool_forms(items: pl.DataFrame) -> pl.DataFrame:
     return items.group_by("battery", "item_id", maintain_order=True).agg(
         alike.str.join(", "), *means, pl.sum("n").replace(0, None), counts=COUNTED.any()
     )
-
-
-@stage("review")
-def review_item_tables(
-    tables: Tables, by_battery: list[tuple[str | None, Stored]], flag_rate: float, fewest: int
-) -> list[Check]:
-    """`by_battery` has each one's scores. Figures on under `fewest` examinees are not shown."""
-    if not (tables.scores and tables.forms and tables.items):
-        return []
-    checks = [*review_unscored(tables.scores), *_item_reliability(tables.forms.read(), fewest)]
-    checks += review_classification(tables.classification, fewest)
-    for battery, scores in by_battery:
-        checks += review_flags(scores, ITEM_FLAGS, flag_rate, fewest, battery)
-    return [*checks, *_items(tables.items.read(), fewest)]
 
 
 def _item_reliability(forms: pl.DataFrame, fewest: int) -> Iterator[Check]:
@@ -170,30 +170,14 @@ def without_examinees(bias: pl.DataFrame) -> pl.DataFrame:
     return bias.filter(~pl.any_horizontal(pl.col(r"^facet_\d+$") == PERSON).fill_null(False))
 
 
-@stage("review")
-def review_rating_tables(
-    tables: dict[str, Stored],
-    record: FacetsRecord,
-    dependability: float | None,
-    flag_rate: float,
-    fewest: int,
-) -> list[Check]:
-    """`tables` go by their published names. Figures on under `fewest` examinees are not shown."""
-    scores = tables["scores"]
-    return [
-        *review_unscored(scores),
-        *_rating_reliability(tables.get("agreement"), dependability),
-        *review_classification(tables.get("classification"), fewest),
-        *review_flags(scores, RATING_FLAGS, flag_rate, fewest),
-        *(
-            Check("model_fit", subject, "noted", finding)
-            for subject, finding in _fit(tables, record)
-        ),
-    ]
-
-
-def _rating_reliability(agreement: Stored | None, dependability: float | None) -> Iterator[Check]:
-    rho = dict(agreement.read(["statistic", "value"]).rows()).get("spearman") if agreement else None
+def _rating_reliability(
+    agreement: pl.LazyFrame | None, dependability: float | None
+) -> Iterator[Check]:
+    rho = (
+        dict(read_columns(agreement, ["statistic", "value"]).rows()).get("spearman")
+        if agreement is not None
+        else None
+    )
     if rho is not None and rho < LOW_CORRELATION:
         finding = f"Single ratings correlate {rho:.2f} between raters, below {LOW_CORRELATION}."
         yield Check("reliability", "raters", "noted", finding)
@@ -202,7 +186,7 @@ def _rating_reliability(agreement: Stored | None, dependability: float | None) -
         yield Check("reliability", "dependability", "noted", finding)
 
 
-def _fit(tables: dict[str, Stored], record: FacetsRecord) -> Iterator[tuple[str, str]]:
+def _fit(tables: dict[str, pl.LazyFrame], record: FacetsRecord) -> Iterator[tuple[str, str]]:
     for z, share in {2: record.share_beyond_2, 3: record.share_beyond_3}.items():
         if (
             share
@@ -210,7 +194,7 @@ def _fit(tables: dict[str, Stored], record: FacetsRecord) -> Iterator[tuple[str,
         ):
             finding = f"{percent(share)} of standardised residuals lie beyond {z}"
             yield f"beyond {z}", f"{finding}: the model fits poorly."
-    elements = tables["elements"].scan().filter(pl.col("facet") != PERSON).collect()
+    elements = tables["elements"].filter(pl.col("facet") != PERSON).collect()
     for (facet,), own in elements.group_by("facet", maintain_order=True):
         if len(erratic := own.filter(CLEAR_MISFIT)["element"]):
             yield (
@@ -218,7 +202,7 @@ def _fit(tables: dict[str, Stored], record: FacetsRecord) -> Iterator[tuple[str,
                 f"Infit is well above {MISFIT[1]} for {facet} {listed(erratic, 5)}.",
             )
     disordered = (
-        tables["thresholds"].read().filter("disordered")["scale"].unique(maintain_order=True)
+        tables["thresholds"].collect().filter("disordered")["scale"].unique(maintain_order=True)
     )
     if len(disordered):
         where = (
@@ -229,6 +213,6 @@ def _fit(tables: dict[str, Stored], record: FacetsRecord) -> Iterator[tuple[str,
             f"Thresholds are out of order{where}: some category is never the most likely.",
         )
     if "bias" in tables:
-        p = without_examinees(tables["bias"].read())["p"].drop_nulls()
+        p = without_examinees(tables["bias"].collect())["p"].drop_nulls()
         if clear := int((p < 0.05 / max(len(p), 1)).sum()):
             yield "bias", f"{counted(clear, 'interaction')} with clear bias."

@@ -1,22 +1,22 @@
-"""A run's folder: what it keeps of its inputs, and reading it again."""
+"""Reading a run: a published one from its folder alone, or the one under way."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
 import polars as pl
 
-from ...psychometrics import Population
 from ...schemas.errors import InputError, Problem, listed
 from ...schemas.study import Study
 from ...schemas.study.shared import ReportSettings, ScaleSettings
-from ..cache import Stored, store
 from ..cache.keys import code_hash
+from ..cache.store import StoredFile, hash_of
 from ..files.disk import file_sha256
 from ..validation.forms import Form, Item, Marks
-from .publish import FORMAT_VERSION
+
+FORMAT_VERSION = 1
 
 PEOPLE = "record/people"
 RATINGS = "record/ratings"
@@ -25,7 +25,7 @@ _DATA = (PEOPLE, RATINGS, "record/marks/", "record/item_map")
 _RESULTS = ("scores", "battery_scores")
 
 ITEM_MAP, BANK, PRIORS = "record/item_map", "record/bank", "record/priors"
-_ITEM_MAP = {
+ITEM_MAP_COLUMNS = {
     **dict.fromkeys(("form", "marks", "item_id"), pl.String),
     "column": pl.Int64,
     **dict.fromkeys(("subtest", "battery", "role", "model"), pl.String),
@@ -35,6 +35,9 @@ _ITEM_MAP = {
 }
 
 MODEL, FITTED = "record/model.json", "record/fitted"
+
+Output = pl.DataFrame | pl.LazyFrame | StoredFile
+"""What a run writes to one file of its folder."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,8 @@ class Run:
     code: str
     tables: dict[str, str]  # the SHA-256 of each
     id: str | None = None
-    folder: str | None = None  # None for the run under way
+    folder: str | None = None  # None for the run under way, which has `files` instead
+    files: dict[str, Output] = field(default_factory=dict, compare=False)
 
     @classmethod
     def at(cls, folder: Path) -> Self:
@@ -73,11 +77,21 @@ class Run:
         return run
 
     @classmethod
-    def under_way(cls, study: Study, files: Mapping[str, Stored]) -> Self:
-        """`files` are by their paths in the folder that the run will have."""
-        tables = _tables({name: stored.sha256 for name, stored in files.items()})
-        settings = _portable(study.model_dump(mode="json", exclude={"schedule"}))
-        return cls(study.name, study.kind, study.year, settings, code_hash(), tables)
+    def under_way(cls, study: Study, outputs: Mapping[str, Output]) -> Self:
+        """`outputs` are by their paths in the folder that the run will have."""
+        hashes = {
+            name: output.sha256 if isinstance(output, StoredFile) else hash_of(output)
+            for name, output in outputs.items()
+        }
+        return cls(
+            name=study.name,
+            kind=study.kind,
+            year=study.year,
+            settings=_portable(study.model_dump(mode="json", exclude={"schedule"})),
+            code=code_hash(),
+            tables=_tables(hashes),
+            files={name.removesuffix(".parquet"): output for name, output in outputs.items()},
+        )
 
     @property
     def released(self) -> bool:
@@ -95,7 +109,8 @@ class Run:
 
     def responses_only(self) -> Self:
         """The run with its examinees and responses, and without its settings and other tables."""
-        return replace(self, settings={}, tables=self.data)
+        files = {name: file for name, file in self.files.items() if name in self.data}
+        return replace(self, settings={}, tables=self.data, files=files)
 
     @property
     def scale(self) -> ScaleSettings | None:
@@ -114,15 +129,20 @@ class Run:
         return {own["battery"]: own["values"] for file in files for own in file["mixtures"]}
 
     def scan(self, table: str) -> pl.LazyFrame:
+        """One of its tables, lazily."""
+        if isinstance(frame := self.files.get(table), pl.DataFrame | pl.LazyFrame):
+            return frame.lazy()
         return pl.scan_parquet(self._path(table, ".parquet"), glob=False, hive_partitioning=False)
 
     def read_json(self, name: str) -> Any:
+        """The contents of one of its JSON files."""
+        if isinstance(file := self.files.get(name), StoredFile):
+            return file.read_json()
         return json.loads(self._path(name, "").read_bytes())
 
     def _path(self, name: str, suffix: str) -> Path:
         """A published file is first checked against the manifest's hash."""
-        if self.folder is None:
-            return Stored(sha256=self.tables[name], suffix=suffix or ".json").path
+        assert self.folder is not None, f"the run under way has no {name}"
         path = Path(self.folder, name + suffix)
         try:
             fault = None if file_sha256(path) == self.tables[name] else "is not as the run wrote it"
@@ -185,34 +205,6 @@ def _not_a_run(folder: Path) -> Problem:
     return Problem(str(folder), what, remedy)
 
 
-def record_responses(
-    people: Stored, forms: Iterable[Form], chunks: Iterable[Iterable[Stored]], bank: Stored
-) -> dict[str, Stored]:
-    """The marks are the cache's own chunks, so that keeping them costs only a copy."""
-    tables, rows = {PEOPLE: people, BANK: bank}, []
-    for number, (form, own) in enumerate(zip(forms, chunks, strict=True), start=1):
-        folder = f"record/marks/{number}"
-        tables |= {f"{folder}/{part:04}": chunk for part, chunk in enumerate(own, start=1)}
-        place = {"form": form.name, "marks": folder}
-        rows += [place | asdict(item) | {"item_id": item.id} for item in form.items]
-    columns = {name: [_cell(row[name]) for row in rows] for name in _ITEM_MAP}
-    tables[ITEM_MAP] = store(pl.DataFrame(columns, _ITEM_MAP))
-    return {f"{name}.parquet": table for name, table in tables.items()}
-
-
-def _cell(value: object) -> object:
-    return list(value) if isinstance(value, tuple) else value
-
-
-def record_scoring(
-    priors: Mapping[str | None, Population | None], norms: Stored | None
-) -> dict[str, Stored]:
-    rows = [(battery, prior.mean, prior.sd) for battery, prior in priors.items() if prior]
-    schema = {"battery": pl.String, "mean": pl.Float64, "sd": pl.Float64}
-    tables = {PRIORS: store(pl.DataFrame(rows, schema, orient="row")), NORMS: norms}
-    return {f"{name}.parquet": table for name, table in tables.items() if table}
-
-
 @dataclass(frozen=True)
 class RecordedForm(Form):
     chunks: tuple[str, ...]  # the tables of its marks, whose rows are its examinees in order
@@ -247,10 +239,3 @@ def _member(value: Any) -> Any:
 def rows_on(form: str | None, people: pl.DataFrame) -> pl.Series:
     """Whether each examinee took the form. A test without forms has one, named None."""
     return pl.repeat(True, people.height, eager=True) if form is None else people["form"] == form
-
-
-def record_ratings(
-    people: Stored, ratings: Stored, options: Stored, norms: Stored | None
-) -> dict[str, Stored]:
-    tables = {PEOPLE: people, RATINGS: ratings, NORMS: norms}
-    return {f"{name}.parquet": table for name, table in tables.items() if table} | {MODEL: options}

@@ -22,13 +22,17 @@ from ...psychometrics.simulation.ratings import Unevenness, simulate_rated, univ
 from ...schemas.errors import InputError
 from ...schemas.study.ratings import AgreementSettings, GStudySettings
 from ...schemas.tables.shared import FLAGS
-from ..cache import Stored, stage, store
+from ..cache.store import StoredFile, store
+from ..cache.task import cached_task
 from ..calibration.ratings import fit_panel, tabulate_persons
 from ..scoring.cuts import NO_SPREAD
-from ..scoring.items import Scorer, cuts_for_flags, thetas_of
-from ..scoring.ratings import errors_of, score_people
+from ..scoring.ratings import measures_as_thetas
+from ..scoring.theta import Scorer, thetas_of
 from ..sems.agreement import measure_agreement
 from ..sems.gstudy import own_errors
+from ..sems.items import find_flag_cuts
+from ..sems.ratings import flag_signs, read_personal_errors
+from ..sems.scores import join_flags
 from ..validation.forms import Booklet, Marks
 from ..validation.g_design import GDesign, plan_design
 from ..validation.panel import ID, Panel
@@ -169,12 +173,12 @@ def audit_form(
     scorer: Scorer, level: float, false_alarm_rate: float, batteries: int, examinees: int, seed: int
 ) -> list[Audited]:
     """Format effects need subtests. The test's `batteries` share the flags' false alarms."""
-    cuts, random = cuts_for_flags(scorer, false_alarm_rate, batteries), np.random.default_rng(seed)
+    cuts, random = find_flag_cuts(scorer, false_alarm_rate, batteries), np.random.default_rng(seed)
     sds = FORMAT_SDS if len(set(scorer.booklet.subtests)) > 1 else FORMAT_SDS[:1]
     return [_audited(scorer, sd, level, examinees, random, cuts) for sd in (None, *sds)]
 
 
-@stage("audit")
+@cached_task("audit")
 def compact_item_audit(scorer: Scorer, level: float) -> Audited:
     """One small disturbed cohort, for the technical report."""
     examinees = int(np.clip(COMPACT_RESPONSES // len(scorer.parameters), *COMPACT_EXAMINEES))
@@ -189,7 +193,7 @@ class Rules:
     """How the study turns ratings into bands."""
 
     panel: Panel
-    options: Stored  # of its calibration
+    options: StoredFile  # of its calibration
     parts: tuple[str, ...]
     tasks: tuple[str, ...]
     plan: GDesign
@@ -199,20 +203,23 @@ class Rules:
     false_alarm_rate: float
 
 
-def _g_theory(rules: Rules, panel: Panel, people: Stored, z: float) -> dict[str, Limits]:
+def _g_theory(rules: Rules, panel: Panel, people: pl.LazyFrame, z: float) -> dict[str, Limits]:
     """As at the cuts, one whose scores are all equal takes the cohort's SEM in place of 0."""
     if rules.plan.scores is None:
         return {}
     try:
-        plan = plan_design.function(
+        plan = plan_design(
             panel, rules.gstudy.design, rules.gstudy.sum_over, rules.gstudy.fixed, True
         )
     except InputError:
         return {}
-    own = plan.persons and own_errors.function(plan, people, rules.gstudy.csem, (), None).components
-    if not (own and plan.persons):
+    if plan.persons is None:
         return {}
-    found = people.read().join(own.read(), on=ID, how="left").join(plan.persons.read(), on=ID)
+    if (own := own_errors(plan, people, rules.gstudy.csem, (), None).components) is None:
+        return {}
+    found = (
+        people.collect().join(own.collect(), on=ID, how="left").join(plan.persons.collect(), on=ID)
+    )
     csem = pl.col("csem_absolute")
     half = z * pl.when(csem <= NO_SPREAD).then((csem**2).mean().sqrt()).otherwise(csem)
     lower, upper = found.sort(ID).select(
@@ -231,14 +238,15 @@ def _trial(
     cohort = simulate_rated(real, examinees, uneven, random)
     ids = pl.int_range(examinees, eager=True).cast(pl.String).str.zfill(7).alias(ID)
     scores = pl.Series("score", points[cohort.step, real.scale[cohort.copied]], pl.Float64)
-    ratings = given.ratings.read()[real.row[cohort.copied]]
+    ratings = given.ratings.collect()[real.row[cohort.copied]]
     ratings = ratings.with_columns(ids.gather(cohort.person), scores)
     panel, people = replace(given, ratings=store(ratings)), store(ids.to_frame())
 
     own = fit_panel(ratings, panel, fit.as_anchors())
     measured, _ = tabulate_persons(own, ratings, rules.parts, step)
-    scored = score_people.function(people, measured, rules.false_alarm_rate).read()
-    errors, rated = errors_of(scored), Rated.of(own, rules.tasks, panel.rater)
+    scored = measures_as_thetas(people, measured).with_columns(**flag_signs(rules.false_alarm_rate))
+    scored = scored.with_columns(join_flags()).collect()
+    errors, rated = read_personal_errors(scored), Rated.of(own, rules.tasks, panel.rater)
     mixture = estimate_rating_mixture(rated, has_tasks=bool(rules.tasks)).mixture
     band = calibrated_rating_band(rated, errors, mixture, level=level)
 
@@ -250,7 +258,7 @@ def _trial(
         return universe_scores(real, points, location, uneven)
 
     z, bands = z_of(level), {}
-    if sem := measure_agreement.function(panel, rules.agreement, rules.plan.summed).sem:
+    if sem := measure_agreement(panel, rules.agreement, rules.plan.summed).sem:
         mean = scored["mean_score"].to_numpy()
         bands["classical"] = (mean - z * sem, mean + z * sem)
     bands["Rasch"] = in_points(errors.band(level, personal=False))
@@ -279,7 +287,7 @@ def audit_ratings(
     most_ratings: int = MOST_RATINGS,
 ) -> list[Audited]:
     """Empty if nobody has a measure. Task effects need tasks, and the others need raters."""
-    ratings = rules.panel.ratings.read()
+    ratings = rules.panel.ratings.collect()
     ratings = ratings.sort(ratings.columns)  # so that the order of the rows changes nothing
     rules = replace(rules, panel=replace(rules.panel, ratings=store(ratings)))
     fit = fit_panel(ratings, rules.panel, rules.options.read_json())
@@ -297,7 +305,7 @@ def audit_ratings(
     ]
 
 
-@stage("audit")
+@cached_task("audit")
 def compact_rating_audit(rules: Rules) -> list[Audited]:
     """One small uneven cohort, for the technical report."""
     return audit_ratings(rules, 2000, SEED, COHORTS[-1:], COMPACT_RATINGS)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -15,16 +15,20 @@ from ...psychometrics.irt.item_fit import item_fit
 from ...psychometrics.irt.responses import Responses
 from ...psychometrics.irt.sum_scores import NoTable, number_correct_csem, raw_score_table, table_at
 from ...psychometrics.residuals import mean_squares
+from ...schemas.checks import Check, noted
 from ...schemas.errors import STUDY, InputError, Problem, listed
 from ...schemas.study.items import DifSettings
 from ...schemas.study.shared import ScaleSettings
 from ...schemas.tables.items import CUTS, DIF, FORMS, ITEMS, RAW_TO_SCALE
-from ..cache import Stored, stage
+from ..cache.store import StoredFile
+from ..cache.task import cached_task
+from ..calibration.items import ItemCalibration
 from ..calibration.tally import Tally
 from ..files.names import folded
-from ..scoring.items import Scorer
 from ..scoring.scale import levels_of, real_cuts, scale_of
-from ..tables import rows_of, table_of
+from ..scoring.theta import Scorer
+from ..sems.items import ChunkSems
+from ..tables import read_columns, rows_of, table_of
 from ..validation.forms import STATES, Booklet, Item, Sitting, read_marks
 
 Row = dict[str, Any]
@@ -33,28 +37,37 @@ OWN_POPULATION = 100  # complete tests from which the cohort's mean and SD are e
 
 @dataclass(frozen=True)
 class FormFit:
-    """What scoring adds. A held run has none of it."""
+    """What scoring adds to a form's statistics. A held run has none of it."""
 
     scorer: Scorer
-    fit_sums: list[list[float]]
+    chunks: list[ChunkSems]
     estimated: tuple[str, ...]  # the items whose parameters came from these data
     population: Population | None  # of the form's examinees, if a calibration estimated it
     scale: ScaleSettings | None
 
+    @classmethod
+    def of(
+        cls,
+        scorer: Scorer,
+        chunks: list[ChunkSems],
+        calibration: ItemCalibration,
+        scale: ScaleSettings | None,
+    ) -> Self:
+        """With only this form's share of the calibration, so that others' leave it cached."""
+        new, record = set(calibration.rows["item_id"]), calibration.record
+        estimated = tuple(item.id for item in scorer.parameters if item.id in new)
+        population = record.population_of(scorer.booklet.form) if record and estimated else None
+        return cls(
+            scorer=scorer, chunks=chunks, estimated=estimated, population=population, scale=scale
+        )
 
-@dataclass(frozen=True)
-class BookletTables:
-    items: Stored
-    forms: Stored
-    raw_to_scale: Stored | None = None
-    cuts: Stored | None = None
 
-
-@stage("statistics")
-def booklet_tables(
-    booklet: Booklet, examinees: int, tallies: list[Stored], fitted: FormFit | None
-) -> BookletTables:
-    tally = Tally.of(tallies)
+@cached_task("statistics")
+def tabulate_form(
+    sitting: Sitting, tallies: list[StoredFile], fitted: FormFit | None
+) -> dict[str, pl.LazyFrame]:
+    """One form's rows of `items` and `forms`, and once scored of `raw_to_scale` and `cuts`."""
+    booklet, examinees, tally = sitting.booklet, sitting.examinees, Tally.of(tallies)
     items = _classical_rows(booklet, tally)
     form = booklet.place | {
         "examinees": examinees,
@@ -63,7 +76,7 @@ def booklet_tables(
         "alpha": item_statistics(tally.operational).alpha,
     }
     if fitted is None:
-        return BookletTables(table_of(items.values(), ITEMS), table_of([form], FORMS))
+        return {"items": table_of(items.values(), ITEMS), "forms": table_of([form], FORMS)}
     scorer, frequencies = fitted.scorer, tally.by_raw_score[:, 0].sum(axis=0)
     cohort = fitted.population or scorer.prior
     if fitted.population is None and frequencies.sum() >= OWN_POPULATION:
@@ -71,12 +84,14 @@ def booklet_tables(
     for item, row in zip(booklet.operational, _fit_rows(tally, fitted, cohort), strict=True):
         items[item.id] |= row
     form["marginal_reliability"] = marginal_reliability(scorer.items, cohort)
-    return BookletTables(
-        table_of(items.values(), ITEMS),
-        table_of([form], FORMS),
-        table_of(_raw_score_rows(scorer, frequencies, fitted.scale), RAW_TO_SCALE),
-        table_of(_cut_rows(scorer, fitted.scale), CUTS) if fitted.scale else None,
-    )
+    tables = {
+        "items": table_of(items.values(), ITEMS),
+        "forms": table_of([form], FORMS),
+        "raw_to_scale": table_of(_raw_score_rows(scorer, frequencies, fitted.scale), RAW_TO_SCALE),
+    }
+    if fitted.scale:
+        tables["cuts"] = table_of(_cut_rows(scorer, fitted.scale), CUTS)
+    return tables
 
 
 def _classical_rows(booklet: Booklet, tally: Tally) -> dict[str, Row]:
@@ -113,7 +128,9 @@ def _fit_rows(tally: Tally, fitted: FormFit, cohort: Population) -> list[Row]:
     estimated = [free_parameters(item) for item in fitted.scorer.booklet.operational]
     fit = item_fit(tally.by_raw_score, fitted.scorer.items, cohort, estimated)
     s_x2 = {"s_x2": fit.s_x2, "s_x2_df": fit.df, "s_x2_p": fit.p, "s_x2_rmsd": fit.rmsd}
-    return rows_of(vars(mean_squares(np.array(fitted.fit_sums))) | s_x2)
+    return rows_of(
+        vars(mean_squares(np.sum([chunk.item_sums for chunk in fitted.chunks], axis=0))) | s_x2
+    )
 
 
 def _raw_score_rows(
@@ -167,16 +184,18 @@ def _cut_rows(scorer: Scorer, settings: ScaleSettings) -> list[Row]:
 
 @dataclass(frozen=True)
 class DifFindings:
-    table: Stored
-    notes: tuple[str, ...]
+    """One comparison's rows of the `dif` table, and its notes."""
+
+    table: pl.LazyFrame
+    checks: list[Check]
 
 
-@stage("dif")
-def dif_table(people: Stored, sittings: list[Sitting], settings: DifSettings) -> DifFindings:
+@cached_task("dif")
+def find_dif(people: pl.LazyFrame, sittings: list[Sitting], settings: DifSettings) -> DifFindings:
     """Groups that differ only in capitals or spaces are one."""
-    who = people.read([settings.by]).select(group=pl.first())
+    who = read_columns(people, [settings.by]).select(group=pl.first())
     if sittings[0].booklet.form is not None:
-        who = who.hstack(people.read(["form"]))
+        who = who.hstack(read_columns(people, ["form"]))
     names = who["group"].drop_nulls().unique().sort()
     spelt = {folded(name): name for name in names}
     if (reference := spelt.get(folded(settings.reference))) is None:
@@ -196,7 +215,9 @@ def dif_table(people: Stored, sittings: list[Sitting], settings: DifSettings) ->
     notes = [f"These items show large DIF by {settings.by}: {listed(large)}."] if large else []
     if not rows:
         notes.append(f"No DIF by {settings.by}: no focal group has {settings.min_group} examinees.")
-    return DifFindings(table_of((row | {"battery": battery} for row in rows), DIF), tuple(notes))
+    return DifFindings(
+        table_of((row | {"battery": battery} for row in rows), DIF), noted("dif", notes)
+    )
 
 
 def _compare(

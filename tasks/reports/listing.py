@@ -21,14 +21,15 @@ It holds no digit that is not printed, so a group whose pages would not change s
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import polars as pl
 
 from ...psychometrics.residuals import z_of
 from ...schemas.study.shared import ScaleSettings
 from ...schemas.tables.shared import NORM_COLUMNS
-from ..cache import Stored, stage, store
+from ..cache.store import store
+from ..cache.task import cached_task
 from ..groups import Key, Naming, file_stems, group_key, group_name
 from ..scoring.scale import possible_levels, real_cuts
 from ..tables import collect_streaming, count_by
@@ -128,22 +129,32 @@ def printed_scores(names: pl.Schema, ruler: Ruler) -> list[pl.Expr]:
     ]
 
 
-def result_columns(
-    scores: pl.LazyFrame, naming: Naming, ruler: Ruler, is_personal: bool
-) -> list[pl.Expr]:
-    """The columns that every listing has.
+class Parts(Protocol):
+    """What one kind of study adds to the listing."""
 
-    `is_personal` says whether the band is the personal one, which the answers can widen.
-    """
+    def add_to(self, listing: pl.LazyFrame, scores: pl.LazyFrame, ruler: Ruler) -> pl.LazyFrame:
+        """The listing with further columns. Its rows are those of `scores`."""
+        ...
+
+
+@cached_task("listing")
+def list_examinees(
+    scores: pl.LazyFrame, parts: Parts, naming: Naming, ruler: Ruler, band: str, for_students: bool
+) -> pl.LazyFrame:
+    """The listing of any kind of study. Only student pages show the chance of each level."""
     names = scores.collect_schema()
-    return [
+    above, below = (pl.col(f"theta_{end}").is_infinite() for end in ("upper", "lower"))
+    listing = scores.select(
         pl.col("person_id", "status", "flags"),
         *naming.columns(scores),
         *printed_scores(names, ruler),
         *(pl.col(name) for name in ("level", *NORM_COLUMNS) if name in names),
-        _widening(names, ruler, is_personal).alias("widening"),
+        _widening(names, ruler, is_personal=band != "model").alias("widening"),
         *pattern_columns(names),
-    ]
+        *(level_chances(ruler) if for_students else []),
+        extreme=pl.when(above).then(1).when(below).then(-1).otherwise(0),
+    )
+    return parts.add_to(listing, scores, ruler)
 
 
 def _widening(names: pl.Schema, ruler: Ruler, is_personal: bool) -> pl.Expr:
@@ -161,19 +172,21 @@ def level_chances(ruler: Ruler) -> list[pl.Expr]:
 
 @dataclass(frozen=True)
 class Group:
+    """One file's rows of the listing."""
+
     name: str
     stem: str  # a file name without its suffix
-    rows: Stored
+    rows: pl.LazyFrame
 
 
 def keyed(listing: pl.LazyFrame, by: tuple[str, ...]) -> pl.LazyFrame:
     return listing.with_columns(group=group_key(listing, (f"who:{name}" for name in by)))
 
 
-@stage("groups")
-def split(listing: Stored, by: tuple[str, ...]) -> list[Group]:
+@cached_task("groups")
+def split_into_groups(listing: pl.LazyFrame, by: tuple[str, ...]) -> list[Group]:
     """A group's table has the same bytes whoever else is listed, so later stages stay cached."""
-    table = keyed(listing.scan(), by)
+    table = keyed(listing, by)
     sizes = {tuple(key): n for key, n in count_by(table, "group").rows()}
     stems, groups = file_stems(list(sizes)), []
     for keys in _batches(sizes):

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from ...schemas.tables.shared import NORM_COLUMNS
-from ..cache import Stored, stage, store, store_bytes
+from ..cache.store import StoredFile, count_rows, store, store_bytes
+from ..cache.task import cached_task
 from ..formats import number, percent, whole, words
 from ..groups import group_name
 from ..release.changes.examinees import band_of
@@ -24,20 +25,24 @@ WAS = "Before the rescore"
 
 @dataclass(frozen=True)
 class Roster:
-    html: Stored
-    xlsx: Stored
+    html: StoredFile
+    xlsx: StoredFile
 
 
-@stage("roster")
+@cached_task("roster")
 def roster(
-    listing: Stored, by: tuple[str, ...], heading: Heading, ruler: Ruler, was: Stored | None = None
+    listing: pl.LazyFrame,
+    by: tuple[str, ...],
+    heading: Heading,
+    ruler: Ruler,
+    was: pl.LazyFrame | None = None,
 ) -> Roster:
     """`listing` is described in `listing.py`. Each group of `by` gets a section and a sheet.
 
     `was` has the earlier results, in words, of the examinees whom a rescore changed.
     """
-    table = _with_reasons(listing.scan().with_row_index("row"), ruler)
-    order, total = ["priority", "row"], listing.rows or 0
+    table = _with_reasons(listing.with_row_index("row"), ruler)
+    order, total = ["priority", "row"], count_rows(listing)
     notes = [
         f"The band is meant to include the true score {percent(ruler.coverage, 0)} of the time. "
         "A second look is suggested where there is no score, where the result is flagged as "
@@ -51,9 +56,9 @@ def roster(
             "full roster of each group."
         )
     rows = collect_streaming(keyed(table, by)).sort(order)
-    if was:
-        rows = rows.join(was.read(), on="person_id", how="left", maintain_order="left")
-        notes.append(f'Changed or added by the rescore, under "{WAS}": {whole(was.rows)}.')
+    if was is not None:
+        rows = rows.join(was.collect(), on="person_id", how="left", maintain_order="left")
+        notes.append(f'Changed or added by the rescore, under "{WAS}": {whole(count_rows(was))}.')
     groups = rows.sort("group", maintain_order=True).partition_by("group")
     if by and 0 < len(groups) <= SECTIONS:
         sheets = [
@@ -164,12 +169,12 @@ def _for_page(sheet: Worksheet, decimals: dict[str, int], default: int) -> dict[
     }
 
 
-@stage("roster changes")
+@cached_task("roster changes")
 def roster_notes(
-    changes: Stored, score: str, ruler: Ruler, groups: list[Stored]
-) -> list[Stored | None]:
+    changes: pl.LazyFrame, score: str, ruler: Ruler, groups: list[pl.LazyFrame]
+) -> list[pl.LazyFrame | None]:
     """`person_id` and `was`: for everyone, then for each group. None where nobody changed."""
-    table = changes.scan().filter(pl.col("battery").is_null(), pl.col("change") != "removed")
+    table = changes.filter(pl.col("battery").is_null(), pl.col("change") != "removed")
     names = table.collect_schema()
 
     def printed(name: str) -> pl.Expr:
@@ -192,7 +197,7 @@ def roster_notes(
     own: dict[int, pl.DataFrame] = {}
     if groups:
         members = pl.concat(
-            rows.scan().select("person_id", group=pl.lit(number, pl.Int32))
+            rows.select("person_id", group=pl.lit(number, pl.Int32))
             for number, rows in enumerate(groups)
         )
         placed = notes.join(members.collect(), on="person_id", maintain_order="left")

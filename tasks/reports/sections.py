@@ -1,8 +1,8 @@
 """What every technical report draws on, and the sections that both kinds have."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,8 +12,8 @@ from ...schemas.errors import counted
 from ...schemas.study.items import Scoring
 from ...schemas.study.ratings import RatingScoring
 from ...schemas.study.shared import ReportSettings, ScaleSettings
-from ...schemas.tables.shared import SavedMixture
-from ..cache import Stored
+from ...schemas.tables.shared import FLAGS, SavedMixture
+from ..cache.store import count_rows
 from ..formats import (
     GROUPS_SHOWN,
     HIDDEN,
@@ -28,10 +28,22 @@ from ..formats import (
     words,
 )
 from ..groups import group_key, group_name
+from ..release.result import Result
+from ..release.review import count_scored, flag_counts
 from ..tables import collect_streaming, count_by
 from .audit import Audited
-from .documents.document import Block, Cell, Column, Section, Table, Text
+from .documents.charts import Chart, Rule, histogram
+from .documents.document import Block, Cell, Column, Fact, Figure, Heading, Section, Table, Text
+from .listing import MUCH_WIDER, Ruler
 
+STATUSES = {
+    "scored": "Has a score and a band",
+    "not_attempted": "Answered too few items to be scored",
+    "not_administered": "Was given none of the items that count",
+    "incomplete": "Lacks the responses or the battery that a score needs",
+    "not_rated": "Has no rating with a score",
+    "not_measurable": "Was rated only where another element, such as the rater, has no measure",
+}
 VALUES = {
     "subtest_sd": "SD of ability across subtests (theta units)",
     "task_sd": "SD of ability across tasks (logits)",
@@ -53,19 +65,18 @@ def too_few(examinees: int, minimum: int) -> Text:
     )
 
 
-def accounting(scores: Stored | None, read: int, meanings: Mapping[str, str]) -> Block:
-    """How the Data section opens."""
-    if scores is None:
-        return Text(f"{counted(read, 'examinee')} read. None is scored.")
-    return _statuses(scores.scan(), meanings)
+def account_for_examinees(result: Result) -> Block:
+    """How the Data section opens: the rows read, by their `status`."""
+    if result.scores is None:
+        return Text(f"{counted(result.examinees, 'examinee')} read. None is scored.")
+    return _statuses(result.scores)
 
 
-def _statuses(scores: pl.LazyFrame, meanings: Mapping[str, str]) -> Table:
-    """Rows read, by their `status`. `meanings` says what each status stands for."""
+def _statuses(scores: pl.LazyFrame) -> Table:
     counts = dict(count_by(scores, "status").rows())
     total = sum(counts.values())
     rows = [
-        [words(status), meanings.get(status, ""), whole(n), percent(n / total)]
+        [words(status), STATUSES[status], whole(n), percent(n / total)]
         for status, n in sorted(counts.items(), key=lambda entry: entry[0] != "scored")
     ]
     rows.append(["All", "Every examinee read", whole(total), percent(1)])
@@ -147,34 +158,135 @@ def accuracy_table(title: str, classification: pl.DataFrame, note: str, *first: 
 class ReportSetup:
     """The settings that the report reads, so that a change to any other leaves it cached."""
 
+    heading: Heading
     scoring: Scoring | RatingScoring
     scale: ScaleSettings | None
     grouping: Grouping
 
 
 @dataclass(frozen=True)
-class Report(ABC):
+class Report:
+    """What the sections of a technical report draw on. Each kind of study adds its own."""
+
     setup: ReportSetup
-    audits: Sequence[Audited]
+    result: Result
+    audits: Sequence[Audited] = ()
 
     @property
-    @abstractmethod
-    def tables(self) -> Mapping[str, Stored]:
+    def tables(self) -> dict[str, pl.LazyFrame]:
         """By the names under which they are published."""
-
-    @property
-    @abstractmethod
-    def mixtures(self) -> list[SavedMixture]:
-        """Those of the calibrated band."""
+        return self.result.tables
 
     @property
     def minimum(self) -> int:
+        """The fewest examinees that a figure may describe."""
         return self.setup.grouping.minimum
+
+    @cached_property
+    def n_scored(self) -> int:
+        """The examinees who have a score."""
+        return 0 if self.result.scores is None else count_scored(self.result.scores)
+
+    @property
+    def can_summarise(self) -> bool:
+        """Whether there are enough scores that a summary gives nobody's away."""
+        return self.n_scored >= self.minimum
 
     def table(self, name: str) -> pl.DataFrame | None:
         """None unless this run has the table and it has rows."""
-        stored = self.tables.get(name)
-        return stored.read() if stored and stored.rows else None
+        table = self.tables.get(name)
+        return table.collect() if table is not None and count_rows(table) else None
+
+
+def describe_distribution(
+    report: Report,
+    ruler: Ruler,
+    unscaled: tuple[str, str, str],
+    reading: str,
+    more_charts: Callable[[], Iterable[Chart]] = list,
+    bins: int = 36,
+) -> Section:
+    """The Scores section: a histogram with the cuts, any more charts, and the table by group.
+
+    Without a scale it shows the column, with the title and axis label, in `unscaled`.
+    """
+    scores, scale = report.result.scores, report.setup.scale
+    if scores is None:
+        return Section("Scores", [])
+    if not report.can_summarise:
+        return Section("Scores", [too_few(report.n_scored, report.minimum)])
+    if "scale_score" in scores.collect_schema():
+        column, title, axis = "scale_score", "Scale score", "Scale score (points)"
+    else:
+        column, title, axis = unscaled
+    bars = histogram(scores, column, 10**-scale.decimals if scale else 0, bins)
+    cuts = [Rule(x=cut, label=name) for name, cut in ruler.cuts.items()]
+    charts = [Chart(axis, "Examinees (%)", [bars, *cuts]), *more_charts()]
+    groups = group_table(scores, report.setup.grouping, column, title, ruler.levels)
+    return Section("Scores", [Figure("Distribution of scores", reading, charts), groups])
+
+
+def flag_table(title: str, scores: pl.LazyFrame, result: Result) -> Table:
+    """How many of one battery's examinees have each flag, beside how many would by chance."""
+    is_wide = pl.col("se_personal") / pl.col("se_theta") >= MUCH_WIDER
+    sums = scores.select(pl.count("theta"), pl.sum("extreme"), pl.count("subtest_p"), is_wide.sum())
+    scored, extreme, with_parts, wide = collect_streaming(sums).row(0)
+    possible = [flag for flag in FLAGS if with_parts or flag != "variable_subtests"]
+    rows = [
+        {
+            "what": words(flag),
+            "means": result.flag_meanings[flag],
+            "n": n,
+            "chance": result.flag_rate,
+        }
+        for flag, n in (dict.fromkeys(possible, 0) | flag_counts(scores)).items()
+    ]
+    wider = f"Personal error at least {MUCH_WIDER} times the model's"
+    rows.append({"what": "Large personal error", "means": wider, "n": wide})
+    rows.append({"what": "Extreme", "means": "Lowest or highest possible score", "n": extreme})
+    columns = [
+        Column("what", "Flag"),
+        Column("means", "Meaning"),
+        Column("n", "Examinees", whole),
+        Column("share", "Share", percent),
+        Column("chance", "Expected by chance", percent),
+    ]
+    what = "ratings" if result.ratings else "answers"
+    note = f"The roster names the flagged examinees. A flag describes the {what}, not their cause."
+    return Table.of(title, [row | {"share": row["n"] / scored} for row in rows], columns, note)
+
+
+def count_fact(report: Report) -> Fact:
+    """The first figure of the summary."""
+    read = whole(report.result.examinees)
+    return Fact("Examinees scored", whole(report.n_scored), f"of {read} read")
+
+
+def score_facts(report: Report, level: float | None, unit: str) -> list[Fact]:
+    """The mean score, the average band and the share flagged. `unit` is that of theta."""
+    scores = report.result.scores
+    if scores is None or not report.can_summarise:
+        return []
+    is_scaled = "scale_score" in scores.collect_schema()
+    score, band, digits = ("scale_score", "scale", 1) if is_scaled else ("theta", "theta", 2)
+    width = pl.col(f"{band}_upper") - pl.col(f"{band}_lower")
+    figures = scores.select(
+        mean=pl.mean(score),
+        sd=pl.std(score),
+        half=pl.when(width.is_finite()).then(width / 2).mean(),
+        flagged=(pl.col("flags") != "").sum(),
+    )
+    mean, sd, half, flagged = collect_streaming(figures).row(0)
+    name = "scale score" if is_scaled else unit
+    return [
+        Fact(f"Mean {name}", number(mean, digits), f"SD {number(sd, digits)}"),
+        Fact(
+            f"Average {percent(level, 0)} band" if level else "Average band",
+            f"\N{PLUS-MINUS SIGN}{number(half, digits)}",
+            "scale points" if is_scaled else f"{unit} units",
+        ),
+        Fact("Flagged", percent(flagged / report.n_scored), counted(flagged, "examinee")),
+    ]
 
 
 def describe_audit(subject: Report) -> Section:
@@ -190,7 +302,8 @@ def describe_audit(subject: Report) -> Section:
                 "and the flags' false-alarm and detection rates."
             )
         )
-    blocks += [*map(_coverage, audits), *map(_mixture, subject.mixtures)]
+    mixtures = [battery.mixture for battery in subject.result.batteries if battery.mixture]
+    blocks += [*map(_coverage, audits), *map(_mixture, mixtures)]
     return Section("Do the bands hold?", blocks)
 
 

@@ -20,7 +20,8 @@ import polars as pl
 from ...schemas.errors import STUDY, InputError, Problem, listed, raise_if_any
 from ...schemas.study.shared import ReportSettings
 from ...schemas.study.wording import Wording
-from ..cache import Stored, stage, store_bytes
+from ..cache.store import StoredFile, store_bytes
+from ..cache.task import cached_task
 from ..files.disk import file_sha256
 from ..release.publish import RUN_ID_MARK
 from .documents.charts import batches
@@ -169,23 +170,23 @@ if TYPE_CHECKING:
     from pikepdf import Pdf
 
 
-@stage("fonts")
-def check_fonts(listing: Stored, style: Style) -> None:
+@cached_task("fonts")
+def check_fonts(listing: pl.LazyFrame, style: Style) -> None:
     """For every examinee at once, so that one message names each font that is missing."""
     characters: set[str] = set()
-    for rows in batches([listing.scan().select(TEXT)]):
+    for rows in batches([listing.select(TEXT)]):
         characters |= set(_characters(_printable(rows), style))
     forget_fonts()  # one may have been installed since an earlier run in this process
     with typesetter(style) as typst:
         typst.require_glyphs("".join(characters))
 
 
-@stage("students")
-def student_pages(listing: Stored, ruler: Ruler, style: Style) -> Stored:
+@cached_task("students")
+def student_pages(listing: pl.LazyFrame, ruler: Ruler, style: Style) -> StoredFile:
     """`listing` is one group's rows, as `groups.split` gives them."""
     import pikepdf
 
-    rows, file = _printable(listing.read()), io.BytesIO()
+    rows, file = _printable(listing.collect()), io.BytesIO()
     with typesetter(style) as typst, ExitStack() as stack:
         typst.require_glyphs(_characters(rows, style))  # a font may have gone since the check
         parts = [

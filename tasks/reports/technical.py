@@ -1,17 +1,34 @@
-"""The frame of every technical report: the summary, what changed, the rest, and provenance."""
+"""The `report` task: the summary, the checks, what changed, each section, and provenance."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
 
 from ...schemas.checks import QUESTIONS, Check
-from ..cache import Stored, store_bytes
+from ...schemas.errors import refusal
+from ...schemas.study.items import BankSource, Scoring
+from ...schemas.study.load import parse_keywords
+from ...schemas.study.shared import ReportSettings, ScaleSettings
 from ..cache.keys import code_hash, versions
-from ..formats import whole, words
+from ..cache.store import Frame, StoredFile, count_rows, hash_of, store_bytes
+from ..cache.task import cached_task
+from ..files.disk import writing_to
+from ..formats import number, whole, words
 from ..release.changes.findings import Changes
 from ..release.gate import in_words, summary_line
+from ..release.result import Battery, Result
+from ..scoring.scale import parse_scale
+from ..tables import as_source, require_columns
+from ..validation.bank import step_columns
+from ..validation.bank_file import read_bank
+from .audit import Audited
 from .changes import headline
 from .changes import section as what_changed
 from .documents.document import (
     Block,
+    Column,
     Fact,
     Facts,
     Heading,
@@ -23,23 +40,121 @@ from .documents.document import (
     Text,
     page,
 )
-from .sections import Report
+from .items import contents as items
+from .items.subject import THETA, ItemReport, ItemSetup
+from .listing import Ruler
+from .ratings import contents as ratings
+from .ratings.subject import RatingReport, RatingSetup
+from .sections import (
+    Grouping,
+    Report,
+    ReportSetup,
+    account_for_examinees,
+    count_fact,
+    describe_distribution,
+    flag_table,
+    score_facts,
+)
 
 LINES_IN_SUMMARY = 8
 
 
-def technical_page(
-    heading: Heading,
-    subject: Report,
-    changes: Changes | None,
-    sections: Iterable[Section],
-    facts: Sequence[Fact],
-    checks: Sequence[Check],
-) -> Stored:
-    rest = [what_changed(changes, subject.minimum), *sections, _provenance(subject)]
-    compared = [Text(headline(changes, subject.minimum))] if changes else []
-    whole_report = [_summary(facts, checks, compared), _release_checks(checks), *rest]
-    return store_bytes(page(heading, "Technical report", whole_report), ".html")
+def _never_cached_if_written(arguments: dict[str, Any]) -> dict[str, Any] | None:
+    return {} if arguments["path"] is None else None
+
+
+@cached_task("report", _never_cached_if_written)
+def write_report(
+    scores: Frame | None,
+    bank: Frame | None = None,
+    path: Path | str | None = None,
+    *,
+    checks: Frame | Sequence[Check] = (),
+    scale: ScaleSettings | dict[str, Any] | None = None,
+    result: Result | None = None,
+    setup: ReportSetup | None = None,
+    changes: Changes | None = None,
+    audits: Sequence[Audited] = (),
+    **settings: Any,
+) -> StoredFile:
+    """Write the technical report, one HTML page that names no examinee, to `path`.
+
+    It describes `scores` from `compute_sems` or `compute_rating_sems`, the `bank`, and any
+    `checks` from `check_release`. `scale` is [scale], and `settings` are those of [report].
+
+    A study's run gives it the whole `result` and its `setup`, which add the sections that need
+    the responses, and publishes the file that is returned.
+    """
+    if isinstance(checks, pl.DataFrame | pl.LazyFrame):
+        checks = [Check(**row) for row in checks.lazy().drop("id").collect().to_dicts()]
+    if result and isinstance(setup, ItemSetup):
+        report = ItemReport(setup, result, audits)
+        facts, sections = items.list_facts(report), [own(report) for own in items.SECTIONS]
+    elif result and isinstance(setup, RatingSetup):
+        report = RatingReport(setup, result, audits)
+        facts, sections = ratings.list_facts(report), [own(report) for own in ratings.SECTIONS]
+    else:
+        report = _report_on_tables(scores, bank, parse_scale(scale), settings)
+        facts = [count_fact(report), *score_facts(report, None, "theta")]
+        sections = _describe_tables(report)
+    compared = [Text(headline(changes, report.minimum))] if changes else []
+    sections = [
+        _summary(facts, checks, compared),
+        _release_checks(checks),
+        what_changed(changes, report.minimum),
+        *sections,
+        *([_provenance(report)] if result else []),
+    ]
+    html = page(report.setup.heading, "Technical report", sections)
+    if path is not None:
+        with writing_to(Path(path).parent):
+            Path(path).write_bytes(html)
+    return store_bytes(html, ".html")
+
+
+def _report_on_tables(
+    scores: Frame | None, bank: Frame | None, scale: ScaleSettings | None, keywords: dict[str, Any]
+) -> Report:
+    settings = parse_keywords(ReportSettings, keywords)
+    if scores is None or not {"status", "se_personal", "flags"} <= set(scores.collect_schema()):
+        raise refusal("scores", "they are not a scores table", "Give those of `compute_sems`.")
+    table = scores.lazy()
+    require_columns(table, settings.group_by)
+    if "battery" in table.collect_schema() and table.select("battery").collect().n_unique() > 1:
+        raise refusal("scores", "they are on several scales", "Report one `battery` at a time.")
+    if scale and "scale_score" not in table.collect_schema():
+        raise refusal("scores", "they have no scale scores", "Give `compute_sems` the scale too.")
+    tables = {"scores": table}
+    if bank is not None:
+        tables["bank"] = read_bank(as_source(BankSource, bank, "bank"), {}, None).lazy()
+    result = Result(
+        examinees=count_rows(table), tables=tables, batteries=[Battery(None, table)], flag_rate=None
+    )
+    heading, grouping = Heading.of("Scores", settings), Grouping.of(settings)
+    setup = ReportSetup(heading=heading, scoring=Scoring(), scale=scale, grouping=grouping)
+    return Report(setup, result)
+
+
+def _describe_tables(report: Report) -> list[Section]:
+    """The sections that the scores and the bank alone can fill."""
+    scores, ruler = report.tables["scores"], Ruler.of(report.setup.scale, 0.95)
+    reading = "A pile at either end would mean that the test is too easy or too hard for some."
+    flags = (
+        [flag_table("Counts of the flags", scores, report.result)] if report.can_summarise else []
+    )
+    parameters = []
+    if (bank := report.table("bank")) is not None:
+        columns = [Column("item_id", "Item"), Column("model", "Model"), Column("D", "D", number)]
+        columns += [
+            Column(key, key, number) for key in ("a", "b", *step_columns(bank.columns), "c")
+        ]
+        parameters = [Table.of("Item parameters", bank.to_dicts(), columns)]
+    return [
+        Section("Data", [account_for_examinees(report.result)]),
+        describe_distribution(report, ruler, ("theta", "Theta", THETA), reading),
+        Section("Flags", flags),
+        Section("Items", parameters),
+    ]
 
 
 def _summary(facts: Sequence[Fact], checks: Sequence[Check], compared: list[Text]) -> Section:
@@ -55,6 +170,8 @@ def _summary(facts: Sequence[Fact], checks: Sequence[Check], compared: list[Text
         notes = [*notes[:LINES_IN_SUMMARY], f"{len(later):,} more, under Release checks."]
     if notes:
         blocks.append(Notice("Needs attention", notes))
+    elif not checks:
+        return Section("Summary", [*blocks, Notice("Not checked", ["No release check was run."])])
     elif not (holds or accepted):
         blocks.append(Notice("Needs attention", ["No check raised anything."], "calm"))
     return Section("Summary", [*blocks, Text(f"{summary_line(checks)}.")])
@@ -73,12 +190,16 @@ def _release_checks(checks: Sequence[Check]) -> Section:
     ]
     headings = ["Verdict", "Check", "Finding", "Examinees", "Id"]
     note = "Not run means that the data were too few to tell. The same rows are in checks.csv."
-    return Section("Release checks", [Table("Every check", headings, rows, note, (0, 1, 2, 4))])
+    return Section(
+        "Release checks", [Table("Every check", headings, rows, note, (0, 1, 2, 4))] * bool(rows)
+    )
 
 
 def _provenance(subject: Report) -> Section:
     """Hashes stand in for the run's id, which a cached page cannot hold."""
-    rows = [[f"{n}.parquet", whole(t.rows), t.sha256[:16]] for n, t in subject.tables.items()]
+    rows = [
+        [f"{n}.parquet", whole(count_rows(t)), hash_of(t)[:16]] for n, t in subject.tables.items()
+    ]
     used = versions()
     libraries = ", ".join(
         f"{name} {used[name]}" for name in ("python", "numpy", "scipy", "polars") if name in used

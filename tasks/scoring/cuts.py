@@ -9,8 +9,8 @@ from ...psychometrics.residuals import z_of
 from ...schemas.errors import STUDY, refusal
 from ...schemas.study.shared import ScaleSettings
 from ...schemas.tables.ratings import CUTS, METHODS, NEAR_CUTS
-from ..cache import Stored, stage
-from ..tables import stored, table_of
+from ..cache.task import cached_task
+from ..tables import read_columns, stored, table_of
 from ..validation.panel import ID
 from .scale import real_cuts
 
@@ -26,17 +26,17 @@ class Cut:
     g_score: float  # the mean rating, times the ratings in a G-study score
 
 
-@stage("cuts")
+@cached_task("cuts")
 def locate_cuts(
-    measured: Stored,
-    curve: Stored,
-    sums: Stored | None,
+    measured: pl.LazyFrame,
+    curve: pl.LazyFrame,
+    sums: pl.LazyFrame | None,
     ratings: dict[str, float],
     scale: ScaleSettings | None,
 ) -> list[Cut]:
     """The fair average carries a cut between scales. With none, the paper's: each scale's mean."""
-    measure, rating = curve.read().to_numpy().T
-    per_score = sums.read()["ratings_per_score"].to_numpy() if sums else np.ones(1)
+    measure, rating = curve.collect().to_numpy().T
+    per_score = sums.collect()["ratings_per_score"].to_numpy() if sums is not None else np.ones(1)
     added, rising = float(per_score[per_score > 0].mean()), np.argsort(rating, kind="stable")
     cuts = [
         (name, float(np.interp(theta, measure, rating)), theta)
@@ -48,7 +48,7 @@ def locate_cuts(
             what = f"the cut {name!r} is {at:g}, which no measure leads to"
             raise refusal(STUDY, what, f"Give `cuts` as mean ratings, between {ends}.")
         cuts.append((name, at, float(np.interp(at, rating[rising], measure[rising]))))
-    means = measured.read(["mean_score", "measure"]).mean().row(0)
+    means = read_columns(measured, ["mean_score", "measure"]).mean().row(0)
     if not cuts and None not in means:
         cuts = [(COHORT_MEAN, *means)]
     return [Cut(name, at, theta, at * added) for name, at, theta in cuts]
@@ -56,20 +56,26 @@ def locate_cuts(
 
 @dataclass(frozen=True)
 class CutTables:
-    cuts: Stored
-    near_cuts: Stored
+    cuts: pl.LazyFrame
+    near_cuts: pl.LazyFrame
 
 
-@stage("cut comparison")
+@cached_task("cut comparison")
 def compare_at_cuts(
-    scores: Stored, sums: Stored | None, cuts: list[Cut], level: float, sem_absolute: float | None
+    scores: pl.LazyFrame,
+    sums: pl.LazyFrame | None,
+    cuts: list[Cut],
+    level: float,
+    sem_absolute: float | None,
 ) -> CutTables:
     """An examinee whose scores are all equal has a CSEM of 0, and takes the study's SEM instead."""
     wanted = [ID, "mean_score", "sem_ctt", "theta", "se_theta", "se_personal"]
-    people = scores.read([*wanted, "theta_lower", "theta_upper", "g_score", "csem_absolute"])
+    people = read_columns(
+        scores, [*wanted, "theta_lower", "theta_upper", "g_score", "csem_absolute"]
+    )
     per_score = pl.lit(1.0)
-    if sums:
-        people = people.join(sums.read(), on=ID, how="left", maintain_order="left")
+    if sums is not None:
+        people = people.join(sums.collect(), on=ID, how="left", maintain_order="left")
         per_score = pl.col("ratings_per_score")
     z, own = z_of(level), pl.col("csem_absolute")
     csem = pl.when(own <= NO_SPREAD).then(pl.lit(sem_absolute, pl.Float64)).otherwise(own)

@@ -1,18 +1,20 @@
-"""Scores on the reporting scale, and how surely they are classified."""
+"""The reporting scale: scale scores, levels and cuts."""
+
+from typing import Any
 
 import numpy as np
-import pandera.polars as pa
 import polars as pl
 
-from ...psychometrics.arrays import Floats, threaded
-from ...psychometrics.reporting import Scale, classification, classification_sums
+from ...psychometrics.arrays import Floats
+from ...psychometrics.reporting import Scale
+from ...schemas.study.load import parse_keywords
 from ...schemas.study.shared import ScaleSettings
-from ...schemas.tables.rules import checked
-from ...schemas.tables.shared import CLASSIFICATION, PATTERN, SCALE_SCORES
-from ..cache import Stored, stage
-from ..tables import rows_of, table_of
+from ...schemas.tables.shared import SCALE_SCORES
 
-PART_ROWS = 20_000  # so that a part's arrays stay in the processor's cache
+
+def parse_scale(scale: ScaleSettings | dict[str, Any] | None) -> ScaleSettings | None:
+    """[scale], from a task's keyword."""
+    return parse_keywords(ScaleSettings, scale) if isinstance(scale, dict) else scale
 
 
 def scale_of(settings: ScaleSettings) -> Scale:
@@ -71,39 +73,6 @@ def with_scale_scores(scores: pl.DataFrame, settings: ScaleSettings, band: str) 
     if settings.decimals == 0 and None not in settings.ends:
         added = added.with_columns(pl.col(SCALE_SCORES).cast(pl.Int64))
     return scores.hstack(added)
-
-
-@stage("classification")
-def classification_table(scores: Stored, battery: str | None, settings: ScaleSettings) -> Stored:
-    """Rudner's accuracy and consistency, by the model's errors and by the personal ones."""
-    cuts, rows = real_cuts(settings), []
-
-    def add_up(part: pl.DataFrame) -> Floats:
-        return classification_sums(part[:, 0], part[:, 1], list(cuts.values()))
-
-    for error, column in (("model", "se_theta"), ("personal", "se_personal")):
-        parts = list(scores.read(["theta", column]).iter_slices(PART_ROWS))
-        found = classification(np.sum(list(threaded(add_up, parts)), axis=0))
-        common = {"battery": battery, "error": error, "n": found.n}
-        rows += [
-            common | vars(found.overall),
-            *rows_of({"level": cuts} | vars(found.by_cut), **common),
-        ]
-    return table_of(rows, CLASSIFICATION)
-
-
-def scores_table(
-    who: pl.DataFrame,
-    found: pl.DataFrame,
-    schema: pa.DataFrameSchema,
-    scale: ScaleSettings | None,
-    band: str,
-) -> pl.DataFrame:
-    scores = checked(found.select(list(schema.columns)), schema).drop("person_id")
-    scores = with_scale_scores(scores, scale, band) if scale else scores
-    if "pattern" in found:  # the calibrated band's own chances replace the normal curve's
-        scores = scores.with_columns(found[name] for name in (*PATTERN.columns, *cuts_of(scale)))
-    return who.hstack(scores)
 
 
 def cuts_of(scale: ScaleSettings | None) -> dict[str, float]:

@@ -12,7 +12,7 @@ from ...psychometrics.gtheory import sum_over
 from ...schemas.errors import STUDY, counted, listed, refusal
 from ...schemas.study.ratings import AgreementSettings
 from ...schemas.tables.ratings import AGREEMENT, ICC, RATER_PAIRS
-from ..cache import Stored, stage
+from ..cache.task import cached_task
 from ..calibration.ratings import first_seen
 from ..tables import frame_of, rows_of, stored, table_of
 from ..validation.panel import ID, PERSON, Panel, coded, labels_of
@@ -23,7 +23,7 @@ MOSTLY_COMPLETE = 0.8
 
 @dataclass(frozen=True)
 class AgreementTables:
-    tables: dict[str, Stored] = field(default_factory=dict)
+    tables: dict[str, pl.LazyFrame] = field(default_factory=dict)
     reliability: str | None = None  # the name of the one behind `sem`
     value: float | None = None
     sem: float | None = None  # in the points of one rating
@@ -42,14 +42,14 @@ def checked_settings(panel: Panel, settings: AgreementSettings) -> AgreementSett
     return settings.model_copy(update={"reliability": name, "average_over": over})
 
 
-@stage("agreement")
+@cached_task("agreement")
 def measure_agreement(
     panel: Panel, settings: AgreementSettings, summed: tuple[str, ...]
 ) -> AgreementTables:
     """`summed` are the facets that the G study adds up, which make a script here too."""
     if panel.rater is None:
         return _without("No facet is named as `rater` in [ratings].")
-    ratings, rater = panel.ratings.read(), panel.rater
+    ratings, rater = panel.ratings.collect(), panel.rater
     if ratings.drop("score").is_duplicated().any():
         return _without("Some ratings are repeated.")
     each = ratings.group_by(ID, *(f for f in panel.facets if f != rater)).len("score")["score"]
@@ -94,7 +94,7 @@ def _scored_together(scores: Floats, codes: dict[str, Ints], rater: str) -> list
     return over
 
 
-def _pairs(found: RaterAgreement, raters: pl.Series) -> Stored:
+def _pairs(found: RaterAgreement, raters: pl.Series) -> pl.LazyFrame:
     labels, names = labels_of(raters), ("rater_1", "rater_2")
     columns = vars(found.pairs) | {n: labels.gather(getattr(found.pairs, n)) for n in names}
     first, second = (first_seen(pl.col(name), raters) for name in names)
@@ -106,7 +106,7 @@ def _pairs(found: RaterAgreement, raters: pl.Series) -> Stored:
     return stored(table.sort(first, second), RATER_PAIRS)
 
 
-def _overall(found: RaterAgreement) -> Stored:
+def _overall(found: RaterAgreement) -> pl.LazyFrame:
     rows = [
         {"statistic": name, "value": found.reliability(name), "sem": found.sem(name)}
         for name in RELIABILITIES

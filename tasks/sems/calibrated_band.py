@@ -1,7 +1,7 @@
 """The calibrated band of an item test or of ratings, and its saved mixture."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,12 +28,15 @@ from ...psychometrics.mixture import (
 from ...psychometrics.mixture.band import ERRATIC_RATER, UNEVEN, composite_band
 from ...schemas.errors import InputError, Problem, counted, listed
 from ...schemas.study import ItemStudy, RatingStudy, Study
+from ...schemas.study.shared import ScaleSettings
 from ...schemas.tables.rules import checked
 from ...schemas.tables.shared import PATTERN, MixtureFile, SavedMixture
-from ..cache import Stored, stage, store, store_bytes
+from ..cache.store import StoredFile, store, store_bytes
+from ..cache.task import cached_task
 from ..calibration.ratings import fit_panel
-from ..scoring.items import Scorer
-from ..validation.forms import read_marks
+from ..scoring.scale import cuts_of
+from ..scoring.theta import Scorer
+from ..validation.forms import Sitting, read_marks
 from ..validation.g_design import GDesign
 from ..validation.panel import ID, Panel
 
@@ -49,7 +52,7 @@ class SavedMixtures:
     """What was found beside a study's bank or anchors."""
 
     name: str | None = None  # of the file that was looked for, if there was somewhere to look
-    mixtures: tuple[SavedMixture, ...] = ()
+    mixtures: list[SavedMixture] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ def load_mixtures(study: Study) -> SavedMixtures:
     return read_mixtures(path, kind) if path.exists() else SavedMixtures(path.name)
 
 
-@stage("saved mixture")
+@cached_task("saved mixture")
 def read_mixtures(path: Path, kind: Kind) -> SavedMixtures:
     try:
         found = MixtureFile.model_validate_json(path.read_text("utf-8-sig"))
@@ -83,7 +86,7 @@ def read_mixtures(path: Path, kind: Kind) -> SavedMixtures:
     except (OSError, ValueError) as error:
         fault = str(error)
     else:
-        return SavedMixtures(path.name, found.mixtures)
+        return SavedMixtures(path.name, list(found.mixtures))
     remedy = "Copy it again from the run that wrote it, or remove it to estimate afresh."
     raise InputError(Problem(path.name, f"cannot be used: {fault}", remedy))
 
@@ -93,7 +96,7 @@ def _check(found: MixtureFile, kind: Kind) -> None:
         raise ValueError(f"it is for {found.kind}, not {kind}")
     if len({saved.battery for saved in found.mixtures}) < len(found.mixtures):
         raise ValueError("it has two mixtures for one battery")
-    names = [field.name for field in fields(MIXTURES[kind])]
+    names = [member.name for member in fields(MIXTURES[kind])]
     for saved in found.mixtures:
         if set(saved.values) != set(names):
             raise ValueError(f"its values must be {listed(names)}")
@@ -136,11 +139,16 @@ def choose_mixture(
     return ChosenMixture(mixture, (" ".join([*notes, *own.notes]),))
 
 
-def mixture_file(kind: Kind, found: SavedMixtures, used: Iterable[SavedMixture]) -> Stored:
-    """Like the bank, it keeps what this year did not use."""
-    mixtures = {own.battery: own for own in (*found.mixtures, *used)}
+def record_mixtures(
+    kind: Kind, saved: SavedMixtures, used: Iterable[SavedMixture | None]
+) -> dict[str, StoredFile]:
+    """The file to publish beside the bank or anchors. It keeps what this year did not use."""
+    if not (new := [mixture for mixture in used if mixture]):
+        return {}
+    mixtures = {own.battery: own for own in (*saved.mixtures, *new)}
     file = MixtureFile(format_version=1, kind=kind, mixtures=tuple(mixtures.values()))
-    return store_bytes(file.model_dump_json(indent=2).encode() + b"\n", ".json")
+    name = ("bank" if kind == "items" else "anchors") + SUFFIX
+    return {name: store_bytes(file.model_dump_json(indent=2).encode() + b"\n", ".json")}
 
 
 def band_columns(band: CalibratedBand, parts: pl.Series, cuts: Iterable[str]) -> pl.DataFrame:
@@ -161,51 +169,51 @@ def named(places: np.ndarray, names: Iterable[str | None]) -> pl.Series:
     return pl.Series([*names, None], dtype=pl.String).gather(places)
 
 
-@stage("mixture")
-def item_mixture(
-    forms: list[tuple[tuple[Stored, ...], Scorer]], found: SavedMixtures, on_banks_scale: bool
+@cached_task("mixture")
+def find_item_mixture(
+    sittings: list[Sitting],
+    scorers: list[Scorer],
+    saved: SavedMixtures | None = None,
+    on_banks_scale: bool = False,
 ) -> ChosenMixture:
-    """For one battery, from each form's chunks. A saved mixture must know all its subtests."""
-    subtests = sorted({name for _, scorer in forms for name in scorer.booklet.subtests})
-    first = forms[0][1]
+    """One battery's mixture. A saved one must be on its scale, and know all its subtests."""
+    subtests = sorted({name for scorer in scorers for name in scorer.booklet.subtests})
 
-    def taken(chunks: tuple[Stored, ...], scorer: Scorer) -> Taken:
-        codes = [scorer.booklet.scored(read_marks(chunk), "scoring").codes for chunk in chunks]
-        return Taken(Responses(np.vstack(codes)), scorer.items, scorer.booklet.subtests)
+    def taken(sitting: Sitting, scorer: Scorer) -> Taken:
+        booklet = scorer.booklet
+        codes = [booklet.scored(read_marks(chunk), "scoring").codes for chunk in sitting.chunks]
+        return Taken(Responses(np.vstack(codes)), scorer.items, booklet.subtests)
 
     return choose_mixture(
-        found,
-        first.booklet.battery,
+        saved or SavedMixtures(),
+        scorers[0].booklet.battery,
         subtests,
-        lambda saved: on_banks_scale and set(subtests) <= set(saved.parts),
-        lambda: estimate_mixture([taken(*form) for form in forms], first.prior),
+        lambda mixture: on_banks_scale and set(subtests) <= set(mixture.parts),
+        lambda: estimate_mixture(list(map(taken, sittings, scorers)), scorers[0].prior),
     )
 
 
-@stage("band")
-def band_chunk(
-    chunk: Stored,
-    thetas: Stored,
-    sems: Stored,
+def compute_item_band(
+    responses: Responses,
+    reported: Reported,
     scorer: Scorer,
     mixture: SavedMixture,
     level: float,
-    cuts: dict[str, float],
-) -> Stored:
-    """The band is open wherever the personal one in `sems` is."""
-    theta, booklet = thetas.read(["theta"]).to_series().to_numpy(), scorer.booklet
-    lower, upper = sems.read(["theta_lower", "theta_upper"]).to_numpy().T
+    scale: ScaleSettings | None,
+) -> pl.DataFrame:
+    """The calibrated band, likeliest pattern and chances at the cuts of some examinees."""
+    subtests, cuts = scorer.booklet.subtests, cuts_of(scale)
     band = calibrated_band(
-        booklet.scored(read_marks(chunk), "scoring"),
+        responses,
         scorer.items,
-        Reported(theta, np.isinf(upper) * 1 - np.isinf(lower)),
+        reported,
         ItemMixture(**mixture.values),
-        booklet.subtests,
+        subtests,
         level=level,
         cuts=list(cuts.values()),
     )
-    subtests = [name or None for name in np.unique(booklet.subtests).tolist()]
-    return store(band_columns(band, named(band.part, subtests), cuts))
+    names = [name or None for name in np.unique(subtests).tolist()]
+    return band_columns(band, named(band.part, names), cuts)
 
 
 def composite_columns(
@@ -256,27 +264,32 @@ def task_facets(study: RatingStudy, panel: Panel, plan: GDesign) -> tuple[str, .
     """Those whose levels are separate performances: by default, all but raters and criteria."""
     if study.scoring.tasks is not None:
         return tuple(panel.named(study.scoring.tasks, "`tasks`"))
-    others = (panel.rater, study.ratings.score_facet, *plan.summed, *plan.fixed)
-    return tuple(f for f in panel.facets if f not in others and f.lower() not in CRITERIA)
+    return default_task_facets(panel, study.ratings.score_facet, *plan.summed, *plan.fixed)
+
+
+def default_task_facets(panel: Panel, *others: str) -> tuple[str, ...]:
+    """Every facet but the raters, the criteria and these `others`."""
+    excluded = (panel.rater, *others)
+    return tuple(f for f in panel.facets if f not in excluded and f.lower() not in CRITERIA)
 
 
 @dataclass(frozen=True)
 class Banded:
-    people: Stored  # by person_id
+    people: pl.LazyFrame  # by person_id
     chosen: ChosenMixture
 
 
-@stage("band")
+@cached_task("band")
 def rating_band(
     panel: Panel,
-    options: Stored,
+    options: StoredFile,
     tasks: tuple[str, ...],
     found: SavedMixtures,
     level: float,
     cuts: dict[str, float],
 ) -> Banded:
     """`options` are those of the study's calibration."""
-    fit = fit_panel(panel.ratings.read(), panel, options.read_json())
+    fit = fit_panel(panel.ratings.collect(), panel, options.read_json())
     rated = Rated.of(fit, tasks, panel.rater)
     used = choose_mixture(
         found,

@@ -1,6 +1,5 @@
 """Several batteries as one score, with each examinee's profile across them."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,28 +7,24 @@ import polars as pl
 
 from ...psychometrics.reporting import composite, profile
 from ...schemas.errors import STUDY, InputError, Problem, listed
-from ...schemas.study.items import CompositeSettings
+from ...schemas.study.items import CompositeSettings, Scoring
 from ...schemas.study.shared import ScaleSettings
 from ...schemas.tables.items import PERSON_FIT, SCORES
 from ...schemas.tables.shared import FLAGS
-from ..cache import Stored, stage, store
-from ..scoring.scale import cuts_of, scores_table
+from ..cache.store import count_rows, store
+from ..cache.task import cached_task
+from ..scoring.scale import cuts_of
 from ..tables import joined
-from .assemble import WINDOW_ROWS
 from .calibrated_band import composite_columns
+from .scores import WINDOW_ROWS, PersonTables, scores_table
 
 _STANDINGS = pl.Series(["weakness", "even", "strength", None])
-
-
-@dataclass(frozen=True)
-class Combined:
-    scores: Stored
-    battery_scores: Stored
 
 
 def battery_weights(
     settings: CompositeSettings, batteries: list[str | None]
 ) -> dict[str | None, float]:
+    """Each battery's weight in the composite. Raises InputError if one named is unknown."""
     weights = dict.fromkeys(batteries, 1.0) | settings.weights
     if len(weights) > len(batteries) or not any(weights.values()):
         known = listed(name for name in batteries if name) or "none"
@@ -43,25 +38,45 @@ def count_weighted(settings: CompositeSettings, batteries: list[str | None]) -> 
     return sum(map(bool, battery_weights(settings, batteries).values()))
 
 
-@stage("composite")
-def combine(
-    people: Stored,
-    batteries: dict[str, Stored | None],
+@cached_task("composite")
+def combine_batteries(
+    people: pl.LazyFrame,
+    tables: dict[str, PersonTables],
+    weights: dict[str, float],
+    scoring: Scoring,
+    scale: ScaleSettings | None,
+) -> dict[str, pl.LazyFrame | None]:
+    """The composite as `scores`, and the batteries' own tables one below another.
+
+    `weights` has every battery, and `tables` those that someone was given. An examinee who lacks
+    a weighted battery has no composite, whether or not anyone else took it.
+    """
+    batteries = {name: tables[name].scores if name in tables else None for name in weights}
+    scores, battery_scores = _combine(
+        people, batteries, list(weights.values()), scoring.band, scoring.level, scale
+    )
+    return {
+        "scores": scores,
+        "battery_scores": battery_scores,
+        "sems": _by_battery({name: own.sems for name, own in tables.items()}),
+        "subtests": _by_battery({name: own.subtests for name, own in tables.items()}),
+    }
+
+
+def _combine(
+    people: pl.LazyFrame,
+    batteries: dict[str, pl.LazyFrame | None],
     weights: list[float],
     band: str,
     level: float,
     scale: ScaleSettings | None,
-) -> Combined:
-    """`batteries` holds each one's scores, or None if nobody in the file was given it.
-
-    Without a weighted battery there is no composite, whether or not anyone else took it.
-    """
-    whole: list[Stored] = []
-    each: dict[str, list[Stored]] = {name: [] for name in batteries}
+) -> tuple[pl.LazyFrame, pl.LazyFrame]:
+    whole: list[pl.LazyFrame] = []
+    each: dict[str, list[pl.LazyFrame]] = {name: [] for name in batteries}
     rows = WINDOW_ROWS // len(batteries)
-    for start in range(0, people.rows or 0, rows):
-        who = people.scan().slice(start, rows).collect()
-        taken = {n: s.scan().slice(start, rows).collect() for n, s in batteries.items() if s}
+    for start in range(0, count_rows(people), rows):
+        who = people.slice(start, rows).collect()
+        taken = {n: s.slice(start, rows).collect() for n, s in batteries.items() if s is not None}
         absent = _not_administered(who, next(iter(taken.values())))
         parts = [taken.get(name, absent) for name in batteries]
         theta, model, personal, lower, upper = (
@@ -91,7 +106,7 @@ def combine(
                 difference=pl.Series(gap, nan_to_null=True), standing=standings[name]
             )
             own.append(store(part.insert_column(1, pl.lit(name).alias("battery"))))
-    return Combined(joined(whole), joined([part for own in each.values() for part in own]))
+    return joined(whole), joined([part for own in each.values() for part in own])
 
 
 def _not_administered(who: pl.DataFrame, like: pl.DataFrame) -> pl.DataFrame:
@@ -142,11 +157,11 @@ def _in_words(standings: dict[str, pl.Series]) -> pl.Expr:
     return pl.when(pl.any_horizontal(own.is_not_null() for own in standings.values())).then(words)
 
 
-@stage("by battery")
-def by_battery(tables: dict[str, Stored]) -> Stored:
+def _by_battery(tables: dict[str, pl.LazyFrame | None]) -> pl.LazyFrame | None:
     """The batteries' tables one below another, with a column that names the battery."""
     frames = [
-        table.scan().select("person_id", pl.lit(name).alias("battery"), pl.exclude("person_id"))
+        table.select("person_id", pl.lit(name).alias("battery"), pl.exclude("person_id"))
         for name, table in tables.items()
+        if table is not None
     ]
-    return store(pl.concat(frames, how="diagonal"))
+    return pl.concat(frames, how="diagonal") if frames else None

@@ -24,8 +24,10 @@ from ...psychometrics.gtheory import (
 from ...schemas.errors import STUDY, listed, refusal
 from ...schemas.study.ratings import GStudySettings
 from ...schemas.tables.ratings import CHEAPEST_DESIGN, COMPONENTS, CSEMS, D_STUDY
-from ..cache import Stored, stage, store_json
-from ..tables import frame_of, stored
+from ..cache.store import StoredFile, store_json
+from ..cache.task import cached_task
+from ..scoring.cuts import Cut
+from ..tables import frame_of, read_columns, stored
 from ..validation.g_design import GDesign, refusing, stated_design
 from ..validation.panel import ID, PERSON, Panel
 
@@ -37,8 +39,8 @@ MOST_PROJECTED_ROWS = 2_000_000
 
 @dataclass(frozen=True)
 class Estimated:
-    components: Stored
-    study: Stored  # JSON: the fields of `GStudy`
+    components: pl.LazyFrame
+    study: StoredFile  # JSON: the fields of `GStudy`
     notes: tuple[str, ...]
 
     def read(self) -> GStudy:
@@ -48,7 +50,7 @@ class Estimated:
         return GStudy(**fields | {"fixed": frozenset(fields["fixed"])})
 
 
-@stage("g study")
+@cached_task("g study")
 def estimate_components(plan: GDesign, method: Literal["auto", "anova", "reml"]) -> Estimated:
     study = g_study(*plan.read(), plan.design, fixed=plan.fixed, method=method, rater=plan.rater)
     includes = [
@@ -110,7 +112,7 @@ class Reliability:
 @dataclass(frozen=True)
 class Projections:
     as_run: Reliability
-    tables: dict[str, Stored] = field(default_factory=dict)
+    tables: dict[str, pl.LazyFrame] = field(default_factory=dict)
     sizes: tuple[dict[str, float], ...] = ()  # of each projected design
     notes: tuple[str, ...] = ()
 
@@ -132,11 +134,12 @@ def checked_projections(panel: Panel, plan: GDesign, settings: GStudySettings) -
     return settings.model_copy(update=update)
 
 
-@stage("d study")
+@cached_task("d study")
 def project(
-    estimated: Estimated, settings: GStudySettings, cuts: dict[str, float], rater: str | None
+    estimated: Estimated, settings: GStudySettings, located: list[Cut], rater: str | None
 ) -> Projections:
-    """`cuts` are in the points of a G-study score."""
+    """The D study of the design as it was run, and of those that the settings ask for."""
+    cuts = {cut.name: cut.g_score for cut in located}
     study, notes = estimated.read(), []
     run = d_study(study)
     if settings.d_study or settings.d_design:
@@ -190,7 +193,7 @@ def _rows(found: DStudy, run: DStudy, cuts: dict[str, float]) -> pl.DataFrame:
     )
 
 
-def _cheapest(study: GStudy, settings: GStudySettings, cuts: dict[str, float]) -> Stored:
+def _cheapest(study: GStudy, settings: GStudySettings, cuts: dict[str, float]) -> pl.LazyFrame:
     rows = []
     at_cuts = cuts.items() if settings.coefficient == "dependability" else ()
     for name, cut in [(None, None), *at_cuts]:
@@ -211,15 +214,15 @@ def _cheapest(study: GStudy, settings: GStudySettings, cuts: dict[str, float]) -
 
 @dataclass(frozen=True)
 class OwnErrors:
-    components: Stored | None = None
-    projected: Stored | None = None
+    components: pl.LazyFrame | None = None
+    projected: pl.LazyFrame | None = None
     notes: tuple[str, ...] = ()
 
 
-@stage("csem")
+@cached_task("csem")
 def own_errors(
     plan: GDesign,
-    people: Stored,
+    people: pl.LazyFrame,
     method: Literal["reml", "anova"],
     sizes: tuple[dict[str, float], ...],
     layout: str | None,
@@ -237,8 +240,10 @@ def own_errors(
         )
     except ValueError as error:
         return OwnErrors(notes=(f"There are no conditional SEMs. {error}",))
-    ids = plan.persons.read()[ID].gather(study.persons)
-    place = people.read([ID]).join(ids.to_frame().with_row_index(), on=ID, maintain_order="left")
+    ids = plan.persons.collect()[ID].gather(study.persons)
+    place = read_columns(people, [ID]).join(
+        ids.to_frame().with_row_index(), on=ID, maintain_order="left"
+    )
 
     def table(found: ConditionalSems, first: dict[str, Any], last: dict[str, Any]) -> pl.DataFrame:
         # Relative error is measured against the other examinees.

@@ -10,10 +10,8 @@ import numpy as np
 import polars as pl
 
 from ...psychometrics import Items, Population
-from ...schemas.errors import listed
 from ...schemas.tables.items import BANK
 from ...schemas.tables.rules import checked
-from ..cache import Stored, stage, store
 from ..files.names import Spellings
 from .forms import Form
 
@@ -108,35 +106,16 @@ def bank_table(rows: Sequence[dict[str, Any]]) -> pl.DataFrame:
     return checked(pl.DataFrame(columns, schema).fill_nan(None), BANK)
 
 
+def select_parameters(bank: pl.DataFrame, item_ids: Sequence[str]) -> pl.DataFrame:
+    """All that a score takes from the bank: these items' curves, in this order."""
+    wanted = pl.DataFrame({"item_id": item_ids}, {"item_id": pl.String})
+    rows = wanted.join(bank, on="item_id", maintain_order="left")
+    steps = [name for name in step_columns(rows.columns) if rows[name].count()]
+    return rows.select("item_id", "model", "D", "a", "b", "c", *steps)
+
+
 def prior_of(bank: pl.DataFrame, item_ids: Iterable[str]) -> Population | None:
     """The distribution of theta that is saved with these items, if one is."""
     own = bank.filter(pl.col("item_id").is_in(list(item_ids)))
     stated = own.select("prior_mean", "prior_sd").drop_nulls()
     return Population(*stated.row(0)) if stated.height else None
-
-
-@stage("bank")
-def updated_bank(old: Stored, new: list[Stored], keys: dict[str, str]) -> Stored:
-    """Every item of the old bank, used this year or not, and those just calibrated."""
-    rows = {row["item_id"]: row for row in old.read().iter_rows(named=True)}
-    for table in new:
-        for row in table.read().iter_rows(named=True):
-            own = rows.get(row["item_id"], {})
-            kept = {name: value for name, value in own.items() if not _is_ours(name)}
-            rows[row["item_id"]] = kept | row | {"key": keys.get(row["item_id"])}
-    return store(bank_table(list(rows.values())))
-
-
-def not_recalibrated(old: Stored, new: list[Stored], asked: Sequence[str]) -> list[str]:
-    """A note on the items that were to be estimated again, but could not be."""
-    if not asked:
-        return []
-    banked, *estimated = (set(table.read(["item_id"])["item_id"]) for table in (old, *new))
-    kept = banked.difference(*estimated)
-    left = listed(item for item in asked if item in kept)
-    what = "were not estimated again this time, so the bank keeps their old parameters"
-    return [f"Some items under `recalibrate` {what}: {left}."] if left else []
-
-
-def _is_ours(column: str) -> bool:
-    return any(re.fullmatch(pattern, column) for pattern in BANK.columns)

@@ -13,7 +13,8 @@ from ...schemas.errors import STUDY, Problem, counted, listed, raise_if_any, ref
 from ...schemas.study.ratings import FacetsModel
 from ...schemas.study.source import TableSource
 from ...schemas.tables.ratings import ANCHORS
-from ..cache import Stored, stage, store, store_json
+from ..cache.store import StoredFile, store, store_json
+from ..cache.task import cached_task
 from ..files.names import Spellings, folded, nearest_hint, one_spelling
 from ..files.other_columns import Scored, disagreements
 from ..files.table import read_table, typed
@@ -32,13 +33,13 @@ _CHOOSE = 'Choose what to take from the file in [mfrm], as in `anchored = ["rate
 @dataclass(frozen=True)
 class Anchors:
     name: str
-    rows: Stored
+    rows: pl.LazyFrame
     settings: dict[str, Any]  # those that the file states
     has_thresholds: bool
     partial_credit: str | None  # the facet whose elements have thresholds of their own
 
 
-def anchors_table(fit: FacetsFit, step: float) -> Stored:
+def anchors_table(fit: FacetsFit, step: float) -> pl.LazyFrame:
     held, options = fit.as_anchors(), fit.options
     rows: list[dict[str, Any]] = [
         {"facet": facet, "element": element, "measure": measure}
@@ -57,7 +58,7 @@ def anchors_table(fit: FacetsFit, step: float) -> Stored:
     return table_of((row | same for row in rows), ANCHORS)
 
 
-@stage("anchors")
+@cached_task("anchors")
 def read_anchors(source: TableSource, wanted: tuple[str, ...] | None) -> Anchors:
     table = read_table(source, ANCHORS.columns, limits.ANCHOR_ROWS)
     frame = typed(table, ANCHORS)
@@ -145,14 +146,14 @@ def contradictions(anchors: Anchors, stated: dict[str, Any]) -> list[Problem]:
 
 @dataclass(frozen=True)
 class FacetsPlan:
-    options: Stored  # JSON: keyword arguments of `fit_facets`
+    options: StoredFile  # JSON: keyword arguments of `fit_facets`
     bias: tuple[tuple[str, ...], ...]
     bias_adjustment: float
     unexpected: float
     notes: tuple[str, ...]
 
 
-@stage("model")
+@cached_task("model")
 def plan_model(data: Validated, settings: FacetsModel, anchors: Anchors | None) -> FacetsPlan:
     panel, specified = data.panel, data.specified.read_json()
     options = {"person": ID, **specified["options"], **settings.stated}
@@ -226,7 +227,7 @@ def _add_anchors(
     if positive := anchors.settings.get("positive"):
         names = [] if positive == NOBODY else positive.split(";")
         options["positive"] = panel.columns(names, f"`positive` in {anchors.name}")
-    rows, notes, problems = anchors.rows.read(), [], []
+    rows, notes, problems = anchors.rows.collect(), [], []
     measures = rows.filter(pl.col("category").is_null())
     for (name,), own in measures.group_by("facet", maintain_order=True):
         (facet,) = panel.columns([str(name)], anchors.name)
@@ -265,7 +266,7 @@ def _spelt_twice(anchors: Anchors, elements: pl.Series, twice: pl.Series) -> lis
 def _add_thresholds(
     options: dict[str, Any], anchors: Anchors, panel: Panel, found: Located
 ) -> list[Problem]:
-    rows = anchors.rows.read().drop_nulls("category")
+    rows = anchors.rows.collect().drop_nulls("category")
     labels = pl.repeat(COMMON_SCALE, found.ratings.height, eager=True)
     if anchors.partial_credit:
         (options["partial_credit"],) = panel.named([anchors.partial_credit], anchors.name)

@@ -1,15 +1,17 @@
 """A test's forms, and the step from what was marked on them to scores."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, Self
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self, TypeVar
 
 import numpy as np
+import polars as pl
+import polars.selectors as cs
 from numpy.typing import NDArray
 
 from ...psychometrics.irt.responses import MISSING, Responses
 from ...schemas.study.items import Missing
-from ..cache import Stored
+from ..cache.store import count_rows
 
 # A mark is an option's index from 0, or one of these.
 NOT_ADMINISTERED, OMITTED, NOT_REACHED, MULTIPLE = -1, -2, -3, -4
@@ -19,12 +21,14 @@ STATES = {
     "not_reached": NOT_REACHED,
     "multiple": MULTIPLE,
 }
+STATE_NAMES = sorted(STATES, key=STATES.__getitem__)
 CREDIT_TO_ALL = ("ALL",)
 OTHER = "(other)"  # the option that stands for any response not listed
 
 Marks = NDArray[np.int8]
 """Items x persons."""
 
+T = TypeVar("T")
 Purpose = Literal["calibration", "scoring"]
 
 
@@ -68,8 +72,26 @@ class Item:
 
 @dataclass(frozen=True)
 class Form:
+    """The items of one form, in order. A test without forms has one, whose name is None."""
+
     name: str | None
     items: tuple[Item, ...]
+
+
+@dataclass(frozen=True)
+class AnswerSheet:
+    """What reading needs of a form. It has no keys, so that a new key reads nothing again."""
+
+    form: str | None
+    ids: tuple[str, ...]
+    options: tuple[tuple[str, ...], ...]
+    keyed: tuple[bool, ...]
+    sections: tuple[tuple[str | None, str | None], ...]  # battery and subtest
+
+    @classmethod
+    def of(cls, form: Form) -> Self:
+        fields = ((i.id, i.options, bool(i.key), (i.battery, i.subtest)) for i in form.items)
+        return cls(form.name, *zip(*fields, strict=True))
 
 
 @dataclass(frozen=True)
@@ -79,6 +101,13 @@ class Booklet:
     form: str | None
     items: tuple[Item, ...]
     missing: Missing
+    supplied: tuple[float, ...] | None = None  # a theta for each raw score, from the user's table
+    part: int | None = field(default=None, compare=False)  # which chunk a task is working on
+
+    @property
+    def labels(self) -> dict[str, object]:
+        """How the name of a task refers to it."""
+        return {**self.place, "part": self.part}
 
     @property
     def battery(self) -> str | None:
@@ -86,7 +115,7 @@ class Booklet:
 
     @property
     def place(self) -> dict[str, str | None]:
-        """How tables and task names refer to it."""
+        """How a table's rows refer to it."""
         return {"form": self.form, "battery": self.battery}
 
     @property
@@ -148,19 +177,68 @@ class Sitting:
     """A booklet, and the marks of everyone who took it, in chunks."""
 
     booklet: Booklet
-    chunks: tuple[Stored, ...]
+    chunks: tuple[pl.LazyFrame, ...]
+
+    @property
+    def labels(self) -> dict[str, object]:
+        """How the name of a task refers to it."""
+        return self.booklet.labels
 
     @property
     def examinees(self) -> int:
-        return sum(chunk.rows or 0 for chunk in self.chunks)
+        """How many took it."""
+        return sum(count_rows(chunk) for chunk in self.chunks)
 
     def counted(self) -> Self:
+        """With only the items that are in the raw score."""
         return replace(self, booklet=self.booklet.counted())
 
     def under(self, model: str) -> Self:
+        """With every item under this model."""
         items = tuple(replace(item, model=model) for item in self.booklet.items)
         return replace(self, booklet=replace(self.booklet, items=items))
 
 
-def read_marks(chunk: Stored) -> Marks:
-    return chunk.read().to_numpy(order="fortran").T
+def list_operational_ids(sittings: Iterable[Sitting]) -> list[str]:
+    """The items that theta rests on, over all these forms, in the order first met."""
+    return list(dict.fromkeys(item.id for s in sittings for item in s.booklet.operational))
+
+
+def split_into_chunks(
+    sittings: Iterable[Sitting], booklets: Iterable[Booklet]
+) -> tuple[list[pl.LazyFrame], list[Booklet]]:
+    """Every chunk of every sitting, and beside each its sitting's booklet, to map a task over."""
+    pairs = [
+        (chunk, replace(booklet, part=number if len(sitting.chunks) > 1 else None))
+        for sitting, booklet in zip(sittings, booklets, strict=True)
+        for number, chunk in enumerate(sitting.chunks, start=1)
+    ]
+    return [chunk for chunk, _ in pairs], [booklet for _, booklet in pairs]
+
+
+def group_by_sitting(sittings: Iterable[Sitting], by_chunk: Iterable[T]) -> list[list[T]]:
+    """The results of a task that was mapped over `split_into_chunks`, as a list for each form."""
+    results = iter(by_chunk)
+    return [[next(results) for _ in sitting.chunks] for sitting in sittings]
+
+
+def for_each_chunk(sittings: Iterable[Sitting], by_form: Iterable[T]) -> list[T]:
+    """Each form's value once for each of its chunks, to map beside `split_into_chunks`."""
+    return [value for s, value in zip(sittings, by_form, strict=True) for _ in s.chunks]
+
+
+def response_type(options: Iterable[str]) -> pl.Enum:
+    """The type of an item's column in checked responses: the missing states, then its options."""
+    return pl.Enum([*STATE_NAMES, *options])
+
+
+def frame_marks(marks: Marks) -> pl.DataFrame:
+    """Marks as the numbers behind `response_type`, with a column for each item by position."""
+    codes = (marks + len(STATES)).view(np.uint8)
+    return pl.DataFrame({str(column): row for column, row in enumerate(codes)})
+
+
+def read_marks(chunk: pl.LazyFrame) -> Marks:
+    """The marks in a chunk of one form's checked responses, whose only text is `person_id`."""
+    codes = chunk.select((~cs.string()).to_physical()).collect().to_numpy(order="fortran")
+    return codes.T.view(np.int8) - len(STATES)

@@ -13,7 +13,8 @@ from ...psychometrics.gtheory.gstudy import require_estimable
 from ...psychometrics.gtheory.observations import observe
 from ...psychometrics.long import combine
 from ...schemas.errors import STUDY, counted, listed, refusal
-from ..cache import Stored, stage, store
+from ..cache.store import store
+from ..cache.task import cached_task
 from .panel import ID, PERSON, Panel, coded, labels_of
 
 MOST_DEFAULT_FACETS = 4  # each further one doubles the number of effects
@@ -24,8 +25,10 @@ FEW_EXAMINEES = 30  # scored on anchors, so few can seem to contradict a design 
 class GDesign:
     """Without `scores` there is no G theory, and `obstacle` says why."""
 
-    scores: Stored | None = None  # score, then a code for the person and each facet
-    persons: Stored | None = None  # by code: person_id, and the ratings in each of their scores
+    scores: pl.LazyFrame | None = None  # score, then a code for the person and each facet
+    persons: pl.LazyFrame | None = (
+        None  # by code: person_id, and the ratings in each of their scores
+    )
     nested_in: dict[str, tuple[str, ...]] | None = None
     fixed: tuple[str, ...] = ()
     summed: tuple[str, ...] = ()
@@ -40,7 +43,7 @@ class GDesign:
 
     def read(self) -> tuple[Floats, dict[str, Ints]]:
         assert self.scores is not None
-        columns = {column.name: column.to_numpy() for column in self.scores.read()}
+        columns = {column.name: column.to_numpy() for column in self.scores.collect()}
         return columns.pop("score"), columns
 
 
@@ -61,7 +64,7 @@ def stated_design(panel: Panel, formula: str, setting: str) -> Design:
         return Design(tuple(own.values()), nests)
 
 
-@stage("design")
+@cached_task("design")
 def plan_design(
     panel: Panel, formula: str | None, over: tuple[str, ...], fixed: tuple[str, ...], anchored: bool
 ) -> GDesign:
@@ -70,7 +73,7 @@ def plan_design(
     if both := [facet for facet in over if facet in fixed or (design and facet in design.facets)]:
         what = f"[gstudy] sums over {listed(both)}, so it cannot be in `design` or `fixed`"
         raise refusal(STUDY, what, "Take it out of one of them.")
-    ratings = panel.ratings.read()
+    ratings = panel.ratings.collect()
     if ratings.drop("score").is_duplicated().any():
         return GDesign(summed=over, obstacle="Some ratings are repeated.")
     table, plan = _scores(ratings, GDesign(fixed=fixed, summed=over, rater=panel.rater))

@@ -8,7 +8,6 @@ import polars as pl
 
 from ...psychometrics.arrays import Ints
 from ...schemas.errors import STUDY, listed, refusal
-from ..cache import Stored
 from ..files.names import Spellings, nearest_hint
 
 ID = "person_id"
@@ -18,7 +17,7 @@ OFF_STEP = 1e-6  # of a step; a score that is further from a category lies betwe
 
 @dataclass(frozen=True)
 class Panel:
-    ratings: Stored  # person_id, a text column for each facet, and score in the user's points
+    ratings: pl.LazyFrame  # person_id, a text column for each facet, and score in the user's points
     facets: tuple[str, ...]  # without the examinees
     rater: str | None
     step: float  # score points between neighbouring categories

@@ -1,6 +1,7 @@
 """The test as it will be scored: the items file and the bank, checked against each other."""
 
 import string
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,14 @@ import polars as pl
 from ...schemas.errors import STUDY, InputError, listed, raise_if_any, refusal
 from ...schemas.study.items import BankSource, ItemSettings, ResponseSettings
 from ...schemas.tables.items import ITEM_MAP
-from ..cache import Stored, stage, store
+from ..cache.store import Frame
+from ..cache.task import cached_task
 from ..files.codes import response_code
 from ..files.names import Spellings
+from ..tables import as_source
 from .bank import ItemParameters, bank_table, parameters_of, step_columns
 from .bank_file import read_bank
-from .forms import CREDIT_TO_ALL, OTHER, Form, Item
+from .forms import CREDIT_TO_ALL, OTHER, AnswerSheet, Form, Item
 from .items_file import ItemMap, key_options, read_item_map
 from .plan_checks import (
     bank_problems,
@@ -30,13 +33,16 @@ _AS_RIGHT_WRONG = {"pcm": "rasch", "gpcm": "2pl", "grm": "2pl"}
 
 @dataclass(frozen=True)
 class Blueprint:
-    forms: tuple[Form, ...]
-    bank: Stored  # empty when the study has none
-    fixed: tuple[str, ...]  # the test's items that keep the bank's parameters
+    """A test's forms and items, with the bank that goes with them."""
+
+    forms: list[Form]
+    sheets: list[AnswerSheet]  # one for each form
+    bank: pl.DataFrame  # empty when the study has none
+    fixed: list[str]  # the test's items that keep the bank's parameters
 
     def fixed_parameters(self) -> dict[str, ItemParameters]:
-        fixed = self.bank.read().filter(pl.col("item_id").is_in(list(self.fixed)))
-        return parameters_of(fixed)
+        """By id, the parameters of the items in `fixed`."""
+        return parameters_of(self.bank.filter(pl.col("item_id").is_in(self.fixed)))
 
     def require_metric(self, stated: float) -> None:
         """Refuse a study whose D is not the bank's: one of the two is a mistake."""
@@ -47,11 +53,12 @@ class Blueprint:
 
     @property
     def batteries(self) -> list[str | None]:
+        """Their names. A test without batteries has one, named None."""
         counted = (item for form in self.forms for item in form.items if item.counts)
         return list(dict.fromkeys(item.battery for item in counted))
 
 
-@stage("plan")
+@cached_task("plan")
 def plan_test(
     items: ItemSettings | ResponseSettings,
     bank_source: BankSource | None,
@@ -59,7 +66,11 @@ def plan_test(
     recalibrate: tuple[str, ...],
     accepted: tuple[str, ...],
 ) -> Blueprint:
-    """Without an items file, `items` is the response file, whose columns are then the items."""
+    """Read the items file and the bank, and fill in what each leaves to the other.
+
+    Without an items file, `items` is the response file, whose columns are then the items. The
+    other arguments are [model] type, [model] recalibrate and [key_check] accept.
+    """
     item_map, bank = read_items_and_bank(items, bank_source, model)
     frame = completed(item_map.frame, bank, model, recalibrate)
     item_map = ItemMap(frame, item_map.table)
@@ -76,7 +87,29 @@ def plan_test(
         ]
     )
     forms = forms_of(frame, options)
-    return Blueprint(forms, store(bank), tuple(sorted(set(frame.filter("banked")["item_id"]))))
+    return Blueprint(
+        forms=list(forms),
+        sheets=[AnswerSheet.of(form) for form in forms],
+        bank=bank,
+        fixed=sorted(set(frame.filter("banked")["item_id"])),
+    )
+
+
+def plan_frames(
+    items: Frame | ResponseSettings,
+    bank: Frame | None,
+    *,
+    model: str | None = None,
+    recalibrate: tuple[str, ...] = (),
+    options: str | Sequence[str] | None = None,
+) -> Blueprint:
+    """`plan_test` for tables that were given from Python."""
+    if not isinstance(items, ResponseSettings):
+        source = as_source(ItemSettings, items, "items", options=options)
+    else:
+        source = items
+    bank_source = None if bank is None else as_source(BankSource, bank, "bank")
+    return plan_test(source, bank_source, model, recalibrate, ())
 
 
 def forms_of(frame: pl.DataFrame, options: tuple[str, ...]) -> tuple[Form, ...]:

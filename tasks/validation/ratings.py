@@ -10,10 +10,11 @@ from ...schemas.errors import STUDY, Problem, counted, listed, raise_if_any, ref
 from ...schemas.study.ratings import RESERVED, RatingSource
 from ...schemas.tables.ratings import SCORES, long_ratings
 from ...schemas.tables.shared import HARMLESS_COLUMNS, NORM_COLUMNS, PATTERN, SCALE_COLUMNS
-from ..cache import Stored, stage, store, store_json
+from ..cache.store import Frame, StoredFile, store, store_json
+from ..cache.task import cached_task
 from ..facets_file import read_specification
 from ..files.names import Spellings
-from ..tables import stored
+from ..tables import as_source, stored
 from .panel import ID, Panel, known_names
 from .ratings_file import (
     Located,
@@ -28,21 +29,44 @@ from .ratings_file import (
 
 @dataclass(frozen=True)
 class Validated:
+    """Checked ratings, with the examinees and where each rating came from."""
+
     panel: Panel
-    people: Stored  # person_id and the kept columns, with those who have no rating
-    origins: Stored  # where each rating was written
+    people: pl.LazyFrame  # person_id and the kept columns, with those who have no rating
+    origins: pl.LazyFrame  # where each rating was written
     input_name: str
     left_out: dict[str, int]  # cells or observations that hold no rating, by reason
-    specified: Stored  # JSON: the model as a FACETS file or `score_range` states it
+    specified: StoredFile  # JSON: the model as a FACETS file or `score_range` states it
     notes: tuple[str, ...]
 
     def located(self) -> Located:
-        return Located(self.input_name, self.panel.ratings.read(), self.origins.read())
+        """The ratings with their places in the file, for messages."""
+        return Located(self.input_name, self.panel.ratings.collect(), self.origins.collect())
 
 
-@stage("validate")
-def validate_table(source: RatingSource, scale_facet: str | None, anchored: bool) -> Validated:
-    """`scale_facet` has a scale for each element; `anchored` says that thresholds are given."""
+@cached_task("validate")
+def validate_ratings(
+    ratings: Frame | RatingSource,
+    *,
+    partial_credit: str | None = None,
+    has_thresholds: bool = False,
+    data_files: tuple[Path, ...] = (),
+    **settings: Any,
+) -> Validated:
+    """Check every rating, and raise InputError with all that is wrong.
+
+    `ratings` is a table as its file would be, and `settings` are those of [ratings]. The facet
+    `partial_credit` has a scale for each element, and `has_thresholds` says that anchors will fix
+    the scale. `data_files` are those that a FACETS specification opens, for the cache's key.
+    """
+    source = as_source(RatingSource, ratings, "ratings", **settings)
+    if source.facets_spec:
+        return _validate_specification(source)
+    scale_facet = None if isinstance(source.score_range, tuple) else partial_credit
+    return _validate_table(source, scale_facet, has_thresholds)
+
+
+def _validate_table(source: RatingSource, scale_facet: str | None, anchored: bool) -> Validated:
     facets = list(source.all_facets)
     raise_if_any(_clashes(facets, source.keep))
     rater = _rater(source, facets, None)
@@ -72,9 +96,7 @@ def validate_table(source: RatingSource, scale_facet: str | None, anchored: bool
     return _validated(read, source, facets, rater, {"options": {"score_range": ranges}})
 
 
-@stage("validate")
-def validate_specification(source: RatingSource, data_files: tuple[Path, ...]) -> Validated:
-    """The specification opens `data_files` itself: they are here for the cache's key."""
+def _validate_specification(source: RatingSource) -> Validated:
     assert source.facets_spec is not None
     name = source.facets_spec.name
     spec = read_specification(source.facets_spec, person=source.person, encoding=source.encoding)

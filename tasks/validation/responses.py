@@ -1,26 +1,27 @@
 """Checking responses against the items, form by form."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ...schemas.errors import STUDY, InputError, Problem, listed, raise_if_any
 from ...schemas.study.items import ItemSettings, Missing, ResponseSettings
-from ...schemas.tables.items import ITEM_MAP, MOST_POINTS, ROLES, SCORES, marks_schema
+from ...schemas.tables.items import ITEM_MAP, MOST_POINTS, RESERVED_COLUMNS, ROLES, marks_schema
 from ...schemas.tables.rules import checked
-from ...schemas.tables.shared import HARMLESS_COLUMNS, NORM_COLUMNS, PATTERN, SCALE_COLUMNS
-from ..cache import Stored, stage, store
+from ..cache.store import Frame, store
+from ..cache.task import cached_task
 from ..files.codes import SPREADSHEET_ERRORS, ResponseBatch, response_code
 from ..files.names import Faults
 from ..files.responses import read_responses
 from ..files.table import typed_with_problems
+from ..tables import as_source, lazy_like
 from .bank import bank_table
 from .forms import (
     MULTIPLE,
@@ -29,28 +30,20 @@ from .forms import (
     OMITTED,
     OTHER,
     STATES,
+    AnswerSheet,
     Booklet,
     Form,
     Marks,
     Sitting,
+    frame_marks,
+    response_type,
 )
 from .items_file import items_text, misspelt_columns
-from .plan import Blueprint, completed, forms_of, options_of
+from .plan import Blueprint, completed, forms_of, options_of, plan_frames
 from .plan_checks import MOST_OPTIONS
 
 CHUNK_ROWS = 100_000
 UNKNOWN, UNEXPLAINED_BLANK = -5, -6
-REPORTED = (
-    "battery",
-    "profile",
-    "standing",
-    "difference",
-    *PATTERN.columns,
-    *SCALE_COLUMNS,
-    *NORM_COLUMNS,
-    *HARMLESS_COLUMNS,
-)
-RESERVED_COLUMNS = frozenset({*SCORES.columns, *REPORTED} - {"person_id"})
 
 _CODES = "list it under `omitted`, `not_reached`, `not_administered` or `multiple` in [responses]."
 _REMEDIES = {
@@ -67,48 +60,84 @@ _SCORING = ("key", "min_score", "max_score", "role")
 
 
 @dataclass(frozen=True)
-class AnswerSheet:
-    """What reading needs of a form. It has no keys, so that a new key reads nothing again."""
-
-    form: str | None
-    ids: tuple[str, ...]
-    options: tuple[tuple[str, ...], ...]
-    keyed: tuple[bool, ...]
-    sections: tuple[tuple[str | None, str | None], ...]  # battery and subtest
-
-    @classmethod
-    def of(cls, form: Form) -> Self:
-        fields = ((i.id, i.options, bool(i.key), (i.battery, i.subtest)) for i in form.items)
-        return cls(form.name, *zip(*fields, strict=True))
-
-
-@dataclass(frozen=True)
 class Cohort:
-    people: Stored  # person_id, form where the items file has forms, and the kept columns
-    chunks: tuple[tuple[Stored, ...], ...]  # for each form of the plan
+    """Checked responses in chunks. A chunk has `person_id`, then its form's items in order."""
+
+    people: pl.LazyFrame  # person_id, form where the items file has forms, and the kept columns
+    chunks: list[tuple[pl.LazyFrame, ...]]  # for each form of the blueprint
     files: dict[str, int]  # the examinees of each file in turn, where there are several wide ones
 
-    def sittings(self, plan: Blueprint, battery: str | None, missing: Missing) -> list[Sitting]:
-        """The forms that have this battery, and that someone took."""
-        sittings = [
-            Sitting(
-                Booklet(form.name, tuple(i for i in form.items if i.battery == battery), missing),
-                chunks,
-            )
-            for form, chunks in zip(plan.forms, self.chunks, strict=True)
-        ]
-        return [sitting for sitting in sittings if sitting.chunks and sitting.booklet.operational]
+    def by_battery(self, blueprint: Blueprint, missing: Missing) -> list[list[Sitting]]:
+        """For each battery that someone took, the forms on which they took it."""
+        batteries = []
+        for battery in blueprint.batteries:
+            sittings = []
+            for form, chunks in zip(blueprint.forms, self.chunks, strict=True):
+                items = tuple(item for item in form.items if item.battery == battery)
+                booklet = Booklet(form=form.name, items=items, missing=missing)
+                if chunks and booklet.operational:
+                    sittings.append(Sitting(booklet, chunks))
+            batteries += [sittings] if sittings else []
+        return batteries
 
 
-@stage("validate")
-def validate(source: ResponseSettings, sheets: list[AnswerSheet]) -> Cohort:
-    """A form's chunks are filled in order, so late records touch only its last."""
+@cached_task("validate")
+def validate_responses(
+    responses: Frame | ResponseSettings,
+    *,
+    items: Frame | list[AnswerSheet] | None = None,
+    bank: Frame | None = None,
+    options: str | Sequence[str] | None = None,
+    full_output: bool = False,
+    **settings: Any,
+) -> Any:
+    """Check every response against its item, and raise InputError with all that is wrong.
+
+    `responses` and `items` are tables as their files would be. `bank` supplies the score ranges
+    that `items` leaves out. `options` is that of [items], and `settings` are those of [responses].
+
+    Returns the examinees' own columns, then a column for each item that holds an option or a
+    missing state. With `full_output`, it returns a `Cohort`, which need not fit in memory.
+    """
+    source = as_source(ResponseSettings, responses, "responses", **settings)
+    if isinstance(items, list):
+        sheets = items
+    else:
+        blueprint = plan_frames(source if items is None else items, bank, options=options)
+        raise_if_any(keys_among_missing_codes(source, blueprint.forms))
+        sheets = blueprint.sheets
     states = _states(source)
     raise_if_any(_setting_problems(source, sheets, states))
+    # A form's chunks are filled in order, so late records change only its last.
     with ThreadPoolExecutor(1) as storer:
         writers = [_ChunkWriter(sheet, storer) for sheet in sheets]
         people, files = _read(source, sheets, states, writers)
-        return Cohort(store(people), tuple(writer.close() for writer in writers), files)
+        cohort = Cohort(store(people), [writer.close() for writer in writers], files)
+    return cohort if full_output else lazy_like(responses, _join_forms(cohort, sheets))
+
+
+def _join_forms(cohort: Cohort, sheets: list[AnswerSheet]) -> pl.DataFrame:
+    """One row for each examinee. An item that is not on their form is not administered."""
+    options = defaultdict[str, dict[str, None]](dict)
+    for sheet in sheets:
+        for item, on_sheet in zip(sheet.ids, sheet.options, strict=True):
+            options[item] |= dict.fromkeys(on_sheet)
+    types = {item: response_type(known) for item, known in options.items()}
+    parts = [
+        pl.DataFrame([column.cast(types.get(column.name, pl.String)) for column in chunk.collect()])
+        for chunks in cohort.chunks
+        for chunk in chunks
+    ]
+    marks = pl.concat(parts, how="diagonal")
+    joined = cohort.people.collect().join(marks, on="person_id", maintain_order="left")
+    absent = pl.repeat("not_administered", joined.height, eager=True)
+    items = [
+        (joined[item].fill_null("not_administered") if item in joined else absent.cast(kind)).alias(
+            item
+        )
+        for item, kind in types.items()
+    ]
+    return cohort.people.collect().hstack(items)
 
 
 def _read(
@@ -135,7 +164,7 @@ def _read(
                     marks = _marks(batch, rows, sheet, states, faults)
                     _mark_not_reached(marks, sheet, source.trailing_omits)
                     if not faults.problems():
-                        writer.add(marks)
+                        writer.add(batch.people["person_id"].gather(rows), marks)
     except InputError as error:
         faults.add(*error.problems)
     raise_if_any(faults.problems())
@@ -177,6 +206,8 @@ def _setting_problems(
     if scores:
         what = f"the missing code {listed(sorted(scores))} is also a score that an item can have"
         yield Problem(STUDY, what, "Recode the missing responses, or correct max_score.")
+    if any("person_id" in sheet.ids for sheet in sheets):
+        yield Problem(STUDY, "an item is called person_id", "Give it another id.")
     if clashes := [name for name in source.keep if name in RESERVED_COLUMNS]:
         what = f"`keep` names {listed(clashes)}, which the scores table has as well"
         yield Problem(STUDY, what, "Rename the column in the file, or list it under `ignore`.")
@@ -238,33 +269,43 @@ def _mark_not_reached(marks: Marks, sheet: AnswerSheet, rule: str) -> None:
 
 
 class _ChunkWriter:
-    """Stores each full chunk on another thread, while the next is read."""
+    """Stores each full chunk of one form on another thread, while the next is read."""
 
     def __init__(self, sheet: AnswerSheet, storer: Executor) -> None:
+        self.sheet = sheet
         self.storer = storer
-        self.schema = marks_schema(MULTIPLE, [len(options) for options in sheet.options])
+        self.schema = marks_schema([len(STATES) + len(options) for options in sheet.options])
+        self.ids = pl.Series("person_id", dtype=pl.String)
         self.waiting: list[Marks] = []
-        self.chunks: list[Future[Stored]] = []
+        self.chunks: list[Future[pl.LazyFrame]] = []
 
-    def add(self, marks: Marks) -> None:
+    def add(self, ids: pl.Series, marks: Marks) -> None:
+        self.ids.append(ids)
         self.waiting.append(marks)
-        if sum(part.shape[1] for part in self.waiting) >= CHUNK_ROWS:
+        if len(self.ids) >= CHUNK_ROWS:
             rest = np.hstack(self.waiting)
             while rest.shape[1] >= CHUNK_ROWS:
                 self._store(rest[:, :CHUNK_ROWS])
                 rest = rest[:, CHUNK_ROWS:]
             self.waiting = [rest] if rest.size else []
 
-    def close(self) -> tuple[Stored, ...]:
+    def close(self) -> tuple[pl.LazyFrame, ...]:
         if self.waiting:
             self._store(np.hstack(self.waiting))
         return tuple(chunk.result() for chunk in self.chunks)
 
     def _store(self, marks: Marks) -> None:
-        frame = pl.DataFrame({str(column): row for column, row in enumerate(marks)})
-        frame = checked(frame, self.schema)
+        ids, self.ids = self.ids[: marks.shape[1]], self.ids[marks.shape[1] :]
         wait(self.chunks)  # so that few are held at once
-        self.chunks.append(self.storer.submit(copy_context().run, store, frame))
+        self.chunks.append(self.storer.submit(copy_context().run, self._write, ids, marks))
+
+    def _write(self, ids: pl.Series, marks: Marks) -> pl.LazyFrame:
+        types = {options: response_type(options) for options in set(self.sheet.options)}
+        frame = checked(frame_marks(marks), self.schema).select(
+            pl.nth(place).cat.to(types[options]) for place, options in enumerate(self.sheet.options)
+        )
+        frame.columns = list(self.sheet.ids)
+        return store(frame.insert_column(0, ids))
 
 
 def response_problems(
@@ -276,7 +317,7 @@ def response_problems(
         sheets = _sheets(items, has_bank, packed=bool(responses.packed)) if items else []
     try:
         if sheets:
-            validate(responses, sheets)
+            validate_responses(responses, items=sheets, full_output=True)
     except InputError as error:
         return error.problems
     return ()

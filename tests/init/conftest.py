@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 import pytest
 from scoreband.cli.main import main
-from scoreband.flows.items.checking import validated
+from scoreband.flows.item_test import validate_test
 from scoreband.schemas.study import load_study
-from scoreband.tasks.cache import using_cache
+from scoreband.tasks import using_cache
 from scoreband.tasks.validation.forms import read_marks
-from scoreband.tasks.validation.ratings import validate_table
+from scoreband.tasks.validation.ratings import validate_ratings
 
 PEOPLE, ITEMS = 300, 12
 
@@ -76,13 +76,13 @@ class Folder:
     def ratings(self):
         study = load_study(self.study)
         with using_cache(self.path / "cache"):
-            return validate_table(study.ratings, None, False).panel.ratings.read()
+            return validate_ratings(study.ratings).panel.ratings.collect()
 
     def raw_scores(self):
         """Form by form, without the time that calibrating takes."""
         study = load_study(self.study)
         with using_cache(self.path / "cache"):
-            plan, cohort = validated(study)
+            plan, cohort = validate_test(study)
             return [
                 int(total) + sitting.booklet.lowest_raw_score
                 for sitting in cohort.sittings(plan, None, study.missing)

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from scoreband.flows import items as flow
+from scoreband.flows.study import run_tasks
 from scoreband.psychometrics import Items
 from scoreband.schemas.errors import InputError
 from scoreband.schemas.study import load_study
-from scoreband.tasks.cache import using_cache
+from scoreband.tasks import using_cache
 
 
 @dataclass
@@ -66,9 +66,9 @@ class StudyFolder:
         """The stages as plain calls, without Prefect and without drawing the reports."""
         path = self.write(*args, **kwargs)
         with using_cache(self.folder / "cache"), pytest.MonkeyPatch.context() as patch:
-            patch.setattr("scoreband.flows.items.study.reports", lambda *_, **__: {})
-            outcome = flow.stages(load_study(path))
-            return Ran(outcome, {name: table.read() for name, table in outcome.tables.items()})
+            patch.setattr("scoreband.flows.ending.write_reports", lambda *_, **__: {})
+            outcome = run_tasks(load_study(path), path.parent / "runs")
+            return Ran(outcome, {name: table.collect() for name, table in outcome.tables.items()})
 
     def refusal(self, *args, **kwargs):
         with pytest.raises(InputError) as caught:

@@ -5,7 +5,7 @@ import pytest
 from scoreband.schemas.errors import InputError
 from scoreband.schemas.study import load_study
 from scoreband.schemas.study.items import BankSource
-from scoreband.tasks.cache import using_cache
+from scoreband.tasks import using_cache
 from scoreband.tasks.validation.bank_file import read_bank
 from scoreband.tasks.validation.plan import plan_test
 
@@ -13,7 +13,7 @@ from scoreband.tasks.validation.plan import plan_test
 def planned(study, **settings):
     loaded = load_study(study.write(**settings))
     with using_cache(study.folder / "cache"):
-        return plan_test(loaded.items, loaded.model.bank, None, (), ()).bank.read()
+        return plan_test(loaded.items, loaded.model.bank, None, (), ()).bank
 
 
 def refusal(call, *args, **settings):

@@ -50,7 +50,7 @@ def test_order_chunks_and_forms_move_nobody(study, monkeypatch):
     alone = score(study.x[1, 3:], study.truth.take(np.arange(3, 12)))
     assert whole.scores["theta"][1] == pytest.approx(alone.theta[0])
     monkeypatch.setattr("scoreband.tasks.validation.responses.CHUNK_ROWS", 150)
-    monkeypatch.setattr("scoreband.tasks.sems.assemble.WINDOW_ROWS", 170)
+    monkeypatch.setattr("scoreband.tasks.sems.scores.WINDOW_ROWS", 170)
     order = np.random.default_rng(1).permutation(600)
     study.responses = study.responses[order]
     shuffled = study.run(responses='form = "form"', bank=True)

@@ -8,12 +8,12 @@ import polars as pl
 import pytest
 from scoreband.cli.examples import writing
 from scoreband.cli.main import main
-from scoreband.flows.studies import flow_module
+from scoreband.flows.study import run_tasks
 from scoreband.psychometrics.simulation.items import simulate_cohort, verbal_items
 from scoreband.schemas.errors import InputError
 from scoreband.schemas.study import load_study
 from scoreband.schemas.study.wording import Wording
-from scoreband.tasks.cache import using_cache
+from scoreband.tasks import using_cache
 from scoreband.tasks.reports.listing import Ruler
 from scoreband.tasks.reports.student_page import Page
 
@@ -27,9 +27,9 @@ def run(path, reports=False):
     study = load_study(path)
     with using_cache(path.parent / "cache"), pytest.MonkeyPatch.context() as patch:
         if not reports:
-            patch.setattr(f"scoreband.flows.{study.kind}.study.reports", lambda *_, **__: {})
-        outcome = flow_module(study).stages(study)
-        tables = {name: table.read() for name, table in outcome.tables.items()}
+            patch.setattr("scoreband.flows.ending.write_reports", lambda *_, **__: {})
+        outcome = run_tasks(study, folder / "runs")
+        tables = {name: table.collect() for name, table in outcome.tables.items()}
         return outcome, tables, {name: file.read_bytes() for name, file in outcome.files.items()}
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from scoreband.flows import runner, studies
+from scoreband.flows import runner
 from scoreband.psychometrics import Items
-from scoreband.tasks.cache import using_cache
+from scoreband.tasks import using_cache
 
 HERE = Path(__file__).parent
 PEOPLE = "person_id,x\nPLANTED-ada,1\nPLANTED-bo,2\nPLANTED-cy,3\nPLANTED-di,4\n"
@@ -150,8 +150,7 @@ def toy_module():
 @pytest.fixture
 def toy(toy_module, prefect_server, monkeypatch):
     """`run_study` in this process runs the toy study, on the session's server."""
-    monkeypatch.setattr(studies, "load_study", toy_module.load_study)
-    monkeypatch.setattr(studies, "flow_module", lambda study: toy_module)
+    toy_module.install(monkeypatch.setattr)
     return runner.run_study
 
 

@@ -9,9 +9,10 @@ import sys
 import threading
 
 from scoreband.cli import main as cli
-from scoreband.tasks.cache import jobs, stored
+from scoreband.tasks.cache import records, store
 from scoreband.tasks.release import publish as run_folder
 
+TASKS = {"compute_sems": "sem", "tabulate_form": "statistics"}
 number, target, *arguments = sys.argv[1:]
 once, current = threading.Lock(), threading.local()
 
@@ -25,11 +26,11 @@ def signalling(function, when):
     return wrapper
 
 
-def recall(job, recall=jobs.Job._recall):
-    current.stage = job.call.stage.name
+def recall(call, recall=records.Call._recall):
+    current.stage = TASKS.get(call.function.__name__)
     if current.stage == target:
         raise OSError("not cached")
-    return recall(job)
+    return recall(call)
 
 
 def in_target():
@@ -37,11 +38,11 @@ def in_target():
 
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-jobs.Job._recall = recall
+records.Call._recall = recall
 # Each of these is called when a draft has been written, and not yet renamed.
-stored.file_sha256 = signalling(
-    stored.file_sha256, lambda: in_target() and sys._getframe(2).f_code.co_name == "_keep"
+store.file_sha256 = signalling(
+    store.file_sha256, lambda: in_target() and sys._getframe(2).f_code.co_name == "_keep"
 )
-jobs._as_recorded = signalling(jobs._as_recorded, in_target)
+records._as_json = signalling(records._as_json, in_target)
 run_folder._flush = signalling(run_folder._flush, lambda: target == "publish")
 sys.exit(cli.main(arguments))

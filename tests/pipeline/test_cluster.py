@@ -1,5 +1,6 @@
 """A real study on a local Dask cluster of two workers."""
 
+import inspect
 import os
 import signal
 import socket
@@ -10,10 +11,11 @@ from scoreband.flows import cluster as connection
 from scoreband.flows import run_study
 from scoreband.flows.progress import Progress
 from scoreband.schemas.errors import SetupError
-from scoreband.tasks.cache import Stored, remote, stage, store_bytes
-from scoreband.tasks.cache.inputs import Inputs
-from scoreband.tasks.cache.jobs import Job
-from scoreband.tasks.cache.keys import versions
+from scoreband.tasks.cache import remote
+from scoreband.tasks.cache.keys import InputFiles, versions
+from scoreband.tasks.cache.records import Call
+from scoreband.tasks.cache.store import StoredFile, store_bytes
+from scoreband.tasks.cache.task import cached_task
 
 pytestmark = pytest.mark.usefixtures("prefect_server")
 
@@ -69,8 +71,8 @@ def test_a_scheduler_that_is_down(toy, desk, monkeypatch):
             toy(desk.study, dask=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
 
 
-@stage("upgrade")
-def upgraded_meanwhile(fault: str) -> Stored:
+@cached_task("upgrade")
+def upgraded_meanwhile(fault: str) -> StoredFile:
     if fault:
         raise ValueError(fault)
     remote.LOADED_CODE = "newer"
@@ -79,7 +81,8 @@ def upgraded_meanwhile(fault: str) -> Stored:
 
 def test_a_worker_unlike_the_run_records_nothing_and_sends_back_no_error_text(cache, monkeypatch):
     def work(fault="", code=remote.LOADED_CODE, lease=cache, **libraries):
-        job = Job.of(upgraded_meanwhile.labelled()._call(fault), Inputs())
+        function = upgraded_meanwhile.fn.__wrapped__
+        job = Call.of(function, inspect.signature(function).bind(fault), InputFiles())
         return remote.work(remote.Requirements(code, versions() | libraries, lease), job)
 
     monkeypatch.setattr(remote, "LOADED_CODE", remote.LOADED_CODE)

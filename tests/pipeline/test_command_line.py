@@ -27,13 +27,10 @@ def test_help_imports_nothing_heavy(desk):
     assert not imported(desk, code) & {"prefect", "scipy", "polars", "numpy", "pydantic"}
 
 
-def test_check_needs_no_prefect_and_leaves_nothing(desk):
-    desk.environment = {"PYTHONPROFILEIMPORTTIME": 1, "TMPDIR": desk.folder}
+def test_check_starts_no_server_and_leaves_nothing(desk, new_home):
+    desk.environment |= {"TMPDIR": desk.folder}
     done = desk.command("check", "study.toml")
     assert (done.returncode, done.stdout) == (0, "toy: the input is valid\n  4 examinees\n")
-    modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "polars" in modules
-    assert "prefect" not in modules
     assert set(desk.folder.iterdir()) == {desk.study, desk.people}
 
 

@@ -9,6 +9,7 @@ import httpx
 import polars as pl
 import pytest
 from scoreband.schemas.errors import InputError
+from scoreband.tasks.cache.store import file_of, using_cache
 
 
 def states(manifest):
@@ -29,7 +30,7 @@ def test_a_rerun_is_cached_in_the_manifest_and_in_prefect(toy, desk, history, un
     assert (states(cold), states(warm)) == (["computed"] * 4, ["cached"] * 4)
     assert cold["outputs"] == warm["outputs"]
     assert pl.read_csv(Path(warm["run_dir"], "scores.csv"))["theta"].to_list() == [2, 4, 6, 8]
-    titles = ["report", "score, form {A}, part 0", "score, form {A}, part 1", "validate"]
+    titles = ["report", "score, form {A}", "score, form {A}", "validate"]
     until(lambda: history.tasks("warm") == [(title, "Cached") for title in titles])
     assert history.tasks("cold") == [(title, "Completed") for title in titles]
     assert history.run("warm") == [("COMPLETED", "Completed")]
@@ -49,11 +50,9 @@ def test_a_changed_setting_reruns_only_the_stages_that_read_it(toy, desk):
 
 
 def test_a_lost_cache_file_is_remade_and_later_stages_stay_cached(toy, toy_module, desk):
-    from scoreband.tasks.cache import using_cache
-
     toy(desk.study)
     with using_cache(desk.results / "cache"):
-        toy_module.validate(desk.people).path.unlink()
+        file_of(toy_module.validate(desk.people)).path.unlink()
     assert states(toy(desk.study)) == ["computed", "cached", "cached", "cached"]
 
 
@@ -78,7 +77,7 @@ def test_a_held_run_stands_out_and_its_reasons_stay_out_of_prefect(toy, desk, hi
 @pytest.mark.parametrize(
     ("fault", "error", "state", "task"),
     [
-        ("bad input", InputError, "BadInput", "BadInput"),
+        ("bad input", InputError, "BadInput", "Failed"),
         ("bug", pl.exceptions.InvalidOperationError, "Failed", "Failed"),
         ("panic", pl.exceptions.PanicException, "Failed", "Failed"),
         ("bug between stages", KeyError, "Failed", "Completed"),

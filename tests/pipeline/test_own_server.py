@@ -40,10 +40,13 @@ def test_python_can_run_twice_behind_a_proxy_and_keeps_its_own_prefect_settings(
 import sys
 sys.path.insert(0, {str(Path(__file__).parent)!r})
 import toy
-from scoreband.flows import run_study, studies
-studies.load_study, studies.flow_module = toy.load_study, lambda study: toy
+from scoreband.flows import run_study
+toy.install()
+import os
+before = dict(os.environ)
 for _ in range(2):
     run_study("study.toml")
+assert dict(os.environ) == before
 from prefect.settings import get_current_settings
 print(get_current_settings().home, get_current_settings().api.url)
 """

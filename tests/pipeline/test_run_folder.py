@@ -10,16 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from scoreband.schemas.errors import SetupError
-from scoreband.tasks.cache import store, store_bytes
-from scoreband.tasks.release.publish import publish
-from scoreband.tasks.release.result import Outcome
+from scoreband.tasks.cache import store
+from scoreband.tasks.cache.store import store_bytes
+from scoreband.tasks.release.publish import Publication, publish
 from scoreband.tasks.spreadsheet import escape_formulas, unescape_formulas
 
 pytestmark = pytest.mark.usefixtures("cache")
 
 
 def published(out, **outcome):
-    return Path(publish(Outcome(**outcome), out, {})["run_dir"])
+    return Path(publish(Publication(**outcome), out, {})["run_dir"])
 
 
 def cells(path):
@@ -64,7 +64,7 @@ def test_runs_are_private_copies_that_sort_in_order(tmp_path):
 
 
 def test_the_manifest_is_strict_json(tmp_path):
-    outcome = Outcome(holds=["no fit"], manifest={"calibration": {"loglik": math.nan}})
+    outcome = Publication(holds=["no fit"], manifest={"calibration": {"loglik": math.nan}})
     manifest = publish(outcome, tmp_path, {})
     assert (manifest["status"], manifest["calibration"]) == ("held", {"loglik": None})
     assert json.loads(Path(manifest["run_dir"], "manifest.json").read_text()) == manifest

@@ -5,7 +5,16 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from scoreband.tasks.cache import Stored, store, store_bytes, store_json
+from scoreband.tasks.cache import store
+from scoreband.tasks.cache.store import (
+    StoredFile,
+    count_rows,
+    file_of,
+    hash_of,
+    store_bytes,
+    store_json,
+)
+from scoreband.tasks.tables import read_columns
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -22,16 +31,17 @@ def test_equal_tables_get_equal_hashes_however_they_are_chunked():
     )
     pieces = list(table.iter_slices(11_111))
     whole = store(table)
-    assert whole.rows == size
-    assert store(pl.concat(pieces, rechunk=False)) == whole
-    assert store(pl.concat([store(piece).scan() for piece in pieces])) == whole
-    assert store(table.reverse()) != whole
-    assert_frame_equal(whole.read(), table)
+    assert count_rows(whole) == size
+    assert file_of(pl.concat(pieces, rechunk=False)) == file_of(whole)
+    assert file_of(pl.concat([store(piece) for piece in pieces])) == file_of(whole)
+    assert hash_of(table) == file_of(whole).sha256
+    assert file_of(table.reverse()) != file_of(whole)
+    assert_frame_equal(whole.collect(), table)
 
 
 def test_column_names_are_never_patterns():
     table = pl.DataFrame({"a": [1], "*": [2], "^a$": [3]})
-    assert store(table).read(["^a$", "*"]).rows() == [(3, 2)]
+    assert read_columns(store(table), ["^a$", "*"]).rows() == [(3, 2)]
 
 
 def test_json_keeps_numpy_values_and_infinities():
@@ -41,7 +51,7 @@ def test_json_keeps_numpy_values_and_infinities():
 
 
 def test_files_are_named_by_their_contents_and_private(cache):
-    stored = store_bytes(b"abc", "txt")
+    stored = store_bytes(b"abc", ".txt")
     # FIPS 180-2, appendix B.1
     assert stored.sha256 == "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
     assert stored.path.name == f"{stored.sha256}.txt"
@@ -57,4 +67,4 @@ def test_a_failed_write_leaves_nothing(cache):
 
 def test_a_handle_cannot_point_outside_the_cache():
     with pytest.raises(ValueError, match="suffix"):
-        Stored(sha256="0" * 64, suffix="/../../x")
+        StoredFile(sha256="0" * 64, suffix="/../../x")

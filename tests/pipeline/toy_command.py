@@ -4,8 +4,6 @@ import sys
 
 import toy
 from scoreband.cli import main as cli
-from scoreband.flows import studies
 
-studies.load_study = toy.load_study
-studies.flow_module = lambda study: toy
+toy.install()
 sys.exit(cli.main())

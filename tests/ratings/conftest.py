@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from scoreband.flows import ratings as flow
+from scoreband.cli.preview import check_study
+from scoreband.flows.study import run_tasks
 from scoreband.psychometrics.simulation.ratings import draw_ratings
 from scoreband.schemas.errors import InputError
 from scoreband.schemas.study import load_study
-from scoreband.tasks.cache import using_cache
+from scoreband.tasks import using_cache
+from scoreband.tasks.cache.store import StoredFile
 
 FACETS = 'facets = ["task", "rater", "criterion"]'
 
@@ -71,14 +73,18 @@ class PanelFolder:
         with using_cache(self.folder / "cache"), pytest.MonkeyPatch.context() as patch:
             patch.setattr("scoreband.tasks.reports.documents.drawing.svg", lambda panel: "")
             if not reports:
-                patch.setattr("scoreband.flows.ratings.study.reports", lambda *_, **__: {})
-            outcome = flow.stages(load_study(path))
-            tables = {name: table.read() for name, table in outcome.tables.items()}
-            return Ran(outcome, tables, {n: f.read_bytes() for n, f in outcome.files.items()})
+                patch.setattr("scoreband.flows.ending.write_reports", lambda *_, **__: {})
+            outcome = run_tasks(load_study(path), path.parent / "runs")
+            tables = {name: table.collect() for name, table in outcome.tables.items()}
+            return Ran(
+                outcome,
+                tables,
+                {n: f.read_bytes() for n, f in outcome.files.items() if isinstance(f, StoredFile)},
+            )
 
     def check(self, *args, **kwargs):
         with using_cache(self.folder / "cache"):
-            return flow.check(load_study(self.write(*args, **kwargs)), self.folder / "runs")
+            return check_study(load_study(self.write(*args, **kwargs)), self.folder / "runs")
 
     def refusal(self, *args, **kwargs):
         with pytest.raises(InputError) as caught:

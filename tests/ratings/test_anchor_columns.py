@@ -3,7 +3,7 @@
 import pytest
 from scoreband.schemas.errors import InputError
 from scoreband.schemas.study.source import TableSource
-from scoreband.tasks.cache import using_cache
+from scoreband.tasks import using_cache
 from scoreband.tasks.validation.facets_model import read_anchors
 
 
@@ -24,7 +24,7 @@ def test_a_named_column_must_agree(tmp_path, name, agrees, differs):
         path = tmp_path / "anchors.csv"
         path.write_text(f"facet,element,measure,SE,{name}\nrater,R1,0.456,0.1,{value}\n")
         with using_cache(tmp_path / "cache"):
-            return read_anchors(TableSource(file=path), None).rows.read()
+            return read_anchors(TableSource(file=path), None).rows.collect()
 
     assert read(agrees)["measure"].to_list() == [0.456]
     with pytest.raises(InputError, match=f"column '{name}' names"):

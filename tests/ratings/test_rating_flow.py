@@ -53,7 +53,7 @@ def test_only_what_changed_is_recomputed(panel, monkeypatch):
         (spec := panel.run("[mfrm]\nexport = true").files["facets.txt"]).partition(b"Data=")[2]
     )
     (panel.folder / "spec.txt").write_bytes(spec.partition(b"Data=")[0] + b"Data=data.txt")
-    monkeypatch.setattr("scoreband.flows.ratings.study.reports", lambda *_, **__: {})
+    monkeypatch.setattr("scoreband.flows.ending.write_reports", lambda *_, **__: {})
 
     def run(more=""):
         return run_study(panel.write(more, source='facets_spec = "spec.txt"', facets=""))

@@ -8,10 +8,10 @@ import polars as pl
 import polars_readstat
 import pytest
 from scoreband.cli.main import main
-from scoreband.flows import items as flow
+from scoreband.flows.study import run_tasks
 from scoreband.schemas import limits
 from scoreband.schemas.study import load_study
-from scoreband.tasks.cache import using_cache
+from scoreband.tasks import using_cache
 from scoreband.tasks.spreadsheet import write_csv
 
 ITEMS = [f"q{number}" for number in range(1, 7)]
@@ -72,9 +72,9 @@ class Files:
 
     def run(self, *args):
         with using_cache(self.folder / "cache"), pytest.MonkeyPatch.context() as patch:
-            patch.setattr("scoreband.flows.items.study.reports", lambda *_, **__: {})
-            tables = flow.stages(load_study(self.write(*args))).tables
-            return {name: table.read() for name, table in tables.items()}
+            patch.setattr("scoreband.flows.ending.write_reports", lambda *_, **__: {})
+            tables = run_tasks(load_study(self.write(*args)), self.folder / "runs").tables
+            return {name: table.collect() for name, table in tables.items()}
 
 
 BANK = '[model]\nbank = "bank{0}"\n'

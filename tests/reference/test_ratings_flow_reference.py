@@ -4,14 +4,14 @@ import json
 
 import polars as pl
 import pytest
-from scoreband.flows import ratings as flow
+from scoreband.flows.study import run_tasks
 from scoreband.schemas.study import load_study
-from scoreband.tasks.cache import using_cache
+from scoreband.tasks import using_cache
 
 
 @pytest.fixture
 def run(reference, tmp_path, monkeypatch):
-    monkeypatch.setattr("scoreband.flows.ratings.study.reports", lambda *_, **__: {})
+    monkeypatch.setattr("scoreband.flows.ending.write_reports", lambda *_, **__: {})
 
     def tables(case, more=""):
         file = reference / case / "ratings.csv"
@@ -20,9 +20,11 @@ def run(reference, tmp_path, monkeypatch):
             f"[ratings]\nfile = '{file}'\nfacets = {facets}\n{more}"
         )
         with using_cache(tmp_path / "cache"):
-            outcome = flow.stages(load_study(tmp_path / "study.toml"))
+            outcome = run_tasks(load_study(tmp_path / "study.toml"), tmp_path / "runs")
             assert not outcome.holds
-            return {name: table.read() for name, table in outcome.tables.items()} | outcome.manifest
+            return {
+                name: table.collect() for name, table in outcome.tables.items()
+            } | outcome.manifest
 
     return tables
 

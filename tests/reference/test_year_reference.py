@@ -5,14 +5,14 @@ import json
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from scoreband.flows import items as flow
+from scoreband.flows.study import run_tasks
 from scoreband.schemas.study import load_study
-from scoreband.tasks.cache import using_cache
+from scoreband.tasks import using_cache
 
 
 @pytest.fixture
 def run(reference, tmp_path, monkeypatch):
-    monkeypatch.setattr("scoreband.flows.items.study.reports", lambda *_, **__: {})
+    monkeypatch.setattr("scoreband.flows.ending.write_reports", lambda *_, **__: {})
 
     def run(case, settings="", **replaced):
         for name in ("responses", "items"):
@@ -24,8 +24,8 @@ def run(reference, tmp_path, monkeypatch):
         text = f'responses.file = "responses.csv"\nitems.file = "items.csv"\n{settings}'
         (tmp_path / "study.toml").write_text(text)
         with using_cache(tmp_path / "cache"):
-            outcome = flow.stages(load_study(tmp_path / "study.toml"))
-            return outcome, {name: table.read() for name, table in outcome.tables.items()}
+            outcome = run_tasks(load_study(tmp_path / "study.toml"), tmp_path / "runs")
+            return outcome, {name: table.collect() for name, table in outcome.tables.items()}
 
     return run
 

@@ -214,6 +214,6 @@ def test_one_stray_rating_is_held_where_it_would_move_every_measure(desk):
 
 def test_findings_never_explain_one_another_away():
     for pair in combinations(QUESTIONS, 2):
-        assert Gate().holds(Check(name, "x", "held", "") for name in pair)
-    assert Gate().holds(Check(name, "x", "held", "") for name in QUESTIONS)
+        assert Gate().holds([[Check(name, "x", "held", "") for name in pair]])
+    assert Gate().holds([[Check(name, "x", "held", "") for name in QUESTIONS]])
     assert all(name not in EXPLAINS.get(later, ()) for name, later in combinations(EXPLAINS, 2))

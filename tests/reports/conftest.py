@@ -10,13 +10,12 @@ import numpy as np
 import polars as pl
 import pytest
 from pypdf import PdfReader
-from scoreband.flows import items as flow
+from scoreband.flows.study import run_tasks
 from scoreband.psychometrics import Items
 from scoreband.schemas.study import load_study
-from scoreband.tasks.cache import using_cache
-from scoreband.tasks.cache.inputs import Inputs
-from scoreband.tasks.cache.jobs import Job
-from scoreband.tasks.cache.stages import using_engine
+from scoreband.tasks import using_cache
+from scoreband.tasks.cache.store import StoredFile
+from scoreband.tasks.cache.task import RunLog, logging_to
 
 SCALE = """[scale]
 slope = 16
@@ -42,29 +41,6 @@ NAMES = [
     "W" * 120,
     "https://example.org",
 ]
-
-
-class Recorder:
-    """An engine with the real cache and no Prefect."""
-
-    def __init__(self):
-        self.inputs, self.states = Inputs(), []
-
-    def run(self, call):
-        finished = Job.of(call, self.inputs).run()
-        self.states.append((call.stage.name, finished.state))
-        return finished.value
-
-    def submit(self, call):
-        return Done(self.run(call))
-
-
-@dataclass
-class Done:
-    value: object
-
-    def result(self):
-        return self.value
 
 
 @dataclass
@@ -150,12 +126,12 @@ class Study:
         return self.folder / "study.toml"
 
     def run(self, report="", more=""):
-        study, engine = load_study(self.write(report, more)), Recorder()
-        with using_cache(self.folder / "cache"), using_engine(engine):
-            outcome = flow.stages(study)
-            paths = {name: file.path for name, file in outcome.files.items()}
-            tables = {name: table.read() for name, table in outcome.tables.items()}
-        return Reports(outcome, paths, tables, engine.states)
+        study, log = load_study(self.write(report, more)), RunLog()
+        with using_cache(self.folder / "cache"), logging_to(log):
+            outcome = run_tasks(study, self.folder / "runs")
+        paths = {n: file.path for n, file in outcome.files.items() if isinstance(file, StoredFile)}
+        tables = {name: table.collect() for name, table in outcome.tables.items()}
+        return Reports(outcome, paths, tables, [(task.name, task.state) for task in log.tasks])
 
 
 @pytest.fixture

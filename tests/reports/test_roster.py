@@ -85,7 +85,7 @@ def test_large_groups_are_cut_into_files_and_nobody_is_lost(cache, monkeypatch, 
     found = groups.split(store(listing(100)), by)
     assert len({group.stem for group in found}) == len(found) == (26 + 1 if by else 25)
     expected = listing(100).sort("who:school", maintain_order=True) if by else listing(100)
-    assert pl.concat(group.rows.read() for group in found).equals(expected)
+    assert pl.concat(group.rows.collect() for group in found).equals(expected)
 
 
 awkward_names = ["a", "A", "a/", "../a", "CON", "", "é", "e\u0301", "学" * 99, "History", "'"]

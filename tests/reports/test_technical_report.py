@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from scoreband.flows import items as flow
+from scoreband.flows.study import run_tasks
 from scoreband.schemas.study import load_study
 from scoreband.tasks.formats import number, short
 from scoreband.tasks.reports.documents import charts as summaries
@@ -152,12 +152,14 @@ def test_each_battery_has_its_own_tables(batteries):
 def test_a_linked_year_with_polytomous_items(tmp_path, cache):
     shutil.copytree(ANNUAL, tmp_path / "year", ignore=shutil.ignore_patterns("results"))
     path = tmp_path / "year" / "study.toml"
-    held = flow.stages(load_study(path)).files["report.html"].read_bytes().decode()
+    held = (
+        run_tasks(load_study(path), path.parent / "runs").files["report.html"].read_bytes().decode()
+    )
     assert "Without the drifting anchors" in held
     path.write_text(f'{path.read_text()}[release]\naccept = ["drift:m05"]\nreason = "It stays"')
-    outcome = flow.stages(load_study(path))
+    outcome = run_tasks(load_study(path), path.parent / "runs")
     source = outcome.files["report.html"].read_bytes().decode()
-    drift = outcome.tables["drift"].read().filter("drifting")
+    drift = outcome.tables["drift"].collect().filter("drifting")
     anchors = source[source.index("from the most displaced") :]
     assert re.search(r"<tbody>.*?>(m\d+)<", anchors, re.DOTALL)[1] == drift["item_id"].item()
     titles = re.findall(r"<h2>(.*?)</h2>", source)

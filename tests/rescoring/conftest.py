@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from concurrent.futures import Future
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -10,13 +10,11 @@ import numpy as np
 import polars as pl
 import pytest
 from scoreband.cli import main as cli
-from scoreband.flows import studies
+from scoreband.flows.study import describe_run, run_tasks
+from scoreband.schemas.study import load_study
 from scoreband.schemas.tables import rules as checks
-from scoreband.tasks.cache import using_cache
-from scoreband.tasks.cache.inputs import Inputs
-from scoreband.tasks.cache.jobs import Job
-from scoreband.tasks.cache.keys import code_hash
-from scoreband.tasks.cache.stages import using_engine
+from scoreband.tasks import using_cache
+from scoreband.tasks.cache.task import RunLog, logging_to
 from scoreband.tasks.release.publish import publish
 
 SCALE = """
@@ -27,26 +25,6 @@ lowest = 300
 highest = 700
 levels = { Low = 300, Middle = 470, High = 540 }
 """
-
-
-class InlineEngine:
-    """Runs each job where it stands, and lists it as the manifest does."""
-
-    def __init__(self):
-        self.inputs, self.stages = Inputs(), []
-
-    def run(self, call):
-        done = Job.of(call, self.inputs).run()
-        part = call.labels.get("part") or call.labels.get("group")
-        self.stages.append(
-            {"name": call.stage.name, "form": call.form, "state": done.state, "part": part}
-        )
-        return done.value
-
-    def submit(self, call):
-        future = Future()
-        future.set_result(self.run(call))
-        return future
 
 
 class Ran:
@@ -86,24 +64,19 @@ def unchecked(frame, schema, validated=checks.validated):
 
 def run_study_file(path, out=None, year=None, reports=False):
     """Without reports, CSV copies or the checks of output schemas, which take most of the time."""
-    study, engine = studies.load_study(path, year), InlineEngine()
+    study, log = load_study(path, year), RunLog()
     out = out or path.parent / "results"
     with using_cache(out / "cache"), pytest.MonkeyPatch.context() as patch:
         if not reports:
-            patch.setattr(f"scoreband.flows.{study.kind}.study.reports", lambda *_, **__: {})
+            patch.setattr("scoreband.flows.ending.write_reports", lambda *_, **__: {})
         patch.setattr("scoreband.tasks.release.publish.write_csv", lambda *_: None)
         patch.setattr(checks, "validated", unchecked)
-        with using_engine(engine):
-            outcome = studies.flow_module(study).stages(study)
-        provenance = {
-            "name": study.name,
-            "kind": study.kind,
-            "year": study.year,
-            "hashes": {"code": code_hash()},
-            "settings": study.model_dump(mode="json", exclude={"schedule"}),
-            "stages": engine.stages,
-        }
-        return Ran(publish(outcome, out, provenance))
+        with logging_to(log):
+            publication = run_tasks(study, out / "runs")
+        provenance = describe_run(study, path, datetime.now(UTC), None, log)
+        for stage, task in zip(provenance["stages"], log.tasks, strict=True):
+            stage["part"] = task.labels.get("part")
+        return Ran(publish(publication, out, provenance))
 
 
 class Programme:
@@ -206,7 +179,7 @@ def quick_flag_cuts(monkeypatch):
     from scoreband.psychometrics.irt.person_fit import FlagCuts
 
     cuts = FlagCuts(subtest_p=0.02, lz_star=-2.0)
-    monkeypatch.setattr("scoreband.tasks.scoring.items.flag_cuts", lambda *_, **__: cuts)
+    monkeypatch.setattr("scoreband.tasks.sems.items.flag_cuts", lambda *_, **__: cuts)
 
 
 @pytest.fixture

@@ -12,10 +12,11 @@ from ....psychometrics import Population
 from ....psychometrics.irt.cohort import presumed_population
 from ....schemas.checks import Check, passed, subject_of_set
 from ....schemas.errors import counted, listed
-from ...cache import Stored, stage
+from ...cache.store import StoredFile
+from ...cache.task import cached_task
 from ...calibration.tally import Tally
 from ...validation.bank import as_items, parameters_of, prior_of
-from ...validation.forms import STATES, Booklet, Sitting
+from ...validation.forms import STATES, Sitting, list_operational_ids
 from ...validation.plan import Blueprint
 from ..evidence import find_copies
 from ..runs import BANK, Run
@@ -49,9 +50,9 @@ def _held(
     return Check(check, subject_of_set(items), "held", finding, examinees, cause, remedy)
 
 
-@stage("completeness")
+@cached_task("completeness")
 def check_completeness(
-    plan: Blueprint, sittings: list[Sitting], tallies: list[list[Stored]], declared: Declared
+    plan: Blueprint, sittings: list[Sitting], tallies: list[list[StoredFile]], declared: Declared
 ) -> list[Check]:
     """`sittings` are those of every battery, each with its tallies."""
     given, could = Counter[str](), Counter[str]()
@@ -62,7 +63,7 @@ def check_completeness(
         )
         could.update({item.id: int(tally.attempted) for item in booklet.operational})
         given.update({i.id: int(tally.attempted - spared[i]) for i in booklet.operational})
-    bank = plan.bank.read()
+    bank = plan.bank
     checks = [*_few_answers(bank, plan, given)]
     if declared.has_bank:
         checks += _new_items(bank, plan, given, declared)
@@ -173,12 +174,12 @@ def _few_answers(bank: pl.DataFrame, plan: Blueprint, given: Counter[str]) -> It
         yield passed("few_answers", "No counted item rests on a handful of answers.")
 
 
-def check_bank_rows(bank: Stored, last: Run | None) -> list[Check]:
+def check_bank_rows(bank: pl.DataFrame, last: Run | None) -> list[Check]:
     """Against the bank that the study's last released run was given.
 
     It passes in the same words with no such run, so that an unchanged rerun changes no file.
     """
-    now = set(bank.read(["item_id"])["item_id"])
+    now = set(bank["item_id"])
     if last and (lost := [item for item in last.read(BANK)["item_id"] if item not in now]):
         finding = f"The bank has lost {{}} since run {last.id}."
         cause = "It was saved half-written or filtered, or an older copy took its place."
@@ -186,28 +187,25 @@ def check_bank_rows(bank: Stored, last: Run | None) -> list[Check]:
     return [passed("lost_rows", "No row is lost since the last released run, if there was one.")]
 
 
-@stage("copied rows")
-def check_copies(form: str | None, chunks: tuple[Stored, ...]) -> list[Check]:
+@cached_task("copied rows")
+def check_copies(form: str | None, chunks: tuple[pl.LazyFrame, ...]) -> list[Check]:
     """Whether a run of one form's answer sheets is there twice."""
-    sheets = np.concatenate([chunk.read().hash_rows().to_numpy() for chunk in chunks])
+    sheets = np.concatenate([chunk.collect()[:, 1:].hash_rows().to_numpy() for chunk in chunks])
     return find_copies(sheets, form)
 
 
-@stage("estimates")
+@cached_task("estimates")
 def check_estimates(
-    rows: Stored,
-    booklets: list[tuple[Booklet, int]],
+    rows: pl.DataFrame,
+    sittings: list[Sitting],
     prior: Population | None,
     banked: tuple[str, ...] = (),
 ) -> list[Check]:
-    """`rows` were just estimated, or are a bank of which the items `banked` count.
-
-    Each booklet has its number of examinees.
-    """
+    """Negative and absurd parameters, in rows just estimated or in a bank's `banked` items."""
     examinees = Counter[str]()
-    for booklet, count in booklets:
-        examinees.update({item.id: count for item in booklet.operational})
-    table = rows.read().filter(pl.col("item_id").is_in(list(banked or examinees)))
+    for sitting in sittings:
+        examinees.update(dict.fromkeys(list_operational_ids([sitting]), sitting.examinees))
+    table = rows.filter(pl.col("item_id").is_in(list(banked or examinees)))
     if not (parameters := list(parameters_of(table).values())):
         return []
     prior = prior or prior_of(table, examinees) or presumed_population(as_items(parameters))

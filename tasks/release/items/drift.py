@@ -12,11 +12,13 @@ from ....schemas.errors import InputError, listed
 from ....schemas.study.items import Fitting
 from ....schemas.study.shared import ScaleSettings
 from ....schemas.tables.items import DRIFT_IMPACT
-from ...cache import Stored, stage
+from ...cache.task import cached_task
 from ...calibration.data import CalibrationData
-from ...scoring.items import Scorer, thetas_of
+from ...calibration.items import CalibrationPlan
+from ...calibration.linking import BankComparison
 from ...scoring.scale import level_names, real_cuts, scale_of
-from ...tables import rows_of, table_of
+from ...scoring.theta import Scorer, thetas_of
+from ...tables import joined_if_any, rows_of, table_of
 from ...validation.bank import ItemParameters, bank_table, parameters_of
 from ...validation.forms import Sitting, read_marks
 from ..evidence import MATERIAL, Harm
@@ -28,30 +30,38 @@ CHANCE = 0.001  # of holding sound anchors, all together
 
 @dataclass(frozen=True)
 class Impact:
+    """What leaving the drifting anchors fixed does."""
+
     checks: list[Check]
-    table: Stored | None = None  # the share at each level, with and without the drifting anchors
+    table: pl.LazyFrame | None = (
+        None  # the share at each level, with and without the drifting anchors
+    )
 
 
-@stage("drift impact")
+@cached_task("drift impact")
 def judge_drift(
-    drift: Stored,
-    forms: list[tuple[Sitting, Scorer]],
-    anchors: list[ItemParameters],
-    calibrated_on: dict[str, int | None],
-    fitting: Fitting,
+    comparisons: list[BankComparison],
+    plan: CalibrationPlan,
+    scorers: list[Scorer],
+    bank: pl.DataFrame,
     scale: ScaleSettings | None,
 ) -> Impact:
-    """Rescore with the anchors that `drift` marks estimated like new items.
-
-    `calibrated_on` has the examinees behind each anchor's parameters, where the bank says.
-    """
+    """A finding on each drifting anchor, from rescoring with those estimated like new items."""
+    drift = joined_if_any(comparison.drift for comparison in comparisons)
+    if drift is None:
+        return Impact([])
+    forms, fitting = list(zip(plan.sittings, scorers, strict=True)), plan.fitting
+    anchors, calibrated_on = (
+        [*parameters_of(plan.anchors).values()],
+        dict(bank["item_id", "n"].rows()),
+    )
     # The bank's own parameters are estimates too.
     behind = pl.col("item_id").replace_strict(calibrated_on, return_dtype=pl.Float64)
     z = pl.col("displacement").abs() / pl.col("se") / (1 + pl.col("n") / behind).sqrt().fill_null(1)
     # Sound anchors wander by more than their SEs say. Unless it moves scores far, a hold must
     # stand out from them.
     wander = (z**2).filter(~pl.col("drifting")).mean().sqrt().clip(1).fill_null(1)
-    table = drift.read().with_columns(z=z, wander=wander)
+    table = drift.collect().with_columns(z=z, wander=wander)
     drifting = table.filter(pl.col("drifting"))
     checks = _disagreement(table.filter(~pl.col("drifting")), forms[0])
     if drifting.is_empty():
@@ -137,7 +147,7 @@ def _rescored(
     now, freed = [], []
     for sitting, scorer in forms:
         # A supplied table would hide the drift, since its scores do not follow the bank.
-        scorer = replace(scorer, supplied=None)
+        scorer = scorer.supplying(None)
         mended = replace(scorer, parameters=tuple(again.get(i.id, i) for i in scorer.parameters))
         for marks in map(read_marks, sitting.chunks):
             now.append(thetas_of(marks, scorer)[0])
@@ -147,7 +157,7 @@ def _rescored(
 
 def _shares_at_levels(
     now: Floats, freed: Floats, settings: ScaleSettings, battery: str | None
-) -> Stored:
+) -> pl.LazyFrame:
     scale, names = scale_of(settings), level_names(settings)
     reachable = slice(len(names) - 1 - len(real_cuts(settings)), None)
 

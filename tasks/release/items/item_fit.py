@@ -7,6 +7,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+import polars as pl
 import scipy
 
 from ....psychometrics.classical import item_statistics
@@ -16,7 +17,8 @@ from ....schemas.checks import Check, not_run, passed
 from ....schemas.errors import listed
 from ....schemas.study.shared import ScaleSettings
 from ....schemas.tables.items import OPTIONS
-from ...cache import Stored, stage
+from ...cache.store import StoredFile
+from ...cache.task import cached_task
 from ...calibration.tally import Tally
 from ...tables import rows_of, table_of
 from ...validation.forms import Booklet, Item
@@ -158,12 +160,12 @@ def _contrast(own: np.ndarray, rest: np.ndarray) -> tuple[float, float, float]:
 
 @dataclass(frozen=True)
 class KeyFindings:
-    options: Stored
+    options: pl.LazyFrame
     checks: list[Check]
 
 
-@stage("key check")
-def check_keys(booklet: Booklet, tallies: list[Stored]) -> KeyFindings:
+@cached_task("key check")
+def check_keys(booklet: Booklet, tallies: list[StoredFile]) -> KeyFindings:
     """The `options` table, and a finding on each suspect key. Only one that counts is a hold."""
     tally = Tally.of(tallies)
     rows, suspects = _options(booklet, tally)

@@ -17,7 +17,8 @@ from ....psychometrics.irt.theta import estimate_theta
 from ....psychometrics.screening.misfit import ItemCurves, Misfit, without_ability
 from ....schemas.errors import InputError
 from ....schemas.study.items import Fitting, MeanAndSd, PriorSettings
-from ...cache import Stored, stage, store
+from ...cache.store import count_rows
+from ...cache.task import cached_task
 from ...calibration.data import CalibrationData
 from ...validation.bank import ItemParameters, as_items, bank_table, parameters_of
 from ...validation.forms import (
@@ -29,8 +30,11 @@ from ...validation.forms import (
     Item,
     Marks,
     Sitting,
+    frame_marks,
+    list_operational_ids,
     read_marks,
 )
+from ...validation.plan import Blueprint
 
 ROUGH_SLOPE = 1.2
 
@@ -206,7 +210,7 @@ def _placed(items: list[Item], codes: Ints) -> Items:
 
 @dataclass(frozen=True)
 class WorkingModel:
-    samples: tuple[Stored, ...]  # the marks of some examinees of each form
+    samples: tuple[pl.LazyFrame, ...]  # the marks of some examinees of each form
     parameters: dict[str, ItemParameters]  # it lacks new items that the samples cannot place
     banked: tuple[str, ...]
 
@@ -220,16 +224,18 @@ def marks_at(sitting: Sitting, places: Ints) -> Marks:
     """The marks of the examinees at these places on the form, which are in rising order."""
     parts, start = [], 0
     for chunk in sitting.chunks:
-        low, high = np.searchsorted(places, [start, start + (chunk.rows or 0)])
+        low, high = np.searchsorted(places, [start, start + (count_rows(chunk))])
         if high > low:
             parts.append(read_marks(chunk)[:, places[low:high] - start])
-        start += chunk.rows or 0
+        start += count_rows(chunk)
     return np.hstack(parts)
 
 
-@stage("working model")
-def fit_working_model(sittings: list[Sitting], anchors: list[ItemParameters]) -> WorkingModel:
-    """`anchors` stay as they are. Other items get a rough 2PL, 3PL or GPCM from a sample."""
+@cached_task("working model")
+def fit_working_model(sittings: list[Sitting], blueprint: Blueprint) -> WorkingModel:
+    """Banked items stay as they are. The others get a rough 2PL, 3PL or GPCM from a sample."""
+    ids = set(list_operational_ids(sittings))
+    anchors = [anchor for item, anchor in blueprint.fixed_parameters().items() if item in ids]
     size = int(np.clip(SAMPLE_OF_ALL_FORMS // len(sittings), SMALLEST_SAMPLE, SAMPLE))
     samples = tuple(_stored(marks_at(s, sample_of(s.examinees, size))) for s in sittings)
     parameters = {anchor.id: anchor for anchor in anchors}
@@ -248,8 +254,8 @@ def refit_on(model: WorkingModel, sheets: list[tuple[Booklet, Marks]]) -> dict[s
     return model.parameters | _rough_parameters(sittings, anchors)
 
 
-def _stored(marks: Marks) -> Stored:
-    return store(pl.DataFrame(marks.T, orient="row"))
+def _stored(marks: Marks) -> pl.LazyFrame:
+    return frame_marks(marks).lazy()
 
 
 def _rough_parameters(

@@ -11,7 +11,9 @@ from ....psychometrics.arrays import Bools, Ints
 from ....schemas.checks import Check, not_run, passed, subject_of
 from ....schemas.errors import counted
 from ....schemas.study.shared import ScaleSettings
-from ...cache import Stored, stage
+from ...cache.store import count_rows
+from ...cache.task import cached_task
+from ...tables import read_columns
 from ...validation.forms import Booklet, Sitting, read_marks
 from ..evidence import Suspect, group_partitions, partition_by, unit_checks
 from .diagnosis import (
@@ -51,9 +53,9 @@ class _Form:
         return replace(self.cohort, marks=marks_at(self.sitting, np.searchsorted(self.rows, rows)))
 
 
-@stage("response fit")
+@cached_task("response fit")
 def check_responses(
-    people: Stored,
+    people: pl.LazyFrame,
     files: dict[str, int],
     group_by: tuple[str, ...],
     sittings: list[Sitting],
@@ -70,7 +72,7 @@ def check_responses(
     usable = [form for form in forms if len(form.cohort.known) >= FEWEST_ITEMS / 2]
     surveys = [survey_form(f.sitting, f.cohort, f.rows, partitions) for f in usable]
     suspects = suspects_of(surveys, partitions) if surveys else []
-    blamed = np.zeros(people.rows or 0, dtype=bool)
+    blamed = np.zeros(count_rows(people), dtype=bool)
     in_units = list(_diagnose_suspects(suspects, usable, model, blamed, scale))
     rest = next(iter(_rest_of_each_form(blamed, forms, model).values()))
     model = replace(model, parameters=rest.parameters)
@@ -121,11 +123,11 @@ def _check_form(
     return fault, [row, *by_item]
 
 
-def _forms(people: Stored, sittings: list[Sitting], model: WorkingModel) -> Iterator[_Form]:
-    everyone = np.arange(people.rows or 0)
+def _forms(people: pl.LazyFrame, sittings: list[Sitting], model: WorkingModel) -> Iterator[_Form]:
+    everyone = np.arange(count_rows(people))
     rows_by_form: dict[str | None, Ints] = {None: everyone}
     if sittings[0].booklet.form is not None:
-        by_form = partition_by(people.read(["form"]).to_series(), "form_fit", "form")
+        by_form = partition_by(read_columns(people, ["form"]).to_series(), "form_fit", "form")
         units = by_form.rows_of(np.arange(len(by_form.names)))
         rows_by_form = {by_form.names[unit]: rows for unit, rows in units}
     for sitting, sample in zip(sittings, model.samples, strict=True):

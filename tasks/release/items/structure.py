@@ -18,7 +18,7 @@ from ....psychometrics.screening.structure import (
 from ....schemas.checks import Check, not_run, passed, subject_of, subject_of_set
 from ....schemas.errors import listed
 from ....schemas.study.shared import ScaleSettings
-from ...cache import stage
+from ...cache.task import cached_task
 from ...validation.forms import NOT_ADMINISTERED, Booklet, Item, read_marks
 from ..evidence import FEWEST_EXAMINEES, Harm, dimension_check
 from .diagnosis import blank_cause
@@ -32,7 +32,7 @@ FORMS_COMPARED = 20
 STRAY_EVIDENCE = 9.0
 
 
-@stage("structure")
+@cached_task("structure")
 def check_structure(
     booklets: list[Booklet], model: WorkingModel, scale: ScaleSettings | None
 ) -> list[Check]:

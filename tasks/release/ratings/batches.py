@@ -14,7 +14,7 @@ from ....psychometrics.screening.runs import RowRun, outstanding_windows, sharpe
 from ....psychometrics.screening.structure import PartMeans
 from ....schemas.checks import Check, not_run, passed
 from ....schemas.errors import counted
-from ...cache import Stored
+from ...tables import read_columns
 from ...validation.panel import ID
 from ..evidence import (
     FEWEST_IN_A_UNIT,
@@ -75,14 +75,14 @@ class _Signs:
 
 
 def check_batches(
-    marking: Marking, people: Stored, origins: Stored, group_by: tuple[str, ...]
+    marking: Marking, people: pl.LazyFrame, origins: pl.LazyFrame, group_by: tuple[str, ...]
 ) -> Iterator[Check]:
     """`origins` has the file of each rating, in the input's order."""
-    ids = people.read([ID]).to_series()
+    ids = read_columns(people, [ID]).to_series()
     labels = pl.Series(marking.fit.ratings.texts(ID), dtype=pl.String)
     row = labels.cast(pl.Enum(ids)).to_physical().to_numpy().astype(np.intp)[marking.codes[ID]]
     partitions = group_partitions(people, group_by)
-    files = origins.read(["file"]).to_series().gather(marking.fit.ratings.row)
+    files = read_columns(origins, ["file"]).to_series().gather(marking.fit.ratings.row)
     if files.n_unique() > 1:
         partitions.insert(0, _by_examinee(files, row, len(ids), "file_fit", "file"))
     yield from unit_checks(partitions)

@@ -29,7 +29,7 @@ class Marking:
 
     @classmethod
     def of(cls, panel: Panel, options: dict[str, Any], scale: ScaleSettings | None) -> "Marking":
-        ratings = panel.ratings.read()
+        ratings = panel.ratings.collect()
         fit = fit_panel(ratings, panel, options)
         return cls(panel, ratings[fit.ratings.row], options, fit, scale)
 

@@ -3,7 +3,9 @@
 from ....psychometrics.arrays import Ints
 from ....schemas.checks import Check
 from ....schemas.study.shared import ScaleSettings
-from ...cache import Stored, stage
+from ...cache.store import StoredFile
+from ...cache.task import cached_task
+from ...calibration.ratings import RatingCalibration
 from ...validation.panel import ID, Panel
 from ...validation.ratings import Validated
 from ..evidence import find_copies
@@ -13,10 +15,23 @@ from .drift import check_drift
 from .marking import Marking
 
 
-@stage("rating checks")
+def screen_ratings(
+    data: Validated,
+    fit: RatingCalibration,
+    tasks: tuple[str, ...],
+    group_by: tuple[str, ...],
+    scale: ScaleSettings | None,
+) -> list[list[Check]]:
+    """Everything that can hold the ratings. Most of it needs a fit that converged."""
+    if fit.persons is None:
+        return [list(fit.checks)]
+    return [list(fit.checks), check_ratings(data, fit.options, tasks, group_by, scale)]
+
+
+@cached_task("rating checks")
 def check_ratings(
     data: Validated,
-    options: Stored,
+    options: StoredFile,
     tasks: tuple[str, ...],
     group_by: tuple[str, ...],
     scale: ScaleSettings | None,
@@ -35,6 +50,6 @@ def check_ratings(
 
 def _fingerprints(panel: Panel) -> Ints:
     """A hash of each examinee's scores, whoever gave them."""
-    ratings = panel.ratings.read()
+    ratings = panel.ratings.collect()
     each = ratings.drop(ID, *filter(None, [panel.rater])).hash_rows() // 2**16  # so a sum fits
     return ratings.select(ID, hash=each).group_by(ID, maintain_order=True).sum()["hash"].to_numpy()

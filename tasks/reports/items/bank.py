@@ -153,7 +153,7 @@ def describe_linking(subject: ItemReport) -> Section:
 
 def _drift(subject: ItemReport, drift: pl.DataFrame) -> list[Block]:
     panels = []
-    for battery in subject.results.batteries:
+    for battery in subject.result.batteries:
         own = within(drift, battery).with_row_index("order", 1)
         marks = [
             Points(some["order"], some["displacement"], label, 1.96 * some["se"].fill_null(0))
@@ -189,7 +189,7 @@ def _drift(subject: ItemReport, drift: pl.DataFrame) -> list[Block]:
 def _impact(subject: ItemReport, impact: pl.DataFrame) -> Table:
     shares = ("share_with_drifting", "share_without_drifting")
     rows = []
-    for battery in subject.results.batteries:
+    for battery in subject.result.batteries:
         own = within(impact, battery)
         examinees = within(subject.forms, battery)["attempted"].sum()
         hidden = hidden_in_line((own[shares[0]] * examinees).round(), subject.minimum)
@@ -211,7 +211,7 @@ def describe_methods(subject: ItemReport) -> Section:
     scoring, scale = setup.scoring, setup.scale
     used = subject.items["model"].drop_nulls().unique(maintain_order=True)
     metrics = sorted({f"{item.D:g}" for item in subject.parameters.values()})
-    calibrated = any(battery.calibration for battery in subject.results.batteries)
+    calibrated = any(battery.calibration for battery in subject.result.batteries)
     states = [
         f"{STATES.get(state, words(state))}: {TREATMENTS[policy.calibration]} in calibration, "
         f"{TREATMENTS[policy.scoring]} in scoring."
@@ -245,7 +245,7 @@ def describe_methods(subject: ItemReport) -> Section:
             f"{scale.slope:g} \N{MULTIPLICATION SIGN} theta + {scale.intercept:g}, rounded with "
             "halves away from zero, kept within the scale's ends, and then classified."
         )
-    if len(subject.results.batteries) > 1:
+    if len(subject.result.batteries) > 1:
         terms["Composite"] = (
             "The weighted mean of the batteries' thetas. Its personal error is the larger of "
             "theirs combined and of the spread between them."

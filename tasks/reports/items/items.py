@@ -38,7 +38,7 @@ def _curves(subject: ItemReport, ids: list[str], theta: np.ndarray) -> np.ndarra
 
 def describe_items(subject: ItemReport) -> Section:
     items, blocks = pool_forms(subject.items), []
-    for battery in subject.results.batteries:
+    for battery in subject.result.batteries:
         own = within(items, battery)
         banked = [item for item in own["item_id"] if item in subject.parameters]
         about: dict[str, dict[str, Any]] = {}
@@ -140,7 +140,7 @@ def describe_fit(subject: ItemReport) -> Section:
     records = [
         {"battery": battery.name, **vars(record), **vars(record.population)}
         | {"converged": "Yes" if record.converged else f"No: {record.reason}"}
-        for battery in subject.results.batteries
+        for battery in subject.result.batteries
         if (record := battery.calibration)
     ]
     columns = [
@@ -157,7 +157,7 @@ def describe_fit(subject: ItemReport) -> Section:
     blocks: list[Block] = [Table.of("Calibration", records, columns)] if records else []
     cohorts = [
         {"battery": battery.name, **vars(form)}
-        for battery in subject.results.batteries
+        for battery in subject.result.batteries
         if battery.calibration
         for form in battery.calibration.by_form
     ]

@@ -1,81 +1,81 @@
-"""An item test's results as the listing that rosters and student pages are made from."""
+"""What an item test adds to the listing: raw scores, subtests and batteries."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Self
 
 import polars as pl
 
-from ...cache import Stored, stage, store
-from ...groups import Naming
-from ...release.result import ItemResults
+from ...cache.store import count_rows
+from ...release.result import Result
 from ...release.review import COUNTED
-from ..listing import WIDER, Ruler, level_chances, prefixed, printed_scores, result_columns
+from ...tables import read_columns
+from ..listing import WIDER, Ruler, prefixed, printed_scores
 
 
 @dataclass(frozen=True)
-class ListingTables:
-    """The tables that a listing reads, so that a change to any other leaves it cached."""
+class ItemParts:
+    """The tables behind an item test's own columns, so that a change to others leaves it cached."""
 
-    scores: Stored
-    battery_scores: Stored | None
-    weights: dict[str, float]  # in the composite; 1 unless given
-    batteries: dict[str, tuple[Stored, Stored | None]]  # scores and subtests, for student pages
-    items: Stored | None
-    bank: Stored | None
+    battery_scores: pl.LazyFrame | None
+    # The rest are for student pages.
+    weights: dict[str, float] = field(default_factory=dict)  # in the composite; 1 unless given
+    batteries: dict[str, tuple[pl.LazyFrame, pl.LazyFrame | None]] = field(default_factory=dict)
+    items: pl.LazyFrame | None = None
+    bank: pl.LazyFrame | None = None
 
     @classmethod
-    def of(
-        cls, results: ItemResults, weights: dict[str, float], with_subtests: bool
-    ) -> "ListingTables":
-        tables = results.tables
-        assert tables.scores is not None
-        if not with_subtests:
-            return cls(tables.scores, tables.battery_scores, {}, {}, None, None)
-        batteries = {
-            battery.name or "": (battery.people.scores, battery.people.subtests)
-            for battery in results.batteries
-            if battery.people
-        }
+    def of(cls, result: Result, weights: dict[str, float], for_students: bool) -> Self:
+        """With each battery's scores and subtests, if they are `for_students`."""
+        tables = result.tables
+        if not for_students:
+            return cls(tables.get("battery_scores"))
         return cls(
-            tables.scores, tables.battery_scores, weights, batteries, tables.items, tables.bank
+            battery_scores=tables.get("battery_scores"),
+            weights=weights,
+            batteries={
+                battery.name or "": (battery.people.scores, battery.people.subtests)
+                for battery in result.batteries
+                if battery.people
+            },
+            items=tables["items"],
+            bank=tables["bank"],
         )
 
+    def add_to(self, listing: pl.LazyFrame, scores: pl.LazyFrame, ruler: Ruler) -> pl.LazyFrame:
+        """The listing with raw scores, each battery's area and each subtest's part."""
+        own = scores.select("raw_score", "max_raw_score")
+        listing = pl.concat([listing, own], how="horizontal")
+        if self.battery_scores is not None:
+            # One extreme battery opens the band of a composite that is not extreme.
+            end = pl.when(pl.col("extreme") > 0).then("max_raw_score").otherwise(0)
+            is_at_end = pl.col("raw_score") == end
+            listing = listing.with_columns(extreme=pl.when(is_at_end).then("extreme").otherwise(0))
+        return _with_parts(listing, scores, self, ruler)
 
-@stage("listing")
-def item_listing(sources: ListingTables, naming: Naming, ruler: Ruler, is_personal: bool) -> Stored:
-    scores = sources.scores.scan()
-    above, below = (pl.col(f"theta_{end}").is_infinite() for end in ("upper", "lower"))
-    if sources.battery_scores:  # one extreme battery opens the band of a composite that is not
-        above &= pl.col("raw_score") == pl.col("max_raw_score")
-        below &= pl.col("raw_score") == 0
-    side = pl.when(above).then(1).when(below).then(-1).otherwise(0)
-    tables = [
-        scores.select(
-            *result_columns(scores, naming, ruler, is_personal),
-            "raw_score",
-            "max_raw_score",
-            *(level_chances(ruler) if sources.batteries else []),
-            extreme=pl.when("extreme").then(side).otherwise(0),
-        )
-    ]
-    if sources.battery_scores:
-        tables += _areas(sources.battery_scores, sources.scores.rows or 0, ruler)
+
+def _with_parts(
+    listing: pl.LazyFrame, scores: pl.LazyFrame, sources: ItemParts, ruler: Ruler
+) -> pl.LazyFrame:
+    tables = [listing]
+    if sources.battery_scores is not None:
+        tables += _areas(sources.battery_scores, count_rows(scores), ruler)
     parts = [
         part
         for number, (name, (own, subtests)) in enumerate(sources.batteries.items())
-        if subtests
-        for part in _parts(sources, name, own.scan(), subtests.scan(), number)
+        if subtests is not None
+        for part in _parts(sources, name, own, subtests, number)
     ]
     if len(sources.batteries) > 1:
-        parts.append(_battery_contrast(sources))
+        parts.append(_battery_contrast(scores, sources))
     listing = pl.concat([*tables, *parts], how="horizontal")
-    return store(_with_contrast(listing) if parts else listing)
+    return _with_contrast(listing) if parts else listing
 
 
-def _areas(battery_scores: Stored, examinees: int, ruler: Ruler) -> list[pl.LazyFrame]:
+def _areas(battery_scores: pl.LazyFrame, examinees: int, ruler: Ruler) -> list[pl.LazyFrame]:
     """The batteries lie one below another, each with every examinee."""
-    table, areas = battery_scores.scan(), []
-    for start in range(0, battery_scores.rows or 0, examinees):
+    table, areas = battery_scores, []
+    for start in range(0, count_rows(battery_scores), examinees):
         own = table.slice(start, examinees)
         name = own.head(1).select("battery").collect().item()
         area = pl.struct(*printed_scores(table.collect_schema(), ruler), "standing")
@@ -83,12 +83,14 @@ def _areas(battery_scores: Stored, examinees: int, ruler: Ruler) -> list[pl.Lazy
     return areas
 
 
-def _maxima(sources: ListingTables, battery: str) -> dict[str | None, dict[str, int]]:
+def _maxima(sources: ItemParts, battery: str) -> dict[str | None, dict[str, int]]:
     """By form, the most points on each subtest."""
     assert sources.items is not None
     assert sources.bank is not None
-    items = sources.items.read().filter(COUNTED, pl.col("battery").fill_null("") == battery)
-    items = items.join(sources.bank.read(["item_id", "min_score"]), on="item_id", how="left")
+    items = sources.items.collect().filter(COUNTED, pl.col("battery").fill_null("") == battery)
+    items = items.join(
+        read_columns(sources.bank, ["item_id", "min_score"]), on="item_id", how="left"
+    )
     most = (pl.col("points") + pl.col("min_score").fill_null(0)).sum()
     maxima: dict[str | None, dict[str, int]] = {}
     for form, subtest, points in items.group_by("form", "subtest").agg(most).rows():
@@ -97,7 +99,7 @@ def _maxima(sources: ListingTables, battery: str) -> dict[str | None, dict[str, 
 
 
 def _parts(
-    sources: ListingTables, battery: str, scores: pl.LazyFrame, subtests: pl.LazyFrame, number: int
+    sources: ItemParts, battery: str, scores: pl.LazyFrame, subtests: pl.LazyFrame, number: int
 ) -> list[pl.LazyFrame]:
     """Each subtest's points, and as `contrast:` the two that lie furthest from expectation."""
     names = list(prefixed(subtests.collect_schema(), "observed_"))
@@ -144,14 +146,12 @@ def _contrast(gaps: dict[str, pl.Expr], excess: pl.Expr) -> pl.Expr:
     return pl.when(best > worst).then(contrast)
 
 
-def _battery_contrast(sources: ListingTables) -> pl.LazyFrame:
+def _battery_contrast(scores: pl.LazyFrame, sources: ItemParts) -> pl.LazyFrame:
     """Where the gaps between batteries, and not their own errors, set the composite's error."""
     weights = {name: sources.weights.get(name, 1.0) for name in sources.batteries}
     used = [name for name, weight in weights.items() if weight]
     tables = [
-        sources.batteries[name][0]
-        .scan()
-        .select(
+        sources.batteries[name][0].select(
             pl.col("theta").alias(f"theta:{name}"),
             (pl.col("se_personal") * weights[name] / sum(weights.values())).alias(f"se:{name}"),
         )
@@ -160,7 +160,7 @@ def _battery_contrast(sources: ListingTables) -> pl.LazyFrame:
     within = pl.sum_horizontal(pl.col(f"se:{name}") ** 2 for name in used).sqrt()
     contrast = _contrast({name: pl.col(f"theta:{name}") for name in used}, pl.lit(float("inf")))
     between = pl.when(pl.col("se_personal") > 1.001 * within).then(contrast)
-    both = pl.concat([sources.scores.scan().select("se_personal"), *tables], how="horizontal")
+    both = pl.concat([scores.select("se_personal"), *tables], how="horizontal")
     return both.select(between.alias("contrast:batteries"))
 
 

@@ -1,32 +1,24 @@
 """The examinees as a whole: their scores, precision, levels, conversions and profiles."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
-from ....psychometrics.irt.person_fit import rate_for_each
 from ...formats import HIDDEN, hidden_in_line, number, percent, places, whole, words
-from ...release.review import ITEM_FLAGS, LOW_RELIABILITY, flag_counts
+from ...release.review import LOW_RELIABILITY
 from ...tables import collect_streaming, count_by
 from ..documents.charts import Bundle, Chart, Line, Rule, histogram
 from ..documents.document import Block, Column, Figure, Section, Table, Text
-from ..listing import MUCH_WIDER
-from ..sections import accounting, accuracy_table, group_table, too_few
+from ..sections import account_for_examinees, accuracy_table, describe_distribution, flag_table
 from .items import FORMS_NAMED, information
 from .subject import BOOKLET, THETA, ItemReport, titled, within
-
-STATUSES = {
-    "scored": "Has a score and a band",
-    "not_attempted": "Answered too few items to be scored",
-    "not_administered": "Was given none of the items that count",
-    "incomplete": "Lacks the responses or the battery that a score needs",
-}
 
 TABLE_ROWS = 400  # of raw scores, over all forms
 STANDINGS = ("strength", "even", "weakness")
 
 
 def describe_data(subject: ItemReport) -> Section:
-    scores, examinees = subject.results.tables.scores, subject.results.examinees
-    blocks = [accounting(scores, examinees, STATUSES)]
+    blocks = [account_for_examinees(subject.result)]
     counts = {"examinees": "Examinees", "attempted": "Attempted", "items": "Items that count"}
     columns = [*BOOKLET, *(Column(key, name, whole) for key, name in counts.items())]
     blocks.append(Table.of("Who took what", subject.forms.to_dicts(), columns))
@@ -34,25 +26,16 @@ def describe_data(subject: ItemReport) -> Section:
 
 
 def describe_scores(subject: ItemReport) -> Section:
-    table, scale = subject.results.tables.scores, subject.setup.scale
-    if table is None:
-        return Section("Scores", [])
-    if subject.scored < subject.minimum:
-        return Section("Scores", [too_few(subject.scored, subject.minimum)])
-    names = table.scan().collect_schema()
-    score, label = ("scale_score", "Scale score") if "scale_score" in names else ("theta", "Theta")
-    if scale and score == "scale_score":
-        bars = histogram(table.scan(), score, 10**-scale.decimals)
-        cuts = [Rule(x=cut, label=name) for name, cut in subject.cuts.items()]
-        panels = [Chart("Scale score (points)", "Examinees (%)", [bars, *cuts])]
-    else:
-        panels = [Chart(THETA, "Examinees (%)", [histogram(table.scan(), score)])]
-    for battery, people in subject.summarised:
-        bars = histogram(people.scores.scan(), "raw_score", 1)
-        panels.append(Chart("Raw score (points)", "Examinees (%)", [bars], battery.name))
+    """The distribution of scores, and of each battery's raw scores."""
+
+    def raw_scores() -> Iterator[Chart]:
+        for battery, people in subject.summarised:
+            bars = histogram(people.scores, "raw_score", 1)
+            yield Chart("Raw score (points)", "Examinees (%)", [bars], battery.name)
+
     reading = "A pile at either end would mean that the test is too easy or too hard for some."
-    groups = group_table(table.scan(), subject.setup.grouping, score, label, subject.ruler.levels)
-    return Section("Scores", [Figure("Distribution of scores", reading, panels), groups])
+    unscaled = "theta", "Theta", THETA
+    return describe_distribution(subject, subject.ruler, unscaled, reading, raw_scores)
 
 
 def describe_precision(subject: ItemReport) -> Section:
@@ -70,45 +53,17 @@ def describe_precision(subject: ItemReport) -> Section:
         f"Marked: below {LOW_RELIABILITY}. {subject.hidden_note(rows)}"
     )
     blocks: list[Block] = [Table.of("Reliability", rows, columns, note)]
-    blocks += [information(subject, battery) for battery in subject.results.batteries]
+    blocks += [information(subject, battery) for battery in subject.result.batteries]
     return Section("Reliability and precision", blocks)
 
 
 def describe_flags(subject: ItemReport) -> Section:
-    rate = rate_for_each(subject.setup.scoring.false_alarm_rate, subject.results.flag_tests)
-    blocks = []
-    for battery, people in subject.summarised:
-        table, ratio = people.scores.scan(), pl.col("se_personal") / pl.col("se_theta")
-        sums = table.select(
-            pl.count("theta"),
-            pl.sum("extreme"),
-            pl.count("psem_subtest"),
-            (ratio >= MUCH_WIDER).sum(),
-        )
-        scored, extreme, with_subtests, wide = collect_streaming(sums).row(0)
-        raised = {"variable_subtests": 0} if with_subtests else {}
-        raised |= {"misfit": 0} | flag_counts(table)
-        rows = [
-            {"what": words(flag), "means": ITEM_FLAGS.get(flag), "n": n}
-            | {"chance": rate if flag in ITEM_FLAGS else None}
-            for flag, n in raised.items()
-        ]
-        wider = f"Personal error at least {MUCH_WIDER} times the model's"
-        rows.append({"what": "Large personal error", "means": wider, "n": wide})
-        rows.append({"what": "Extreme", "means": "Lowest or highest possible score", "n": extreme})
-        columns = [
-            Column("what", "Flag"),
-            Column("means", "Meaning"),
-            Column("n", "Examinees", whole),
-            Column("share", "Share", percent),
-            Column("chance", "Expected by chance", percent),
-        ]
-        rows = [row | {"share": row["n"] / scored} for row in rows]
-        note = (
-            "The roster names the flagged examinees. A flag describes the answers, not their cause."
-        )
-        blocks.append(Table.of(titled("Counts of the flags", battery), rows, columns, note))
-    return Section("Flags", blocks)
+    """The count of each flag in each battery."""
+    tables = [
+        flag_table(titled("Counts of the flags", battery), people.scores, subject.result)
+        for battery, people in subject.summarised
+    ]
+    return Section("Flags", tables)
 
 
 def describe_cuts(subject: ItemReport) -> Section:
@@ -131,7 +86,7 @@ def describe_cuts(subject: ItemReport) -> Section:
 
 
 def _classification(subject: ItemReport, table: pl.DataFrame) -> Table:
-    if len(subject.results.batteries) > 1:
+    if len(subject.result.batteries) > 1:
         table = table.with_columns(pl.col("battery").fill_null("Composite"))
     note = (
         "By Rudner's method. Accuracy is the expected share placed where their true score lies; "
@@ -148,7 +103,7 @@ def describe_conversion(subject: ItemReport) -> Section:
     score, error = ("scale_score", "csem") if is_scaled else ("theta", "se_theta")
     name, unit = ("Scale score", "scale points") if is_scaled else ("Ability", "theta units")
     panels = []
-    for battery in subject.results.batteries:
+    for battery in subject.result.batteries:
         forms = within(table, battery).partition_by("form")
         levels = [Rule(y=cut, label=level) for level, cut in subject.cuts.items()]
         for y, label, rules in ((score, name, levels), (error, "CSEM", [])):
@@ -177,10 +132,10 @@ def describe_conversion(subject: ItemReport) -> Section:
 
 
 def describe_profiles(subject: ItemReport) -> Section:
-    stored = subject.results.tables.battery_scores
+    stored = subject.tables.get("battery_scores")
     if stored is None:
         return Section("Batteries and profiles", [])
-    table, score = stored.scan(), "scale_score" if subject.setup.scale else "theta"
+    table, score = stored, "scale_score" if subject.setup.scale else "theta"
     figures = table.group_by("battery").agg(
         n=pl.count(score), mean=pl.mean(score), sd=pl.std(score)
     )
@@ -189,7 +144,7 @@ def describe_profiles(subject: ItemReport) -> Section:
         (battery, call): n for battery, call, n in count_by(table, "battery", "standing").rows()
     }
     rows = []
-    for battery in subject.results.batteries:
+    for battery in subject.result.batteries:
         own = [counts.get((battery.name, call), 0) for call in STANDINGS]
         calls = zip(STANDINGS, own, hidden_in_line(own, subject.minimum), strict=True)
         shares = {call: HIDDEN if hide else n / max(sum(own), 1) for call, n, hide in calls}

@@ -7,7 +7,7 @@ import polars as pl
 
 from ...formats import number, places, whole
 from ...release.result import Battery
-from ...sems.assemble import PersonTables
+from ...sems.scores import PersonTables
 from ...tables import collect_streaming
 from ..documents.charts import Chart, Line, Moments, batches, density, extent, moments
 from ..documents.document import Block, Column, Figure, Section, Subheading, Table, Text
@@ -69,7 +69,7 @@ def estimates(models: dict[str, pl.LazyFrame]) -> SemEstimates:
 
 def _battery(subject: ItemReport, battery: Battery, people: PersonTables) -> list[Block]:
     compared = {model.upper(): tables for model, tables in battery.compared.items()}
-    models = {model: tables.sems.scan() for model, tables in (compared or {"": people}).items()}
+    models = {model: tables.sems for model, tables in (compared or {"": people}).items()}
     found = estimates(models)
     known = {name for name, _ in found.columns}
     averages = {model: _averages(sems) for model, sems in models.items()}

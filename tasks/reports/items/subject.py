@@ -8,14 +8,11 @@ import polars as pl
 
 from ....schemas.study import ItemStudy
 from ....schemas.study.items import Missing, Scoring
-from ....schemas.tables.shared import SavedMixture
-from ...cache import Stored
 from ...formats import HIDDEN, number
-from ...release.result import Battery, ItemResults
-from ...sems.assemble import PersonTables
-from ...tables import count_by
+from ...release.result import Battery
+from ...sems.scores import PersonTables
 from ...validation.bank import ItemParameters, parameters_of
-from ..documents.document import Column
+from ..documents.document import Column, Heading
 from ..listing import Ruler
 from ..sections import Grouping, Report, ReportSetup
 
@@ -36,40 +33,33 @@ class ItemSetup(ReportSetup):
         method = "number_correct" if study.scoring.by_raw_score else "pattern"
         scoring = study.scoring.model_copy(update={"table": None, "method": method})
         is_supplied = study.scoring.table is not None
-        grouping = Grouping.of(study.report)
-        return cls(scoring, study.scale, grouping, study.missing, study.model.link, is_supplied)
+        return cls(
+            heading=Heading.of(study.name, study.report),
+            scoring=scoring,
+            scale=study.scale,
+            grouping=Grouping.of(study.report),
+            missing=study.missing,
+            link=study.model.link,
+            has_supplied_table=is_supplied,
+        )
 
 
 @dataclass(frozen=True)
 class ItemReport(Report):
     setup: ItemSetup
-    results: ItemResults
-
-    @property
-    def tables(self) -> dict[str, Stored]:
-        return self.results.tables.published
-
-    @property
-    def mixtures(self) -> list[SavedMixture]:
-        return [battery.mixture for battery in self.results.batteries if battery.mixture]
 
     @cached_property
     def forms(self) -> pl.DataFrame:
-        return _read(self.results.tables.forms)
+        return self.tables["forms"].collect()
 
     @cached_property
     def items(self) -> pl.DataFrame:
-        return _read(self.results.tables.items)
+        return self.tables["items"].collect()
 
     @cached_property
     def parameters(self) -> dict[str, ItemParameters]:
         bank = self.table("bank")
         return {} if bank is None else parameters_of(bank)
-
-    @cached_property
-    def scored(self) -> int:
-        scores = self.results.tables.scores
-        return dict(count_by(scores.scan(), "status").rows()).get("scored", 0) if scores else 0
 
     @cached_property
     def ruler(self) -> Ruler:
@@ -88,7 +78,7 @@ class ItemReport(Report):
         attempted = dict(self.forms.group_by("battery").agg(pl.sum("attempted")).rows())
         return [
             (battery, battery.people)
-            for battery in self.results.batteries
+            for battery in self.result.batteries
             if battery.people and attempted.get(battery.name, 0) >= self.minimum
         ]
 
@@ -110,8 +100,3 @@ def within(table: pl.DataFrame, battery: Battery) -> pl.DataFrame:
 
 def titled(title: str, battery: Battery) -> str:
     return title if battery.name is None else f"{title}: {battery.name}"
-
-
-def _read(table: Stored | None) -> pl.DataFrame:
-    assert table is not None, "even a held run has its items and forms"
-    return table.read()

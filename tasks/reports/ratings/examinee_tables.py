@@ -2,11 +2,12 @@
 
 import polars as pl
 
-from ...cache import Stored, stage, store_bytes
+from ...cache.store import StoredFile, store_bytes
+from ...cache.task import cached_task
 from ...formats import number, percent, places, short, whole, words, yes
-from ...release.result import RatingResults
+from ...release.result import Result
 from ...validation.panel import ID
-from ..documents.document import Block, Column, Heading, Section, Subheading, Table, Text, page
+from ..documents.document import Block, Column, Section, Subheading, Table, Text, page
 from ..listing import prefixed
 from .subject import FIT, METHODS, RatingReport, RatingSetup, label
 
@@ -17,14 +18,12 @@ MOST_LEVELS = 24
 WHO = Column(ID, "ID")
 
 
-@stage("examinee tables")
-def with_examinee_tables(
-    roster: Stored, heading: Heading, results: RatingResults, setup: RatingSetup
-) -> Stored:
+@cached_task("examinee tables")
+def add_examinee_tables(roster: StoredFile, result: Result, setup: RatingSetup) -> StoredFile:
     """The roster's page, with these sections at the end of its main part."""
-    subject = RatingReport(setup, (), results)
+    subject = RatingReport(setup, result)
     sections = [_measures(subject), _at_cuts(subject), _uneven(subject), _unexpected(subject)]
-    added = page(heading, "Roster", sections).partition(b"<main>")[2]
+    added = page(setup.heading, "Roster", sections).partition(b"<main>")[2]
     return store_bytes(roster.read_bytes().rpartition(b"</main>")[0] + added, ".html")
 
 
@@ -48,7 +47,7 @@ def _measures(subject: RatingReport) -> Section:
         Column("se_measure", "Model SE", number),
         Column("se_personal", "Personal SE", number),
         *FIT,
-        *([Column("g_score", "G-study score", number)] if subject.results.summed else []),
+        *([Column("g_score", "G-study score", number)] if subject.details.summed else []),
         Column("csem_absolute", "Absolute CSEM", number),
         Column("csem_relative", "Relative CSEM", number),
     ]
@@ -68,7 +67,7 @@ def _at_cuts(subject: RatingReport) -> Section:
         Column("measure", "Measure", number),
         *(Column(key, name, yes, bool) for key, name in METHODS.items()),
     ]
-    for cut in subject.results.cuts:
+    for cut in subject.details.cuts:
         own = near.filter(pl.col("cut") == cut.name)
         own = own.join(subject.scored[ID, "mean_score", "measure"], on=ID, maintain_order="left")
         own = own.sort((pl.col("measure") - cut.measure).abs(), maintain_order=True)
@@ -97,8 +96,8 @@ def _uneven(subject: RatingReport) -> Section:
         ]
         name, note = "Within-person variance components", "In squared points of a G-study score."
         blocks.append(Table.of(name, own.to_dicts(), columns, note))
-    panel = subject.results.panel
-    ratings = panel.ratings.scan().filter(pl.col(ID).is_in(people[ID].implode())).collect()
+    panel = subject.details.panel
+    ratings = panel.ratings.filter(pl.col(ID).is_in(people[ID].implode())).collect()
     for person in people.to_dicts():
         blocks += _profile(subject, person, ratings.filter(pl.col(ID) == person[ID]))
     return Section(title, blocks)
@@ -106,7 +105,7 @@ def _uneven(subject: RatingReport) -> Section:
 
 def _profile(subject: RatingReport, person: dict, ratings: pl.DataFrame) -> list[Block]:
     """Means and SDs by two facets, over the raters unless there is nothing else."""
-    panel = subject.results.panel
+    panel = subject.details.panel
     levels = {facet: ratings[facet].unique(maintain_order=True) for facet in panel.facets}
     varied = [facet for facet, own in levels.items() if 1 < len(own) <= MOST_LEVELS]
     chosen = sorted(varied, key=lambda facet: facet == panel.rater)[:2]
@@ -141,7 +140,7 @@ def _unexpected(subject: RatingReport) -> Section:
     if table is not None:
         columns = [
             WHO,
-            *(Column(facet, label(facet)) for facet in subject.results.panel.facets),
+            *(Column(facet, label(facet)) for facet in subject.details.panel.facets),
             Column("score", "Rating", short),
             Column("expected", "Expected", number),
             Column("z", "Standardised residual", places(1)),

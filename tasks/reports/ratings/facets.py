@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from ....schemas.errors import counted, listed
+from ...cache.store import count_rows
 from ...formats import number, p_value, percent, places, short, whole, words
 from ...release.review import MISFIT, without_examinees
 from ...validation.panel import PERSON
@@ -21,7 +22,7 @@ BIASES_SHOWN = 20
 
 
 def variable_map(subject: RatingReport) -> Table:
-    facets = [*([PERSON] if subject.can_summarise else []), *subject.results.panel.facets]
+    facets = [*([PERSON] if subject.can_summarise else []), *subject.details.panel.facets]
     elements = {facet: subject.elements(facet).drop_nulls("measure") for facet in facets}
     # A few far-out elements would squeeze everyone else into a row or two.
     ends = [
@@ -43,8 +44,8 @@ def variable_map(subject: RatingReport) -> Table:
         columns.append([listed(m) if named else bar(len(m) / most, min(most, 16)) for m in members])
         sign = "+" if facet in subject.record.positive else "\N{MINUS SIGN}"
         headings.append(f"{sign}{label(facet)}")
-    if curve := subject.results.calibration.fair_curve:
-        expected = np.interp(rungs * step, curve.read()["measure"], curve.read()["rating"])
+    if (curve := subject.details.calibration.fair_curve) is not None:
+        expected = np.interp(rungs * step, curve.collect()["measure"], curve.collect()["rating"])
         headings.append("Fair average")
         columns.append([number(value, 1) for value in expected])
     note = (
@@ -76,7 +77,7 @@ def describe_measures(subject: RatingReport) -> Section:
         blocks += [variable_map(subject), _separation(subject, separation)]
     if subject.can_summarise:
         blocks += _examinees(subject)
-    for facet in subject.results.panel.facets:
+    for facet in subject.details.panel.facets:
         own = subject.elements(facet)
         blocks.append(_elements(subject, facet, own))
     return Section(title, blocks)
@@ -201,8 +202,8 @@ def describe_categories(subject: RatingReport) -> Section:
     if len(names) > SCALES_SHOWN:
         note += f" The first {SCALES_SHOWN} of {len(names):,} scales; thresholds.csv has all."
     blocks: list[Block] = [Table.of("Thresholds and category use", rows, columns, note)]
-    if stored := subject.results.calibration.category_curves:
-        curves, unit = stored.read(), unit_of(subject.record)
+    if (stored := subject.details.calibration.category_curves) is not None:
+        curves, unit = stored.collect(), unit_of(subject.record)
         panels = [
             Chart(
                 f"Measure less difficulty and severity ({unit})",
@@ -232,10 +233,10 @@ def _curves(table: pl.DataFrame) -> list[Line]:
 
 def describe_residuals(subject: RatingReport) -> Section:
     title, blocks = "Unexpected ratings and bias", []
-    if stored := subject.tables.get("unexpected"):
+    if (stored := subject.tables.get("unexpected")) is not None:
         blocks.append(
             Text(
-                f"{counted(stored.rows or 0, 'rating')} with a standardised residual beyond "
+                f"{counted(count_rows(stored), 'rating')} with a standardised residual beyond "
                 f"{short(subject.setup.unexpected)}. The roster and unexpected.csv list them."
             )
         )

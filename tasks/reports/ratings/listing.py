@@ -1,14 +1,12 @@
-"""A rated assessment's results as the listing that rosters and student pages are made from."""
+"""What a rated assessment adds to the listing: its tasks and criteria."""
 
 from dataclasses import dataclass
 
 import polars as pl
 
-from ...cache import Stored, stage, store
 from ...formats import words
-from ...groups import Naming
 from ...validation.panel import ID
-from ..listing import WIDER, Ruler, level_chances, result_columns
+from ..listing import WIDER, Ruler
 
 MOST_LEVELS = 100  # of a facet whose levels are shown as parts
 MOST_PARTS = 12  # on one page
@@ -18,35 +16,28 @@ MOST_PARTS = 12  # on one page
 class RatedParts:
     """What student pages show of tasks and criteria. Raters are never shown."""
 
-    table: Stored
-    thresholds: Stored
+    table: pl.LazyFrame | None  # None without student pages
+    thresholds: pl.LazyFrame
     rater: str | None
 
-
-@stage("listing")
-def rating_listing(
-    scores: Stored, parts: RatedParts | None, naming: Naming, ruler: Ruler, is_personal: bool
-) -> Stored:
-    table = scores.scan()
-    above, below = (pl.col(f"theta_{end}").is_infinite() for end in ("upper", "lower"))
-    listing = table.select(
-        *result_columns(table, naming, ruler, is_personal),
-        *(level_chances(ruler) if parts else []),
-        extreme=pl.when(above).then(1).when(below).then(-1).otherwise(0),
-        facet=pl.when(pl.col("psem_subtest") > pl.col("psem_item")).then("psem_facet"),
-    )
-    listing = listing.with_columns(pl.when(pl.col("widening") >= WIDER).then("facet")).collect()
-    return store((_with_parts(listing, parts) if parts else listing).drop("facet"))
+    def add_to(self, listing: pl.LazyFrame, scores: pl.LazyFrame, ruler: Ruler) -> pl.LazyFrame:
+        """The listing with each task's and criterion's part."""
+        if self.table is None:
+            return listing
+        widest = pl.when(pl.col("psem_subtest") > pl.col("psem_item")).then("psem_facet")
+        listing = pl.concat([listing, scores.select(facet=widest)], how="horizontal")
+        listing = listing.with_columns(pl.when(pl.col("widening") >= WIDER).then("facet"))
+        return _with_parts(listing.collect(), self.table.collect(), self).drop("facet").lazy()
 
 
-def _with_parts(listing: pl.DataFrame, parts: RatedParts) -> pl.DataFrame:
-    table = parts.table.read().filter(pl.col("facet").ne_missing(parts.rater))
+def _with_parts(listing: pl.DataFrame, table: pl.DataFrame, parts: RatedParts) -> pl.DataFrame:
+    table = table.filter(pl.col("facet").ne_missing(parts.rater))
     gap = (pl.col("observed") - pl.col("expected")) * pl.col("n").sqrt()
     contrasts = table.group_by(ID, "facet").agg(
         best=pl.col("element").get(gap.arg_max()), worst=pl.col("element").get(gap.arg_min())
     )
     listing = listing.join(contrasts, on=[ID, "facet"], how="left", maintain_order="left")
-    tops = parts.thresholds.read().group_by("scale").agg(pl.max("category"))["category"].unique()
+    tops = parts.thresholds.collect().group_by("scale").agg(pl.max("category"))["category"].unique()
     part = pl.struct(
         pl.col("observed", "expected").round(1),
         maximum=pl.lit(tops[0] if len(tops) == 1 else None, pl.Float64),

@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 
 from ....schemas.errors import counted
-from ...cache import Stored, stage, store_bytes
+from ...cache.store import StoredFile, store_bytes
+from ...cache.task import cached_task
 from ...calibration.ratings import FacetsRecord
 from ...formats import number, percent, places, short, whole, words
 from ...groups import file_stems
+from ...release.result import Result
 from ...release.review import MISFIT, without_examinees
 from ...validation.panel import ID, Panel
 from ..documents.document import Block, Column, Fact, Facts, Heading, Notice, Section, Table, page
@@ -26,24 +28,37 @@ Row = dict[str, Any]
 class RaterTables:
     panel: Panel
     record: FacetsRecord
-    elements: Stored
-    pairs: Stored | None
-    bias: Stored | None
+    elements: pl.LazyFrame
+    pairs: pl.LazyFrame | None
+    bias: pl.LazyFrame | None
     adjacent: float
 
+    @classmethod
+    def of(cls, result: Result, adjacent: float) -> Self:
+        """The little that the pages read, so that a change to the rest leaves them cached."""
+        assert result.ratings is not None
+        return cls(
+            panel=result.ratings.panel,
+            record=result.ratings.calibration.record,
+            elements=result.tables["elements"],
+            pairs=result.tables.get("rater_pairs"),
+            bias=result.tables.get("bias"),
+            adjacent=adjacent,
+        )
 
-@stage("rater pages")
-def rater_pages(heading: Heading, sources: RaterTables) -> dict[str, Stored]:
+
+@cached_task("rater pages")
+def rater_pages(heading: Heading, sources: RaterTables) -> dict[str, StoredFile]:
     """By path in the run's folder."""
-    rater, ratings = str(sources.panel.rater), sources.panel.ratings.read()
+    rater, ratings = str(sources.panel.rater), sources.panel.ratings.collect()
     ratings = ratings.select(ID, "score", element=ratings[rater])
-    raters = sources.elements.scan().filter(pl.col("facet") == rater).collect()
+    raters = sources.elements.filter(pl.col("facet") == rater).collect()
     raters = raters.join(
         ratings.group_by("element").agg(examinees=pl.n_unique(ID)),
         on="element",
         maintain_order="left",
     )
-    if sources.pairs:
+    if sources.pairs is not None:
         raters = raters.join(_agreement(sources.pairs), "element", "left", maintain_order="left")
     ordinary = raters.filter(pl.col("extreme").is_null())
     everyone = ordinary.select(pl.selectors.numeric()).mean().row(0, named=True)
@@ -64,16 +79,16 @@ def rater_pages(heading: Heading, sources: RaterTables) -> dict[str, Stored]:
     return files
 
 
-def _agreement(pairs: Stored) -> pl.DataFrame:
-    table, shares = pairs.read(), ("exact_agreement", "adjacent_agreement")
+def _agreement(pairs: pl.LazyFrame) -> pl.DataFrame:
+    table, shares = pairs.collect(), ("exact_agreement", "adjacent_agreement")
     both = pl.concat(table.select("n", *shares, element=side) for side in ("rater_1", "rater_2"))
     return both.group_by("element").agg((pl.col(shares) * pl.col("n")).sum() / pl.sum("n"))
 
 
-def _leanings(bias: Stored | None, rater: str) -> dict[str, list[Row]]:
+def _leanings(bias: pl.LazyFrame | None, rater: str) -> dict[str, list[Row]]:
     """Each rater's two-way interactions with tasks, criteria and the like."""
     found: dict[str, list[Row]] = defaultdict(list)
-    for row in without_examinees(bias.read()).iter_rows(named=True) if bias else ():
+    for row in without_examinees(bias.collect()).iter_rows(named=True) if bias is not None else ():
         sides = {row[f"facet_{n}"]: row[f"element_{n}"] for n in (1, 2)}
         if rater in sides and not row.get("facet_3"):
             own = found[sides.pop(rater)]

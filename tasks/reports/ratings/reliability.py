@@ -31,7 +31,7 @@ BINS = 20
 
 
 def describe_agreement(subject: RatingReport) -> Section:
-    title, found = "Rater agreement", subject.results.agreement
+    title, found = "Rater agreement", subject.details.agreement
     pairs, overall, icc = (subject.table(name) for name in ("rater_pairs", "agreement", "icc"))
     if pairs is None or overall is None or icc is None:
         return Section(title, [])
@@ -113,11 +113,11 @@ def _weakest(pairs: pl.DataFrame) -> Block:
 
 
 def describe_gstudy(subject: RatingReport) -> Section:
-    title, study = "Generalizability theory", subject.results.gstudy
+    title, study = "Generalizability theory", subject.details.gstudy
     components, designs = subject.table("components"), subject.table("d_study")
     if study is None or components is None or designs is None:
         return Section(title, [])
-    summed = " and ".join(subject.results.summed)
+    summed = " and ".join(subject.details.summed)
     about = f"The design is {study.design}"
     about += f", on sums over {summed}." if summed else ", on single ratings."
     if study.layout != study.design:
@@ -218,7 +218,7 @@ def _csems(subject: RatingReport, sizes: dict[str, float]) -> list[Block]:
 
 def _projected(subject: RatingReport, sizes: dict[str, float]) -> list[Mark]:
     """The designs nearest to the one run, those that differ in their raters first."""
-    table, rater = subject.table("projected_csems"), subject.results.panel.rater
+    table, rater = subject.table("projected_csems"), subject.details.panel.rater
     if table is None:
         return []
     columns = [f"n_{facet}" for facet in sizes]

@@ -2,26 +2,17 @@
 
 import polars as pl
 
-from ...formats import number, percent, short, whole, words
-from ...release.review import RATING_FLAGS, flag_counts
+from ...formats import number, percent, short, whole
 from ...scoring.cuts import COHORT_MEAN
-from ..documents.charts import Chart, Rule, histogram
+from ..documents.charts import Chart
 from ..documents.document import Column, Figure, Section, Table, Terms
-from ..listing import MUCH_WIDER
-from ..sections import accounting, accuracy_table, group_table, too_few
+from ..sections import account_for_examinees, accuracy_table, describe_distribution, flag_table
 from .subject import METHODS, RatingReport, label, scatter, unit_of
-
-STATUSES = {
-    "scored": "Has a measure and a band",
-    "not_rated": "Has no rating with a score",
-    "not_measurable": "Was rated only where another element, such as the rater, has no measure",
-}
 
 
 def describe_data(subject: RatingReport) -> Section:
-    results, scores = subject.results, subject.tables.get("scores")
-    blocks = [accounting(scores, results.examinees, STATUSES)]
-    ratings = results.panel.ratings.read()
+    results, blocks = subject.details, [account_for_examinees(subject.result)]
+    ratings = results.panel.ratings.collect()
     counts = {"Rated": ratings.height, **{f"Left out: {k}": n for k, n in results.left_out.items()}}
     if subject.record.ratings_used not in (None, ratings.height):
         counts["Of those rated, in the joint estimation"] = subject.record.ratings_used or 0
@@ -37,46 +28,23 @@ def describe_data(subject: RatingReport) -> Section:
 
 
 def describe_scores(subject: RatingReport) -> Section:
-    table, scale = subject.scored.lazy(), subject.setup.scale
-    if "scores" not in subject.tables:
-        return Section("Scores", [])
-    if not subject.can_summarise:
-        return Section("Scores", [too_few(subject.scored.height, subject.minimum)])
-    bins, ruler = min(36, max(8, subject.scored.height // 3)), subject.ruler
-    if scale:
-        score, title = "scale_score", "Scale score"
-        cuts = [Rule(x=cut, label=name) for name, cut in ruler.cuts.items()]
-        bars = histogram(table, score, 10**-scale.decimals, bins)
-        first = Chart("Scale score (points)", "Examinees (%)", [bars, *cuts])
-    else:
-        score, title = "measure", "Measure"
-        first = Chart(subject.measure, "Examinees (%)", [histogram(table, score, bins=bins)])
-    means = [scatter(subject.scored, "mean_score", "measure")]
+    """The distribution of scores, and the measures against the mean ratings."""
+
+    def by_mean_rating() -> list[Chart]:
+        means = scatter(subject.scored, "mean_score", "measure")
+        return [Chart("Mean rating (points)", subject.measure, [means])]
+
     reading = "Where one mean rating leads to several measures, the raters or tasks differed."
-    panels = [first, Chart("Mean rating (points)", subject.measure, means)]
-    groups = group_table(table, subject.setup.grouping, score, title, ruler.levels)
-    return Section("Scores", [Figure("Distribution of scores", reading, panels), groups])
+    unscaled, bins = ("measure", "Measure", subject.measure), min(36, max(8, subject.n_scored // 3))
+    return describe_distribution(subject, subject.ruler, unscaled, reading, by_mean_rating, bins)
 
 
 def describe_personal_sems(subject: RatingReport) -> Section:
     title, scored = "Personal errors and flags", subject.scored
     if not subject.can_summarise:
         return Section(title, [])
-    rate, unit = subject.setup.scoring.false_alarm_rate, unit_of(subject.record)
-    raised = dict.fromkeys(RATING_FLAGS, 0) | flag_counts(scored.lazy())
-    wide = (scored["se_personal"] / scored["se_theta"] >= MUCH_WIDER).sum()
-    rows = [[words(flag), RATING_FLAGS[flag], n, percent(rate)] for flag, n in raised.items()]
-    rows += [
-        ["Large personal error", f"At least {MUCH_WIDER} times the model's", wide, ""],
-        ["Extreme", "Lowest or highest possible score", scored["extreme"].sum(), ""],
-    ]
-    flags = Table(
-        "Counts of the flags",
-        ["Flag", "Meaning", "Examinees", "Share", "Expected by chance"],
-        [[a, b, whole(n), percent(n / scored.height), c] for a, b, n, c in rows],
-        "The roster names the flagged examinees. A flag describes the ratings, not their cause.",
-        (0, 1),
-    )
+    unit = unit_of(subject.record)
+    flags = flag_table("Counts of the flags", scored.lazy(), subject.result)
     panels = [
         Chart(x, f"Personal SE ({unit})", [scatter(scored, key, "se_personal")], y_range=(0, None))
         for key, x in (("measure", subject.measure), ("csem_absolute", "G-theory CSEM (points)"))
@@ -92,11 +60,11 @@ def describe_cuts(subject: RatingReport) -> Section:
     if table is None or not subject.can_summarise:
         return Section(title, [])
     rows = []
-    for cut in subject.results.cuts:
+    for cut in subject.details.cuts:
         own = {row["method"]: row for row in table.filter(pl.col("cut") == cut.name).to_dicts()}
         rows.append(
             {"cut": cut.name, "rating": cut.rating, "measure": cut.measure}
-            | {"g_score": cut.g_score if subject.results.summed else None}
+            | {"g_score": cut.g_score if subject.details.summed else None}
             | {
                 method: f"{whole(row['containing'])} of {whole(row['with_band'])}"
                 for method, row in own.items()
@@ -122,7 +90,7 @@ def describe_cuts(subject: RatingReport) -> Section:
 
 
 def describe_methods(subject: RatingReport) -> Section:
-    record, setup, facets = subject.record, subject.setup, subject.results.panel.facets
+    record, setup, facets = subject.record, subject.setup, subject.details.panel.facets
     scales = (
         f"Partial credit by {record.partial_credit}" if record.partial_credit else "Rating scale"
     )

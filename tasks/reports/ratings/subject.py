@@ -9,15 +9,13 @@ import polars as pl
 from ....schemas.study import RatingStudy
 from ....schemas.study.ratings import RatingScoring
 from ....schemas.study.shared import ScaleSettings
-from ....schemas.tables.shared import SavedMixture
-from ...cache import Stored
 from ...calibration.ratings import FacetsRecord
 from ...formats import number, words
-from ...release.result import RatingResults
+from ...release.result import RatingDetails
 from ...release.review import MISFIT
 from ...validation.panel import PERSON
 from ..documents.charts import Mark, Points, density, extent
-from ..documents.document import Column
+from ..documents.document import Column, Heading
 from ..listing import Ruler
 from ..sections import Grouping, Report, ReportSetup
 
@@ -43,8 +41,15 @@ class RatingSetup(ReportSetup):
 
     @classmethod
     def of(cls, study: RatingStudy) -> Self:
-        rest = study.agreement.adjacent, study.mfrm.unexpected, study.gstudy.csem
-        return cls(study.scoring, study.scale, Grouping.of(study.report), *rest)
+        return cls(
+            heading=Heading.of(study.name, study.report),
+            scoring=study.scoring,
+            scale=study.scale,
+            grouping=Grouping.of(study.report),
+            adjacent=study.agreement.adjacent,
+            unexpected=study.mfrm.unexpected,
+            csem=study.gstudy.csem,
+        )
 
 
 def ruler_of(record: FacetsRecord, scale: ScaleSettings | None, level: float) -> Ruler:
@@ -69,33 +74,25 @@ def bar(share: float, width: int) -> str:
 @dataclass(frozen=True)
 class RatingReport(Report):
     setup: RatingSetup
-    results: RatingResults
 
     @property
-    def tables(self) -> dict[str, Stored]:
-        return self.results.tables
-
-    @property
-    def mixtures(self) -> list[SavedMixture]:
-        return [self.results.mixture] if self.results.mixture else []
+    def details(self) -> RatingDetails:
+        """The panel, the fit and the other things that only ratings have."""
+        assert self.result.ratings is not None
+        return self.result.ratings
 
     @property
     def record(self) -> FacetsRecord:
-        return self.results.calibration.record
+        return self.details.calibration.record
 
     @cached_property
     def scored(self) -> pl.DataFrame:
         scores = self.table("scores")
         return pl.DataFrame() if scores is None else scores.filter(pl.col("status") == "scored")
 
-    @property
-    def can_summarise(self) -> bool:
-        """Whether there are enough scores that a summary gives nobody's away."""
-        return self.scored.height >= self.minimum
-
     def elements(self, facet: str) -> pl.DataFrame:
-        stored = self.results.tables["elements"]
-        return stored.scan().filter(pl.col("facet") == facet).collect()
+        stored = self.tables["elements"]
+        return stored.filter(pl.col("facet") == facet).collect()
 
     @cached_property
     def ruler(self) -> Ruler:
@@ -107,7 +104,7 @@ class RatingReport(Report):
 
     @property
     def g_score(self) -> str:
-        summed = " and ".join(self.results.summed)
+        summed = " and ".join(self.details.summed)
         return f"Mean sum over {summed} (points)" if summed else "Mean rating (points)"
 
 

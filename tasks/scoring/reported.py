@@ -1,20 +1,43 @@
-"""Percentile ranks and stanines, from a supplied table or from the cohort itself."""
+"""What is reported beside a score: its norms, and how surely its level is right."""
 
+import numpy as np
 import polars as pl
 
-from ...psychometrics.reporting import percentile_ranks, stanines
+from ...psychometrics.arrays import Floats, threaded
+from ...psychometrics.reporting import (
+    classification,
+    classification_sums,
+    percentile_ranks,
+    stanines,
+)
 from ...schemas.errors import InputError, Problem, counted, listed
+from ...schemas.study import Study
+from ...schemas.study.shared import ScaleSettings
 from ...schemas.study.source import TableSource
 from ...schemas.tables.rules import optional
-from ...schemas.tables.shared import NORMS
-from ..cache import Stored, stage, store
+from ...schemas.tables.shared import CLASSIFICATION, NORMS
+from ..cache.store import store
+from ..cache.task import cached_task
 from ..files.table import read_table, typed
+from ..tables import read_columns, rows_of, table_of
+from .scale import real_cuts
 
 _LINE, _COUNT, _KEY = " line", " examinees", " key"  # no kept column starts with a space
+PART_ROWS = 20_000  # so that a part's arrays stay in the processor's cache
 
 
-@stage("norm table")
-def read_norms(source: TableSource, by: tuple[str, ...]) -> Stored:
+def read_norm_table(study: Study, batteries: list[str | None] | None = None) -> pl.LazyFrame | None:
+    """The study's norm table, if it has one, checked against an item test's `batteries`."""
+    if study.norms.table is None:
+        return None
+    table = read_norms(study.norms.table, study.norms.by)
+    if batteries:
+        _require_known_batteries(table, batteries)
+    return table
+
+
+@cached_task("norm table")
+def read_norms(source: TableSource, by: tuple[str, ...]) -> pl.LazyFrame:
     """A row's rank holds from its scale score up to the next row's."""
     schema = NORMS.add_columns({name: optional(pl.String, "Name the group.") for name in by})
     table = read_table(source, schema.columns)
@@ -36,9 +59,9 @@ def read_norms(source: TableSource, by: tuple[str, ...]) -> Stored:
     return store(frame.drop(_LINE).with_columns(pl.col("stanine").fill_null(by_rank)))
 
 
-def require_known_batteries(table: Stored, batteries: list[str | None]) -> None:
+def _require_known_batteries(table: pl.LazyFrame, batteries: list[str | None]) -> None:
     """A misspelt battery would get the composite's norms, or none."""
-    named = set(table.read(["battery"]).to_series())
+    named = set(read_columns(table, ["battery"]).to_series())
     wanted = {*batteries, None} if len(batteries) > 1 else set(batteries)
     if wanted - named and (unknown := sorted(name for name in named - wanted if name)):
         what = f"it names batteries that the test does not have: {listed(unknown)}"
@@ -49,23 +72,25 @@ def require_known_batteries(table: Stored, batteries: list[str | None]) -> None:
         raise InputError(Problem("the norm table", what, remedy))
 
 
-@stage("norms")
-def with_norms(
-    scores: Stored, battery: str | None, table: Stored | None, local: bool, by: tuple[str, ...]
-) -> Stored:
+@cached_task("norms")
+def add_norms(
+    scores: pl.LazyFrame,
+    battery: str | None,
+    table: pl.LazyFrame | None,
+    local: bool,
+    by: tuple[str, ...],
+) -> pl.LazyFrame:
     """Local norms depend on who else is in the file, which their names say."""
-    score = "scale_score" if "scale_score" in scores.scan().collect_schema() else "theta"
+    score = "scale_score" if "scale_score" in scores.collect_schema() else "theta"
     keys = [*by, score]
-    found = scores.read(keys).drop_nulls(score).group_by(keys).len(_COUNT).sort(score)
-    if table:
-        found = _from_table(found, table.read(), battery, by)
+    found = read_columns(scores, keys).drop_nulls(score).group_by(keys).len(_COUNT).sort(score)
+    if table is not None:
+        found = _from_table(found, table.collect(), battery, by)
     if local:
         groups = found.partition_by(by) if by and found.height else [found]
         found = pl.concat(_local(group, score) for group in groups)
     ranks = found.drop(_COUNT).lazy()
-    return store(
-        scores.scan().join(ranks, on=keys, how="left", maintain_order="left", nulls_equal=True)
-    )
+    return store(scores.join(ranks, on=keys, how="left", maintain_order="left", nulls_equal=True))
 
 
 def _local(group: pl.DataFrame, score: str) -> pl.DataFrame:
@@ -96,3 +121,24 @@ def _from_table(
             )
         )
     return ranked.drop(_KEY)
+
+
+@cached_task("classification")
+def classify_scores(
+    scores: pl.LazyFrame, battery: str | None, settings: ScaleSettings
+) -> pl.LazyFrame:
+    """Rudner's accuracy and consistency, by the model's errors and by the personal ones."""
+    cuts, rows = real_cuts(settings), []
+
+    def add_up(part: pl.DataFrame) -> Floats:
+        return classification_sums(part[:, 0], part[:, 1], list(cuts.values()))
+
+    for error, column in (("model", "se_theta"), ("personal", "se_personal")):
+        parts = list(read_columns(scores, ["theta", column]).iter_slices(PART_ROWS))
+        found = classification(np.sum(list(threaded(add_up, parts)), axis=0))
+        common = {"battery": battery, "error": error, "n": found.n}
+        rows += [
+            common | vars(found.overall),
+            *rows_of({"level": cuts} | vars(found.by_cut), **common),
+        ]
+    return table_of(rows, CLASSIFICATION)

@@ -7,20 +7,21 @@ import threading
 from typing import Any
 from uuid import UUID
 
-from ...cli import RELEASED
-from ...cli.main import exit_status
-from ...cli.run import summary
-from ..server import prefect_server
+from ..flows.server import prefect_server
+from . import RELEASED
+from .main import exit_status
+from .run import summary
 
 
 def _run(flow_run_id: UUID, parameters: dict[str, Any]) -> int:
     with prefect_server() as server:
-        from ..engine import unseal
-        from ..server.runs import connected, run_to_its_end
-        from ..study_flow import study_flow
+        from ..flows.server.runs import connected, run_to_its_end
+        from ..flows.study import configure_flow, unseal
 
         with connected(server) as client:
-            state = run_to_its_end(study_flow, client.read_flow_run(flow_run_id), parameters)
+            run = client.read_flow_run(flow_run_id)
+            flow = configure_flow(run.name, parameters.get("dask"))
+            state = run_to_its_end(flow, run, parameters)
     print(*summary(unseal(state)), sep="\n")
     return RELEASED
 

@@ -1,1 +1,0 @@
-"""The steps that item tests and ratings share."""

@@ -1,0 +1,57 @@
+"""The sections and headline figures of a rated assessment's technical report."""
+
+from collections.abc import Callable
+
+from ....schemas.errors import counted
+from ...cache.store import count_rows
+from ...formats import number, whole
+from ...tables import read_columns
+from ..documents.document import Fact, Section
+from ..sections import count_fact, describe_audit, score_facts
+from .facets import describe_categories, describe_measures, describe_residuals
+from .reliability import COEFFICIENT_NAMES, describe_agreement, describe_gstudy
+from .scores import (
+    describe_cuts,
+    describe_data,
+    describe_methods,
+    describe_personal_sems,
+    describe_scores,
+)
+from .subject import RatingReport
+
+# To add a section, add its function here. One that has nothing to show returns no blocks.
+SECTIONS: list[Callable[[RatingReport], Section]] = [
+    describe_data,
+    describe_scores,
+    describe_cuts,
+    describe_agreement,
+    describe_measures,
+    describe_categories,
+    describe_residuals,
+    describe_gstudy,
+    describe_personal_sems,
+    describe_audit,
+    describe_methods,
+]
+
+
+def list_facts(subject: RatingReport) -> list[Fact]:
+    """The figures at the head of the report."""
+    results, panel = subject.details, subject.details.panel
+    by = ""
+    if panel.rater:
+        by = f"by {counted(read_columns(panel.ratings, [panel.rater]).n_unique(), 'rater')}"
+    facts = [
+        count_fact(subject),
+        Fact("Ratings", whole(count_rows(panel.ratings)), by),
+    ]
+    if (agreed := results.agreement).sem is not None:
+        name = COEFFICIENT_NAMES.get(agreed.reliability or "", agreed.reliability)
+        facts.append(Fact("Rater agreement", number(agreed.value), str(name)))
+    if subject.can_summarise and (separation := subject.table("separation")) is not None:
+        facts.append(
+            Fact("Rasch reliability", number(separation["reliability"][0]), "separation R")
+        )
+    if study := results.gstudy:
+        facts.append(Fact("Dependability", number(study.dependability), "G theory's Phi"))
+    return facts + score_facts(subject, subject.setup.scoring.level, "measure")

@@ -1,0 +1,118 @@
+"""Where a theta is computed: from marks, by the rules of one booklet."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from ...psychometrics import Items, Population
+from ...psychometrics.arrays import Floats
+from ...psychometrics.irt.sum_scores import score_by_raw, table_at
+from ...psychometrics.irt.theta import estimate_theta
+from ...schemas.errors import Problem, listed, raise_if_any
+from ...schemas.study.items import Scoring, ThetaMethod
+from ...schemas.study.shared import ScaleSettings
+from ...schemas.study.source import TableSource
+from ...schemas.tables.items import SUPPLIED_TABLE
+from ..files.table import read_table, typed
+from ..validation.bank import ItemParameters, as_items
+from ..validation.forms import NOT_ADMINISTERED, Booklet, Marks
+from .scale import scale_of
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """A booklet with its slice of the bank: all that a score depends on besides the marks."""
+
+    booklet: Booklet
+    parameters: tuple[ItemParameters, ...]  # of its operational items
+    prior: Population
+    theta: ThetaMethod
+    by_raw_score: bool
+
+    @classmethod
+    def of(
+        cls, booklet: Booklet, bank: dict[str, ItemParameters], prior: Population, settings: Scoring
+    ) -> Self:
+        """`bank` must have every operational item of the booklet."""
+        return cls(
+            booklet=booklet.counted(),
+            parameters=tuple(bank[item.id] for item in booklet.operational),
+            prior=prior,
+            theta=settings.theta,
+            by_raw_score=settings.by_raw_score,
+        )
+
+    @property
+    def labels(self) -> dict[str, object]:
+        """How the name of a task refers to it."""
+        return self.booklet.labels
+
+    @property
+    def items(self) -> Items:
+        """The item model of the operational items."""
+        return as_items(self.parameters)
+
+    @property
+    def supplied(self) -> tuple[float, ...] | None:
+        """The theta of each raw score, where the user supplies the conversion table."""
+        return self.booklet.supplied
+
+    def supplying(self, thetas: tuple[float, ...] | None) -> Self:
+        """With these thetas for the raw scores, or with None for its own estimates."""
+        return replace(self, booklet=replace(self.booklet, supplied=thetas))
+
+
+def thetas_of(marks: Marks, scorer: Scorer) -> tuple[Floats, Floats, Floats]:
+    """For each examinee: theta, its SE, and the side (-1, 0 or 1) on which it is unbounded.
+
+    All are NaN for one who has no score. No result depends on who else is in `marks`.
+    """
+    items, responses = scorer.items, scorer.booklet.scored(marks, "scoring")
+    if scorer.supplied:
+        table, raw = table_at(items, scorer.supplied), responses.codes.sum(axis=1)
+        # The table is for the whole form, so it gives no score to one who was spared an item.
+        spared = marks[[item.column for item in scorer.booklet.items]] == NOT_ADMINISTERED
+        raw[spared.any(axis=0) | (responses.codes < 0).any(axis=1)] = -1
+        theta, se = np.append(table.theta, np.nan), np.append(table.se, np.nan)
+        return theta[raw], se[raw], np.append(table.extreme, 0.0)[raw]
+    if scorer.by_raw_score:
+        return score_by_raw(responses, items, scorer.theta, scorer.prior)
+    return estimate_theta(responses, items, scorer.theta, scorer.prior)
+
+
+def read_supplied_thetas(
+    source: TableSource, booklets: list[Booklet], settings: ScaleSettings
+) -> list[tuple[float, ...]]:
+    """For each booklet, the theta behind the scale score of each raw score."""
+    table = read_table(source, SUPPLIED_TABLE.columns)
+    frame = typed(table, SUPPLIED_TABLE).select(list(SUPPLIED_TABLE.columns)).with_row_index("row")
+    scale, problems, thetas = scale_of(settings), [], []
+    for booklet in booklets:
+        for_it = [
+            pl.col(name).eq_missing(own) | pl.col(name).is_null()
+            for name, own in booklet.place.items()
+        ]
+        rows = frame.filter(for_it).sort("raw_score")
+        low, points = booklet.lowest_raw_score, sum(item.points for item in booklet.operational)
+        which = "".join(f", {name} {own}" for name, own in booklet.place.items() if own)
+        theta = (rows["scale_score"].to_numpy() - scale.intercept) / scale.slope
+        off_scale = np.abs(scale.report(theta) - rows["scale_score"].to_numpy()) > 1e-9
+        if rows["raw_score"].to_list() != list(range(low, low + points + 1)):
+            absent = sorted(set(range(low, low + points + 1)) - set(rows["raw_score"]))
+            what = (
+                f"it does not have one row for each raw score from {low} to {low + points}{which}"
+            )
+            what += f" (none for {listed(absent)})" if absent else ""
+            problems.append(Problem(table.name, what, "Supply the table for the items that count."))
+        for bad, what in (
+            (np.diff(theta, prepend=-np.inf) < 0, "scale scores fall as raw scores rise"),
+            (off_scale, "some scale scores are past the scale's ends or have too many decimals"),
+        ):
+            if bad.any():
+                places = table.places(rows["row"].filter(bad), "scale_score")
+                problems.append(Problem(table.name, what + which, "Correct them.", places))
+        thetas.append(tuple(theta.tolist()))
+    raise_if_any(problems)
+    return thetas
