@@ -11,9 +11,8 @@ The largest facet is eliminated exactly, and the rest is solved by conjugate gra
 costs a few passes over the ratings however sparse the design is.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -23,9 +22,8 @@ import scipy
 from ..arrays import Bools, Floats, Ints, ratio, within
 from ..irt.curves import deviations
 from ..long import one_of_each
+from ..solvers import Operator, conjugate_gradients
 from .ratings import Ratings, probabilities
-
-Operator = Callable[[Floats], Floats]
 
 MOST_ENTRIES = 10_000_000  # in the band, and in the products that form it
 RIDGE = 1e-10  # the facet's origin is not fixed within this block
@@ -249,31 +247,6 @@ class _Diagonal:
         return self.feasible(gradient) * self.weight
 
 
-def _conjugate_gradients(
-    times: Operator,
-    precondition: Operator,
-    rest: _Diagonal,
-    residual: Floats,
-    goal: float,
-    most: int,
-) -> tuple[Floats, Floats]:
-    """A step towards solving `times(step) = residual`, and the residual that it leaves."""
-    step, search, size = np.zeros(len(residual)), np.zeros(len(residual)), 1.0
-    for _ in range(most):
-        if rest.norm(residual) <= goal:
-            break
-        scaled = precondition(residual)
-        size, before = (residual * scaled).sum(), size
-        search = scaled + size / before * search
-        image = times(search)
-        curvature = (search * image).sum()
-        if curvature <= 0 or size <= 0:
-            break
-        step += size / curvature * search
-        residual = rest.feasible(residual - size / curvature * image)
-    return step, residual
-
-
 def _direction(
     at: JointLikelihood, on_main: Constraints, on_rest: Constraints, accuracy: float
 ) -> tuple[Floats, Floats, bool]:
@@ -290,15 +263,20 @@ def _direction(
     absorbed = at.to_rest(main.solve(at.main_gradient), np.zeros(len(rest.weight)))
     residual = rest.feasible(at.rest_gradient - absorbed)
     goal = max(rest.norm(residual) * accuracy**2, 1e-26)
-    step, residual = _conjugate_gradients(times, scaled, rest, residual, goal, PLAIN_PASSES)
-    if rest.norm(residual) > goal:
+    step = np.zeros(len(residual))
+
+    def is_solved(residual: Floats) -> bool:
+        return rest.norm(residual) <= goal
+
+    improve = partial(conjugate_gradients, times, is_solved=is_solved, project=rest.feasible)
+    residual = improve(scaled, step, residual, max_steps=PLAIN_PASSES)
+    if not is_solved(residual):
         chain = chain_inverse(at, main.weight, rest.weight)
-        better = (lambda residual: rest.project(chain(residual))) if chain else scaled
-        more, residual = _conjugate_gradients(
-            times, better, rest, residual, goal, 2 * len(step) + 50
-        )
-        step += more
-    return main.solve(at.main_gradient - at.to_main(step)), step, rest.norm(residual) <= goal
+        precondition = (lambda residual: rest.project(chain(residual))) if chain else scaled
+        correction = np.zeros(len(step))
+        residual = improve(precondition, correction, residual, max_steps=2 * len(step) + 50)
+        step += correction
+    return main.solve(at.main_gradient - at.to_main(step)), step, is_solved(residual)
 
 
 def maximise(

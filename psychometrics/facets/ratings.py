@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..arrays import Bools, Floats, Ints, within
 from ..irt.curves import LogitItems, central_moment, mean_score
 from ..long import combine, renumber
+from ..solvers import find_roots
 from .options import COMMON_SCALE, FacetsOptions, as_text
 
 MOST_CATEGORIES = 256
@@ -214,34 +215,23 @@ def probabilities(logit: Floats, scale: Ints, offsets: Floats) -> Iterator[tuple
             yield part, items.probabilities(logit[part, None])[..., 0]
 
 
-def mean_and_variance(logit: Floats, scale: Ints, offsets: Floats) -> tuple[Floats, Floats]:
-    mean, variance = np.empty((2, len(logit)))
-    for part, p in probabilities(logit, scale, offsets):
-        mean[part], variance[part] = mean_score(p), central_moment(p, 2)
-    return mean, variance
-
-
 def matching_shift(
     group: Ints, target: Floats, logit: Floats, scale: Ints, offsets: Floats
 ) -> tuple[Floats, Floats]:
-    """The logits to add in each group to make its expected total `target`, and the information.
+    """Find the logits to add in each group to make its expected total score `target`.
 
-    Newton's method inside a shrinking bracket; no group's result depends on another's.
+    `group`, `logit` and `scale` have one value per rating. Returns each group's shift, and its
+    information there (per squared logit). No group's result depends on another's.
     """
     total = within(group, len(target))
-    shift = -total(logit) / total(np.ones(len(logit)))
-    low, high = np.full(len(target), -np.inf), np.full(len(target), np.inf)
-    reach, moving = 1.0, np.ones(len(target), dtype=bool)
-    while True:
-        mean, variance = mean_and_variance(logit + shift[group], scale, offsets)
-        gap, information = target - total(mean), total(variance)
-        low, high = np.where(gap > 0, shift, low), np.where(gap > 0, high, shift)
-        step = np.clip(gap / np.maximum(information, 1e-200), -reach, reach)
-        moving &= (np.abs(step) > 1e-11) & (high - low > 1e-11 * (1 + np.abs(shift)))
-        if not moving.any():
-            return shift, information
-        proposed = shift + step
-        stray = (proposed <= low) | (proposed >= high) | (np.abs(step) > (high - low) / 2)
-        proposed[stray] = (low[stray] + high[stray]) / 2
-        moving &= np.isfinite(proposed)
-        shift, reach = np.where(moving, proposed, shift), reach * 1.5
+    shifts, information = -total(logit) / total(np.ones(len(logit))), np.empty(len(target))
+
+    def shortfall(trial: Floats, which: Ints | slice) -> tuple[Floats, Floats]:
+        shifts[which] = trial
+        mean, variance = np.empty((2, len(logit)))
+        for part, p in probabilities(logit + shifts[group], scale, offsets):
+            mean[part], variance[part] = mean_score(p), central_moment(p, 2)
+        information[:] = total(variance)
+        return (target - total(mean))[which], -information[which]
+
+    return find_roots(shortfall, shifts.copy(), max_step=1.0), information

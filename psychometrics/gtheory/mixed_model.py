@@ -16,6 +16,7 @@ import scipy
 
 from ..arrays import Floats, Ints
 from ..long import first_rows, renumber
+from ..solvers import column_dots, conjugate_gradients
 from .anova import Partitions, contrasts, patterns
 from .design import Design, Effect
 from .observations import Observations, observe
@@ -244,26 +245,23 @@ class IterativeSystem(System):
         def times(levels: Floats) -> Floats:
             return self._to_levels(self._to_scores(levels)) + self._prior * levels
 
-        def dots(one: Floats, other: Floats) -> Floats:
-            return np.einsum("ij,ij->j", one, other) + 1e-300
+        def precondition(residual: Floats) -> Floats:
+            return residual / self._diagonal
+
+        goal = 100.0**-digits * column_dots(right, precondition(right)) + 1e-299
+
+        def is_solved(residual: Floats) -> bool:
+            return bool((column_dots(residual, precondition(residual)) <= goal).all())
 
         # Every Newton step solves the same series of systems, so the last answers are close.
         self._calls += 1
         solution = self._starts.setdefault(self._calls, np.zeros_like(right))
         residual = right - times(solution)
-        direction = residual / self._diagonal
-        size = dots(residual, direction)
-        goal = 100.0**-digits * dots(right, right / self._diagonal) + 1e-299
-        for _ in range(5000):
-            if (size <= goal).all():
-                return solution
-            product = times(direction)
-            length = size / dots(direction, product)
-            solution += length * direction
-            residual -= length * product
-            scaled = residual / self._diagonal
-            size, previous = dots(residual, scaled), size
-            direction = scaled + size / previous * direction
+        residual = conjugate_gradients(
+            times, precondition, solution, residual, is_solved=is_solved, max_steps=5000
+        )
+        if is_solved(residual):
+            return solution
         raise ValueError(
             "REML's equations could not be solved: the scores have almost no residual variance. "
             "Use the ANOVA method."

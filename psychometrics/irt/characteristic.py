@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Bools, Floats, Ints, over_items, ratio, slices
+from ..solvers import find_roots
 from .curves import deviations, mean_score
 from .items import Items, Population
 from .polynomials import knots
@@ -82,7 +83,7 @@ def solve_for_theta(items: Items, answered: Bools, raw: Ints, warm: bool) -> Flo
 def _roots(
     items: Items, grid: Floats, on_grid: Floats, answered: Bools, raw: Ints, warm: bool
 ) -> Floats:
-    """Bracket each row's root on the grid, then narrow it by halving and by false position."""
+    """Return theta, CSEM and side for each row. Each root is first bracketed on the grid."""
     # Not a matrix product: BLAS rounds a row differently according to where it stands.
     curves = np.einsum("pi,iqg->pqg", answered.astype(float), on_grid)
     with np.errstate(divide="ignore", invalid="ignore"):  # in rows that do not rise
@@ -95,22 +96,25 @@ def _roots(
             target, side = _reachable(items, answered, curve.mean, raw)
             after = np.clip((curve.mean < target[:, None]).sum(axis=1), 1, grid.shape[1] - 1)
 
-    def at(theta: Floats) -> Characteristic:
-        return Characteristic.of(items, theta, answered.T)
-
-    def excess(theta: Floats) -> Floats:
-        mean, slope, bend, variance = at(theta)
-        return (mean - target) * slope**2 - variance * bend / 2 if warm else mean - target
+    def shortfall(theta: Floats, which: Ints | slice = slice(None)) -> Floats:
+        mean, slope, bend, variance = Characteristic.of(items, theta, answered[which].T)
+        gap = target[which] - mean
+        return gap * slope**2 + variance * bend / 2 if warm else gap
 
     low, high = grid[np.arange(len(raw)), [after - 1, after]]
-    below, above, middle = excess(low), excess(high), low
-    for step in range(12):
-        part = 0.5 if step < 8 else np.nan_to_num(ratio(-below, above - below)).clip(0, 1)
-        middle = low + part * (high - low)
-        found = excess(middle)
-        low, below = np.where(found <= 0, (middle, found), (low, below))
-        high, above = np.where(found > 0, (middle, found), (high, above))
-    return np.where(rises, [middle, at(middle).csem, side], np.nan)
+    at_low, at_high = shortfall(low), shortfall(high)
+    start = low + np.nan_to_num(ratio(at_low, at_low - at_high)).clip(0, 1) * (high - low)
+    last_theta, last_value = np.where(start - low > high - start, (low, at_low), (high, at_high))
+
+    def with_secant(theta: Floats, which: Ints | slice) -> tuple[Floats, Floats]:
+        """The slope of Warm's equation would need third derivatives, so a secant stands in."""
+        value, run = shortfall(theta, which), theta - last_theta[which]
+        slope = (value - last_value[which]) / np.where(run == 0, np.inf, run)
+        last_theta[which], last_value[which] = theta, value
+        return value, slope
+
+    theta = find_roots(with_secant, start, low, high, last_step=1e-9)
+    return np.where(rises, [theta, Characteristic.of(items, theta, answered.T).csem, side], np.nan)
 
 
 def _rising_part(grid: Floats, slope: Floats) -> tuple[Ints, Bools]:

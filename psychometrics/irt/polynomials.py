@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..arrays import Floats, over_items
+from ..solvers import find_roots
 from .items import Items, Population
 
 DEGREE = 7
@@ -77,25 +78,8 @@ def area_to(powers: Floats, t: Floats) -> Floats:
 
 
 def falling_root(powers: Floats, left: Floats, right: Floats) -> Floats:
-    """Where each polynomial falls through zero on [-1, 1], given its values at the two ends.
-
-    Newton's method kept inside a bracket. Each root stops by itself, whatever the others do.
-    """
-    t = np.clip((left + right) / np.maximum(left - right, 1e-300), -1, 1)
-    low, high, moving = -np.ones_like(t), np.ones_like(t), np.ones(len(t), dtype=bool)
-    root, places = t.copy(), np.arange(len(t))
-    for _ in range(60):
-        value, slope = value_and_slope(powers, t)
-        low, high = np.where(value > 0, t, low), np.where(value > 0, high, t)
-        step = t - value / np.minimum(slope, -1e-200)
-        inside = (step >= low) & (step <= high)
-        step = np.where(inside, step, (low + high) / 2)
-        root[places[moving]] = step[moving]
-        moving &= np.abs(step - t) > np.where(inside, 1e-6, 1e-12)
-        t = step
-        if not moving.any():
-            break
-        if moving.mean() < 0.25:
-            powers, t, low, high = powers[:, moving], t[moving], low[moving], high[moving]
-            places, moving = places[moving], moving[moving]
-    return root
+    """Find where each polynomial falls through zero on [-1, 1], given its values at the ends."""
+    start = np.clip((left + right) / np.maximum(left - right, 1e-300), -1, 1)
+    return find_roots(
+        lambda t, which: value_and_slope(powers[:, which], t), start, -1.0, 1.0, last_step=1e-6
+    )

@@ -16,6 +16,7 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints, over_items, ratio
 from ..residuals import z_of
+from ..solvers import find_roots
 from . import polynomials
 from .curves import LOWEST_LOG_P
 from .items import Items, Population
@@ -26,7 +27,6 @@ from .responses import Block, Responses, equal_rows, per_person, summable
 NEGLIGIBLE = 18.0  # log-posterior below its peak
 
 ADJUSTMENT = 0.3  # score points, as in Winsteps and FACETS
-HALVINGS, NEWTON_STEPS = 12, 4  # the same for everyone, so that company changes no digit
 Z_95 = z_of(0.95)
 
 NO_INFORMATION = 1e-7
@@ -97,28 +97,23 @@ def adjusted_theta(items: Items, answered: Bools, side: Floats) -> tuple[Floats,
     beyond every other pattern. Guessing is left out, so that the equation always has one root.
     """
     order, sizes = equal_rows(answered, side.astype(np.intp))
-    # The first is solved twice, so that there is never a lone column to add up.
-    examples = order[np.append(0, np.cumsum(sizes) - 1)]
+    examples = order[np.cumsum(sizes) - 1]
     counts, side = answered[examples].T & (items.slope != 0)[:, None], side[examples]
     shift = side * ADJUSTMENT * np.where(counts, np.abs(items.slope)[:, None], np.inf).min(axis=0)
     pattern = np.where(items.slope[:, None] * side > 0, items.categories[:, None] - 1, 0)
     plain = replace(items, floor=np.zeros(len(items)))
-    low, high = knots(items, Population())[[0, -1], None] * np.ones(len(side))
-    theta, given = (low + high) / 2, (pattern, *np.indices(pattern.shape))
-    for step in range(HALVINGS + NEWTON_STEPS):
-        curves = plain.curves(theta)
-        excess = over_items(curves.gradient[given] * counts) - shift
-        low, high = np.where(excess > 0, (theta, high), (low, theta))
-        if step < HALVINGS:
-            theta = (low + high) / 2
-        else:
-            fall = np.maximum(-over_items(curves.curvature[given] * counts), 1e-200)
-            theta = np.clip(theta + excess / fall, low, high)
+
+    def equation(theta: Floats, which: Ints | slice) -> tuple[Floats, Floats]:
+        curves, scores, counted = plain.curves(theta), pattern[:, which], counts[:, which]
+        given = (scores, *np.indices(scores.shape))
+        excess = over_items(curves.gradient[given] * counted) - shift[which]
+        return excess, over_items(curves.curvature[given] * counted)
+
+    low, high = knots(items, Population())[[0, -1]]
+    theta = find_roots(equation, np.full(len(side), (low + high) / 2), low, high, last_step=1e-8)
     se = np.sqrt(ratio(1.0, over_items(items.curves(theta).information * counts)))
     result = np.empty((2, len(order)))
-    result[:, order] = np.repeat(
-        [np.where(counts.any(axis=0), theta, np.nan)[1:], se[1:]], sizes, 1
-    )
+    result[:, order] = np.repeat([np.where(counts.any(axis=0), theta, np.nan), se], sizes, axis=1)
     return result[0], result[1]
 
 
