@@ -15,6 +15,7 @@ SIZE = 0.3  # theta units
 ALPHA = 0.05  # for all anchors together
 OUTLIER = 1.96  # robust z
 FARTHEST = 6.0  # cohort SDs; no shift reproduces a mean score below the bank's guessing floor
+LEAST_INFORMATION = 1e-200  # about the link; the inverse of much less would overflow
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,10 @@ def _gap_variance(
     """
     basis = cohort.nodes ** np.arange(2 - shift_only)[:, None]
     design = basis * slopes[kept].sum(axis=0)
-    influence = np.linalg.pinv((design * cohort.weights) @ design.T) @ design
+    information = (design * cohort.weights) @ design.T
+    if not information.max() > LEAST_INFORMATION:
+        raise ValueError("the anchors' curves are flat where the cohort is, so they cannot link it")
+    influence = np.linalg.pinv(information) @ design
     absorbed = (slopes * cohort.weights) @ basis.T @ influence
     variance = noise * (1 - 2 * kept[:, None] * absorbed) + absorbed**2 * noise[kept].sum(axis=0)
     return np.maximum(variance @ cohort.weights, 1e-24)

@@ -44,6 +44,17 @@ def test_too_few_anchors_to_say_which_moved(anchors):
     assert anchors == 1 or found.displacement[0] > 0 > found.displacement[1]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("shift_only", [False, True])
+@pytest.mark.parametrize("slope", [1, 100])
+def test_a_degenerate_free_calibration_is_refused(slope, shift_only):
+    """360 logits from the cohort a curve's squared slope is exp(-720), a denormal number."""
+    b = np.linspace(-1, 1, 5)
+    bank, free = Items.from_abc(slope, b / slope), Items.from_abc(slope, (b + 360) / slope)
+    with pytest.raises(ValueError, match="flat where the cohort is"):
+        anchor_drift(bank, free, Population(0, 1 / slope), 500, shift_only=shift_only)
+
+
 def simulate(random, anchors, drifted, model, persons=2000):
     """A cohort of mean 0.3 and SD 1.1, for which the first anchors are 0.5 harder."""
     total, own = anchors + 20, np.arange(anchors)
