@@ -26,25 +26,28 @@ MOST_THREADS = 8
 
 
 def over_items(values: Floats) -> Floats:
-    """Sum the first axis in order, so that the zeros of unanswered items change no digit."""
+    """Sum over the first axis, strictly in order.
+
+    The order is fixed so that the zeros of unanswered items change no digit of the sum.
+    """
     if values.ndim > 1 and values[:1].size == 1:
         return values.cumsum(axis=0)[-1]  # NumPy would add a lone column pairwise
     return np.ascontiguousarray(values).sum(axis=0)
 
 
 def within(groups: Ints, size: int) -> Total:
-    """The total for long data, where `groups` numbers each response's group from 0."""
+    """Return a `Total` for long data, where `groups` numbers each response's group from 0."""
     return lambda values: np.bincount(groups, values, size).astype(float, copy=False)
 
 
 def ratio(numerator: Floats | float, denominator: Floats) -> Floats:
-    """The quotient, or NaN where the denominator is not positive."""
+    """Divide, with NaN where the denominator is not positive."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         return np.where(denominator > 0, numerator / denominator, np.nan)
 
 
 def slices(rows: int, width: int, *, cells: int | None = None) -> list[slice]:
-    """Cut rows x width values into runs of whole rows."""
+    """Cut `rows` rows of `width` values into chunks of about `cells` values."""
     step = max(64, (cells or CHUNK_CELLS) // max(width, 1))
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 
@@ -55,12 +58,18 @@ def _blas() -> ThreadpoolController:
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
-    """BLAS's own threads would spin between our small products, and take the cores from ours."""
+    """Limit BLAS to one thread within a `with` block.
+
+    BLAS's own threads would spin between our small products, and take the cores from ours.
+    """
     return _blas().limit(limits=1)
 
 
 def threaded(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
-    """Results in the order of `jobs`, so that sums of them do not depend on timing."""
+    """Run `work` on each job in threads, and yield the results in the order of `jobs`.
+
+    The fixed order keeps sums of the results independent of timing.
+    """
     with one_blas_thread():
         if len(jobs) < 3:
             yield from map(work, jobs)

@@ -7,14 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arrays import Floats, Ints, Total, over_items, ratio, slices, threaded
-from .irt.responses import Block, Responses, per_person, score_counts
+from .irt.responses import Block, Responses, map_blocks, score_counts
 from .irt.scoring import subtest_numbers
 from .residuals import residual_variance
 
 
 @dataclass(frozen=True)
 class ClassicalSems:
-    """In raw-score points, with the paper's biased estimators, over each person's own items."""
+    """One SEM per examinee by each classical method, in raw-score points.
+
+    Equation numbers are Lohman & Al-Mahrazi's, and so are the (biased) variance estimators.
+    """
 
     sem_jarjoura: Floats  # Eq. 8
     sem_lord: Floats
@@ -31,7 +34,12 @@ def classical_sems(
     item_means: ArrayLike | None = None,
     max_scores: ArrayLike = 1,
 ) -> ClassicalSems:
-    """`item_means` default to those of `x`. A polytomous item weighs as much as its points."""
+    """Compute each examinee's classical SEMs, over the items that they answered.
+
+    `x` is persons x items scores (NaN = missing). `subtests`, `item_means` and `max_scores` have
+    one value per item; the means default to those of `x`. A polytomous item weighs as much as its
+    points.
+    """
     responses = Responses.of(x)
     points = np.broadcast_to(max_scores, responses.codes.shape[1]).astype(np.intp)
     parts = subtest_numbers(subtests, len(points))
@@ -44,18 +52,19 @@ def classical_sems(
         def variances(rows: Ints | slice) -> list[Floats]:
             scores = np.ascontiguousarray(block.codes[rows].T)
             answered = np.where(scores >= 0 if len(block.gaps) else [[True, True]], 1.0, 0.0)
-            worth = answered * points[block.items, None].astype(float)
+            item_points = answered * points[block.items, None].astype(float)
             mean = answered * means[block.items, None]
-            possible = over_items(worth)
-            difficulty = mean - worth * (over_items(mean) / possible)
-            spread, present = over_items(np.square(difficulty)), by_subtest(worth) > 0
-            own = slice(None) if len(block.gaps) else slice(1)
+            possible = over_items(item_points)
+            difficulty = mean - item_points * (over_items(mean) / possible)
+            spread, present = over_items(np.square(difficulty)), by_subtest(item_points) > 0
+            # Without gaps everyone has the same items, so one column serves for all.
+            columns = slice(None) if len(block.gaps) else slice(1)
             observed = np.maximum(scores, 0).astype(float)
-            raw, n_parts = over_items(observed), present.sum(axis=0)[own]
-            absolute = observed - worth[:, own] * (raw / possible[own])
-            relative = absolute - difficulty[:, own]
+            raw, n_parts = over_items(observed), present.sum(axis=0)[columns]
+            absolute = observed - item_points[:, columns] * (raw / possible[columns])
+            relative = absolute - difficulty[:, columns]
             lord = residual_variance(absolute, over_items)
-            equal_parts = by_subtest(observed) - present[:, own] * (raw / n_parts)
+            equal_parts = by_subtest(observed) - present[:, columns] * (raw / n_parts)
             between = [
                 residual_variance(equal_parts, over_items),
                 residual_variance(absolute, over_items, by_subtest),
@@ -64,27 +73,29 @@ def classical_sems(
             return [
                 residual_variance(relative, over_items),
                 lord,
-                np.where(lord >= spread[own], lord - spread[own], np.nan),
+                np.where(lord >= spread[columns], lord - spread[columns], np.nan),
                 *(np.where(n_parts > 1, variance, np.nan) for variance in between),
             ]
 
         return variances
 
     blocks = responses.blocks(points + 1)
-    results = per_person(blocks, len(responses), prepare, len(fields(ClassicalSems)), cells=2**16)
+    results = map_blocks(blocks, len(responses), prepare, len(fields(ClassicalSems)), cells=2**16)
     return ClassicalSems(*np.sqrt(results))
 
 
 def _subtest_total(subtests: Ints) -> Total:
-    """Adds items x persons values into subtests x persons."""
+    """Return a `Total` that adds items x persons values into subtests x persons."""
     members = [np.flatnonzero(subtests == subtest) for subtest in np.unique(subtests)]
-    runs = [slice(own[0], own[-1] + 1) if np.ptp(own) < len(own) else own for own in members]
+    runs = [
+        slice(items[0], items[-1] + 1) if np.ptp(items) < len(items) else items for items in members
+    ]
     return lambda values: np.stack([over_items(values[run]) for run in runs])
 
 
 @dataclass(frozen=True)
 class ItemStatistics:
-    """Each item over those who answered it."""
+    """One value per item, over those who answered it, and the test's Cronbach's alpha."""
 
     n: Floats
     mean: Floats  # the p-value, for a right/wrong item
@@ -93,7 +104,9 @@ class ItemStatistics:
 
 
 def item_sums(responses: Responses) -> Floats:
-    """Sums x items behind `item_statistics`. Those of separate chunks of examinees add up.
+    """Return the 3 x 10 x items sums behind `item_statistics`. Those of separate chunks add up.
+
+    The first axis is the power of the item's score (0 to 2), and the second a weight.
 
     An item's rest score is the mean of the person's other items, so that those who answered fewer
     do not seem weaker. Alpha's sums are over those who answered every item.
@@ -117,7 +130,7 @@ def item_sums(responses: Responses) -> Floats:
 
 
 def item_statistics(sums: Floats) -> ItemStatistics:
-    """Cronbach's alpha, item means and item-rest correlations from `item_sums`."""
+    """Compute Cronbach's alpha, item means and item-rest correlations from `item_sums`."""
     (
         everyone,
         paired,
@@ -129,7 +142,7 @@ def item_statistics(sums: Floats) -> ItemStatistics:
         share2,
         share2_raw,
         share2_raw2,
-    ) = sums.transpose(1, 0, 2)  # each holds the weight's sums with 1, x and x squared
+    ) = sums.transpose(1, 0, 2)  # each is one weight's sums with 1, x and x squared
     n, x, x2 = paired
     rest, x_rest = share_raw[0] - share[1], share_raw[1] - share[2]
     rest2 = share2_raw2[0] - 2 * share2_raw[1] + share2[2]
@@ -139,8 +152,8 @@ def item_statistics(sums: Floats) -> ItemStatistics:
     items = sums.shape[-1]
     alpha = ratio(items * (total_variance - item_variance), np.array((items - 1) * total_variance))
     return ItemStatistics(
-        everyone[0],
-        ratio(everyone[1], everyone[0]),
-        ratio(n * x_rest - x * rest, spread),
-        float(alpha),
+        n=everyone[0],
+        mean=ratio(everyone[1], everyone[0]),
+        r_item_rest=ratio(n * x_rest - x * rest, spread),
+        alpha=float(alpha),
     )

@@ -30,7 +30,7 @@ class OptionStatistics:
 def option_sums(
     options: ArrayLike, responses: Responses, n_options: int, counted: ArrayLike = True
 ) -> Floats:
-    """Sums x items x (options + 1) behind `option_statistics`. Those of separate chunks add up.
+    """Return the 4 x items x (options + 1) sums behind `option_statistics`. Chunks add up.
 
     `options` is persons x items, from 0, and negative for no option. A person with a score but no
     option (an omission scored wrong) chose none of them; one with no score is left out. The rest
@@ -50,26 +50,26 @@ def option_sums(
         others = used.sum(axis=1, keepdims=True) - used
         paired = present & (others > 0)
         rest = (scores.sum(axis=1, keepdims=True) - scores) * paired / np.maximum(others, 1)
-        own = chosen[rows].astype(np.intp)
-        cells = (np.where(own < 0, n_options, own) + width * np.arange(items)).ravel()
+        option = chosen[rows].astype(np.intp)
+        cells = (np.where(option < 0, n_options, option) + width * np.arange(items)).ravel()
         for total, values in zip(sums, (present, paired, rest, rest**2), strict=True):
             total += np.bincount(cells, values.ravel(), items * width)
     return sums.reshape(4, items, width)
 
 
 def option_statistics(sums: Floats) -> OptionStatistics:
-    """Each option's point-biserial correlation with the rest score, from `option_sums`."""
+    """Compute each option's point-biserial correlation with the rest score, from `option_sums`."""
     n, paired, rest, _ = sums[..., :-1]
     everyone, all_paired, all_rest, all_rest2 = sums.sum(axis=-1, keepdims=True)
     variance = all_paired * all_rest2 - all_rest**2
     variance = np.where(variance > 1e-12 * all_rest**2, variance, 0)  # else rounding error
     spread = np.sqrt(paired * (all_paired - paired) * variance)
     return OptionStatistics(
-        n,
-        ratio(n, everyone),
-        ratio(rest, paired),
-        ratio(all_paired * rest - paired * all_rest, spread),
-        all_paired[:, 0],
+        n=n,
+        share=ratio(n, everyone),
+        mean_rest=ratio(rest, paired),
+        r_option_rest=ratio(all_paired * rest - paired * all_rest, spread),
+        n_paired=all_paired[:, 0],
     )
 
 
@@ -84,7 +84,7 @@ class Miskeys:
 
 
 def likely_miskeys(statistics: OptionStatistics, accepted: ArrayLike) -> Miskeys:
-    """Items on which a distractor behaves like a key, and the key does not.
+    """Find the items on which a distractor behaves like a key, and the key does not.
 
     `accepted` is items x options. An item that accepts no option, or all, is not checked.
     """
@@ -108,11 +108,11 @@ def likely_miskeys(statistics: OptionStatistics, accepted: ArrayLike) -> Miskeys
         & ~(key_mean >= statistics.mean_rest[item, best])
         & _clearly_positive(r_rival, statistics.n_paired)
     )
-    return Miskeys(likely, np.where(likely, best, -1), r_key, r_rival)
+    return Miskeys(likely=likely, option=np.where(likely, best, -1), r_key=r_key, r_rival=r_rival)
 
 
 def likely_reversed(statistics: ItemStatistics) -> Bools:
-    """Items that arrived scored, and on which stronger examinees clearly score less."""
+    """Mark the items on which stronger examinees clearly score less."""
     r = statistics.r_item_rest
     return (r <= -WEAK) & _clearly_positive(-r, statistics.n)
 

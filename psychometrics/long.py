@@ -13,9 +13,9 @@ Labels = NDArray[Any]
 
 
 def renumber(labels: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
-    """The distinct labels in sorted order, and each entry's place among them.
+    """Return the distinct labels in sorted order, and each entry's index among them.
 
-    Labels that are such places already come back uncopied, so do not write to the result.
+    Labels that are already such indices come back uncopied, so do not write to the result.
     """
     is_whole = labels.dtype.kind in "iu" and labels.size
     if is_whole and (low := int(labels.min())) >= 0 and int(labels.max()) - low < 8 * labels.size:
@@ -43,14 +43,14 @@ def combine(columns: Iterable[Ints], rows: int = 0) -> Ints:
 
 
 def first_rows(groups: Ints) -> Ints:
-    """The first row of each group."""
+    """Return the first row of each group, for groups numbered from 0."""
     first = np.full(int(groups.max()) + 1, len(groups))
     np.minimum.at(first, groups, np.arange(len(groups)))
     return first
 
 
-def one_of_each(codes: Ints) -> Ints:
-    """A position for each code from 0 to the largest; 0 for a code that never occurs."""
+def example_rows(codes: Ints) -> Ints:
+    """Return a row at which each code from 0 to the largest occurs; 0 if it never does."""
     position = np.zeros(int(codes.max(initial=-1)) + 1, dtype=np.intp)
     position[codes] = np.arange(len(codes))
     return position
@@ -65,7 +65,7 @@ class LongScores:
     labels: dict[str, Labels]
 
     def groups(self, facets: Iterable[str]) -> Ints:
-        """Each score's group, by these facets together."""
+        """Number each score's combination of these facets, from 0."""
         return combine((self.codes[facet] for facet in facets), len(self.scores))
 
     def require(self, facets: Iterable[str]) -> None:
@@ -76,7 +76,7 @@ class LongScores:
                 raise ValueError(f"{facet!r} is not a facet of the data, which has {known}.")
 
     def cells(self, facets: Sequence[str]) -> Ints:
-        """Each score's cell, refusing a cell that holds more than one."""
+        """Number the combinations as `groups` does, but refuse one that has several scores."""
         cells = self.groups(facets)
         counts = np.bincount(cells)
         if len(counts) == len(cells):
@@ -97,7 +97,10 @@ class LongScores:
 
 
 def read_long(scores: ArrayLike, facets: Mapping[str, ArrayLike]) -> LongScores:
-    """Check and code long data. A NaN score is a rating that was not made."""
+    """Check one score and one label of each facet per rating, and code the labels.
+
+    A NaN score is a rating that was not made, and is left out.
+    """
     values = np.asarray(scores, dtype=float)
     if values.ndim != 1:
         raise ValueError(f"Scores must be one-dimensional, one per rating, not {values.shape}.")
@@ -122,7 +125,7 @@ def read_long(scores: ArrayLike, facets: Mapping[str, ArrayLike]) -> LongScores:
 
 @dataclass(frozen=True)
 class Sums:
-    """Long data again, with `counts` ratings in each sum. An incomplete sum is NaN."""
+    """Long data whose scores are sums of `counts` ratings. An incomplete sum is NaN."""
 
     scores: Floats
     facets: dict[str, Labels]

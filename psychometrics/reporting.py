@@ -1,8 +1,4 @@
-"""From theta to what is reported: scale scores, levels, norms, composites and profiles.
-
-Arguments are persons x batteries, on scales that share a unit, with NaN for a missing battery.
-`extreme` is -1 or 1 where a battery's band is open on that side.
-"""
+"""From theta to what is reported: scale scores, levels, norms, composites and profiles."""
 
 from dataclasses import dataclass
 
@@ -11,12 +7,10 @@ import scipy
 from numpy.typing import ArrayLike
 
 from .arrays import Bools, Floats, Ints, over_items, ratio
-from .residuals import residual_variance
+from .residuals import check_level, residual_variance
 
 NOISE = 1e-8  # in theta or scale points: anything this near a tie is a tie
 NO_LEVEL = -1
-
-STANINE_STARTS = (4, 11, 23, 40, 60, 77, 89, 96)  # the lowest percentile rank of stanines 2 to 9
 
 
 @dataclass(frozen=True)
@@ -57,26 +51,27 @@ class Scale:
         return min(NOISE * max(1, self.slope) * self._units, 0.01)
 
     def unrounded(self, theta: ArrayLike) -> Floats:
+        """Convert theta to scale points, without rounding or limits."""
         return self.slope * np.asarray(theta, dtype=float) + self.intercept
 
     def rounded(self, points: ArrayLike) -> Floats:
-        """Scale points to the scale's decimals, halves away from zero."""
+        """Round scale points to the scale's decimals, halves away from zero."""
         steps = np.asarray(points, dtype=float) * self._units
         whole = np.copysign(np.floor(np.abs(steps) + (0.5 + self._slack)), steps)
         return whole / self._units + 0.0  # adding 0 turns -0 into 0
 
     def report(self, theta: ArrayLike) -> Floats:
-        """The reported score of a theta or of a band's end, which may be infinite."""
+        """Convert a theta, or a band's limit (which may be infinite), to the reported score."""
         return np.clip(self.rounded(self.unrounded(theta)), self.lowest, self.highest)
 
     def level(self, reported: ArrayLike) -> Ints:
-        """How many cuts each reported score reaches; NO_LEVEL where there is no score."""
+        """Count the cuts that each reported score reaches; NO_LEVEL where there is no score."""
         scores = np.asarray(reported, dtype=float)
         return np.where(np.isnan(scores), NO_LEVEL, np.searchsorted(self.cuts, scores, "right"))
 
     @property
     def cut_thetas(self) -> Floats:
-        """Where rounding first gives a score at or above each cut; -inf if every score is."""
+        """The lowest theta that is reported at or above each cut; -inf if every theta is."""
         cuts = np.array(self.cuts)
         steps = np.rint(cuts * self._units)
         steps += steps / self._units < cuts
@@ -85,12 +80,15 @@ class Scale:
         return np.where(cuts <= self.lowest, -np.inf, theta)
 
     def chances(self, theta: ArrayLike, se: ArrayLike) -> Floats:
-        """Persons x cuts: the chance of truly being at or above each."""
+        """Return persons x cuts: the probability that the true score reaches each cut."""
         return chances_at_or_above(theta, se, self.cut_thetas)
 
 
 def chances_at_or_above(theta: ArrayLike, se: ArrayLike, cut_thetas: ArrayLike) -> Floats:
-    """Persons x cuts, with true theta normal about its estimate (Rudner, 2005)."""
+    """Return persons x cuts: the probability that true theta reaches each cut.
+
+    True theta is taken to be normal about its estimate, with SD `se` (Rudner, 2005).
+    """
     distance = np.asarray(theta, dtype=float)[..., None] - np.asarray(cut_thetas, dtype=float)
     spread = np.asarray(se, dtype=float)[..., None]
     if (spread <= 0).any():
@@ -111,14 +109,17 @@ class ClassificationRates:
 
 @dataclass(frozen=True)
 class Classification:
+    """The accuracy and consistency of `n` examinees' levels, overall and at each cut."""
+
     n: int
     overall: ClassificationRates
     by_cut: ClassificationRates
 
 
 def classification_sums(theta: ArrayLike, se: ArrayLike, cut_thetas: ArrayLike) -> Floats:
-    """Reported x true levels, and first x second test's. Those of separate chunks add up.
+    """Return two levels x levels tables of expected counts, which add up over chunks.
 
+    The first is reported by true level, and the second a first by a second parallel test.
     `cut_thetas` are `Scale.cut_thetas`. Anyone without a theta or an SE is left out.
     """
     estimates, errors = np.broadcast_arrays(np.asarray(theta, float), np.asarray(se, float))
@@ -132,44 +133,49 @@ def classification_sums(theta: ArrayLike, se: ArrayLike, cut_thetas: ArrayLike) 
 
 
 def classification(sums: Floats) -> Classification:
-    """Accuracy and consistency from `classification_sums`."""
+    """Compute accuracy and consistency (Rudner, 2005) from `classification_sums`."""
     n, levels = sums[0].sum(), sums.shape[-1]
     shares = ratio(sums, n)
     above = np.arange(levels) > np.arange(levels - 1)[:, None]
     sides = np.stack([~above, above], axis=1).astype(float)  # cuts x 2 x levels
     split = sides @ shares[:, None] @ sides.transpose(0, 2, 1)
-    return Classification(round(n), _agreement(*shares), _agreement(*split))
+    return Classification(round(n), _classification_rates(*shares), _classification_rates(*split))
 
 
-def _agreement(truth: Floats, retest: Floats) -> ClassificationRates:
+def _classification_rates(truth: Floats, retest: Floats) -> ClassificationRates:
     """From tables with levels x levels on their last two axes."""
     consistency = np.trace(retest, axis1=-2, axis2=-1)
     by_chance = np.square(retest.sum(axis=-1)).sum(axis=-1)
     return ClassificationRates(
-        np.trace(truth, axis1=-2, axis2=-1),
-        np.tril(truth, -1).sum(axis=(-2, -1)),
-        np.triu(truth, 1).sum(axis=(-2, -1)),
-        consistency,
-        ratio(consistency - by_chance, np.where(by_chance < 1 - 1e-9, 1 - by_chance, 0)),
+        accuracy=np.trace(truth, axis1=-2, axis2=-1),
+        false_positive=np.tril(truth, -1).sum(axis=(-2, -1)),
+        false_negative=np.triu(truth, 1).sum(axis=(-2, -1)),
+        consistency=consistency,
+        kappa=ratio(consistency - by_chance, np.where(by_chance < 1 - 1e-9, 1 - by_chance, 0)),
     )
 
 
-def percentile_ranks(scores: ArrayLike, counts: ArrayLike = 1) -> Floats:
-    """The percent of the cohort below each score plus half of those at it, from 1 to 99.
+STANINE_STARTS = (4, 11, 23, 40, 60, 77, 89, 96)  # the lowest percentile rank of stanines 2 to 9
 
-    The scores come in any order, each had by `counts` examinees. NaN is left out, and stays NaN.
+
+def percentile_ranks(scores: ArrayLike, counts: ArrayLike = 1) -> Floats:
+    """Return the percent of the cohort below each score plus half of those at it, 1 to 99.
+
+    The scores come in any order, and `counts` examinees have each. NaN is left out, and stays NaN.
     """
     values = np.asarray(scores, dtype=float)
     scored = ~np.isnan(values)
     place = np.unique(values, return_inverse=True)[1]
-    at = np.bincount(place, scored * np.asarray(counts)).astype(np.int64)
-    up_to, total = at.cumsum(), at.sum()
-    rank = (100 * (2 * up_to - at) + total) // max(2 * total, 1)  # in integers, so halves go up
+    at_score = np.bincount(place, scored * np.asarray(counts)).astype(np.int64)
+    up_to, total = at_score.cumsum(), at_score.sum()
+    rank = (100 * (2 * up_to - at_score) + total) // max(
+        2 * total, 1
+    )  # in integers, so halves go up
     return np.where(scored, np.clip(rank, 1, 99)[place], np.nan)
 
 
 def stanines(ranks: ArrayLike) -> Floats:
-    """From percentile ranks, local or supplied. NaN stays NaN."""
+    """Convert percentile ranks to stanines from 1 to 9. NaN stays NaN."""
     values = np.asarray(ranks, dtype=float)
     if ((values < 0) | (values > 100)).any():
         raise ValueError("percentile ranks must lie between 0 and 100")
@@ -187,7 +193,8 @@ class Composite:
     open_above: Bools
 
     def band(self, level: float = 0.95, *, personal: bool = True) -> tuple[Floats, Floats]:
-        half = _critical(level, 1) * (self.se_personal if personal else self.se_theta)
+        """Return the lower and upper limits in theta units, from the personal or the model SE."""
+        half = _critical_z(level, 1) * (self.se_personal if personal else self.se_theta)
         return (
             np.where(self.open_below, -np.inf, self.theta - half),
             np.where(self.open_above, np.inf, self.theta + half),
@@ -201,10 +208,14 @@ def composite(
     extreme: ArrayLike = 0,
     weights: ArrayLike = 1.0,
 ) -> Composite:
-    """The weighted mean of the thetas.
+    """Compute each examinee's weighted mean theta over batteries, and its standard errors.
 
-    Its personal variance is the larger of the batteries' own, taken as independent, and Lohman &
-    Al-Mahrazi's Eq. 6 with batteries as the parts and the composite as each one's expectation.
+    Arrays are persons x batteries, on scales that share a unit, with NaN for a missing battery.
+    `extreme` is -1 or 1 where a battery's band is open on that side.
+
+    The personal variance is the larger of two: that of the batteries' personal SEs, taken as
+    independent, and Lohman & Al-Mahrazi's Eq. 6 with batteries as the parts and the composite as
+    each one's expectation.
     """
     columns = _by_battery(theta, se_theta, se_personal, extreme)
     given = np.broadcast_to(np.asarray(weights, dtype=float), len(columns[0]))
@@ -216,11 +227,11 @@ def composite(
     scored = ~np.isnan(mean)
     between = residual_variance(share * (thetas - mean), over_items)
     return Composite(
-        mean,
-        np.where(scored, np.sqrt(over_items(np.square(share * model))), np.nan),
-        np.sqrt(np.maximum(over_items(np.square(share * personal)), between)),
-        scored & (side < 0).any(axis=0),
-        scored & (side > 0).any(axis=0),
+        theta=mean,
+        se_theta=np.where(scored, np.sqrt(over_items(np.square(share * model))), np.nan),
+        se_personal=np.sqrt(np.maximum(over_items(np.square(share * personal)), between)),
+        open_below=scored & (side < 0).any(axis=0),
+        open_above=scored & (side > 0).any(axis=0),
     )
 
 
@@ -235,23 +246,29 @@ class Profile:
 def profile(
     theta: ArrayLike, se_personal: ArrayLike, extreme: ArrayLike = 0, level: float = 0.95
 ) -> Profile:
-    """An examinee with equal true thetas gets any call with chance 1 - level at most."""
+    """Find each examinee's strengths and weaknesses among batteries.
+
+    Arrays are as in `composite`. An examinee whose true thetas are equal gets any call with
+    probability 1 - `level` at most.
+    """
     thetas, errors, side = _by_battery(theta, se_personal, extreme)
     present = ~np.isnan(thetas + errors)
     others = np.where(present, present.sum(axis=0) - 1.0, 0)
 
-    def of_others(values: Floats | Bools) -> Floats:
+    def sum_others(values: Floats | Bools) -> Floats:
         known = np.where(present, values, 0.0)
-        return np.stack([over_items(np.delete(known, own, axis=0)) for own in range(len(known))])
+        return np.stack(
+            [over_items(np.delete(known, battery, axis=0)) for battery in range(len(known))]
+        )
 
     if len(thetas) < 2:
         raise ValueError("a profile needs two batteries or more")
-    difference = thetas - ratio(of_others(thetas), others)
-    se = np.sqrt(errors**2 + ratio(of_others(errors**2), others**2))
+    difference = thetas - ratio(sum_others(thetas), others)
+    se = np.sqrt(errors**2 + ratio(sum_others(errors**2), others**2))
     # Two batteries make the same comparison twice.
-    margin = _critical(level, np.where(others > 1, others + 1, 1)) * se
-    strength = (difference > margin) & ~(side < 0) & (of_others(side > 0) == 0)
-    weakness = (difference < -margin) & ~(side > 0) & (of_others(side < 0) == 0)
+    margin = _critical_z(level, np.where(others > 1, others + 1, 1)) * se
+    strength = (difference > margin) & ~(side < 0) & (sum_others(side > 0) == 0)
+    weakness = (difference < -margin) & ~(side > 0) & (sum_others(side < 0) == 0)
     return Profile(difference.T, (strength.astype(np.int8) - weakness).T)
 
 
@@ -261,8 +278,7 @@ def _by_battery(theta: ArrayLike, *more: ArrayLike) -> list[Floats]:
     return [np.broadcast_to(np.asarray(x, dtype=float), np.shape(theta)).T for x in (theta, *more)]
 
 
-def _critical(level: float, comparisons: Floats | int) -> Floats:
+def _critical_z(level: float, comparisons: Floats | int) -> Floats:
     """The two-sided normal deviate, with Bonferroni's correction."""
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, not {level}")
+    check_level(level)
     return -scipy.special.ndtri((1 - level) / (2 * comparisons))

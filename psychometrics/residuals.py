@@ -21,8 +21,14 @@ def residual_variance(residuals: Floats, by_person: Total, by_part: Total | None
     return by_person(np.square(residuals if by_part is None else by_part(residuals)))
 
 
+def check_level(level: float) -> None:
+    """Refuse a band's level that is not strictly between 0 and 1."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, not {level}")
+
+
 def z_of(level: float) -> float:
-    """How many standard errors a normal band of this level reaches on each side."""
+    """Return how many standard errors a normal band of this level reaches on each side."""
     return NormalDist().inv_cdf(0.5 + level / 2)
 
 
@@ -55,8 +61,7 @@ class PersonalErrors:
 
     def band(self, level: float = 0.95, *, personal: bool = True) -> tuple[Floats, Floats]:
         """Lower and upper limits of theta; infinite on the outer side of an extreme score."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, not {level}")
+        check_level(level)
         half = z_of(level) * (self.se_personal if personal else self.se_theta)
         return (
             np.where(self.extreme < 0, -np.inf, self.theta - half),
@@ -75,7 +80,10 @@ class MeanSquares:
 
 
 def mean_square_sums(residuals: Floats, variance: Floats, fourth: Floats, total: Total) -> Floats:
-    """The six sums behind `mean_squares`. Those of separate chunks of data add up."""
+    """Return the six sums behind `mean_squares`, x groups. Those of separate chunks add up.
+
+    `variance` and `fourth` are each response's second and fourth central moments under the model.
+    """
     present = variance > 0
     precision = 1 / np.maximum(variance, 1e-100)
     squares = np.square(residuals)
@@ -92,15 +100,18 @@ def mean_square_sums(residuals: Floats, variance: Floats, fourth: Floats, total:
 
 
 def mean_squares(sums: Floats) -> MeanSquares:
-    """Infit and outfit, with no floor on the variance and no trimming of outliers."""
+    """Compute infit and outfit (Wright & Masters, 1982) from `mean_square_sums`.
+
+    There is no floor on the variance, and no trimming of outliers.
+    """
     count, squares, variance, standardised, infit_spread, outfit_spread = sums
     # Sums that were made by subtraction can round to just below zero.
     infit, outfit = ratio(squares, variance).clip(0), ratio(standardised, count).clip(0)
     return MeanSquares(
-        infit,
-        outfit,
-        _wilson_hilferty(infit, ratio(infit_spread, variance**2)),
-        _wilson_hilferty(outfit, ratio(outfit_spread, count**2)),
+        infit=infit,
+        outfit=outfit,
+        infit_z=_wilson_hilferty(infit, ratio(infit_spread, variance**2)),
+        outfit_z=_wilson_hilferty(outfit, ratio(outfit_spread, count**2)),
     )
 
 

@@ -55,7 +55,8 @@ def find_roots(
         if not remaining:
             break
         if remaining < len(x) / 4:  # dropping the finished ones is then worth the copying
-            roots[which], kept = x, np.flatnonzero(moving)
+            # Two always stay: NumPy sums one column in another order than several.
+            roots[which], kept = x, np.append([0, 1], 2 + np.flatnonzero(moving[2:]))
             which = kept if isinstance(which, slice) else which[kept]
             x, low, high, moving = x[kept], low[kept], high[kept], moving[kept]
     roots[which] = x

@@ -1,8 +1,4 @@
-"""Classical reliability of ratings: alpha, intraclass correlations and the general SEM.
-
-For incomplete data the two-way mean squares are each adjusted for the other factor (Henderson's
-Method 3), and their coefficients take the place of the numbers of raters and targets.
-"""
+"""Classical reliability of ratings: alpha, intraclass correlations and the general SEM."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +10,7 @@ from numpy.typing import ArrayLike
 from ..arrays import Floats, Ints, ratio
 from ..gtheory.design import PERSON
 from ..long import LongScores, first_rows, read_long, renumber, sum_over
-from .pairs import RaterPairs, compare, paired_rows, table_statistics
+from .pairs import RaterPairs, compare_pairs, pair_rows, table_statistics
 
 MCGRAW_WONG = ("ICC(1)", "ICC(A,1)", "ICC(C,1)", "ICC(k)", "ICC(A,k)", "ICC(C,k)")
 SHROUT_FLEISS = ("ICC(1,1)", "ICC(2,1)", "ICC(3,1)", "ICC(1,k)", "ICC(2,k)", "ICC(3,k)")
@@ -27,7 +23,7 @@ _ENOUGH_PERSONS = 15  # for a pair's correlation to say how the two rank persons
 
 @dataclass(frozen=True)
 class Intraclass:
-    """Six entries, in the order of the names."""
+    """The six ICCs with confidence limits and F tests, in the order of the two lists of names."""
 
     icc: Floats
     lower: Floats
@@ -40,34 +36,42 @@ class Intraclass:
     shrout_fleiss: tuple[str, ...] = SHROUT_FLEISS
 
 
-def intraclass(scores: Floats, target: Ints, rater: Ints, level: float) -> Intraclass:
-    """ICCs from one score per target and rater, both numbered from 0 without gaps.
+def estimate_intraclass(scores: Floats, target: Ints, rater: Ints, level: float) -> Intraclass:
+    """Estimate the ICCs from one score per target and rater, both numbered from 0.
 
-    The two-way forms are NaN where the raters overlap too little to leave a residual.
+    For incomplete data the two-way mean squares are each adjusted for the other factor (Henderson's
+    Method 3), and their coefficients take the place of the numbers of raters and targets. The
+    two-way forms are NaN where the raters overlap too little to leave a residual.
     """
     per_target, per_rater = np.bincount(target), np.bincount(rater)
     size, targets, raters = len(scores), len(per_target), len(per_rater)
     within_target = scores - (np.bincount(target, scores) / per_target)[target]
     within_rater = scores - (np.bincount(rater, scores) / per_rater)[rater]
-    total = np.sum((scores - scores.mean()) ** 2)
-    inside = float(within_target @ within_target)
-    residual, panels = _residual(within_target, target, rater)
+    ss_total = np.sum((scores - scores.mean()) ** 2)
+    ss_within = float(within_target @ within_target)
+    ss_error, panels = _two_way_residual(within_target, target, rater)
 
     def mean_square(squares: float, df: float) -> np.float64:
-        clean = squares if squares > 1e-12 * total and np.ptp(scores) > 0 else 0
+        clean = squares if squares > 1e-12 * ss_total and np.ptp(scores) > 0 else 0
         return np.float64(clean / df if df > 0 else np.nan)
 
     df_within, df_error = size - targets, size - targets - raters + panels
     df_targets, df_raters = targets - panels, raters - panels
-    one_way, ms_within = mean_square(total - inside, targets - 1), mean_square(inside, df_within)
-    ms_targets = mean_square(float(within_rater @ within_rater) - residual, df_targets)
-    ms_raters, ms_error = mean_square(inside - residual, df_raters), mean_square(residual, df_error)
-    k_one_way = _multiple(size - float(per_target @ per_target) / size, targets - 1)
-    k_targets = _multiple(size - raters, df_targets)
-    k_raters = _multiple(df_within, df_raters)
+    ms_between, ms_within = (
+        mean_square(ss_total - ss_within, targets - 1),
+        mean_square(ss_within, df_within),
+    )
+    ms_targets = mean_square(float(within_rater @ within_rater) - ss_error, df_targets)
+    ms_raters, ms_error = (
+        mean_square(ss_within - ss_error, df_raters),
+        mean_square(ss_error, df_error),
+    )
+    k_one_way = _component_coefficient(size - float(per_target @ per_target) / size, targets - 1)
+    k_targets = _component_coefficient(size - raters, df_targets)
+    k_raters = _component_coefficient(df_within, df_raters)
 
     # Each form is (MS - E) / (MS - E + k * noise), and its limits are the same with MS / F.
-    signal = np.array([one_way, ms_targets, ms_targets])
+    signal = np.array([ms_between, ms_targets, ms_targets])
     error = np.array([ms_within, ms_error, ms_error])
     noise = np.array([ms_within, ms_error + (ms_raters - ms_error) / k_raters, ms_error])
     weight = np.array([k_one_way, k_targets, k_targets])
@@ -88,15 +92,15 @@ def intraclass(scores: Floats, target: Ints, rater: Ints, level: float) -> Intra
         f = signal / error
     icc, p = forms(1.0), scipy.special.fdtrc(df1, df2, f)
     f, df1, df2, p = np.tile([f, df1, df2, p], 2)
-    return Intraclass(icc, lower, upper, f, df1, df2, p)
+    return Intraclass(icc=icc, lower=lower, upper=upper, f=f, df1=df1, df2=df2, p=p)
 
 
-def _multiple(scores: float, df: int) -> np.float64:
-    """The multiple of its own component that a mean square holds."""
+def _component_coefficient(scores: float, df: int) -> np.float64:
+    """The coefficient of an effect's variance component in its expected mean square."""
     return np.float64(scores / df if df > 0 and scores > 0 else np.nan)
 
 
-def _residual(within_target: Floats, target: Ints, rater: Ints) -> tuple[float, int]:
+def _two_way_residual(within_target: Floats, target: Ints, rater: Ints) -> tuple[float, int]:
     """The two-way residual sum of squares, and the number of unlinked panels of raters."""
     per_target, per_rater = np.bincount(target), np.bincount(rater)
     targets, raters = len(per_target), len(per_rater)
@@ -143,8 +147,8 @@ class RaterAgreement:
     n_incomplete: int  # a rater's scores for a target, left out of the ICCs for a missing rating
 
     def reliability(self, name: str = "spearman") -> float:
-        """One of `RELIABILITIES`, in either case."""
-        name = _known(name)
+        """Return the reliability of this name: one of `RELIABILITIES`, in upper or lower case."""
+        name = _require_reliability(name)
         if name in _CORRELATIONS:
             return self.overall["kendall_tau_b" if name == "kendall" else name]
         if name == "alpha":
@@ -157,12 +161,12 @@ class RaterAgreement:
         That is one rater's score for a correlation or a single-rating ICC, as in Huebner & Skar,
         and the mean over raters for alpha and the k-rating ICCs.
         """
-        sd = self.sd_single if _known(reliability) in _SINGLE else self.sd_average
+        sd = self.sd_single if _require_reliability(reliability) in _SINGLE else self.sd_average
         return general_sem(sd, self.reliability(reliability))
 
 
 def general_sem(sd: float, reliability: float) -> float:
-    """sd * sqrt(1 - reliability). A negative reliability counts as 0: all is error."""
+    """Return sd x sqrt(1 - reliability), in the units of `sd`. A negative reliability is 0."""
     if sd < 0 or reliability > 1 + 1e-9:
         raise ValueError(f"An SD of {sd} and a reliability of {reliability} give no SEM.")
     return float(sd * np.sqrt(1 - np.clip(reliability, 0, 1)))
@@ -177,15 +181,20 @@ def rater_agreement(
     adjacent: float = 1,
     level: float = 0.95,
 ) -> RaterAgreement:
-    """Rater pairs on single ratings; ICCs, alpha and SDs on their means over `average_over`."""
+    """Compute rater agreement and reliability from long data (Huebner & Skar).
+
+    `scores` and each column of `facets` have one value per rating, and "person" must be a facet.
+    Rater pairs compare single ratings. ICCs, alpha and SDs are of the means over `average_over`,
+    and `level` is that of the ICCs' confidence limits.
+    """
     if not 0 < level < 1:
         raise ValueError(f"The confidence level must lie between 0 and 1, not {level}.")
     if {PERSON, rater} & set(average_over):
         raise ValueError(f"Agreement cannot be averaged over persons or over {rater!r}.")
     data = read_long(scores, facets)
-    rows = paired_rows(data, rater)
-    pairs = compare(data, rater, rows, adjacent)
-    overall, pooled = _overall(data, rows, pairs, adjacent)
+    rows = pair_rows(data, rater)
+    pairs = compare_pairs(data, rater, rows, adjacent)
+    overall, pooled = _summarise_pairs(data, rows, pairs, adjacent)
 
     others = sorted(facet for facet in data.codes if facet not in (PERSON, rater, *average_over))
     sums = sum_over(data.scores, data.codes, average_over, within=others)
@@ -198,7 +207,7 @@ def rater_agreement(
     shape = int(target.max()) + 1, int(judge.max()) + 1
     if min(shape) < 2:
         raise ValueError("Reliability needs complete scores for two persons and from two raters.")
-    icc = intraclass(values, target, judge, level)
+    icc = estimate_intraclass(values, target, judge, level)
     crossed = len(values) == shape[0] * shape[1]
     standardized, concordance = _concordance(values.reshape(shape)) if crossed else (np.nan, np.nan)
     return RaterAgreement(
@@ -218,20 +227,23 @@ def rater_agreement(
 
 
 def reliability_named(name: str) -> str | None:
-    """The one of `RELIABILITIES` that this is, whatever its case and spaces."""
+    """Look up a name in `RELIABILITIES`, ignoring case and spaces; None if it is not there."""
     return {known.lower(): known for known in RELIABILITIES}.get(name.lower().replace(" ", ""))
 
 
-def _known(name: str) -> str:
+def _require_reliability(name: str) -> str:
     if known := reliability_named(name):
         return known
     raise ValueError(f"The reliability must be one of {', '.join(RELIABILITIES)}, not {name!r}.")
 
 
-def _overall(
+def _summarise_pairs(
     data: LongScores, rows: tuple[Ints, Ints], pairs: RaterPairs, adjacent: float
 ) -> tuple[dict[str, float], bool]:
-    """Pairs that share a script or two cannot show how they rank persons, so they are pooled."""
+    """Return each statistic for the raters as a whole, and whether the pairs were pooled.
+
+    Pairs that share only a script or two cannot show how they rank persons, so they are pooled.
+    """
     persons = np.count_nonzero(np.bincount(data.codes[PERSON]))
     enough = pairs.n_persons >= min(_ENOUGH_PERSONS, persons * 0.8)
     pooled = bool(pairs.n[enough].sum() < 0.9 * pairs.n.sum())

@@ -9,11 +9,11 @@ import scipy
 from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import Floats, Ints, ratio, within
-from ..long import combine, one_of_each
+from ..long import combine, example_rows
 from ..residuals import PersonalErrors, residual_variance
-from .estimate import inward
+from .estimate import adjust_extreme_totals
 from .fit import FacetsFit
-from .ratings import matching_shift, probabilities
+from .ratings import category_probabilities, solve_shifts
 
 
 def _codes(fit: FacetsFit, facets: Sequence[str]) -> list[Ints]:
@@ -39,7 +39,7 @@ def personal_errors(fit: FacetsFit, parts: str | Sequence[str] | None = None) ->
     if parts:
         levels = _codes(fit, [parts] if isinstance(parts, str) else parts)
         part = combine([person, *(level[counted] for level in levels)])
-        owner = person[one_of_each(part)]
+        owner = person[example_rows(part)]
         variance = residual_variance(residual, within(owner, size), within(part, len(owner)))
         by_part = np.where(np.bincount(owner, minlength=size) > 1, variance, np.nan)
     rated = np.where(persons.n_used > 0, 1, np.nan)
@@ -66,12 +66,16 @@ class PartScores:
 
 
 def part_scores(fit: FacetsFit, facet: str) -> PartScores:
-    """The test is a chi-square on parts - 1 df: the sum of squared part residuals / variances."""
+    """Compare each examinee's observed and expected mean rating at each level of `facet`.
+
+    The test is a chi-square on parts - 1 df: the sum of squared part residuals over their
+    variances.
+    """
     persons, fitted, (levels,) = fit.persons, fit.fitted, _codes(fit, [facet])
     codes, size = fit.ratings.codes[fit.person_facet], len(persons.labels)
     rows = np.flatnonzero(fit.counts_for_person)
     part = combine([codes[rows], levels[rows]])
-    example = rows[one_of_each(part)]
+    example = rows[example_rows(part)]
     total, n, owner = within(part, len(example)), np.bincount(part), codes[example]
     squares = ratio(np.square(total(fitted.residual[rows])), total(fitted.variance[rows]))
     df = np.bincount(owner, minlength=size) - 1
@@ -87,22 +91,27 @@ def part_scores(fit: FacetsFit, facet: str) -> PartScores:
 
 
 def fair_curve(fit: FacetsFit, measure: ArrayLike) -> Floats:
-    """The fair average of an examinee at each measure, with scales weighted by their use."""
+    """Return the fair average (in score points) at each examinee measure (in user units).
+
+    Rating scales are weighted by their use.
+    """
     options, fitted = fit.options, fit.fitted
     sign = options.sign(fit.person_facet)
     logit = sign * (np.asarray(measure, dtype=float) - options.origin) / options.units
-    logit += sum(own.typical_effect for f, own in fit.elements.items() if f != options.person)
+    logit += sum(
+        elements.typical_effect for f, elements in fit.elements.items() if f != options.person
+    )
     use = np.bincount(fit.ratings.scale, minlength=len(fitted.steps.top)) * (fitted.steps.top > 0)
     curve = np.zeros(len(logit))
     for scale in np.flatnonzero(use):
-        for part, p in probabilities(logit, np.full(len(logit), scale), fitted.offsets):
+        for part, p in category_probabilities(logit, np.full(len(logit), scale), fitted.offsets):
             curve[part] += use[scale] / use.sum() * (fitted.steps.score[:, scale] @ p)
     return curve
 
 
 @dataclass(frozen=True)
 class UnexpectedRatings:
-    """The most surprising first."""
+    """Ratings with large standardised residuals `z`, the largest first."""
 
     row: Ints  # positions in the input
     labels: dict[str, NDArray[Any]]
@@ -118,7 +127,13 @@ def unexpected_ratings(fit: FacetsFit, beyond: float = 3.0) -> UnexpectedRatings
     rows = rows[np.argsort(-np.abs(z[rows]), kind="stable")]
     labels = {facet: ratings.labels[facet][codes[rows]] for facet, codes in ratings.codes.items()}
     expected = _expected_scores(fit, rows)
-    return UnexpectedRatings(ratings.row[rows], labels, ratings.score[rows], expected, z[rows])
+    return UnexpectedRatings(
+        row=ratings.row[rows],
+        labels=labels,
+        score=ratings.score[rows],
+        expected=expected,
+        z=z[rows],
+    )
 
 
 @dataclass(frozen=True)
@@ -146,11 +161,13 @@ def bias(fit: FacetsFit, *facets: str, extreme_adjustment: float = 0.5) -> Bias:
     ratings, fitted, rows = fit.ratings, fit.fitted, np.flatnonzero(fit.fitted.used)
     codes = [column[rows] for column in _codes(fit, facets)]
     group, scale = combine(codes), ratings.scale[rows]
-    example = one_of_each(group)
+    example = example_rows(group)
     total, n = within(group, len(example)), np.bincount(group)
     observed = total(fitted.step[rows].astype(float))
-    target = inward(observed, total(fitted.steps.top[scale].astype(float)), extreme_adjustment)
-    shift, information = matching_shift(group, target, fitted.logit[rows], scale, fitted.offsets)
+    target = adjust_extreme_totals(
+        observed, total(fitted.steps.top[scale].astype(float)), extreme_adjustment
+    )
+    shift, information = solve_shifts(group, target, fitted.logit[rows], scale, fitted.offsets)
     t = shift * np.sqrt(information)
     return Bias(
         labels={f: ratings.labels[f][c[example]] for f, c in zip(facets, codes, strict=True)},

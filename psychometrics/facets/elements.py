@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import Bools, Floats, Ints, ratio, within
 from ..irt.curves import LogitItems, central_moment, mean_score
-from ..long import combine, one_of_each
+from ..long import combine, example_rows
 from ..residuals import mean_square_sums, mean_squares
-from .estimate import Estimates
+from .estimate import JointEstimates
 from .options import FacetsOptions
-from .ratings import DeclaredScales, Ratings, Steps, probabilities
+from .ratings import DeclaredScales, Ratings, Steps, category_probabilities
 from .subsets import Origin
 
 
@@ -23,10 +23,12 @@ class FittedRatings:
     """One value per rating, in the order of `Ratings`, whose `row` leads back to the input.
 
     Scores are counted in steps from the lowest estimable category of the rating's scale.
+
+    A rating that is neither `used` nor `served` has zero for its logit, residual and moments.
     """
 
     used: Bools  # in the joint estimation
-    served: Bools  # measured its one extreme element instead; other ratings hold zeros below
+    served: Bools  # used only to measure its one extreme element
     logit: Floats
     step: Ints
     residual: Floats
@@ -42,26 +44,30 @@ class FittedRatings:
         return ratio(self.residual, np.sqrt(self.variance) * self.used)
 
     def expected_scores(self, logit: Floats, scale: Ints) -> Floats:
-        """On the scale as it was given, even where the model squeezes it."""
+        """Return the expected score at each logit, on the given scale even if it is squeezed."""
         expected = np.empty(len(logit))
-        for part, p in probabilities(logit, scale, self.offsets):
+        for part, p in category_probabilities(logit, scale, self.offsets):
             expected[part] = (p * self.steps.score[:, scale[part]]).sum(axis=0)
         return expected
 
     def counts_for(self, extreme: Ints, codes: Ints) -> Bools:
-        """The ratings that each element of one facet is measured from."""
+        """Mark the ratings that measure their element of one facet.
+
+        `extreme` has a value for each element, and `codes` for each rating.
+        """
         return self.used | (self.served & (extreme != 0)[codes]) if extreme.any() else self.used
 
 
-def expect(ratings: Ratings, column: Ints, found: Estimates) -> FittedRatings:
-    used, steps = found.screened.used, found.steps
-    step, known = steps.step[ratings.scale, column], used | found.served
+def compute_residuals(ratings: Ratings, column: Ints, estimates: JointEstimates) -> FittedRatings:
+    """Compute each rating's logit, residual and moments. `column` is `DeclaredScales.column`."""
+    used, steps = estimates.screened.used, estimates.steps
+    step, known = steps.step[ratings.scale, column], used | estimates.served
     logit = np.zeros(len(step))
     for facet, codes in ratings.codes.items():
-        logit += found.effects[facet][codes]
+        logit += estimates.effects[facet][codes]
     logit[~known] = 0
     values = np.empty((4, len(step)))
-    for part, p in probabilities(logit, ratings.scale, found.offsets):
+    for part, p in category_probabilities(logit, ratings.scale, estimates.offsets):
         values[0, part] = step[part] - mean_score(p)
         values[1, part], values[2, part] = central_moment(p, 2), central_moment(p, 4)
         chosen = p.take(step[part] * p.shape[1] + np.arange(p.shape[1]))
@@ -69,13 +75,25 @@ def expect(ratings: Ratings, column: Ints, found: Estimates) -> FittedRatings:
     values[:, ~known] = 0
     residual, variance, fourth, log_p = values
     return FittedRatings(
-        used, found.served, logit, step, residual, variance, fourth, log_p, steps, found.offsets
+        used=used,
+        served=estimates.served,
+        logit=logit,
+        step=step,
+        residual=residual,
+        variance=variance,
+        fourth=fourth,
+        log_p=log_p,
+        steps=steps,
+        offsets=estimates.offsets,
     )
 
 
 @dataclass(frozen=True)
 class Separation:
-    """In the measures' units. With fewer than two elements, what needs a spread is NaN."""
+    """The spread of a facet's measures against their errors, in the measures' units.
+
+    With fewer than two elements, whatever needs a spread is NaN.
+    """
 
     n: int
     mean: float
@@ -97,7 +115,19 @@ def separation(measure: ArrayLike, se: ArrayLike, *, population: bool = False) -
     measures, squares, n = measures[known], np.square(errors[known]), int(known.sum())
     mean, mse = (float(measures.mean()), float(squares.mean())) if n else (nan, nan)
     if n < 2:
-        return Separation(n, mean, nan, mse, nan, nan, nan, nan, nan, 0, nan)
+        return Separation(
+            n=n,
+            mean=mean,
+            sd=nan,
+            mse=mse,
+            adjusted_variance=nan,
+            reliability=nan,
+            separation=nan,
+            strata=nan,
+            chi_square=nan,
+            df=0,
+            p=nan,
+        )
     variance = float(measures.var(ddof=0 if population else 1))
     adjusted = max(variance - mse, 0.0)
     ratio = sqrt(adjusted / mse)
@@ -161,7 +191,7 @@ def _typical_effect(
 def _fair_average(logit: Floats, codes: Ints, ratings: Ratings, fitted: FittedRatings) -> Floats:
     """The expected score at each element's `logit`, averaged over the scales it was rated on."""
     pair = combine([ratings.scale, codes])
-    example = one_of_each(pair)
+    example = example_rows(pair)
     element, scale = codes[example], ratings.scale[example]
     weight = (np.bincount(pair) * (fitted.steps.top[scale] > 0)).astype(float)
     expected = fitted.expected_scores(np.nan_to_num(logit[element]), scale)
@@ -171,7 +201,7 @@ def _fair_average(logit: Floats, codes: Ints, ratings: Ratings, fitted: FittedRa
 
 def _fit_sums(ratings: Ratings, fitted: FittedRatings) -> dict[str, Floats]:
     """The sums behind infit and outfit for every facet, from one pass over the used ratings."""
-    main, example = ratings.largest, one_of_each(ratings.cell)
+    main, example = ratings.largest, example_rows(ratings.cell)
     sizes = {facet: len(labels) for facet, labels in ratings.labels.items()}
 
     def total(values: Floats) -> Floats:
@@ -193,13 +223,14 @@ def _fit_sums(ratings: Ratings, fitted: FittedRatings) -> dict[str, Floats]:
 def describe_elements(
     ratings: Ratings,
     fitted: FittedRatings,
-    estimates: Estimates,
+    estimates: JointEstimates,
     origins: dict[str, Origin],
     options: FacetsOptions,
 ) -> dict[str, Elements]:
+    """Build each facet's table of measures, standard errors and fit (FACETS' Table 7)."""
     effects, extreme = estimates.effects, estimates.screened.extreme
     typical = {f: _typical_effect(effects[f], extreme[f], origins[f], options) for f in effects}
-    sums, score, found = _fit_sums(ratings, fitted), ratings.score.astype(float), {}
+    sums, score, tables = _fit_sums(ratings, fitted), ratings.score.astype(float), {}
     aside = np.flatnonzero(~fitted.used)
     for facet, codes in ratings.codes.items():
         origin, size = origins[facet], len(effects[facet])
@@ -210,11 +241,11 @@ def describe_elements(
         others = sum(effect for other, effect in typical.items() if other != facet)
         grouped = (origin.group > 0) & (not origin.centred)
         displacement = np.full(size, np.nan)
-        if (held := origin.anchored | grouped).any():
-            moved = ratio(total(fitted.residual * fitted.used), sums[facet][2])
-            displacement[held] = origin.sign * options.units * moved[held]
+        if (fixed := origin.anchored | grouped).any():
+            newton_step = ratio(total(fitted.residual * fitted.used), sums[facet][2])
+            displacement[fixed] = origin.sign * options.units * newton_step[fixed]
         fit, detached = mean_squares(sums[facet]), estimates.screened.detached[facet] != 0
-        found[facet] = Elements(
+        tables[facet] = Elements(
             labels=ratings.labels[facet],
             n=n,
             n_used=n - total_aside(1.0 - counts[aside]).astype(int),
@@ -235,7 +266,7 @@ def describe_elements(
             displacement=displacement,
             typical_effect=typical[facet],
         )
-    return found
+    return tables
 
 
 @dataclass(frozen=True)
@@ -259,6 +290,7 @@ class RatingScale:
 
     @property
     def share(self) -> Floats:
+        """Each category's share of the ratings."""
         return self.count / max(self.count.sum(), 1)
 
     @property
@@ -269,6 +301,7 @@ class RatingScale:
         return np.isin(np.arange(len(self.threshold)), known[1:][np.diff(per_step) < 0])
 
     def as_anchors(self) -> dict[int, float]:
+        """Return category -> threshold, as the `thresholds` option takes it."""
         values = np.nan_to_num(self.threshold[self.modelled]).tolist()
         return dict(zip(self.categories[self.modelled].tolist(), values, strict=True))
 
@@ -288,7 +321,7 @@ def _expected_sums(ratings: Ratings, fitted: FittedRatings) -> Floats:
     used = fitted.used
     scale, mean = ratings.scale[used], (fitted.step - fitted.residual)[used]
     precision, steps = 1 / np.maximum(fitted.variance[used], 1e-100), len(fitted.offsets)
-    for part, p in probabilities(fitted.logit[used], scale, fitted.offsets):
+    for part, p in category_probabilities(fitted.logit[used], scale, fitted.offsets):
         starts = np.flatnonzero(np.diff(scale[part], prepend=-1))
         at_least = p.copy()
         for step in range(steps - 2, -1, -1):
@@ -302,13 +335,14 @@ def _expected_sums(ratings: Ratings, fitted: FittedRatings) -> Floats:
 def describe_scales(
     ratings: Ratings, declared: DeclaredScales, fitted: FittedRatings, units: float
 ) -> dict[str, RatingScale]:
+    """Build each rating scale's table of thresholds and category use (FACETS' Table 8)."""
     shape, steps, anchored = declared.allowed.shape, fitted.steps, declared.anchored
     total = within(ratings.scale * shape[1] + declared.column, declared.allowed.size)
     count, count_used = declared.counts(ratings.scale), declared.counts(ratings.scale, fitted.used)
     logits = ratio(total(fitted.logit * fitted.used).reshape(shape), count_used.astype(float))
     squares = total(np.where(fitted.used, np.square(fitted.z), 0)).reshape(shape)
     information, expected = _expected_sums(ratings, fitted)
-    found = {}
+    tables = {}
     for scale, name in enumerate(ratings.scale_names):
         shown = declared.allowed[scale] | steps.present[scale]
         modelled, step = steps.present[scale, shown], steps.step[scale, shown]
@@ -316,7 +350,7 @@ def describe_scales(
         threshold, se = np.full((2, len(step)), np.nan)
         threshold[upper] = units * np.diff(fitted.offsets[step[modelled], scale])
         se[upper] = ratio(units, np.sqrt(np.maximum(information[step[upper], scale], 0)))
-        found[name] = RatingScale(
+        tables[name] = RatingScale(
             categories=declared.scores[shown],
             count=count[scale, shown],
             modelled=modelled,
@@ -328,4 +362,4 @@ def describe_scales(
             step=step,
             units=units,
         )
-    return found
+    return tables

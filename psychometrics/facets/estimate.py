@@ -1,4 +1,8 @@
-"""From screened ratings to measures: extreme scores, starting values, constraints, Newton."""
+"""Joint estimation: set extreme elements aside, solve for the rest, then measure the extremes.
+
+Estimation works with effects: the logits that an element adds to a rating, whichever way its facet
+is oriented.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,10 +11,10 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints
 from ..long import renumber
-from .newton import Constraints, RatingLayout, maximise
+from .newton import Constraints, RatingLayout, maximise_likelihood
 from .options import FacetsOptions
-from .ratings import DeclaredScales, Ratings, Steps, matching_shift
-from .subsets import Escape, NoFiniteSolutionError, Origin, require_connected
+from .ratings import DeclaredScales, Ratings, Steps, solve_shifts
+from .subsets import Divergence, NoFiniteSolutionError, Origin, require_connected
 
 GROUP_ROUNDS = 200
 
@@ -21,17 +25,20 @@ class NonExtreme:
 
     used: Bools  # for each rating
     extreme: dict[str, Ints]  # for each element: -1 minimum, 1 maximum, else 0
-    detached: dict[str, Ints]  # those of them that escapes.py found
+    detached: dict[str, Ints]  # the same, for those that a `Divergence` showed to be extreme
     present: Bools  # scales x scores: anchored, or seen among the used ratings
 
 
-def screen(
+def set_aside_extremes(
     ratings: Ratings,
     declared: DeclaredScales,
     anchored: dict[str, Bools],
     detached: dict[str, Ints],
 ) -> NonExtreme:
-    """Set extreme elements aside until none is left: losing one's ratings can expose another."""
+    """Set extreme elements aside until none is left: dropping one's ratings can expose another.
+
+    `anchored` elements are never extreme, and `detached` ones are set aside from the start.
+    """
     extreme: dict[str, Ints] = {facet: side.copy() for facet, side in detached.items()}
     used = np.ones(len(ratings.score), dtype=bool)
     for facet, side in detached.items():
@@ -45,7 +52,7 @@ def screen(
         used &= (present.sum(axis=1) > 1)[ratings.scale]
         above = (used & (declared.column > lowest[ratings.scale])).astype(float)
         below = (used & (declared.column < highest[ratings.scale])).astype(float)
-        found = False
+        changed = False
         for facet, codes in ratings.codes.items():
             size = len(extreme[facet])
             ups, downs = np.bincount(codes, above, size), np.bincount(codes, below, size)
@@ -54,13 +61,13 @@ def screen(
             if side.any():
                 extreme[facet] += side.astype(np.int8)
                 used &= (side == 0)[codes]
-                found = True
-        if not found:
-            return NonExtreme(used, extreme, detached, present)
+                changed = True
+        if not changed:
+            return NonExtreme(used=used, extreme=extreme, detached=detached, present=present)
 
 
-def inward(observed: Floats, highest: Floats, adjustment: float) -> Floats:
-    """Total scores, with the lowest and highest possible moved towards the middle."""
+def adjust_extreme_totals(observed: Floats, highest: Floats, adjustment: float) -> Floats:
+    """Move totals of 0 or of `highest` inward by `adjustment` score points."""
     return observed + adjustment * ((observed == 0).astype(float) - (observed == highest))
 
 
@@ -84,27 +91,33 @@ def measure_extremes(
     completed, served = {}, np.zeros(len(screened.used), dtype=bool)
     for facet, codes in ratings.codes.items():
         completed[facet] = effects[facet].copy()
-        own = alone & (screened.extreme[facet][codes[rows]] != 0)
-        if own.any():
-            elements, group = renumber(codes[rows[own]])
-            scale = ratings.scale[rows[own]]
+        usable = alone & (screened.extreme[facet][codes[rows]] != 0)
+        if usable.any():
+            elements, group = renumber(codes[rows[usable]])
+            scale = ratings.scale[rows[usable]]
             highest = np.bincount(group, steps.top[scale]).astype(float)
-            target = inward(highest * (screened.extreme[facet][elements] > 0), highest, adjustment)
-            shift, _ = matching_shift(group, target, logit[own], scale, offsets)
+            target = adjust_extreme_totals(
+                highest * (screened.extreme[facet][elements] > 0), highest, adjustment
+            )
+            shift, _ = solve_shifts(group, target, logit[usable], scale, offsets)
             completed[facet][elements] = shift
-            served[rows[own]] = True
+            served[rows[usable]] = True
     return completed, served
 
 
 @dataclass(frozen=True)
 class JointConvergence:
+    """How Newton's method ended."""
+
     converged: bool
     iterations: int  # Newton steps
     largest_step: float  # the last one, in logits
 
 
 @dataclass(frozen=True)
-class Estimates:
+class JointEstimates:
+    """The solution in logits, with the screening and the categories that it rests on."""
+
     effects: dict[str, Floats]  # NaN for an element that cannot be measured
     offsets: Floats  # steps x scales
     served: Bools  # the ratings that measured an extreme element
@@ -113,19 +126,19 @@ class Estimates:
     steps: Steps
 
 
-class _Joint:
+class _ParameterMap:
     """Translates between effects by facet and the solver's two vectors."""
 
-    def __init__(self, ratings: Ratings, design: RatingLayout, free: dict[str, Bools]) -> None:
-        self.ratings, self.design, self.free = ratings, design, free
+    def __init__(self, ratings: Ratings, layout: RatingLayout, free: dict[str, Bools]) -> None:
+        self.ratings, self.layout, self.free = ratings, layout, free
 
     def pack(self, by_facet: dict[str, Any], by_offset: Any) -> tuple[Any, Any]:
-        others = [by_facet[facet] for facet in self.design.others]
+        others = [by_facet[facet] for facet in self.layout.others]
         return by_facet[self.ratings.largest], np.concatenate([*others, by_offset[1:-1].T.ravel()])
 
     def unpack(self, main: Floats, rest: Floats) -> dict[str, Floats]:
-        found = dict(zip(self.design.others, np.split(rest, self.design.bounds[1:]), strict=False))
-        return {facet: found.get(facet, main) for facet in self.free}
+        others = dict(zip(self.layout.others, np.split(rest, self.layout.bounds[1:]), strict=False))
+        return {facet: others.get(facet, main) for facet in self.free}
 
     def constraints(self, origins: dict[str, Origin], free_offsets: Bools) -> tuple[Any, Any]:
         groups, taken = {}, 0
@@ -136,14 +149,14 @@ class _Joint:
         group = self.pack(groups, np.zeros(free_offsets.shape, dtype=np.intp))
         return Constraints(free[0], group[0]), Constraints(free[1], group[1])
 
-    def escape(self, main: Floats, rest: Floats) -> Escape:
-        offsets = self.design.split(rest)[1].reshape(self.design.counts.shape)
-        return Escape.along(self.unpack(main, rest), self.free, offsets)
+    def divergence(self, main: Floats, rest: Floats) -> Divergence:
+        offsets = self.layout.split(rest)[1].reshape(self.layout.counts.shape)
+        return Divergence.along(self.unpack(main, rest), self.free, offsets)
 
 
 def _starting_effects(
     ratings: Ratings,
-    design: RatingLayout,
+    layout: RatingLayout,
     top: Ints,
     origins: dict[str, Origin],
     free: dict[str, Bools],
@@ -151,11 +164,11 @@ def _starting_effects(
     """Anchors and group targets as given; the largest facet from the log-odds of its scores."""
     effects = {facet: origin.value.copy() for facet, origin in origins.items()}
     main = ratings.largest
-    others = design.cells @ np.concatenate([[], *(effects[facet] for facet in design.others)])
-    got = design.by_main(design.step.astype(float))
-    missed = design.by_main(top[design.scale].astype(float)) - got
-    count = np.maximum(design.by_main(np.ones(len(design.step))), 1)
-    guess = np.log((got + 0.1) / (missed + 0.1)) - design.by_main(others[design.cell]) / count
+    others = layout.cells @ np.concatenate([[], *(effects[facet] for facet in layout.others)])
+    got = layout.by_main(layout.step.astype(float))
+    missed = layout.by_main(top[layout.scale].astype(float)) - got
+    count = np.maximum(layout.by_main(np.ones(len(layout.step))), 1)
+    guess = np.log((got + 0.1) / (missed + 0.1)) - layout.by_main(others[layout.cell]) / count
     effects[main] = np.where(free[main], guess, effects[main])
     effects[main] += origins[main].shortfall(np.where(free[main], guess, np.nan))
     return effects
@@ -168,7 +181,8 @@ def _solve(
     steps: Steps,
     origins: dict[str, Origin],
     options: FacetsOptions,
-) -> Estimates | Escape:
+) -> JointEstimates | Divergence:
+    """Solve with these elements set aside, or return the direction in which estimates diverge."""
     used, person = screened.used, str(options.person)
     offsets, free_offsets = steps.starting_offsets(declared, declared.counts(ratings.scale, used))
     rated = {
@@ -176,34 +190,45 @@ def _solve(
         for facet, codes in ratings.codes.items()
     }
 
-    def completed(effects: dict[str, Floats], offsets: Floats) -> tuple[dict[str, Floats], Bools]:
+    def with_extremes(
+        effects: dict[str, Floats], offsets: Floats
+    ) -> tuple[dict[str, Floats], Bools]:
         known = {f: np.where(rated[f] | origins[f].anchored, effects[f], np.nan) for f in effects}
         adjustment = options.extreme_adjustment
         return measure_extremes(ratings, screened, steps, known, offsets, adjustment)
 
     if not used.any():  # fine where anchors measure a few extreme examinees
-        effects, served = completed({f: origin.value for f, origin in origins.items()}, offsets)
+        effects, served = with_extremes({f: origin.value for f, origin in origins.items()}, offsets)
         if not served.any():
             raise NoFiniteSolutionError({}, (), person)
-        return Estimates(effects, offsets, served, JointConvergence(True, 0, 0.0), screened, steps)
+        return JointEstimates(
+            effects=effects,
+            offsets=offsets,
+            served=served,
+            convergence=JointConvergence(True, 0, 0.0),
+            screened=screened,
+            steps=steps,
+        )
 
     require_connected(ratings, used, origins, rated, person)
-    design = RatingLayout(ratings, used, steps.step[ratings.scale, declared.column], offsets)
+    layout = RatingLayout(ratings, used, steps.step[ratings.scale, declared.column], offsets)
     free = {facet: rated[facet] & ~origin.anchored for facet, origin in origins.items()}
-    joint = _Joint(ratings, design, free)
-    constraints = joint.constraints(origins, free_offsets)
-    effects, iterations = _starting_effects(ratings, design, steps.top, origins, free), 0
+    mapping = _ParameterMap(ratings, layout, free)
+    constraints = mapping.constraints(origins, free_offsets)
+    effects, iterations = _starting_effects(ratings, layout, steps.top, origins, free), 0
     rounds = 0
     # A group anchor counts its extreme members, whose measures follow from the others'.
     while True:
-        start = joint.pack(effects, -offsets)
-        solution = maximise(design, start, constraints, options.tolerance, options.max_iterations)
-        if solution.escape is not None:
-            return joint.escape(*solution.escape)
+        start = mapping.pack(effects, -offsets)
+        solution = maximise_likelihood(
+            layout, start, constraints, options.tolerance, options.max_iterations
+        )
+        if solution.divergence is not None:
+            return mapping.divergence(*solution.divergence)
         rounds, iterations = rounds + 1, iterations + solution.iterations
-        effects = joint.unpack(solution.main, solution.rest)
-        offsets = design.offsets_at(solution.rest)
-        measured, served = completed(effects, offsets)
+        effects = mapping.unpack(solution.main, solution.rest)
+        offsets = layout.offsets_at(solution.rest)
+        measured, served = with_extremes(effects, offsets)
         gaps = {
             facet: origin.shortfall(measured[facet]) * free[facet]
             for facet, origin in origins.items()
@@ -214,25 +239,35 @@ def _solve(
             record = JointConvergence(
                 settled and solution.converged, iterations, solution.largest_step
             )
-            return Estimates(measured, offsets, served, record, screened, steps)
+            return JointEstimates(
+                effects=measured,
+                offsets=offsets,
+                served=served,
+                convergence=record,
+                screened=screened,
+                steps=steps,
+            )
         effects = {facet: effect + gaps.get(facet, 0) for facet, effect in effects.items()}
 
 
-def estimate(
+def estimate_measures(
     ratings: Ratings, declared: DeclaredScales, origins: dict[str, Origin], options: FacetsOptions
-) -> Estimates:
-    """Set aside what has no finite estimate, and solve for the rest."""
+) -> JointEstimates:
+    """Estimate effects and thresholds by joint maximum likelihood, in logits.
+
+    Small clusters without a finite estimate are set aside, and the rest is solved again.
+    """
     anchored = {facet: origin.anchored for facet, origin in origins.items()}
-    detached: dict[str, Ints] = {f: np.zeros(len(held), np.int8) for f, held in anchored.items()}
+    detached: dict[str, Ints] = {f: np.zeros(len(mask), np.int8) for f, mask in anchored.items()}
     squeezed = np.array([options.squeezes(name) for name in ratings.scale_names])
     while True:
-        screened = screen(ratings, declared, anchored, detached)
+        screened = set_aside_extremes(ratings, declared, anchored, detached)
         steps = Steps.number(screened.present, declared.scores, squeezed)
-        found = _solve(ratings, declared, screened, steps, origins, options)
-        if isinstance(found, Estimates):
-            return found
+        result = _solve(ratings, declared, screened, steps, origins, options)
+        if isinstance(result, JointEstimates):
+            return result
         step, top = steps.step[ratings.scale, declared.column], steps.top[ratings.scale]
-        both: dict[str, Ints] = {f: side + found.sides[f] for f, side in detached.items()}
-        if not found.is_local(ratings, screened.used, step, top, both):
-            raise found.error(ratings, str(options.person))
-        detached = both
+        widened: dict[str, Ints] = {f: side + result.sides[f] for f, side in detached.items()}
+        if not result.is_local(ratings, screened.used, step, top, widened):
+            raise result.error(ratings, str(options.person))
+        detached = widened

@@ -14,14 +14,14 @@ from .elements import (
     Elements,
     FittedRatings,
     RatingScale,
+    compute_residuals,
     describe_elements,
     describe_scales,
-    expect,
 )
-from .estimate import JointConvergence, estimate
+from .estimate import JointConvergence, estimate_measures
 from .options import FacetsOptions
-from .ratings import DeclaredScales, Ratings, code_ratings, declare
-from .subsets import few, origin_of
+from .ratings import DeclaredScales, Ratings, code_ratings, declare_scales
+from .subsets import build_origin, list_labels
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,17 @@ class FacetsFit:
 
     @property
     def converged(self) -> bool:
+        """Whether the estimates settled within the tolerance."""
         return self.convergence.converged
 
     @property
     def person_facet(self) -> str:
+        """The name of the examinees' facet."""
         return str(self.options.person)
 
     @property
     def persons(self) -> Elements:
+        """The examinees' table."""
         return self.elements[self.person_facet]
 
     @property
@@ -55,6 +58,7 @@ class FacetsFit:
 
     @property
     def n_used(self) -> int:
+        """The number of ratings in the joint estimation."""
         return int(self.fitted.used.sum())
 
     @cached_property
@@ -72,10 +76,10 @@ class FacetsFit:
         notes = []
         for name, scale in self.scales.items():
             if unused := tuple(scale.categories[~scale.modelled].tolist()):
-                squeezed = self.options.squeezes(name)
+                fate = "is squeezed out" if self.options.squeezes(name) else "probability zero"
                 notes.append(
-                    f"Scale {name}: no estimable rating is in category {few(unused)}, so it has no "
-                    f"threshold and {'is squeezed out' if squeezed else 'probability zero'}."
+                    f"Scale {name}: no estimable rating is in category {list_labels(unused)}, "
+                    f"so it has no threshold and {fate}."
                 )
         for facet, elements in self.elements.items():
             if count := int(elements.detached.sum()):
@@ -97,8 +101,8 @@ class FacetsFit:
         for facet in [f for f in self.elements if f != person] if facets is None else facets:
             elements = self.elements[facet]
             measures = np.where(elements.extreme == 0, elements.measure, np.nan).tolist()
-            own = zip(self.ratings.texts(facet), measures, strict=True)
-            finite = {label: measure for label, measure in own if not math.isnan(measure)}
+            by_label = zip(self.ratings.texts(facet), measures, strict=True)
+            finite = {label: measure for label, measure in by_label if not math.isnan(measure)}
             anchors[facet] = finite | dict(self.options.anchors.get(facet, {}))
         steps = {name: s.as_anchors() for name, s in self.scales.items() if s.modelled.sum() > 1}
         loose = [facet for facet in (person, *self.elements) if facet not in anchors]
@@ -121,14 +125,14 @@ def fit_facets(scores: ArrayLike, facets: Mapping[str, ArrayLike], **options: An
     """
     settings = FacetsOptions(**options).resolved(list(facets))
     ratings = code_ratings(scores, facets, settings)
-    declared = declare(ratings, settings)
-    origins = {facet: origin_of(facet, ratings, settings) for facet in facets}
-    found = estimate(ratings, declared, origins, settings)
-    fitted = expect(ratings, declared.column, found)
+    declared = declare_scales(ratings, settings)
+    origins = {facet: build_origin(facet, ratings, settings) for facet in facets}
+    estimates = estimate_measures(ratings, declared, origins, settings)
+    fitted = compute_residuals(ratings, declared.column, estimates)
     return FacetsFit(
         loglik=float(fitted.log_p.sum(where=fitted.used)),
-        convergence=found.convergence,
-        elements=describe_elements(ratings, fitted, found, origins, settings),
+        convergence=estimates.convergence,
+        elements=describe_elements(ratings, fitted, estimates, origins, settings),
         options=settings,
         ratings=ratings,
         fitted=fitted,

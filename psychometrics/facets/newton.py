@@ -1,11 +1,8 @@
 """The joint log-likelihood, and Newton's method on all its parameters at once.
 
-Parameters come in two vectors. `main` holds the effects of the largest facet, whose information
-is diagonal. `rest` holds the other facets' effects and then the negated offsets of the middle
+Parameters come in two vectors. `main` holds the effects of the largest facet, whose information is
+diagonal. `rest` holds the other facets' effects and then the negated offsets of the middle
 categories. Ratings meet `rest` through cells, the distinct combinations of the other facets.
-
-Conjugate gradients need about as many passes as such a chain has links. But a chain's information
-matrix is a narrow band once reordered, and a band can be factored directly.
 
 The largest facet is eliminated exactly, and the rest is solved by conjugate gradients, so a step
 costs a few passes over the ratings however sparse the design is.
@@ -21,12 +18,9 @@ import scipy
 
 from ..arrays import Bools, Floats, Ints, ratio, within
 from ..irt.curves import deviations
-from ..long import one_of_each
+from ..long import example_rows
 from ..solvers import Operator, conjugate_gradients
-from .ratings import Ratings, probabilities
-
-MOST_ENTRIES = 10_000_000  # in the band, and in the products that form it
-RIDGE = 1e-10  # the facet's origin is not fixed within this block
+from .ratings import Ratings, category_probabilities
 
 LONGEST_OWN_STEP = 2.0  # logits; damps a parameter that starts on a flat part of its curve
 LONGEST_STEP = 8.0
@@ -34,14 +28,18 @@ PLAIN_PASSES = 40  # of conjugate gradients, before looking for a chain
 NO_CURVATURE = 1e-9  # information along a step below which the maximum lies at infinity
 
 
-def _rows_of(values: Floats, columns: Ints, width: int) -> Any:
+def _sparse_rows(values: Floats, columns: Ints, width: int) -> Any:
     """A sparse matrix with the same number of entries in every row."""
     starts = np.arange(len(columns) + 1) * columns.shape[1]
     return scipy.sparse.csr_array((values.ravel(), columns.ravel(), starts), (len(columns), width))
 
 
 class RatingLayout:
-    """Where the used ratings sit. A run is one main element's ratings on one scale."""
+    """Index arrays that sum the used ratings by element, cell and scale.
+
+    A run is one main element's ratings on one scale. `middle` is the number of categories between
+    the lowest and the highest, and a slot is one of their offsets.
+    """
 
     def __init__(self, ratings: Ratings, used: Bools, step: Ints, offsets: Floats) -> None:
         self.step, self.scale, self.cell = step[used], ratings.scale[used], ratings.cell[used]
@@ -51,11 +49,11 @@ class RatingLayout:
         self.others = [facet for facet in ratings.codes if facet != ratings.largest]
         self.bounds = np.cumsum([0, *(len(ratings.labels[facet]) for facet in self.others)])
 
-        example = one_of_each(ratings.cell)
+        example = example_rows(ratings.cell)
         columns = np.empty((len(example), len(self.others)), dtype=np.intp)
         for index, facet in enumerate(self.others):
             columns[:, index] = ratings.codes[facet][example] + self.bounds[index]
-        self.cells = _rows_of(np.ones(columns.shape), columns, self.bounds[-1])
+        self.cells = _sparse_rows(np.ones(columns.shape), columns, self.bounds[-1])
 
         changes = (np.diff(self.main) != 0) | (np.diff(self.scale) != 0)
         self.runs = np.concatenate([[0], np.flatnonzero(changes) + 1])
@@ -73,12 +71,15 @@ class RatingLayout:
         self.counts = counts.reshape(scales, -1)[:, 1:-1].astype(float)
 
     def by_main(self, values: Floats) -> Floats:
+        """Sum one value per rating within each element of the largest facet."""
         return self.runs_by_main(np.add.reduceat(values, self.runs))
 
     def split(self, rest: Floats) -> tuple[Floats, Floats]:
+        """Split `rest` into the other facets' effects and the negated offsets."""
         return rest[: self.bounds[-1]], rest[self.bounds[-1] :]
 
     def offsets_at(self, rest: Floats) -> Floats:
+        """Return the steps x scales offsets that `rest` holds."""
         offsets = self.offsets.copy()
         offsets[1:-1] = -self.split(rest)[1].reshape(offsets.shape[1], self.middle).T
         return offsets
@@ -88,7 +89,7 @@ class RatingLayout:
 class JointLikelihood:
     """The log-likelihood at one point, with its first two derivatives."""
 
-    design: RatingLayout
+    layout: RatingLayout
     loglik: float
     main_gradient: Floats
     rest_gradient: Floats
@@ -102,81 +103,102 @@ class JointLikelihood:
 
     @cached_property
     def _transposed(self) -> tuple[Any, ...]:
-        return self.run_cell.T, self.run_offset.T, self.cell_offset.T, self.design.cells.T
+        return self.run_cell.T, self.run_offset.T, self.cell_offset.T, self.layout.cells.T
 
     def to_main(self, rest: Floats) -> Floats:
         """The main x rest block of the information, times a vector."""
-        effects, offsets = self.design.split(rest)
-        by_run = self.run_cell @ (self.design.cells @ effects) + self.run_offset @ offsets
-        return self.design.runs_by_main(by_run)
+        effects, offsets = self.layout.split(rest)
+        by_run = self.run_cell @ (self.layout.cells @ effects) + self.run_offset @ offsets
+        return self.layout.runs_by_main(by_run)
 
     def to_rest(self, main: Floats, rest: Floats) -> Floats:
         """The information's rows for `rest`, times the vector (main, rest)."""
-        effects, offsets = self.design.split(rest)
+        effects, offsets = self.layout.split(rest)
         cell_run, offset_run, offset_cell, effect_cell = self._transposed
-        by_run, by_cell = main[self.design.run_main], self.design.cells @ effects
+        by_run, by_cell = main[self.layout.run_main], self.layout.cells @ effects
         cells = cell_run @ by_run + self.cell_cell * by_cell + self.cell_offset @ offsets
-        own = np.einsum("sij,sj->si", self.offset_offset, offsets.reshape(self.design.counts.shape))
-        middle = offset_run @ by_run + offset_cell @ by_cell + own.ravel()
+        within_scale = np.einsum(
+            "sij,sj->si", self.offset_offset, offsets.reshape(self.layout.counts.shape)
+        )
+        middle = offset_run @ by_run + offset_cell @ by_cell + within_scale.ravel()
         return np.concatenate([effect_cell @ cells, middle])
 
 
-def evaluate(design: RatingLayout, main: Floats, rest: Floats) -> JointLikelihood:
-    """The model is an exponential family: gradients are residuals, information is covariance."""
-    logit = main[design.main] + (design.cells @ design.split(rest)[0])[design.cell]
+def evaluate_likelihood(layout: RatingLayout, main: Floats, rest: Floats) -> JointLikelihood:
+    """Compute the joint log-likelihood, its gradient and its information.
+
+    The model is an exponential family, so gradients are residuals and information is covariance.
+    """
+    logit = main[layout.main] + (layout.cells @ layout.split(rest)[0])[layout.cell]
     residual, variance = np.empty((2, len(logit)))
-    middle, covariance = np.empty((2, design.middle, len(logit)))
+    middle, covariance = np.empty((2, layout.middle, len(logit)))
     loglik = 0.0
-    for part, p in probabilities(logit, design.scale, design.offsets_at(rest)):
+    for part, p in category_probabilities(logit, layout.scale, layout.offsets_at(rest)):
         deviation = deviations(p)
         weighted = p * deviation
-        chosen = design.step[part] * p.shape[1] + np.arange(p.shape[1])
+        chosen = layout.step[part] * p.shape[1] + np.arange(p.shape[1])
         loglik += float(np.log(np.maximum(p.take(chosen), 1e-300)).sum())
         residual[part] = deviation.take(chosen)
         variance[part] = np.einsum("kn,kn->n", weighted, deviation)
         middle[:, part], covariance[:, part] = p[1:-1], weighted[1:-1]
 
-    blocks = [middle[:, start:stop] for start, stop in pairwise(design.scale_bounds)]
+    blocks = [middle[:, start:stop] for start, stop in pairwise(layout.scale_bounds)]
     expected = np.array([block.sum(axis=1) for block in blocks])
-    offset_offset = expected[:, None] * np.eye(design.middle) - [b @ b.T for b in blocks]
-    cell_cell, cells, slots = design.by_cell(variance), design.cells, expected.size
-    by_cell = np.array([design.by_cell(row) for row in covariance])
+    offset_offset = expected[:, None] * np.eye(layout.middle) - [b @ b.T for b in blocks]
+    cell_cell, cells, slots = layout.by_cell(variance), layout.cells, expected.size
+    by_cell = np.array([layout.by_cell(row) for row in covariance])
     return JointLikelihood(
-        design,
-        loglik,
-        design.by_main(residual),
-        np.concatenate([cells.T @ design.by_cell(residual), (design.counts - expected).ravel()]),
-        design.by_main(variance),
-        np.concatenate([cells.T @ cell_cell, np.einsum("sii->si", offset_offset).ravel()]),
-        scipy.sparse.csr_array(
-            (variance, *design.sparse_index), (len(design.runs), len(cell_cell))
+        layout=layout,
+        loglik=loglik,
+        main_gradient=layout.by_main(residual),
+        rest_gradient=np.concatenate(
+            [cells.T @ layout.by_cell(residual), (layout.counts - expected).ravel()]
         ),
-        _rows_of(np.add.reduceat(covariance, design.runs, axis=1).T, design.run_slots, slots),
-        cell_cell,
-        _rows_of(by_cell.T, design.cell_slots, slots),
-        offset_offset,
+        main_information=layout.by_main(variance),
+        rest_information=np.concatenate(
+            [cells.T @ cell_cell, np.einsum("sii->si", offset_offset).ravel()]
+        ),
+        run_cell=scipy.sparse.csr_array(
+            (variance, *layout.sparse_index), (len(layout.runs), len(cell_cell))
+        ),
+        run_offset=_sparse_rows(
+            np.add.reduceat(covariance, layout.runs, axis=1).T, layout.run_slots, slots
+        ),
+        cell_cell=cell_cell,
+        cell_offset=_sparse_rows(by_cell.T, layout.cell_slots, slots),
+        offset_offset=offset_offset,
     )
 
 
-def chain_inverse(at: JointLikelihood, main_weight: Floats, rest_weight: Floats) -> Operator | None:
-    """Invert the second-largest facet's block exactly and the rest by the diagonal, if cheap.
+MOST_ENTRIES = 10_000_000  # in the band, and in the products that form it
+RIDGE = 1e-10  # the facet's origin is not fixed within this block
+
+
+def chain_preconditioner(
+    likelihood: JointLikelihood, main_weight: Floats, rest_weight: Floats
+) -> Operator | None:
+    """Return a preconditioner for raters linked in a long chain, or None if it would be costly.
+
+    Conjugate gradients need about as many passes as a chain has links. But its information matrix
+    is a narrow band once reordered, so the second-largest facet's block is factored exactly, and
+    the rest is inverted by its diagonal.
 
     The weights are reciprocals of the information, and zero for parameters that are held.
     """
-    design, sparse = at.design, scipy.sparse
-    if not design.others:
+    layout, sparse = likelihood.layout, scipy.sparse
+    if not layout.others:
         return None
-    facet = np.diff(design.bounds).argmax()
-    block = np.arange(design.bounds[facet], design.bounds[facet + 1])
+    facet = np.diff(layout.bounds).argmax()
+    block = np.arange(layout.bounds[facet], layout.bounds[facet + 1])
     block = block[rest_weight[block] > 0]
-    runs = np.arange(len(design.runs))
-    entries = (np.sqrt(main_weight)[design.run_main], (design.run_main, runs))
-    by_main = sparse.csr_array(entries, (design.main_size, len(runs)))
-    links = by_main @ (at.run_cell @ design.cells[:, block])
+    runs = np.arange(len(layout.runs))
+    entries = (np.sqrt(main_weight)[layout.run_main], (layout.run_main, runs))
+    by_main = sparse.csr_array(entries, (layout.main_size, len(runs)))
+    links = by_main @ (likelihood.run_cell @ layout.cells[:, block])
     if not len(block) or np.square(np.diff(links.indptr).astype(float)).sum() > MOST_ENTRIES:
         return None
-    own = sparse.diags_array((1 + RIDGE) / rest_weight[block])
-    information = sparse.csr_array(own - links.T @ links)
+    diagonal = sparse.diags_array((1 + RIDGE) / rest_weight[block])
+    information = sparse.csr_array(diagonal - links.T @ links)
     order = sparse.csgraph.reverse_cuthill_mckee(information, symmetric_mode=True)
     lower, block = sparse.tril(information[order][:, order], format="coo"), block[order]
     width = int((lower.row - lower.col).max()) + 1
@@ -207,12 +229,14 @@ class Constraints:
 
 @dataclass(frozen=True)
 class Solution:
+    """Where Newton's method ended, in logits."""
+
     main: Floats
     rest: Floats
     iterations: int
     converged: bool
     largest_step: float
-    escape: tuple[Floats, Floats] | None  # a direction in which the likelihood rises for ever
+    divergence: tuple[Floats, Floats] | None  # a direction in which the likelihood rises for ever
 
 
 class _Diagonal:
@@ -247,62 +271,97 @@ class _Diagonal:
         return self.feasible(gradient) * self.weight
 
 
-def _direction(
-    at: JointLikelihood, on_main: Constraints, on_rest: Constraints, accuracy: float
+def _newton_direction(
+    likelihood: JointLikelihood,
+    main_constraints: Constraints,
+    rest_constraints: Constraints,
+    accuracy: float,
 ) -> tuple[Floats, Floats, bool]:
     """The Newton step, and whether conjugate gradients reached the relative `accuracy`."""
-    main = _Diagonal(at.main_information, at.main_gradient, on_main)
-    rest = _Diagonal(at.rest_information, at.rest_gradient, on_rest)
+    main = _Diagonal(likelihood.main_information, likelihood.main_gradient, main_constraints)
+    rest = _Diagonal(likelihood.rest_information, likelihood.rest_gradient, rest_constraints)
 
-    def times(step: Floats) -> Floats:
-        return at.to_rest(-main.solve(at.to_main(step)), step) + rest.damping * step
+    def multiply(step: Floats) -> Floats:
+        return likelihood.to_rest(-main.solve(likelihood.to_main(step)), step) + rest.damping * step
 
-    def scaled(residual: Floats) -> Floats:
+    def by_diagonal(residual: Floats) -> Floats:
         return residual * rest.weight
 
-    absorbed = at.to_rest(main.solve(at.main_gradient), np.zeros(len(rest.weight)))
-    residual = rest.feasible(at.rest_gradient - absorbed)
+    absorbed = likelihood.to_rest(main.solve(likelihood.main_gradient), np.zeros(len(rest.weight)))
+    residual = rest.feasible(likelihood.rest_gradient - absorbed)
     goal = max(rest.norm(residual) * accuracy**2, 1e-26)
     step = np.zeros(len(residual))
 
     def is_solved(residual: Floats) -> bool:
         return rest.norm(residual) <= goal
 
-    improve = partial(conjugate_gradients, times, is_solved=is_solved, project=rest.feasible)
-    residual = improve(scaled, step, residual, max_steps=PLAIN_PASSES)
+    improve = partial(conjugate_gradients, multiply, is_solved=is_solved, project=rest.feasible)
+    residual = improve(by_diagonal, step, residual, max_steps=PLAIN_PASSES)
     if not is_solved(residual):
-        chain = chain_inverse(at, main.weight, rest.weight)
-        precondition = (lambda residual: rest.project(chain(residual))) if chain else scaled
+        chain = chain_preconditioner(likelihood, main.weight, rest.weight)
+        precondition = (lambda residual: rest.project(chain(residual))) if chain else by_diagonal
         correction = np.zeros(len(step))
         residual = improve(precondition, correction, residual, max_steps=2 * len(step) + 50)
         step += correction
-    return main.solve(at.main_gradient - at.to_main(step)), step, is_solved(residual)
+    return (
+        main.solve(likelihood.main_gradient - likelihood.to_main(step)),
+        step,
+        is_solved(residual),
+    )
 
 
-def maximise(
-    design: RatingLayout,
+def maximise_likelihood(
+    layout: RatingLayout,
     start: tuple[Floats, Floats],
     constraints: tuple[Constraints, Constraints],
     tolerance: float,
     max_iterations: int,
 ) -> Solution:
-    """Climb from a start that meets the constraints until the Newton step is below tolerance."""
+    """Run Newton's method with a line search, until a step is below `tolerance` logits.
+
+    `start` and `constraints` are for `main` and `rest`, and the start must meet the constraints.
+    """
     main, rest = start
-    at, longest = evaluate(design, main, rest), np.inf
+    likelihood, longest = evaluate_likelihood(layout, main, rest), np.inf
     for iteration in range(1, max_iterations + 1):
         accuracy = 1e-2 if longest > 0.3 and iteration < 5 else 1e-4
-        by_main, by_rest, exact = _direction(at, *constraints, accuracy)
-        longest = float(max(np.abs(by_main).max(), np.abs(by_rest).max(initial=0)))
+        main_step, rest_step, exact = _newton_direction(likelihood, *constraints, accuracy)
+        longest = float(max(np.abs(main_step).max(), np.abs(rest_step).max(initial=0)))
         if longest < tolerance and exact and accuracy < 1e-2:
-            return Solution(main + by_main, rest + by_rest, iteration, True, longest, None)
-        gain = (at.main_gradient * by_main).sum() + (at.rest_gradient * by_rest).sum()
+            return Solution(
+                main=main + main_step,
+                rest=rest + rest_step,
+                iterations=iteration,
+                converged=True,
+                largest_step=longest,
+                divergence=None,
+            )
+        gain = (likelihood.main_gradient * main_step).sum() + (
+            likelihood.rest_gradient * rest_step
+        ).sum()
         if longest > 0.01 and gain < NO_CURVATURE * longest**2:
-            return Solution(main, rest, iteration, False, longest, (by_main, by_rest))
-        length, before = LONGEST_STEP / max(longest, LONGEST_STEP), at.loglik
+            return Solution(
+                main=main,
+                rest=rest,
+                iterations=iteration,
+                converged=False,
+                largest_step=longest,
+                divergence=(main_step, rest_step),
+            )
+        length, before = LONGEST_STEP / max(longest, LONGEST_STEP), likelihood.loglik
         for _ in range(40):
-            at = evaluate(design, main + length * by_main, rest + length * by_rest)
-            if at.loglik >= before + 0.01 * length * gain - 1e-12 * (1 + abs(before)):
+            likelihood = evaluate_likelihood(
+                layout, main + length * main_step, rest + length * rest_step
+            )
+            if likelihood.loglik >= before + 0.01 * length * gain - 1e-12 * (1 + abs(before)):
                 break
             length /= 2
-        main, rest = main + length * by_main, rest + length * by_rest
-    return Solution(main, rest, max_iterations, False, longest, None)
+        main, rest = main + length * main_step, rest + length * rest_step
+    return Solution(
+        main=main,
+        rest=rest,
+        iterations=max_iterations,
+        converged=False,
+        largest_step=longest,
+        divergence=None,
+    )

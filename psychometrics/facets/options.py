@@ -73,7 +73,7 @@ class FacetsOptions:
                 "the anchored thresholds are for another model: a rating scale takes one set, "
                 "and partial credit one set for each element"
             )
-        found = {}
+        by_scale = {}
         for name, steps in scales.items():
             ordered = sorted((int(key), value) for key, value in _values(steps).items())
             if len(ordered) < 2 or ordered[0][1] != 0:
@@ -81,8 +81,8 @@ class FacetsOptions:
                     f"the anchored thresholds of scale {name!r} must list every category, "
                     "the lowest with 0"
                 )
-            found[as_text(name)] = dict(ordered)
-        return found
+            by_scale[as_text(name)] = dict(ordered)
+        return by_scale
 
     def _check(self, facets: Sequence[str]) -> None:
         named = [self.person, self.partial_credit, *self.anchors, *self.group_anchors]
@@ -120,6 +120,7 @@ class FacetsOptions:
         return 1 if facet in (self.positive or ()) else -1
 
     def squeezes(self, scale: str) -> bool:
+        """Say whether this scale is renumbered past its unused categories."""
         if isinstance(self.squeeze, bool):
             return self.squeeze
         return scale in map(as_text, self.squeeze)
@@ -137,7 +138,7 @@ def _names(names: Collection[str] | None, default: str) -> tuple[str, ...]:
 
 
 def _values(values: Mapping[Any, float]) -> dict[str, float]:
-    found = {as_text(label): float(value) for label, value in values.items()}
-    if not all(map(math.isfinite, found.values())):
+    by_text = {as_text(label): float(value) for label, value in values.items()}
+    if not all(map(math.isfinite, by_text.values())):
         raise ValueError("every anchor value must be a finite number")
-    return found
+    return by_text

@@ -33,11 +33,12 @@ class Ratings:
     cell: Ints  # numbers the combinations of scale and every other facet
 
     def texts(self, facet: str) -> list[str]:
+        """Return a facet's labels as text, which is how anchors name them."""
         return [as_text(label) for label in self.labels[facet].tolist()]
 
 
 def describe_rows(faulty: Bools, values: NDArray[Any], rows: Ints) -> str:
-    """How many ratings are at fault, and the first of them."""
+    """Say, for an error message, how many ratings are `faulty` and which is the first."""
     where = np.flatnonzero(faulty)
     indices = rows[where]
     first = np.argmin(indices)
@@ -88,6 +89,7 @@ def _whole_scores(scores: ArrayLike) -> tuple[Ints, Ints]:
 def code_ratings(
     scores: ArrayLike, facets: Mapping[str, ArrayLike], options: FacetsOptions
 ) -> Ratings:
+    """Check long data, code each facet's labels, and sort the ratings that have a score."""
     rows, score = _whole_scores(scores)
     length, labels, codes = np.shape(scores)[0], {}, {}
     for facet, column in facets.items():
@@ -96,8 +98,8 @@ def code_ratings(
 
     names, scale = [COMMON_SCALE], np.zeros(len(rows), dtype=np.intp)
     if options.partial_credit is not None:
-        own = [as_text(label) for label in labels[options.partial_credit].tolist()]
-        of_element = [options.shared_scales.get(text, text) for text in own]
+        elements = [as_text(label) for label in labels[options.partial_credit].tolist()]
+        of_element = [options.shared_scales.get(text, text) for text in elements]
         place = {name: code for code, name in enumerate(dict.fromkeys(of_element))}
         names = list(place)
         scale = np.array([place[name] for name in of_element])[codes[options.partial_credit]]
@@ -108,7 +110,14 @@ def code_ratings(
     order = np.argsort(key * MOST_CATEGORIES + (score - score.min()))
     codes = {facet: coded[order] for facet, coded in codes.items()}
     return Ratings(
-        rows[order], score[order], labels, codes, tuple(names), scale[order], largest, cell[order]
+        row=rows[order],
+        score=score[order],
+        labels=labels,
+        codes=codes,
+        scale_names=tuple(names),
+        scale=scale[order],
+        largest=largest,
+        cell=cell[order],
     )
 
 
@@ -119,33 +128,38 @@ class DeclaredScales:
     scores: Ints  # what each column stands for
     allowed: Bools  # within the declared range, or else the observed one
     thresholds: Floats  # anchored values in logits, else NaN
-    column: Ints  # each rating's
+    column: Ints  # each rating's column
 
     @property
     def anchored(self) -> Bools:
+        """Which scales have anchored thresholds."""
         return np.count_nonzero(np.isfinite(self.thresholds), axis=1) > 0
 
     def counts(self, scale: Ints, among: Bools | slice = slice(None)) -> Ints:
+        """Count the ratings `among` by scales x scores, given each rating's `scale`."""
         cells = (scale * len(self.scores) + self.column)[among]
         return np.bincount(cells, minlength=self.allowed.size).reshape(self.allowed.shape)
 
 
-def declare(ratings: Ratings, options: FacetsOptions) -> DeclaredScales:
+def declare_scales(ratings: Ratings, options: FacetsOptions) -> DeclaredScales:
     """Lay out the categories, and refuse a score that is not among them."""
     names = ratings.scale_names
     ranges = [options.range_of(name) for name in names]
-    held = [options.thresholds.get(name, {}) for name in names]
+    anchored = [options.thresholds.get(name, {}) for name in names]
     ends = [int(ratings.score.min()), int(ratings.score.max())]
-    ends += [end for known in (*ranges, *held) for end in known or ()]
+    ends += [end for known in (*ranges, *anchored) for end in known or ()]
     if max(ends) - min(ends) >= MOST_CATEGORIES:
         raise ValueError(f"{min(ends)} to {max(ends)} is more than {MOST_CATEGORIES} categories")
     scores = np.arange(min(ends), max(ends) + 1)
     shape = (len(names), len(scores))
     declared = DeclaredScales(
-        scores, np.zeros(shape, bool), np.full(shape, np.nan), ratings.score - scores[0]
+        scores=scores,
+        allowed=np.zeros(shape, bool),
+        thresholds=np.full(shape, np.nan),
+        column=ratings.score - scores[0],
     )
     seen = declared.counts(ratings.scale) > 0
-    for scale, (limits, steps) in enumerate(zip(ranges, held, strict=True)):
+    for scale, (limits, steps) in enumerate(zip(ranges, anchored, strict=True)):
         if not steps and limits and limits[1] - limits[0] == 1:
             steps = dict.fromkeys(limits, 0.0)  # a lone threshold is zero by definition
         for score, value in steps.items():
@@ -153,10 +167,10 @@ def declare(ratings: Ratings, options: FacetsOptions) -> DeclaredScales:
         if known := limits or list(steps) or scores[seen[scale]].tolist():
             declared.allowed[scale] = (scores >= min(known)) & (scores <= max(known))
 
-    unheld = declared.anchored[:, None] & np.isnan(declared.thresholds)
+    unanchored = declared.anchored[:, None] & np.isnan(declared.thresholds)
     for table, fault in [
         (~declared.allowed, "are off the scale"),
-        (unheld, "are in a category that has no anchored threshold"),
+        (unanchored, "are in a category that has no anchored threshold"),
     ]:
         if (table & seen).any():
             faulty = table[ratings.scale, declared.column]
@@ -176,6 +190,7 @@ class Steps:
 
     @classmethod
     def number(cls, present: Bools, scores: Ints, squeezed: Bools) -> "Steps":
+        """Number the categories that are `present`; `squeezed` scales skip those that are not."""
         so_far = np.cumsum(present, axis=1)
         inside = (so_far > 0) & (so_far - present < so_far[:, -1:])
         counted = np.where(squeezed[:, None], present, inside)
@@ -183,7 +198,7 @@ class Steps:
         score = np.zeros((max(int(step.max()), 1) + 1, len(present)), dtype=np.intp)
         scale, column = np.nonzero(counted)
         score[step[scale, column], scale] = scores[column]
-        return cls(present, step, step[:, -1], score)
+        return cls(present=present, step=step, top=step[:, -1], score=score)
 
     def starting_offsets(self, declared: DeclaredScales, counts: Ints) -> tuple[Floats, Bools]:
         """Offsets as steps x scales (infinite where unused), and which of them are free.
@@ -196,16 +211,21 @@ class Steps:
         rarity[step, scale] = -np.log(np.maximum(counts[scale, column], 1))
         rarity -= rarity[0]
         trend = rarity[self.top[scale], scale] * (step / np.maximum(self.top[scale], 1))
-        held = np.nancumsum(declared.thresholds, axis=1)[scale, column]
+        given = np.nancumsum(declared.thresholds, axis=1)[scale, column]
         offsets, free = np.full(self.score.shape, np.inf), np.zeros(self.score.shape, dtype=bool)
-        offsets[step, scale] = np.where(anchored, held, rarity[step, scale] - trend)
+        offsets[step, scale] = np.where(anchored, given, rarity[step, scale] - trend)
         offsets[0] = 0
         free[step, scale] = ~anchored & (step > 0) & (step < self.top[scale])
         return offsets, free
 
 
-def probabilities(logit: Floats, scale: Ints, offsets: Floats) -> Iterator[tuple[slice, Floats]]:
-    """Category probabilities (steps x ratings), a chunk of ratings at a time."""
+def category_probabilities(
+    logit: Floats, scale: Ints, offsets: Floats
+) -> Iterator[tuple[slice, Floats]]:
+    """Yield a slice of the ratings and their probabilities (steps x ratings), chunk by chunk.
+
+    `logit` and `scale` have one value per rating, and `offsets` is steps x scales.
+    """
     for start in range(0, len(logit), CHUNK):
         part = slice(start, start + CHUNK)
         if offsets.shape[1] == 1:
@@ -215,7 +235,7 @@ def probabilities(logit: Floats, scale: Ints, offsets: Floats) -> Iterator[tuple
             yield part, items.probabilities(logit[part, None])[..., 0]
 
 
-def matching_shift(
+def solve_shifts(
     group: Ints, target: Floats, logit: Floats, scale: Ints, offsets: Floats
 ) -> tuple[Floats, Floats]:
     """Find the logits to add in each group to make its expected total score `target`.
@@ -229,7 +249,7 @@ def matching_shift(
     def shortfall(trial: Floats, which: Ints | slice) -> tuple[Floats, Floats]:
         shifts[which] = trial
         mean, variance = np.empty((2, len(logit)))
-        for part, p in probabilities(logit + shifts[group], scale, offsets):
+        for part, p in category_probabilities(logit + shifts[group], scale, offsets):
             mean[part], variance[part] = mean_score(p), central_moment(p, 2)
         information[:] = total(variance)
         return (target - total(mean))[which], -information[which]

@@ -1,16 +1,4 @@
-"""Whether the measures are identified: origins, connected subsets and finite solutions.
-
-Estimation works with effects: the logits that an element adds to a rating, whichever way its
-facet is oriented.
-
-The design is connected when no change of measures that respects the anchors and the centring
-leaves every rating's logit as it was. That is a rank condition, so it also catches a rater who
-is confounded with a task, and accepts panels that only anchors connect.
-
-Take an examinee with top marks from one rater, whose other rater rated nobody else. Examinee and
-lone rater can rise together for ever. Sparse designs nearly always hold a few such clusters, so
-they are detached and treated like extreme elements. Anything larger is an error.
-"""
+"""Whether the measures are identified: origins, connected subsets and finite solutions."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,20 +7,17 @@ import numpy as np
 import scipy
 
 from ..arrays import Bools, Floats, Ints, ratio
-from ..long import combine, one_of_each, renumber
+from ..long import combine, example_rows, renumber
 from .options import FacetsOptions
 from .ratings import Ratings
 
 SAME = 1e-6  # shifts closer than this are equal; the trial shifts have SD 1
-SHOWN = 6
-
-NOTICEABLE = 0.05  # of the largest move
-MOST_DETACHED = 0.05  # of the ratings
+SHOWN = 6  # labels or subsets in a message
 
 
 @dataclass(frozen=True)
 class Origin:
-    """The constraints on one facet's elements."""
+    """The constraints on one facet's effects: the logits that its elements add to a rating."""
 
     sign: int  # 1 where a higher measure means higher scores, else -1
     anchored: Bools
@@ -50,7 +35,8 @@ class Origin:
         return gaps[self.group]
 
 
-def origin_of(facet: str, ratings: Ratings, options: FacetsOptions) -> Origin:
+def build_origin(facet: str, ratings: Ratings, options: FacetsOptions) -> Origin:
+    """Build a facet's constraints from its anchors, group anchors or centring."""
     size = len(ratings.labels[facet])
     sign = options.sign(facet)
     anchors, groups = options.anchors.get(facet, {}), options.group_anchors.get(facet, {})
@@ -65,7 +51,9 @@ def origin_of(facet: str, ratings: Ratings, options: FacetsOptions) -> Origin:
                 code = place[text]
                 anchored[code], group[code] = number == 0, number
                 value[code] = sign * (members[text] - options.origin) / options.units
-    return Origin(sign, anchored, group, value, centred, absent)
+    return Origin(
+        sign=sign, anchored=anchored, group=group, value=value, centred=centred, absent=absent
+    )
 
 
 @dataclass(frozen=True)
@@ -99,26 +87,27 @@ class DisconnectedError(ValueError):
             "cannot be compared. Add overlapping ratings, or anchor each subset"
         ]
         for number, subset in enumerate(self.subsets[:SHOWN], 1):
-            own = {facet: subset.elements[facet] for facet in self.facets}
-            parts = members(own, self.person)
+            elements = {facet: subset.elements[facet] for facet in self.facets}
+            parts = describe_members(elements, self.person)
             lines.append(f"  subset {number} ({subset.ratings:,} ratings): {'; '.join(parts)}")
         return "\n".join(lines)
 
 
-def few(labels: tuple[Any, ...]) -> str:
+def list_labels(labels: tuple[Any, ...]) -> str:
+    """List the first few labels for a message, and count the rest."""
     more = f" and {len(labels) - SHOWN:,} more" if len(labels) > SHOWN else ""
     return ", ".join(map(str, labels[:SHOWN])) + more
 
 
-def members(elements: dict[str, tuple[Any, ...]], person: str) -> list[str]:
+def describe_members(elements: dict[str, tuple[Any, ...]], person: str) -> list[str]:
     """Each facet's elements for a message: examinees are counted, never named."""
     return [
-        f"{len(labels):,} of {facet}" if facet == person else f"{facet} {few(labels)}"
+        f"{len(labels):,} of {facet}" if facet == person else f"{facet} {list_labels(labels)}"
         for facet, labels in elements.items()
     ]
 
 
-def _merge(codes: list[Ints], classes: list[Ints]) -> tuple[list[Ints], list[Ints]]:
+def _merge_elements(codes: list[Ints], classes: list[Ints]) -> tuple[list[Ints], list[Ints]]:
     """Join elements whose ratings agree in every other facet (Weeks & Williams, 1964).
 
     This settles nearly every real design and leaves a few rows for the numerical check.
@@ -128,17 +117,19 @@ def _merge(codes: list[Ints], classes: list[Ints]) -> tuple[list[Ints], list[Int
     while merged:
         merged = False
         for facet in np.argsort([-len(joined) for joined in classes], kind="stable"):
-            own, size = rows[facet], int(classes[facet].max()) + 1
+            column_classes, size = rows[facet], int(classes[facet].max()) + 1
             others = [row for index, row in enumerate(rows) if index != facet]
-            context = combine(others, len(own))
-            partner = own[one_of_each(context)][context]
-            if (partner == own).all():
+            context = combine(others, len(column_classes))
+            partner = column_classes[example_rows(context)][context]
+            if (partner == column_classes).all():
                 continue
-            links = scipy.sparse.coo_array((np.ones(len(own), bool), (own, partner)), (size, size))
+            links = scipy.sparse.coo_array(
+                (np.ones(len(column_classes), bool), (column_classes, partner)), (size, size)
+            )
             joined = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
             joined = joined.astype(np.intp)
-            classes[facet], rows[facet] = joined[classes[facet]], joined[own]
-            keep = one_of_each(context)  # a context now has one class, so one row says it all
+            classes[facet], rows[facet] = joined[classes[facet]], joined[column_classes]
+            keep = example_rows(context)  # a context now has one class, so one row says it all
             rows, merged = [row[keep] for row in rows], True
     return rows, classes
 
@@ -146,7 +137,7 @@ def _merge(codes: list[Ints], classes: list[Ints]) -> tuple[list[Ints], list[Int
 def _free_shifts(codes: list[Ints], origins: list[Origin], rated: list[Bools]) -> list[Floats]:
     """A random change of every element that alters no rating and breaks no constraint."""
     start = [renumber(np.where(o.anchored, 0, 1 + np.arange(len(o.anchored))))[1] for o in origins]
-    rows, classes = _merge(codes, start)
+    rows, classes = _merge_elements(codes, start)
     design, constraints, movable = [], [], []
     for row, joined, origin, seen in zip(rows, classes, origins, rated, strict=True):
         size, grouped = int(joined.max()) + 1, seen & (origin.group > 0)
@@ -178,10 +169,15 @@ def _equal_shifts(shifts: Floats) -> Ints:
 def require_connected(
     ratings: Ratings, used: Bools, origins: dict[str, Origin], rated: dict[str, Bools], person: str
 ) -> None:
-    """Raise DisconnectedError unless the used ratings and the constraints fix every measure."""
+    """Raise DisconnectedError unless the used ratings and the constraints fix every measure.
+
+    The design is connected when no change of measures that respects the anchors and the centring
+    leaves every rating's logit as it was. That is a rank condition, so it also catches a rater who
+    is confounded with a task, and accepts panels that only anchors connect.
+    """
     codes = {facet: column[used] for facet, column in ratings.codes.items()}
-    found = _free_shifts(list(codes.values()), list(origins.values()), list(rated.values()))
-    shifts = dict(zip(codes, found, strict=True))
+    by_facet = _free_shifts(list(codes.values()), list(origins.values()), list(rated.values()))
+    shifts = dict(zip(codes, by_facet, strict=True))
     loose = [facet for facet in codes if np.abs(shifts[facet]).max() > SAME]
     if not loose:
         return
@@ -214,9 +210,9 @@ class NoFiniteSolutionError(ValueError):
         self.elements, self.scales, self.person = elements, scales, person
 
     def __str__(self) -> str:
-        parts = members(self.elements, self.person)
+        parts = describe_members(self.elements, self.person)
         if self.scales:
-            parts.append(f"the thresholds of scale {few(self.scales)}")
+            parts.append(f"the thresholds of scale {list_labels(self.scales)}")
         return (
             f"the ratings have no finite solution ({'; '.join(parts) or 'all measures'}): they are "
             "too few or too perfectly ordered to say how far apart these lie. Add ratings, merge "
@@ -224,15 +220,27 @@ class NoFiniteSolutionError(ValueError):
         )
 
 
+NOTICEABLE = 0.05  # of the largest move
+MOST_DETACHED = 0.05  # of the ratings
+
+
 @dataclass(frozen=True)
-class Escape:
-    """A direction in which the likelihood rises for ever."""
+class Divergence:
+    """A direction in which the likelihood rises for ever.
+
+    Take an examinee with top marks from one rater, whose other rater rated nobody else. Examinee
+    and lone rater can rise together for ever. Sparse designs nearly always hold a few such
+    clusters, so they are detached and treated like extreme elements. Anything larger is an error.
+    """
 
     sides: dict[str, Ints]  # 1 or -1 where an element's effect leaves the bulk of its facet
     scales: Bools  # whose thresholds move
 
     @classmethod
-    def along(cls, moves: dict[str, Floats], free: dict[str, Bools], offsets: Floats) -> "Escape":
+    def along(
+        cls, moves: dict[str, Floats], free: dict[str, Bools], offsets: Floats
+    ) -> "Divergence":
+        """Find the elements and scales that move apart in a Newton step that never ends."""
         largest = max(np.abs(move).max(initial=0) for move in (*moves.values(), offsets))
         sides = {}
         for facet, move in moves.items():
@@ -244,10 +252,10 @@ class Escape:
     def is_local(
         self, ratings: Ratings, used: Bools, step: Ints, top: Ints, detached: dict[str, Ints]
     ) -> bool:
-        """Whether a few elements escape, and are extreme on every rating that links them."""
+        """Say whether only a few elements diverge, each extreme on every rating that links it."""
         sides = np.stack([self.sides[facet][codes] for facet, codes in ratings.codes.items()])
-        escaping = np.count_nonzero(sides, axis=0)
-        link = used & (escaping == 1)
+        diverging = np.count_nonzero(sides, axis=0)
+        link = used & (diverging == 1)
         lost = np.any([detached[facet][codes] for facet, codes in ratings.codes.items()], axis=0)
         return bool(
             not self.scales.any()
@@ -257,6 +265,7 @@ class Escape:
         )
 
     def error(self, ratings: Ratings, person: str) -> NoFiniteSolutionError:
+        """Build the error that names the diverging elements and scales."""
         elements = {
             facet: tuple(ratings.labels[facet][side != 0].tolist())
             for facet, side in self.sides.items()

@@ -80,10 +80,10 @@ class Partitions:
     def separable(self) -> bool:
         """Whether the effects' covariance patterns are linearly independent, about the mean."""
         squares = {e: np.square(self.counts(e), dtype=float).sum() for e in self.effects}
-        company = np.array([self.counts(e)[self.groups(e)] for e in self.kept], dtype=float)
-        totals = company.sum(axis=1) / self.size
+        level_sizes = np.array([self.counts(e)[self.groups(e)] for e in self.kept], dtype=float)
+        totals = level_sizes.sum(axis=1) / self.size
         gram = np.array([[squares[a | b] for b in self.kept] for a in self.kept])
-        gram += np.outer(totals, totals) - 2 * (company @ company.T) / self.size
+        gram += np.outer(totals, totals) - 2 * (level_sizes @ level_sizes.T) / self.size
         scale = np.sqrt(gram.diagonal())
         return bool(np.linalg.eigvalsh(gram / np.outer(scale, scale))[0] > 1e-11)
 
@@ -148,8 +148,12 @@ class Partitions:
         return np.array([[coefficient(a, b) for b in self.kept] for a in self.kept]) - mean
 
 
-def patterns(parts: Partitions, block: Effect, facets: Sequence[Effect]) -> Iterator[Ints]:
-    """Row numbers, blocks x scores, for each arrangement of the facets within a block.
+def group_by_arrangement(
+    parts: Partitions, block: Effect, facets: Sequence[Effect]
+) -> Iterator[Ints]:
+    """Yield the row numbers (blocks x scores) of each set of blocks that are arranged alike.
+
+    A block is a level of the effect `block`, usually a person.
 
     Two blocks are arranged alike when the same positions share a level, whichever level it is.
     """

@@ -55,7 +55,7 @@ class Design:
     @cached_property
     def effects(self) -> dict[str, Effect]:
         """Every effect by name: main effects, then interactions, then the residual."""
-        found = {
+        distinct = {
             self.effect(*chosen)
             for size in range(1, len(self.facets) + 1)
             for chosen in combinations(self.facets, size)
@@ -63,9 +63,14 @@ class Design:
 
         def place(effect: Effect) -> tuple[bool, int, int, list[int]]:
             positions = sorted(map(self.facets.index, effect))
-            return len(effect) == len(self.facets), len(self._own(effect)), len(effect), positions
+            return (
+                len(effect) == len(self.facets),
+                len(self._primary_facets(effect)),
+                len(effect),
+                positions,
+            )
 
-        return {self.name(effect): effect for effect in sorted(found, key=place)}
+        return {self.name(effect): effect for effect in sorted(distinct, key=place)}
 
     def name(self, effect: Effect) -> str:
         """`person x task`, `rater:task`, `(person x rater):task` or `residual`."""
@@ -90,14 +95,15 @@ class Design:
     def __str__(self) -> str:
         return self._formula(self.facets)
 
-    def _own(self, effect: Effect) -> list[str]:
+    def _primary_facets(self, effect: Effect) -> list[str]:
+        """An effect's facets, without those that are only there as nests."""
         nests = frozenset().union(*(self.nested_in[facet] for facet in effect))
         return [facet for facet in self.facets if facet in effect - nests]
 
     def _spell(self, effect: Effect, outermost: bool = False) -> str:
-        own = self._own(effect)
-        text, nests = " x ".join(map(_quoted, own)), effect - set(own)
-        if len(own) > 1 and (nests or not outermost):
+        primary = self._primary_facets(effect)
+        text, nests = " x ".join(map(_quoted, primary)), effect - set(primary)
+        if len(primary) > 1 and (nests or not outermost):
             text = f"({text})"
         return f"{text}:{self._spell(nests)}" if nests else text
 
@@ -123,7 +129,9 @@ class Design:
                 if all(self.nested_in[facet] >= set(outer) for facet in inner):
                     return f"{term(inner)}:{term(outer)}"
         # Nesting found in data can overlap in a way that no single formula writes.
-        return ", ".join(self._spell(self.effect(facet)) for facet in self._own(frozenset(facets)))
+        return ", ".join(
+            self._spell(self.effect(facet)) for facet in self._primary_facets(frozenset(facets))
+        )
 
     def _related(self, one: str, other: str) -> bool:
         return one in self.nested_in[other] or other in self.nested_in[one]
@@ -146,9 +154,9 @@ def parse_design(formula: str) -> Design:
     nested_in: dict[str, frozenset[str]] = {}
 
     def refusal(expected: str) -> ValueError:
-        found = repr(tokens[-1]) if tokens else "the end"
+        token = repr(tokens[-1]) if tokens else "the end"
         return ValueError(
-            f"The design {formula!r} has {found} where {expected} should be. "
+            f"The design {formula!r} has {token} where {expected} should be. "
             "Write it like 'person x task x rater' or 'person x (rater:task)'."
         )
 
@@ -203,27 +211,37 @@ def _quoted(name: str) -> str:
 
 @dataclass(frozen=True)
 class InferredDesign:
+    """The design that some data show, and the facets that it has to leave out."""
+
     design: Design
     left_out: dict[str, str | None]  # a facet -> the one it cannot be told from; None if constant
 
 
 def infer_design(scores: ArrayLike, facets: Mapping[str, ArrayLike]) -> InferredDesign:
-    """Cross everything, but nest a facet in another if each of its levels meets only one there."""
+    """Infer the design from long data.
+
+    Facets are crossed, except that one is nested in another if each of its levels occurs with only
+    one level of the other.
+    """
     data = read_long(scores, facets)
 
     def levels(*names: str) -> int:
         return int(data.groups(names).max()) + 1
 
-    own = {facet: levels(facet) for facet in data.codes}
-    left_out: dict[str, str | None] = {f: None for f, n in own.items() if n == 1 and f != PERSON}
-    varied = [facet for facet in (PERSON, *(f for f in own if f != PERSON)) if own[facet] > 1]
-    nested = [pair for pair in permutations(varied, 2) if levels(*pair) == own[pair[0]]]
+    n_levels = {facet: levels(facet) for facet in data.codes}
+    left_out: dict[str, str | None] = {
+        f: None for f, n in n_levels.items() if n == 1 and f != PERSON
+    }
+    varied = [
+        facet for facet in (PERSON, *(f for f in n_levels if f != PERSON)) if n_levels[facet] > 1
+    ]
+    nested = [pair for pair in permutations(varied, 2) if levels(*pair) == n_levels[pair[0]]]
     for inner, outer in nested:
-        if own[inner] == own[outer] and varied.index(inner) > varied.index(outer):
+        if n_levels[inner] == n_levels[outer] and varied.index(inner) > varied.index(outer):
             left_out.setdefault(inner, outer)
-    if own.keys() - left_out.keys() == {PERSON}:
+    if n_levels.keys() - left_out.keys() == {PERSON}:
         raise ValueError("No facet varies within a person, so there is no error to estimate.")
-    design = crossed_design(facet for facet in own if facet not in left_out)
+    design = crossed_design(facet for facet in n_levels if facet not in left_out)
     for inner, outer in nested:
         if not {inner, outer} & left_out.keys():
             design = design.nest(inner, [outer])

@@ -18,8 +18,8 @@ Role = Literal["universe", "relative", "absolute", "constant"]
 _MAX_DESIGNS = 1_000_000
 
 
-def role(effect: Effect, design: Design, fixed: frozenset[str]) -> Role:
-    """Where an effect's variance goes. Relative error is part of absolute error too."""
+def effect_role(effect: Effect, design: Design, fixed: frozenset[str]) -> Role:
+    """Say which variance an effect adds to. Relative error is part of absolute error too."""
     facets, person = design.effect(*effect), design.effect(PERSON)
     differs = bool(facets & person)
     if (facets - person if PERSON in facets else facets) <= fixed:
@@ -27,19 +27,19 @@ def role(effect: Effect, design: Design, fixed: frozenset[str]) -> Role:
     return "relative" if differs else "absolute"
 
 
-def weight(effect: Effect, design: Design, sizes: Mapping[str, Floats]) -> Floats:
-    """1 over the product of the sizes of an effect's facets and their nests."""
+def effect_weight(effect: Effect, design: Design, sizes: Mapping[str, Floats]) -> Floats:
+    """Return the share of a component in a mean score: 1 / the product of its facets' sizes."""
     facets = design.effect(*effect)
     one = np.ones_like(next(iter(sizes.values())))
     return 1 / math.prod((sizes[f] for f in design.conditions if f in facets), start=one)
 
 
-def d_sum(terms: Iterable[tuple[Floats | float, Floats | float]]) -> Floats:
+def sum_components(terms: Iterable[tuple[Floats | float, Floats | float]]) -> Floats:
     """Add up (component, weight) pairs, over designs or over persons."""
     return np.asarray(sum(component * share for component, share in terms), dtype=float)
 
 
-def projected_design(studied: Design, layout: Design, asked: Design | str | None) -> Design:
+def resolve_design(studied: Design, layout: Design, asked: Design | str | None) -> Design:
     """The design to project to, which may nest what the G study crossed but not the reverse."""
     if asked is None:
         return layout
@@ -57,10 +57,10 @@ def projected_design(studied: Design, layout: Design, asked: Design | str | None
     return design
 
 
-def checked_sizes(
+def check_sizes(
     asked: Mapping[str, ArrayLike], design: Design, fixed: frozenset[str], actual: dict[str, float]
 ) -> dict[str, Floats]:
-    """The sizes to try for each facet of the design. A facet that is not named keeps its own."""
+    """Check the sizes asked for each facet. A facet that is not named keeps its `actual` size."""
     sizes = {facet: np.array([actual[facet]]) for facet in design.conditions}
     for facet, values in asked.items():
         if facet not in sizes:
@@ -178,7 +178,7 @@ def cheapest_design(
         raise ValueError(f"The target must lie between 0 and 1, not {target}.")
     if coefficient != "dependability" and (coefficient != "generalizability" or cut is not None):
         raise ValueError("Aim at 'generalizability', or at 'dependability' with or without a cut.")
-    layout = projected_design(study.design, study.layout, design)
+    layout = resolve_design(study.design, study.layout, design)
     costs = costs or {"score": 1.0}
     for name, price in costs.items():
         if name not in ("score", *layout.conditions) or not 0 <= price < math.inf:
@@ -198,11 +198,18 @@ def cheapest_design(
     if np.isnan(value).all():
         raise ValueError("Confounded effects leave no design that these data can project to.")
     priced = {"score": frozenset(layout.facets)} | {f: layout.effect(f) for f in layout.conditions}
-    cost = sum(price / weight(priced[name], layout, grid.sizes) for name, price in costs.items())
+    cost = sum(
+        price / effect_weight(priced[name], layout, grid.sizes) for name, price in costs.items()
+    )
     cost, value = np.round(cost, 9), np.nan_to_num(value, nan=-1)
     best = np.lexsort((-value, cost, -np.minimum(value, target)))[0]
     sizes = {facet: float(n[best]) for facet, n in grid.sizes.items()}
-    return CheapestDesign(sizes, float(cost[best]), float(value[best]), bool(value[best] >= target))
+    return CheapestDesign(
+        sizes=sizes,
+        cost=float(cost[best]),
+        coefficient=float(value[best]),
+        reached=bool(value[best] >= target),
+    )
 
 
 def _project(
@@ -210,23 +217,23 @@ def _project(
 ) -> tuple[DStudy, dict[str, Bools]]:
     """The D study, and for each confounded effect the designs that would need it apart."""
     as_run = not asked and design is None
-    layout = projected_design(study.design, study.layout, design)
-    axes = checked_sizes(asked, layout, study.fixed, study.sizes)
+    layout = resolve_design(study.design, study.layout, design)
+    axes = check_sizes(asked, layout, study.fixed, study.sizes)
     if math.prod(map(len, axes.values())) > _MAX_DESIGNS:
         raise ValueError(f"That is more than {_MAX_DESIGNS:,} designs. Try fewer sizes.")
     order = [*asked, *(facet for facet in axes if facet not in asked)]
     mesh = np.meshgrid(*(axes[facet] for facet in order), indexing="ij")
     sizes = {facet: mesh[order.index(facet)].ravel() for facet in axes}
     effects = study.design.effects
-    roles = {name: role(effect, layout, study.fixed) for name, effect in effects.items()}
+    roles = {name: effect_role(effect, layout, study.fixed) for name, effect in effects.items()}
     weights = {
-        name: np.array([study.weights[name]]) if as_run else weight(effect, layout, sizes)
+        name: np.array([study.weights[name]]) if as_run else effect_weight(effect, layout, sizes)
         for name, effect in effects.items()
     }
     variances = {name: max(variance, 0.0) for name, variance in study.components.items()}
 
     def total(wanted: Role, shares: Mapping[str, float] | None = None) -> Floats:
-        return np.zeros(mesh[0].size) + d_sum(
+        return np.zeros(mesh[0].size) + sum_components(
             (variance, weights[name] * (shares[name] if shares else 1))
             for name, variance in variances.items()
             if roles[name] == wanted
@@ -244,8 +251,8 @@ def _project(
         mean_error_variance=study.mean_error_variance,
     )
     return result, {
-        name: ~np.isclose(weights[name], weights[held]) | (roles[name] != roles[held])
-        for name, held in study.confounded.items()
+        name: ~np.isclose(weights[name], weights[carrier]) | (roles[name] != roles[carrier])
+        for name, carrier in study.confounded.items()
     }
 
 
@@ -322,4 +329,10 @@ def composite_study(
         grand_mean=float(means.mean(axis=0) @ shares),
         mean_error_variance=float(error("mean_error_variance") + between),
     )
-    return CompositeStudy(data.labels[over][used], studies, shares, covariance, composite)
+    return CompositeStudy(
+        levels=data.labels[over][used],
+        studies=studies,
+        weights=shares,
+        universe_covariance=covariance,
+        composite=composite,
+    )

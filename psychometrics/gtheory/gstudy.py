@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats, ratio
 from .design import Design
-from .mixed_model import complete_scripts
+from .mixed_model import keep_complete_scripts
 from .observations import Observations, observe
 from .reml import fit_reml
 
-ALWAYS_IN_FULL = 10_000  # scores
+ALWAYS_IN_FULL = 10_000  # scores; up to this many, "auto" leaves no incomplete script out
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ def g_study(
 
     `facets` holds a label per score for "person" and each facet; NaN scores are left out. "auto"
     is ANOVA for balanced data and REML otherwise. "anova" on unbalanced data is Henderson's
-    Method 1. In a large study, "auto" estimates from `complete_scripts`; "reml" uses every score.
-    Fixed facets change the D study, not the components. So does `rater`: see `layout`.
+    Method 1. In a large study, "auto" estimates from the complete scripts; "reml" uses all.
+    `fixed` and `rater` change the D study (see `Observations.layout`), not the components.
     """
     if method not in ("auto", "anova", "reml"):
         raise ValueError(f"The method must be 'auto', 'anova' or 'reml', not {method!r}.")
@@ -83,7 +83,7 @@ def g_study(
     if method == "auto":
         method = "anova" if parts.balanced else "reml"
         if method == "reml" and parts.size > ALWAYS_IN_FULL:
-            used = complete_scripts(data)
+            used = keep_complete_scripts(data)
     fit = fit_reml(used) if method == "reml" else None
     variance = fit.variances if fit else parts.components(data.scores[None])[0]
     unknown = np.full(len(variance), np.nan)
@@ -99,7 +99,7 @@ def g_study(
         se=fit.se if fit else se,
         df=parts.df if parts.balanced else unknown,
         mean_square=parts.mean_squares(data.scores[None])[0] if parts.balanced else unknown,
-        confounded={name(e): name(held) for e, held in parts.carrier.items() if held != e},
+        confounded={name(e): name(carrier) for e, carrier in parts.carrier.items() if carrier != e},
         relabelled=tuple(
             facet
             for facet in data.design.conditions

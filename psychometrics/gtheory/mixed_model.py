@@ -1,10 +1,11 @@
 """The restricted likelihood of a sparse mixed model, split into small independent blocks.
 
-W is the shared indicator and L holds each level's standard deviation. A fixed mean has no
-prior, so its entry of I is 0. REML's projection is P = R^-1 - R^-1 W L C^-1 L W' R^-1.
+The scores' covariance is R + W L L W'. R holds the effects within a block (usually a person), so it
+is block diagonal. W is the indicator of the levels that blocks share, and the diagonal L holds each
+level's standard deviation. K is an effect's kernel: 1 where two scores share a level.
 
-When every script has all of its criteria, a script's mean and its contrasts between criteria are
-independent, and each follows the model without criteria. That model is many times smaller.
+With C = I + L W' R^-1 W L, REML's projection is P = R^-1 - R^-1 W L C^-1 L W' R^-1. A fixed mean
+has no prior, so its entry of I is 0.
 """
 
 from abc import ABC, abstractmethod
@@ -17,42 +18,42 @@ import scipy
 from ..arrays import Floats, Ints
 from ..long import first_rows, renumber
 from ..solvers import column_dots, conjugate_gradients
-from .anova import Partitions, contrasts, patterns
+from .anova import Partitions, contrasts, group_by_arrangement
 from .design import Design, Effect
 from .observations import Observations, observe
 
 _CHUNK = 2_000_000  # array entries handled at a time
 _PROBES = 16  # per effect; one with no more levels than this is probed exactly
 
-MOSTLY = 0.7  # of the scores
-
 
 @dataclass(frozen=True)
-class Pattern:
-    """Blocks arranged alike."""
+class BlockPattern:
+    """Blocks whose scores are arranged alike, and so have the same block of R."""
 
     rows: Ints  # blocks x scores
-    own: Ints  # the block's own effects x scores: each score's level
+    levels: Ints  # local effects x scores: each score's level
     columns: Ints  # blocks x the shared levels that a block meets
     local: Ints  # shared terms x scores: each score's place in `columns`
 
     def kernels(self) -> Floats:
-        """For each of the block's own effects, 1 where two scores share a level."""
-        return (self.own[:, :, None] == self.own[:, None, :]).astype(float)
+        """Return K for each local effect: effects x scores x scores."""
+        return (self.levels[:, :, None] == self.levels[:, None, :]).astype(float)
 
     def indicator(self) -> Floats:
-        """Scores x the block's shared levels."""
+        """Return the indicator of scores x the block's shared levels."""
         matrix = np.zeros((self.rows.shape[1], self.columns.shape[1]))
         matrix[np.arange(len(matrix)), self.local] = 1
         return matrix
 
 
 class MixedModel:
-    """`own` and `common` number the effects inside and across blocks.
+    """The structure of R and W for these effects.
 
-    `shared` is the scores x shared levels indicator, and `term` gives each column's term: 0 for
-    the grand mean, then the common effects in turn. An empty effect makes the mean random instead.
-    `kinds` sorts each common effect's levels by all but its largest facet: rater x task by task.
+    `local_effects` and `shared_effects` number the effects within and across blocks.
+
+    `shared` is the scores x shared levels indicator, and `term` gives each column's term: 0 for the
+    grand mean, then the shared effects in turn. An empty effect makes the mean random instead.
+    `kinds` sorts each shared effect's levels by all but its largest facet: rater x task by task.
     """
 
     def __init__(self, parts: Partitions, design: Design, effects: Sequence[Effect]) -> None:
@@ -60,39 +61,43 @@ class MixedModel:
         # Usually persons, but a few persons who meet thousands of items are blocked by item.
         block = min(facets, key=lambda f: sum(parts.levels(e) for e in effects if not e >= f))
         self.groups = [parts.groups(effect) for effect in effects]
-        self.own = [k for k, effect in enumerate(effects) if effect >= block]
-        self.common = [k for k, effect in enumerate(effects) if not effect >= block]
+        self.local_effects = [k for k, effect in enumerate(effects) if effect >= block]
+        self.shared_effects = [k for k, effect in enumerate(effects) if not effect >= block]
         fixed_mean = frozenset() not in effects
-        terms = [frozenset[str]()] * fixed_mean + [effects[k] for k in self.common]
+        terms = [frozenset[str]()] * fixed_mean + [effects[k] for k in self.shared_effects]
         sizes = np.array([parts.levels(term) for term in terms])
         self.term = np.repeat(np.arange(len(sizes)) + (not fixed_mean), sizes)
         columns = np.column_stack([parts.groups(term) for term in terms]) + (sizes.cumsum() - sizes)
         starts = np.arange(parts.size + 1) * len(sizes)
         self.shared = scipy.sparse.csr_array((np.ones(columns.size), columns.ravel(), starts))
         self.kinds = []
-        for effect in (effects[k] for k in self.common):
+        for effect in (effects[k] for k in self.shared_effects):
             largest = [facet for facet in parts.codes if facet in effect][-1:]
             self.kinds.append(parts.groups(effect - {*largest})[first_rows(parts.groups(effect))])
         self.patterns = []
-        for rows in patterns(parts, block, facets):
+        for rows in group_by_arrangement(parts, block, facets):
             local = renumber(columns[rows[0]].ravel())[1]
             score, term = np.divmod(first_rows(local), len(sizes))
-            own = np.array([self.groups[k][rows[0]] for k in self.own])
+            levels = np.array([self.groups[k][rows[0]] for k in self.local_effects])
             met = columns[rows[:, score], term]
-            self.patterns.append(Pattern(rows, own, met, local.reshape(-1, len(sizes)).T))
+            self.patterns.append(
+                BlockPattern(
+                    rows=rows, levels=levels, columns=met, local=local.reshape(-1, len(sizes)).T
+                )
+            )
 
 
-class Blocks:
-    """R at given variances: its inverse, log-determinant and tr(R^-1 K) for each own effect."""
+class BlockCovariance:
+    """R at given variances: its inverse, log-determinant and tr(R^-1 K) for each local effect."""
 
     def __init__(self, model: MixedModel, variances: Floats) -> None:
         self.patterns = model.patterns
         self.inverses: list[Floats] = []
         self.log_determinant = 0.0
-        self.traces = np.zeros(len(model.own))
+        self.traces = np.zeros(len(model.local_effects))
         for pattern in model.patterns:
             kernels = pattern.kernels()
-            covariance = np.tensordot(variances[model.own], kernels, 1)
+            covariance = np.tensordot(variances[model.local_effects], kernels, 1)
             self.inverses.append(np.linalg.inv(covariance))
             self.log_determinant += len(pattern.rows) * np.linalg.slogdet(covariance)[1]
             self.traces += len(pattern.rows) * np.tensordot(kernels, self.inverses[-1], 2)
@@ -107,10 +112,10 @@ class Blocks:
         return solved
 
 
-class System(ABC):
-    """What REML needs at one set of variances."""
+class MixedModelSystem(ABC):
+    """The mixed-model equations at one set of variances. Subclasses differ in how they solve C."""
 
-    blocks: Blocks
+    blocks: BlockCovariance
     scale: Floats
 
     def __init__(self, model: MixedModel) -> None:
@@ -119,11 +124,14 @@ class System(ABC):
     def update(self, variances: Floats) -> tuple[float, Floats]:
         """Move to these variances; give log|R| + log|C|, and tr(P K) for each effect."""
         model = self.model
-        self.blocks = Blocks(model, variances)
-        self.scale = np.sqrt(np.append(1.0, variances[model.common]))[model.term, None]
-        log_determinant, absorbed, common = self._factor(variances[model.common])
+        self.blocks = BlockCovariance(model, variances)
+        self.scale = np.sqrt(np.append(1.0, variances[model.shared_effects]))[model.term, None]
+        log_determinant, absorbed, shared = self._factor(variances[model.shared_effects])
         traces = np.empty(len(variances))
-        traces[model.own], traces[model.common] = self.blocks.traces - absorbed, common
+        traces[model.local_effects], traces[model.shared_effects] = (
+            self.blocks.traces - absorbed,
+            shared,
+        )
         return self.blocks.log_determinant + log_determinant, traces
 
     def project(self, columns: Floats, digits: int = 7) -> Floats:
@@ -138,28 +146,28 @@ class System(ABC):
         return self.blocks.solve(self.model.shared @ (self.scale * levels))
 
     @abstractmethod
-    def _factor(self, common: Floats) -> tuple[float, Floats, Floats]:
-        """log|C|, tr((R^-1 - P) K) for the own effects, and tr(P K) for the common ones."""
+    def _factor(self, shared: Floats) -> tuple[float, Floats, Floats]:
+        """log|C|, tr((R^-1 - P) K) for the local effects, and tr(P K) for the shared ones."""
 
     @abstractmethod
     def _solve(self, right: Floats, digits: int) -> Floats:
         """C^-1 times each column."""
 
 
-class DirectSystem(System):
+class DirectSystem(MixedModelSystem):
     """A dense Cholesky factor: exact, in time cubic in the number of shared levels."""
 
-    def _places(self, pattern: Pattern) -> Iterator[Ints]:
+    def _places(self, pattern: BlockPattern) -> Iterator[Ints]:
         """Where each block's entries lie in the flattened matrix."""
         step = max(1, _CHUNK // pattern.columns.shape[1] ** 2)
         for start in range(0, len(pattern.columns), step):
             columns = pattern.columns[start : start + step]
             yield columns[:, :, None] * len(self.scale) + columns[:, None, :]
 
-    def _factor(self, common: Floats) -> tuple[float, Floats, Floats]:
+    def _factor(self, shared: Floats) -> tuple[float, Floats, Floats]:
         model, size = self.model, len(self.scale)
         pairs = list(zip(model.patterns, self.blocks.inverses, strict=True))
-        self._inverse = cross = np.zeros((size, size))  # lets go of the last inverse
+        self._inverse = cross = np.zeros((size, size))  # frees the previous inverse's memory
         for pattern, inverse in pairs:
             indicator = pattern.indicator()
             local = (indicator.T @ inverse @ indicator).ravel()
@@ -176,18 +184,18 @@ class DirectSystem(System):
         explained = np.bincount(model.term, np.einsum("ij,ij->i", self._inverse, cross))
         covariance = np.multiply(self._inverse, self.scale, out=cross)
         covariance *= self.scale.T
-        absorbed = np.zeros(len(model.own))
+        absorbed = np.zeros(len(model.local_effects))
         for pattern, inverse in pairs:
             met = sum(covariance.take(places).sum(axis=0) for places in self._places(pattern))
             weighted = inverse @ pattern.indicator()
             absorbed += np.tensordot(pattern.kernels(), weighted @ met @ weighted.T, 2)
-        return log_determinant, absorbed, explained[1:] / common
+        return log_determinant, absorbed, explained[1:] / shared
 
     def _solve(self, right: Floats, digits: int) -> Floats:
         return self._inverse @ right
 
 
-class IterativeSystem(System):
+class IterativeSystem(MixedModelSystem):
     """Conjugate gradients, with Hutchinson's trace estimates: linear in the number of scores.
 
     Each effect has its own fixed sign vectors, so only the small off-diagonal entries of Z' P Z
@@ -206,12 +214,12 @@ class IterativeSystem(System):
             colours = min(int(kinds.max()) + 1, _PROBES)
             repeats = _PROBES // colours
             signs = generator.choice([-1.0, 1.0], (len(kinds), colours * repeats))
-            mine = kinds[:, None] % colours == np.arange(colours * repeats) % colours
-            self._probes.append(signs * mine / np.sqrt(repeats))
+            in_probe = kinds[:, None] % colours == np.arange(colours * repeats) % colours
+            self._probes.append(signs * in_probe / np.sqrt(repeats))
         self._starts: dict[int, Floats] = {}
         self._calls = 0
 
-    def _factor(self, common: Floats) -> tuple[float, Floats, Floats]:
+    def _factor(self, shared: Floats) -> tuple[float, Floats, Floats]:
         model, self._calls = self.model, 0
         diagonal = np.zeros(len(self.scale))
         for pattern, inverse in zip(model.patterns, self.blocks.inverses, strict=True):
@@ -223,18 +231,18 @@ class IterativeSystem(System):
 
         # R^-1 - P = R^-1 1 g' + the sum of variance * R^-1 Z Z' P, where g gives the GLS mean.
         mean_weights = self._to_scores(self._solve(1 - self._prior, 7))
-        absorbed = self._own_products(np.ones_like(mean_weights), mean_weights)
-        traces = np.empty(len(common))
+        absorbed = self._local_products(np.ones_like(mean_weights), mean_weights)
+        traces = np.empty(len(shared))
         for k, probes in enumerate(self._probes):
-            columns = probes[model.groups[model.common[k]]]
+            columns = probes[model.groups[model.shared_effects[k]]]
             projected = self.project(columns, 5 if len(probes) > _PROBES else 7)
             traces[k] = np.vdot(columns, projected)
-            absorbed += common[k] * self._own_products(columns, projected)
+            absorbed += shared[k] * self._local_products(columns, projected)
         return np.nan, absorbed, traces
 
-    def _own_products(self, left: Floats, right: Floats) -> Floats:
-        """The sum over columns of left' R^-1 K right, for each own effect."""
-        weighted, products = self.blocks.solve(left), np.zeros(len(self.model.own))
+    def _local_products(self, left: Floats, right: Floats) -> Floats:
+        """The sum over columns of left' R^-1 K right, for each local effect."""
+        weighted, products = self.blocks.solve(left), np.zeros(len(self.model.local_effects))
         for pattern in self.model.patterns:
             rows = pattern.rows.T
             moments = weighted[rows].reshape(len(rows), -1) @ right[rows].reshape(len(rows), -1).T
@@ -242,7 +250,7 @@ class IterativeSystem(System):
         return products
 
     def _solve(self, right: Floats, digits: int) -> Floats:
-        def times(levels: Floats) -> Floats:
+        def multiply(levels: Floats) -> Floats:
             return self._to_levels(self._to_scores(levels)) + self._prior * levels
 
         def precondition(residual: Floats) -> Floats:
@@ -256,9 +264,9 @@ class IterativeSystem(System):
         # Every Newton step solves the same series of systems, so the last answers are close.
         self._calls += 1
         solution = self._starts.setdefault(self._calls, np.zeros_like(right))
-        residual = right - times(solution)
+        residual = right - multiply(solution)
         residual = conjugate_gradients(
-            times, precondition, solution, residual, is_solved=is_solved, max_steps=5000
+            multiply, precondition, solution, residual, is_solved=is_solved, max_steps=5000
         )
         if is_solved(residual):
             return solution
@@ -278,26 +286,29 @@ class Stratum:
     constant: float = 0.0  # what rescaling the mean adds to -2 log-likelihood
 
 
-def _crossed(design: Design) -> list[str]:
+def _crossed_facets(design: Design) -> list[str]:
     """The facets that are neither nested nor a nest."""
     nests = frozenset[str]().union(*design.nested_in.values())
     return [f for f in design.conditions if not design.nested_in[f] and f not in nests]
 
 
-def complete_scripts(data: Observations) -> Observations:
-    """Without the few scripts that lack a level of the largest facet that most have in full.
+MIN_COMPLETE_SHARE = 0.7  # of the scores, for the incomplete scripts to be left out
 
-    One blank criterion would otherwise rule out the split, and cost many times the work.
+
+def keep_complete_scripts(data: Observations) -> Observations:
+    """Leave out the few scripts that lack a level of a facet that most have in full.
+
+    One blank criterion would otherwise rule out `split_into_strata`, and cost many times the work.
     """
     parts, design = data.partitions, data.design
     if len(design.conditions) < 3:  # such a model is quick as it is
         return data
-    for facet in sorted(_crossed(design), key=lambda f: -parts.levels(frozenset([f]))):
+    for facet in sorted(_crossed_facets(design), key=lambda f: -parts.levels(frozenset([f]))):
         script = frozenset(design.facets) - {facet}
         full = (parts.counts(script) == parts.levels(frozenset([facet])))[parts.groups(script)]
         if full.all():
             break
-        if full.mean() >= MOSTLY:
+        if full.mean() >= MIN_COMPLETE_SHARE:
             codes = {name: code[full] for name, code in parts.codes.items()}
             rest = observe(data.scores[full], codes, design, (), checked=False)
             if rest.partitions.kept == parts.kept and rest.partitions.separable:
@@ -305,16 +316,26 @@ def complete_scripts(data: Observations) -> Observations:
     return data
 
 
-def strata(scores: Floats, parts: Partitions, design: Design) -> list[Stratum]:
-    """Split by the largest facet that is complete everywhere, if there is one."""
+def split_into_strata(scores: Floats, parts: Partitions, design: Design) -> list[Stratum]:
+    """Split the model by the largest facet that is complete everywhere, if there is one.
+
+    When every script has all of its criteria, a script's mean and its contrasts between criteria
+    are independent, and each follows the model without criteria. That model is many times smaller.
+    """
     everything, kept = frozenset(design.facets), parts.kept
     complete = [
         facet
-        for facet in _crossed(design)
+        for facet in _crossed_facets(design)
         if parts.levels(everything - {facet}) * parts.levels(frozenset([facet])) == parts.size
     ]
     if not complete or len(design.conditions) == 1:
-        return [Stratum(MixedModel(parts, design, kept), scores[:, None], np.eye(len(kept)))]
+        return [
+            Stratum(
+                model=MixedModel(parts, design, kept),
+                scores=scores[:, None],
+                mixing=np.eye(len(kept)),
+            )
+        ]
     facet = max(complete, key=lambda f: parts.levels(frozenset([f])))
     split, inner = frozenset([facet]), design.without(facet)
     units, size = parts.groups(everything - split), parts.levels(split)
@@ -323,17 +344,19 @@ def strata(scores: Floats, parts: Partitions, design: Design) -> list[Stratum]:
     rows = first_rows(units)
     codes = {f: code[rows] for f, code in parts.codes.items() if f != facet}
     reduced = Partitions(codes, list(inner.effects.values()))
-    own, with_mean = reduced.kept, (frozenset[str](), *reduced.kept)
+    effects, with_mean = reduced.kept, (frozenset[str](), *reduced.kept)
     return [
         Stratum(
-            MixedModel(reduced, inner, own),
-            table.sum(axis=1, keepdims=True) / np.sqrt(size),
-            np.array([[size * (k == e) + (k == e | split) for k in kept] for e in own], float),
-            np.log(size),
+            model=MixedModel(reduced, inner, effects),
+            scores=table.sum(axis=1, keepdims=True) / np.sqrt(size),
+            mixing=np.array(
+                [[size * (k == e) + (k == e | split) for k in kept] for e in effects], float
+            ),
+            constant=np.log(size),
         ),
         Stratum(
-            MixedModel(reduced, inner, with_mean),
-            table @ contrasts(size),
-            np.array([[k == e | split for k in kept] for e in with_mean], float),
+            model=MixedModel(reduced, inner, with_mean),
+            scores=table @ contrasts(size),
+            mixing=np.array([[k == e | split for k in kept] for e in with_mean], float),
         ),
     ]

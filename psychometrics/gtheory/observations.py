@@ -45,9 +45,9 @@ class Observations:
             return 1.0
         parts, shares = self.partitions, self._shares(effect)
         level = parts.groups(effect)[first_rows(parts.groups(effect | self.person))]
-        own, totals = shares @ shares, np.bincount(level, shares)
-        common = (totals @ totals - own) / (parts.levels(self.person) - 1)
-        return float(np.clip(1 - common / own, 0, 1).round(10))
+        squares, totals = shares @ shares, np.bincount(level, shares)
+        common = (totals @ totals - squares) / (parts.levels(self.person) - 1)
+        return float(np.clip(1 - common / squares, 0, 1).round(10))
 
     @cached_property
     def layout(self) -> Design:
@@ -60,21 +60,25 @@ class Observations:
         parts, layout = self.partitions, self.design
         person = parts.groups(self.person)
 
-        def met(*facets: str) -> Floats:
+        def count_met(*facets: str) -> Floats:
             groups = parts.groups(self.design.effect(PERSON, *facets))
             return np.bincount(person[first_rows(groups)]).astype(float)
 
-        each = {facet: met(facet) for facet in layout.conditions}
+        levels_met = {facet: count_met(facet) for facet in layout.conditions}
         rank = {
-            f: (f == self.rater, each[f].sum(), parts.levels(layout.effect(f)), f) for f in each
+            f: (f == self.rater, levels_met[f].sum(), parts.levels(layout.effect(f)), f)
+            for f in levels_met
         }
         for inner, outer in permutations(layout.conditions, 2):
             if rank[inner] > rank[outer] and inner not in layout.nested_in[outer]:
-                if_nested, if_crossed = each[inner].sum(), each[inner] @ each[outer]
+                if_nested, if_crossed = (
+                    levels_met[inner].sum(),
+                    levels_met[inner] @ levels_met[outer],
+                )
                 shared = self.design.effect(inner) & self.design.effect(outer)
                 if shared:
-                    if_crossed = np.sum(each[inner] * each[outer] / met(*shared))
-                if 2 * met(inner, outer).sum() < if_nested + if_crossed - 1e-9:
+                    if_crossed = np.sum(levels_met[inner] * levels_met[outer] / count_met(*shared))
+                if 2 * count_met(inner, outer).sum() < if_nested + if_crossed - 1e-9:
                     layout = layout.nest(inner, [outer])
         return layout
 
@@ -125,7 +129,14 @@ def observe(
     if checked:
         _check_agreement(design, partitions)
     kept = frozenset(fixed) & set(design.facets)
-    return Observations(data.scores[rows], partitions, design, kept, data.labels[PERSON], rater)
+    return Observations(
+        scores=data.scores[rows],
+        partitions=partitions,
+        design=design,
+        fixed=kept,
+        persons=data.labels[PERSON],
+        rater=rater,
+    )
 
 
 def _check_agreement(design: Design, parts: Partitions) -> None:

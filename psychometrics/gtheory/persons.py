@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints, ratio, within
 from ..long import Labels, first_rows
-from .anova import Partitions, patterns
+from .anova import Partitions, group_by_arrangement
 from .design import PERSON, Design, Effect
-from .dstudy import checked_sizes, d_sum, projected_design, role, weight
+from .dstudy import check_sizes, effect_role, effect_weight, resolve_design, sum_components
 from .observations import Observations, observe
 from .reml import balanced_reml, unbalanced_reml
 
@@ -78,34 +78,42 @@ def person_study(
     design, parts, count = data.design, data.partitions, len(data.persons)
     named = _within_person(design)
     effects, person = list(named.values()), parts.codes[PERSON]
-    both = np.stack([data.scores, _deviations(data)])
+    score_sets = np.stack([data.scores, _deviations(data)])
     variance = np.full((2, count, len(effects)), np.nan)
     weights = np.full((count, len(effects)), np.nan)
     held_by = np.tile(np.arange(len(effects)), (count, 1))
     reason = np.full(count, "no scores", dtype=object)
     searches: dict[tuple[int, tuple[int, ...]], list[tuple[Ints, Ints]]] = defaultdict(list)
 
-    for rows in patterns(parts, data.person, [design.effect(f) for f in design.conditions]):
-        own = Partitions({f: parts.codes[f][rows[0]] for f in design.conditions}, effects)
-        who = person[rows[:, 0]]
-        reason[who] = _obstacle(own, design, data.fixed)
-        if not own.kept or not own.separable:
+    for rows in group_by_arrangement(
+        parts, data.person, [design.effect(f) for f in design.conditions]
+    ):
+        arrangement = Partitions({f: parts.codes[f][rows[0]] for f in design.conditions}, effects)
+        members = person[rows[:, 0]]
+        reason[members] = _obstacle(arrangement, design, data.fixed)
+        if not arrangement.kept or not arrangement.separable:
             continue
-        held_by[who] = [effects.index(own.carrier[effect]) for effect in effects]
-        weights[who] = [own.share_in_mean(effect) for effect in effects]
-        columns = tuple(effects.index(effect) for effect in own.kept)
-        if method == "reml" and not own.balanced:
-            groups = np.array([own.groups(effect) for effect in own.kept])
-            searches[own.size, columns].append((rows, np.tile(groups, (len(rows), 1, 1))))
+        held_by[members] = [effects.index(arrangement.carrier[effect]) for effect in effects]
+        weights[members] = [arrangement.share_in_mean(effect) for effect in effects]
+        columns = tuple(effects.index(effect) for effect in arrangement.kept)
+        if method == "reml" and not arrangement.balanced:
+            groups = np.array([arrangement.groups(effect) for effect in arrangement.kept])
+            searches[arrangement.size, columns].append((rows, np.tile(groups, (len(rows), 1, 1))))
             continue
-        values = both[:, rows].reshape(-1, own.size)
-        found = balanced_reml(own, values) if method == "reml" else own.components(values)
-        variance[:, who[:, None], columns] = found.reshape(2, len(who), -1)
+        values = score_sets[:, rows].reshape(-1, arrangement.size)
+        components = (
+            balanced_reml(arrangement, values)
+            if method == "reml"
+            else arrangement.components(values)
+        )
+        variance[:, members[:, None], columns] = components.reshape(2, len(members), -1)
 
-    for (size, columns), members in searches.items():
-        rows, groups = (np.concatenate(arrays) for arrays in zip(*members, strict=True))
-        found = unbalanced_reml(np.tile(groups, (2, 1, 1)), both[:, rows].reshape(-1, size))
-        variance[:, person[rows[:, :1]], columns] = found.reshape(2, len(rows), -1)
+    for (size, columns), batches in searches.items():
+        rows, groups = (np.concatenate(arrays) for arrays in zip(*batches, strict=True))
+        components = unbalanced_reml(
+            np.tile(groups, (2, 1, 1)), score_sets[:, rows].reshape(-1, size)
+        )
+        variance[:, person[rows[:, :1]], columns] = components.reshape(2, len(rows), -1)
     reason[np.isnan(variance[..., -1]).any(axis=0) & (reason == "")] = "REML did not converge"
 
     n_scores = np.bincount(person, minlength=count)
@@ -137,23 +145,27 @@ def conditional_sems(
     With no sizes and no design each person has their own numbers of ratings. Otherwise all have
     `sizes` (Figure 2), and the study's typical size for a facet that is not named.
     """
-    layout = projected_design(study.design, study.layout, design)
+    layout = resolve_design(study.design, study.layout, design)
     effects = list(_within_person(study.design).values())
     weights = study.weights
     if sizes or design is not None:
-        chosen = checked_sizes(sizes or {}, layout, study.fixed, study.sizes)
+        chosen = check_sizes(sizes or {}, layout, study.fixed, study.sizes)
         if any(len(values) > 1 for values in chosen.values()):
             raise ValueError("Conditional SEMs take one size for each facet at a time.")
-        shares = np.concatenate([weight(effect, layout, chosen) for effect in effects])
+        shares = np.concatenate([effect_weight(effect, layout, chosen) for effect in effects])
         weights = np.broadcast_to(shares, weights.shape)
-    weights = weights * [role(e, layout, study.fixed) in ("relative", "absolute") for e in effects]
+    weights = weights * [
+        effect_role(e, layout, study.fixed) in ("relative", "absolute") for e in effects
+    ]
     reason = study.reason.copy()
     apart = ~np.isclose(weights, np.take_along_axis(weights, study.held_by, axis=1))
     reason[apart.any(axis=1) & (reason == "")] = (
         "this person's ratings confound effects that the design weighs differently"
     )
     absolute, relative = (
-        np.where(reason == "", d_sum(zip(np.nan_to_num(v).T, weights.T, strict=True)), np.nan)
+        np.where(
+            reason == "", sum_components(zip(np.nan_to_num(v).T, weights.T, strict=True)), np.nan
+        )
         for v in (study.variance, study.relative_variance)
     )
     rounding = -1e-12 * np.nan_to_num(np.abs(study.variance)).sum(axis=1)
@@ -164,7 +176,12 @@ def conditional_sems(
         return np.sqrt(np.where(variance >= rounding, np.maximum(variance, 0), np.nan))
 
     return ConditionalSems(
-        study.persons, root(absolute), root(relative), absolute, relative, reason
+        persons=study.persons,
+        absolute=root(absolute),
+        relative=root(relative),
+        absolute_error_variance=absolute,
+        relative_error_variance=relative,
+        reason=reason,
     )
 
 
@@ -172,20 +189,20 @@ def _within_person(design: Design) -> dict[str, Effect]:
     """A person's own effects by name: `rater` stands for rater and person x rater together."""
     named = {}
     for effect in design.effects.values():
-        if PERSON in effect and (own := effect - design.effect(PERSON)):
+        if PERSON in effect and (facets := effect - design.effect(PERSON)):
             whole = len(effect) == len(design.facets)
-            named[design.name(effect if whole else design.effect(*own))] = own
+            named[design.name(effect if whole else design.effect(*facets))] = facets
     if not named:
         raise ValueError(f"In {str(design)!r} a person has one score, so there is no CSEM.")
     return named
 
 
-def _obstacle(own: Partitions, design: Design, fixed: frozenset[str]) -> str:
+def _obstacle(arrangement: Partitions, design: Design, fixed: frozenset[str]) -> str:
     """Why persons with this arrangement of ratings can have no CSEM, or ""."""
     for facet in design.conditions:
-        if facet not in fixed and own.levels(design.effect(facet) - {PERSON}) == 1:
+        if facet not in fixed and arrangement.levels(design.effect(facet) - {PERSON}) == 1:
             return f"only one {facet}"
-    if not own.kept or not own.separable:
+    if not arrangement.kept or not arrangement.separable:
         return "too few ratings to separate this person's components"
     return ""
 
@@ -207,10 +224,10 @@ def _deviations(data: Observations) -> Floats:
         groups = parts.groups(effect)
         return values - (np.bincount(groups, values) / parts.counts(effect))[groups]
 
-    own = centred(data.scores, data.person)
-    deviations, cell = centred(own, common), common | data.person
+    person_centred = centred(data.scores, data.person)
+    deviations, cell = centred(person_centred, common), common | data.person
     peers = np.bincount(parts.groups(common)[first_rows(parts.groups(cell))])[parts.groups(common)]
     # A person is part of the mean that is taken from them, which shrinks their deviation.
     shrunk = deviations - centred(deviations, cell)
     restored = deviations + shrunk * (np.sqrt(peers / np.maximum(peers - 1, 1)) - 1)
-    return np.where(peers > 1, restored, own)
+    return np.where(peers > 1, restored, person_centred)

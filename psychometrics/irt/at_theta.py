@@ -14,15 +14,18 @@ import numpy as np
 from ..arrays import Floats, Ints, over_items, slices, threaded
 from .items import Items
 from .polynomials import POINTS, point_weights
-from .responses import Block, Responses, add_by_category, summable
+from .responses import Block, Responses, add_by_category, round_for_exact_sums
 
 WIDTH = 0.4  # of an interval, in logits of the steepest item
 CHUNK_CELLS = 2**20
 
 
 class AtTheta:
-    """Examinees in order of theta. Each sum takes a table of categories x items x `points`, or
-    of items x `points` where the response does not matter."""
+    """Sums of item curves over the responses of a block of examinees, sorted by theta.
+
+    Each method takes a table of the curves at `points`: categories x items x points, or items x
+    points where the response does not matter.
+    """
 
     def __init__(self, block: Block, theta: Floats, items: Items) -> None:
         width = WIDTH / max((np.abs(items.slope) * (items.categories - 1)).max(), 1e-6)
@@ -34,10 +37,11 @@ class AtTheta:
         self.block, self.design = block, block.design.astype(float)
 
     def by_person(self, table: Floats) -> Floats:
+        """Sum the table over each examinee's responses, at their own theta."""
         return self.by_part(table, np.ones((1, 1)))[0]
 
     def by_part(self, table: Floats, members: Floats) -> Floats:
-        """Parts x persons, where `members` is an items x parts indicator."""
+        """Sum as `by_person` does, into parts x persons. `members` is items x parts, 0 or 1."""
         total = np.zeros((members.shape[1], len(self.design)))
         for piece in _exact_pieces(table.reshape(*table.shape[:-1], -1, len(POINTS))):
             by_part = (piece[..., None] * members[:, None, None]).reshape(*table.shape[:-1], -1)
@@ -47,11 +51,14 @@ class AtTheta:
         return total
 
     def counted(self, table: Floats) -> Floats:
-        """Columns x persons, for a table of whole numbers with columns in place of points."""
+        """Sum a table that does not depend on theta, into columns x persons.
+
+        The table holds whole numbers, and has any columns in place of the points.
+        """
         return self._summed(table, self._edges[[0, -1]])
 
     def _summed(self, table: Floats, edges: Ints) -> Floats:
-        """Each run of persons between two `edges` takes the next equal share of the columns."""
+        """Sum over responses. The table has one set of columns per run of persons in `edges`."""
         base, weights = (self.block.linear if table.ndim == 3 else self.block.linear_in_gaps)(table)
         sums = base.reshape(len(edges) - 1, -1).T.repeat(np.diff(edges), axis=1)
         if len(weights):
@@ -61,13 +68,15 @@ class AtTheta:
         return sums
 
     def by_item(self, table: Floats) -> Floats:
+        """Sum the table over each item's responses, each at its examinee's theta."""
         return (self._counts * table).sum(axis=0).sum(axis=1)
 
     @cached_property
     def _counts(self) -> Floats:
         """Categories x items x points: the responses, each shared among its interval's points."""
-        # Exact, as category 0 is what is left over, and a table can be huge where nobody is.
-        shares = summable(self._weights.T)
+        # Category 0 is found by subtraction. The sums must be exact, because a rounding error
+        # would be multiplied by table values that can be huge.
+        shares = round_for_exact_sums(self._weights.T)
         runs = [slice(*edges) for edges in pairwise(self._edges)]
         by_column = np.hstack([self.design[run].T @ shares[run] for run in runs])
         everyone = np.add.reduceat(shares, self._edges[:-1]).ravel()
@@ -90,14 +99,17 @@ def _exact_pieces(table: Floats) -> Iterator[Floats]:
         table = (table - piece) * coarse
 
 
-def at_own_theta(
+def evaluate_at_theta(
     responses: Responses,
     items: Items,
     theta: Floats,
     work: Callable[[AtTheta], Sequence[Floats]],
     results: int,
 ) -> Floats:
-    """Results x persons, a chunk at a time; NaN for those with no theta."""
+    """Apply `work` to chunks of examinees, and return `results` x persons.
+
+    `work` returns `results` arrays with one value per examinee. Anyone without a theta gets NaN.
+    """
     responses.check_fit(items.categories)
     out, order = np.full((results, len(theta)), np.nan), np.argsort(theta)
     order = order[np.isfinite(theta)[order]]
@@ -105,7 +117,9 @@ def at_own_theta(
     def run(chunk: slice) -> None:
         rows = order[chunk]
         codes = responses.codes.take(rows, axis=0)
-        block = Block(rows, np.arange(len(items)), codes, items.categories)
+        block = Block(
+            rows=rows, items=np.arange(len(items)), codes=codes, categories=items.categories
+        )
         for result, values in zip(out, work(AtTheta(block, theta[rows], items)), strict=True):
             result[rows] = values
 

@@ -12,7 +12,7 @@ USUAL_CENTRE, USUAL_SLOPES = 4.0, (0.2, 5.0)  # of the median item, on a scale n
 
 
 def marginal_reliability(items: Items, population: Population) -> float:
-    """The population's mean of `I / (I + 1 / sd^2)`, where I is test information at theta."""
+    """Return the population's mean of `I / (I + 1 / sd^2)`, where I is test information."""
     nodes = population.mean + population.sd * np.linspace(-REACH, REACH, 121)
     information = items.information(nodes)
     weights = np.exp(normal_log_weights(nodes, population.mean, population.sd))
@@ -20,7 +20,10 @@ def marginal_reliability(items: Items, population: Population) -> float:
 
 
 def presumed_population(items: Items) -> Population:
-    """N(0, 1), unless the items show another scale: then their centre, with an SD of one logit."""
+    """Guess the population that a bank was scaled for.
+
+    It is N(0, 1), unless the items show another scale: then their centre, with an SD of one logit.
+    """
     sloped = items.take(items.slope != 0)
     centre, slope = np.nanmedian(sloped.difficulties), np.median(np.abs(sloped.slope))
     if abs(centre) <= USUAL_CENTRE and USUAL_SLOPES[0] <= slope <= USUAL_SLOPES[1]:
@@ -29,7 +32,7 @@ def presumed_population(items: Items) -> Population:
 
 
 def population_from_raw_scores(items: Items, counts: Floats, start: Population) -> Population:
-    """The normal distribution under which these counts of each raw score are likeliest, by EM."""
+    """Estimate a normal population by EM, from the count of each raw score from 0."""
     nodes = posterior_nodes(items, start)
     likelihood = raw_score_probabilities(items, nodes)[counts > 0]
     mean, sd, shares = start.mean, start.sd, counts[counts > 0] / counts.sum()

@@ -87,19 +87,26 @@ class LogitItems:
         return share
 
     def probabilities(self, theta: Floats) -> Floats:
+        """Return each category's probability, categories x items x thetas."""
         return self._with_guessing(self._softmax(theta))
 
     def curves(self, theta: Floats) -> Curves:
+        """Return the probabilities with their logs and the logs' derivatives by theta."""
         known = self._softmax(theta)
         p = self._with_guessing(known)
         gradient = self.slope[:, None] * deviations(known)
         information = (known * gradient**2).sum(axis=0)
         log_p = np.log(np.maximum(p, np.finfo(float).tiny))
         if self.floor is None:
-            return Curves(p, log_p, gradient, np.broadcast_to(-information, p.shape))
+            return Curves(
+                p=p,
+                log_p=log_p,
+                gradient=gradient,
+                curvature=np.broadcast_to(-information, p.shape),
+            )
         share = self._share_known(known, p)
         curvature = share * ((1 - share) * gradient**2 - information)
-        return Curves(p, log_p, share * gradient, curvature)
+        return Curves(p=p, log_p=log_p, gradient=share * gradient, curvature=curvature)
 
     def parameter_gradients(self, theta: Floats) -> Floats:
         """Derivatives of log P by slope, each offset and logit(floor), on a new first axis."""
@@ -128,6 +135,7 @@ class GradedItems:
         return scipy.special.expit(self.slope[:, None] * theta - self._edges())
 
     def probabilities(self, theta: Floats) -> Floats:
+        """Return each category's probability, categories x items x thetas."""
         edges = self._edges()
         logits = self.slope[:, None] * theta - edges
         # A product, because the difference of two cumulative curves cancels in the tails.
@@ -135,13 +143,14 @@ class GradedItems:
         return scipy.special.expit(logits[:-1]) * scipy.special.expit(-logits[1:]) * width
 
     def curves(self, theta: Floats) -> Curves:
+        """Return the probabilities with their logs and the logs' derivatives by theta."""
         p, at_least, slope = self.probabilities(theta), self._at_least(theta), self.slope[:, None]
         spread = at_least * (1 - at_least)
         return Curves(
-            p,
-            np.log(np.maximum(p, np.finfo(float).tiny)),
-            slope * (1 - at_least[:-1] - at_least[1:]),
-            -(slope**2) * (spread[:-1] + spread[1:]),
+            p=p,
+            log_p=np.log(np.maximum(p, np.finfo(float).tiny)),
+            gradient=slope * (1 - at_least[:-1] - at_least[1:]),
+            curvature=-(slope**2) * (spread[:-1] + spread[1:]),
         )
 
     def parameter_gradients(self, theta: Floats) -> Floats:
@@ -165,9 +174,10 @@ def mean_score(p: Floats) -> Floats:
 
 
 def deviations(p: Floats) -> Floats:
-    """Each category less the expected one: the sum over j of (k - j) p_j.
+    """Return each category less the expected score, shaped like the probabilities `p`.
 
-    Not k less the mean, which loses every digit where category k is almost certain.
+    It is computed as the sum over j of (k - j) p_j. Subtracting the mean from k would lose every
+    digit where category k is almost certain.
     """
     deviation = np.zeros_like(p)
     for category, below in enumerate(accumulate(accumulate(p[:-1])), start=1):

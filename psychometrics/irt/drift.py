@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..arrays import Bools, Floats
 from .characteristic import Characteristic
 from .items import Items, Population
-from .linking import Link, Weights, link, shifted
+from .linking import Link, Weights, link, shift_items
 
 SIZE = 0.3  # theta units
 ALPHA = 0.05  # for all anchors together
@@ -43,67 +43,78 @@ def anchor_drift(
 
     `n` is how many answered each. Most anchors are taken to be sound, so with one or two none is
     marked. `shift_only` is for a Rasch or partial credit bank.
+
+    `size` is the least displacement that counts, in the bank's theta units. Raises ValueError if
+    the two calibrations cannot be linked.
     """
     counts = np.broadcast_to(np.asarray(n, dtype=float), len(bank))
     if not ((counts > 0).all() and size > 0):
         raise ValueError("size and each anchor's n must be above 0")
     cohort, alpha = Weights.normal(population, 61), ALPHA / max(len(bank), 1)
 
-    def without(out: Bools) -> Drift:
-        return _displacements(bank, free, cohort, population.sd, counts, ~out, shift_only)
+    def link_without(suspect: Bools) -> Drift:
+        return _displacements(bank, free, cohort, population.sd, counts, ~suspect, shift_only)
 
     # Suspects leave one at a time, and on less evidence than a mark needs: while one is in the
     # link it hides part of its own displacement and of the others'.
-    out = np.zeros(len(bank), dtype=bool)
-    found = without(out)
-    while out.sum() < (len(bank) - 1) // 2:
-        apart = np.abs(found.displacement - np.median(found.displacement[~out]))
-        evidence = np.where(~out & (apart > size / 2), apart / found.se, 0)
+    suspect = np.zeros(len(bank), dtype=bool)
+    drift = link_without(suspect)
+    while suspect.sum() < (len(bank) - 1) // 2:
+        apart = np.abs(drift.displacement - np.median(drift.displacement[~suspect]))
+        evidence = np.where(~suspect & (apart > size / 2), apart / drift.se, 0)
         if evidence.max() < 2:
             break
-        out[evidence.argmax()] = True
-        found = without(out)
+        suspect[evidence.argmax()] = True
+        drift = link_without(suspect)
     while True:
-        large = np.abs(found.displacement) >= size
-        cleared = out & ~(large & (found.p < alpha) & (np.abs(found.robust_z) > OUTLIER))
+        large = np.abs(drift.displacement) >= size
+        cleared = suspect & ~(large & (drift.p < alpha) & (np.abs(drift.robust_z) > OUTLIER))
         if not cleared.any():
-            return replace(found, drifting=out)
-        out = out & ~cleared
-        found = without(out)
+            return replace(drift, drifting=suspect)
+        suspect = suspect & ~cleared
+        drift = link_without(suspect)
 
 
 def _displacements(
     bank: Items, free: Items, cohort: Weights, sd: float, n: Floats, kept: Bools, shift_only: bool
 ) -> Drift:
-    """Under the Stocking-Lord link of the kept anchors, made where the cohort is."""
+    """Compute displacements under the kept anchors' Stocking-Lord link, weighted by the cohort."""
     to_free = link(bank.take(kept), free.take(kept), weights=cohort, shift_only=shift_only)
     banked, nodes, weights = to_free.items(bank), cohort.nodes, cohort.weights
     mean, variance = free.mean_and_variance(nodes)
     target = mean @ weights
 
     def surplus(shift: Floats) -> Floats:
-        return shifted(banked, shift).mean_and_variance(nodes)[0] @ weights - target
+        return shift_items(banked, shift).mean_and_variance(nodes)[0] @ weights - target
 
     shift = np.zeros(len(bank))
     gap, slopes = surplus(shift), Characteristic.by_item(banked, nodes).slope
     for halving in range(1, 36):
         shift = shift + np.sign(surplus(shift) * bank.slope) * FARTHEST * sd / 2**halving
     se_gap = np.sqrt(_gap_variance(slopes, variance / n[:, None], cohort, kept, shift_only))
-    # The chord, not the tangent, so that displacement / SE is the test of the mean score.
-    moved = np.abs(shift) > 1e-6
-    rate = np.abs(np.where(moved, gap / np.where(moved, shift, 1), slopes @ weights))
+    # Dividing by the curve's chord, not its tangent, makes displacement / SE equal to the z test
+    # of the item's mean score.
+    shifted = np.abs(shift) > 1e-6
+    rate = np.abs(np.where(shifted, gap / np.where(shifted, shift, 1), slopes @ weights))
     displacement = shift / to_free.slope
     se = se_gap / np.maximum(rate, 1e-12) / to_free.slope
     if len(bank) == 1:  # the link absorbs whatever a lone anchor does
         displacement, se = np.zeros(1), np.full(1, np.nan)
     p = 2 * scipy.special.ndtr(-np.abs(displacement) / se)
-    return Drift(to_free.inverse, displacement, se, p, _robust_z(displacement), ~kept)
+    return Drift(
+        link=to_free.inverse,
+        displacement=displacement,
+        se=se,
+        p=p,
+        robust_z=_robust_z(displacement),
+        drifting=~kept,
+    )
 
 
 def _gap_variance(
     slopes: Floats, noise: Floats, cohort: Weights, kept: Bools, shift_only: bool
 ) -> Floats:
-    """The delta method for each anchor's mean score less what the link makes of the bank's.
+    """Return the delta-method variance of each anchor's mean score less the linked bank's.
 
     `slopes` and `noise` are items x nodes: the expected score's derivative, and its variance / n.
     """

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints, one_blas_thread, ratio, slices, threaded
 from .items import Items, Population
-from .quadrature import REACH, node_spacing, normal_log_weights, spaced
+from .quadrature import REACH, node_spacing, normal_log_weights, space_nodes
 from .responses import Responses, score_counts
 from .sum_scores import convolve, item_distributions
 
@@ -29,7 +29,7 @@ class ItemFit:
 
 
 def item_fit_sums(responses: Responses, categories: Ints) -> Ints:
-    """Categories x items x raw scores, over complete cases. Those of separate chunks add up."""
+    """Count complete cases by categories x items x raw scores. Separate chunks add up."""
     responses.check_fit(categories)
     scores = int((categories - 1).sum()) + 1
 
@@ -39,8 +39,8 @@ def item_fit_sums(responses: Responses, categories: Ints) -> Ints:
         return score_counts(codes, codes.sum(axis=1, dtype=np.int32), scores, categories.max())
 
     parts = threaded(add_up, slices(*responses.codes.shape, cells=2**20))
-    none = np.zeros((categories.max(), scores, len(categories)), dtype=np.int64)
-    return sum(parts, none).transpose(0, 2, 1)
+    zeros = np.zeros((categories.max(), scores, len(categories)), dtype=np.int64)
+    return sum(parts, zeros).transpose(0, 2, 1)
 
 
 def item_fit(
@@ -68,7 +68,7 @@ def item_fit(
         rmsd[item] = _rmsd(*tables)
     df = np.maximum(cells - np.asarray(estimated), 0)
     p = np.where(df > 0, scipy.special.chdtrc(np.maximum(df, 1), statistic), np.nan)
-    return ItemFit(int(sizes.sum()), statistic, df, p, rmsd)
+    return ItemFit(n=int(sizes.sum()), s_x2=statistic, df=df, p=p, rmsd=rmsd)
 
 
 def expected_shares(items: Items, population: Population) -> Floats:
@@ -76,30 +76,32 @@ def expected_shares(items: Items, population: Population) -> Floats:
     low, high = population.mean + population.sd * REACH * np.array([-1, 1])
     information = items.information(np.linspace(low, high, 49)).max()
     step = node_spacing(information, np.abs(items.slope).max(), population.sd)
-    nodes = spaced(low, high, 0.7 * step)  # a ratio needs more nodes than a total
+    nodes = space_nodes(low, high, 0.7 * step)  # a ratio needs more nodes than a total
     weights = np.exp(normal_log_weights(nodes, population.mean, population.sd))[None]
-    each = item_distributions(items, nodes)
-    bundles = [each[start : start + BUNDLE] for start in range(0, len(each), BUNDLE)]
+    distributions = item_distributions(items, nodes)
+    bundles = [
+        distributions[start : start + BUNDLE] for start in range(0, len(distributions), BUNDLE)
+    ]
     totals = [reduce(convolve, bundle) for bundle in bundles]
     joint = np.zeros((items.categories.max(), len(items), (items.categories - 1).sum() + 1))
     with one_blas_thread():
-        for number, outside in enumerate(_all_but_each(weights, totals)):
-            for place, inside in enumerate(_all_but_each(np.ones_like(weights), bundles[number])):
+        for number, outside in enumerate(_leave_one_out(weights, totals)):
+            for place, inside in enumerate(_leave_one_out(np.ones_like(weights), bundles[number])):
                 item = number * BUNDLE + place
-                for category, chance in enumerate(each[item]):
+                for category, chance in enumerate(distributions[item]):
                     rest = _diagonal_sums((inside * chance) @ outside.T)
                     joint[category, item, category : category + len(rest)] = rest
     return np.nan_to_num(ratio(joint, joint.sum(axis=0)))
 
 
-def _all_but_each(outside: Floats, parts: list[Floats]) -> Iterator[Floats]:
+def _leave_one_out(outside: Floats, parts: list[Floats]) -> Iterator[Floats]:
     """`outside` convolved with all parts but one, in turn: n log n convolutions, not n squared."""
     if len(parts) == 1:
         yield outside
         return
     left, right = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-    yield from _all_but_each(convolve(outside, reduce(convolve, right)), left)
-    yield from _all_but_each(convolve(outside, reduce(convolve, left)), right)
+    yield from _leave_one_out(convolve(outside, reduce(convolve, right)), left)
+    yield from _leave_one_out(convolve(outside, reduce(convolve, left)), right)
 
 
 def _diagonal_sums(table: Floats) -> Floats:
@@ -111,7 +113,10 @@ def _diagonal_sums(table: Floats) -> Floats:
 
 
 def _row_starts(expected: Floats, minimum: float) -> list[int]:
-    """Going up, a raw score too sparse for two cells joins the smaller of its neighbours."""
+    """Return the first row of each group, after merging raw scores too sparse for two cells.
+
+    Going upward, such a raw score joins the smaller of its neighbours.
+    """
     running = np.pad(expected.cumsum(axis=0).cumsum(axis=1), [(0, 0), (1, 0)])
     *splits, size = running.tolist()
     last = len(size) - 1
@@ -133,19 +138,21 @@ def _row_starts(expected: Floats, minimum: float) -> list[int]:
 
 def _pearson(tables: Floats, minimum: float) -> tuple[float, int]:
     """Chi-square and its free cells, with each row's sparse categories joined to the next."""
-    held, statistic, cells = np.zeros_like(tables[:, 0]), 0.0, 0
+    pending, statistic, cells = np.zeros_like(tables[:, 0]), 0.0, 0
     for category, later in enumerate(tables[1].sum(axis=0) - tables[1].cumsum(axis=0)):
-        held = held + tables[:, category]
-        closed = (np.minimum(held[1], later) >= minimum - 1e-9) | (category == tables.shape[1] - 1)
-        observed, expected = held[:, closed]
+        pending = pending + tables[:, category]
+        closed = (np.minimum(pending[1], later) >= minimum - 1e-9) | (
+            category == tables.shape[1] - 1
+        )
+        observed, expected = pending[:, closed]
         statistic += (np.square(observed - expected) / np.maximum(expected, 1e-100)).sum()
         cells += len(expected)
-        held = held * ~closed
+        pending = pending * ~closed
     return statistic, cells - tables.shape[2]
 
 
 def _rmsd(observed: Floats, expected: Floats) -> float:
-    """Less what sampling alone adds, so that it tends to 0 for an item that fits."""
+    """The RMS gap in mean score, less sampling error, so that it tends to 0 if the item fits."""
     score, n = np.linspace(0, 1, len(observed)), observed.sum(axis=0)
     mean = score @ expected / n
     squares = n * (score @ observed / n - mean) ** 2 - (score**2 @ expected / n - mean**2)

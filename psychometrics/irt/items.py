@@ -45,7 +45,7 @@ class Items:
         floor: Floats = np.full(steps.shape[1], c, dtype=float)
         is_graded: Bools = np.full(steps.shape[1], graded, dtype=bool)
         offsets: Floats = slope * np.where(is_graded, steps, steps.cumsum(axis=0))
-        items = cls(slope, offsets, floor, is_graded)
+        items = cls(slope=slope, offsets=offsets, floor=floor, graded=is_graded)
         present = ~np.isnan(steps)
         faults = {
             "a missing or infinite parameter": ~np.isfinite(slope * steps[0])
@@ -55,9 +55,9 @@ class Items:
             "guessing with more than two categories": (floor > 0) & (items.categories > 2),
             "graded steps out of order": is_graded & (np.diff(offsets, axis=0) <= 0).any(axis=0),
         }
-        for fault, found in faults.items():
-            if found.any():
-                raise ValueError(f"items {np.flatnonzero(found).tolist()} have {fault}")
+        for fault, at_fault in faults.items():
+            if at_fault.any():
+                raise ValueError(f"items {np.flatnonzero(at_fault).tolist()} have {fault}")
         return items
 
     def __len__(self) -> int:
@@ -65,6 +65,7 @@ class Items:
 
     @cached_property
     def categories(self) -> Ints:
+        """Each item's number of score categories."""
         return 1 + (~np.isnan(self.offsets)).sum(axis=0)
 
     @property
@@ -85,8 +86,12 @@ class Items:
         return np.outer(np.arange(len(self.offsets) + 1), self.slope)
 
     def take(self, which: Ints | Bools) -> Self:
+        """Select items by index or by mask."""
         return type(self)(
-            self.slope[which], self.offsets[:, which], self.floor[which], self.graded[which]
+            slope=self.slope[which],
+            offsets=self.offsets[:, which],
+            floor=self.floor[which],
+            graded=self.graded[which],
         )
 
     @cached_property
@@ -112,22 +117,24 @@ class Items:
             whole[(*map(slice, part.shape[:-2]), members)] = part
         return whole
 
-    def _each(self, evaluate: Callable[[Family], Floats]) -> list[Floats]:
+    def _by_family(self, evaluate: Callable[[Family], Floats]) -> list[Floats]:
         return [evaluate(family) for _, family in self._families]
 
     def probabilities(self, theta: Floats) -> Floats:
-        parts = self._each(lambda family: family.probabilities(theta))
+        """Return each category's probability, categories x items x thetas."""
+        parts = self._by_family(lambda family: family.probabilities(theta))
         return self._assembled(parts, len(self.offsets) + 1)
 
     def mean_and_variance(self, theta: Floats) -> tuple[Floats, Floats]:
-        """Of each item's score, items x thetas."""
-        parts = self._each(lambda family: family.probabilities(theta))
+        """Return the mean and the variance of each item's score, each items x thetas."""
+        parts = self._by_family(lambda family: family.probabilities(theta))
         return (
             self._assembled([mean_score(p) for p in parts]),
             self._assembled([central_moment(p, 2) for p in parts]),
         )
 
     def curves(self, theta: Floats) -> Curves:
+        """Return the probabilities with their logs and the logs' derivatives by theta."""
         fields = zip(*(family.curves(theta) for _, family in self._families), strict=True)
         return Curves(*(self._assembled(list(parts), len(self.offsets) + 1) for parts in fields))
 
@@ -136,7 +143,7 @@ class Items:
         steps = len(self.offsets)
         parts = [
             np.insert(part, [-1] * (steps + 2 - len(part)), 0, axis=0)
-            for part in self._each(lambda family: family.parameter_gradients(theta))
+            for part in self._by_family(lambda family: family.parameter_gradients(theta))
         ]
         return self._assembled(parts, steps + 2, steps + 1)
 
@@ -145,7 +152,7 @@ class Items:
         return self.curves(np.atleast_1d(np.asarray(theta, dtype=float))).information.sum(axis=0)
 
     def draw(self, theta: Floats, random: np.random.Generator) -> Ints:
-        """Simulated scores, persons x items."""
+        """Simulate persons x items scores, for one theta per person."""
         below = self.probabilities(theta).cumsum(axis=0)[:-1]
         scores = (random.random(below.shape[1:]) > below).sum(axis=0, dtype=np.int8)
         return np.minimum(scores.T, self.categories.astype(np.int8) - 1, order="C")

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats, over_items, ratio
 from ..residuals import MeanSquares, mean_square_sums, mean_squares
-from .at_theta import AtTheta, at_own_theta
+from .at_theta import AtTheta, evaluate_at_theta
 from .curves import deviations
 from .items import Items, Population
 from .responses import Responses
@@ -20,6 +20,8 @@ NO_SPREAD = 1e-9  # a corrected variance this small, beside the others, is round
 
 @dataclass(frozen=True)
 class PersonFit(MeanSquares):
+    """Fit statistics with one value per examinee, except `item_sums`."""
+
     lz: Floats  # Drasgow, Levine & Williams (1985); negative for misfit
     lz_star: Floats  # Snijders (2001): lz corrected for an estimated theta
     psem_z: Floats  # Eq. 4 against its expectation, Eq. 2, likewise corrected; positive for misfit
@@ -31,6 +33,10 @@ class PersonFit(MeanSquares):
 def person_fit(
     x: ArrayLike | Responses, items: Items, theta: ArrayLike, subtests: ArrayLike | None = None
 ) -> PersonFit:
+    """Compute each examinee's fit statistics at their `theta`; NaN for those without one.
+
+    `x` is persons x items scores (NaN = missing), and `subtests` has a label for each item.
+    """
     members = subtest_members(subtest_numbers(subtests, len(items)))
     by_item: dict[int, Floats] = {}
 
@@ -46,9 +52,9 @@ def person_fit(
         sums = mean_square_sums(*moments, chunk.by_person)
         by_item[int(chunk.block.rows[0])] = mean_square_sums(*moments, chunk.by_item)
         _, total_squares, total_variance, *_ = sums
-        pull = chunk.by_part(gradient, members)
+        part_gradient = chunk.by_part(gradient, members)
         information = chunk.by_part(expected(gradient**2), members)
-        all_pull, all_information = over_items(pull), over_items(information)
+        total_gradient, total_information = over_items(part_gradient), over_items(information)
 
         def standardised(observed: Floats, values: Floats) -> tuple[Floats, Floats]:
             """A sum of values over responses as a z value: plain, and with Snijders' correction."""
@@ -56,14 +62,18 @@ def person_fit(
             excess = observed - chunk.by_person(mean)
             spread = np.maximum(chunk.by_person(expected(np.square(values - mean))), 0)
             covariance = chunk.by_person(expected(values * gradient))
-            slope = ratio(covariance, all_information)
-            left = spread - slope * covariance
-            left = np.where(left > NO_SPREAD * (spread + total_variance), left, 0)
-            return ratio(excess, np.sqrt(spread)), ratio(excess - slope * all_pull, np.sqrt(left))
+            slope = ratio(covariance, total_information)
+            corrected = spread - slope * covariance
+            corrected = np.where(corrected > NO_SPREAD * (spread + total_variance), corrected, 0)
+            return ratio(excess, np.sqrt(spread)), ratio(
+                excess - slope * total_gradient, np.sqrt(corrected)
+            )
 
         df = (information > 0).sum(axis=0) - 1
-        chi2 = over_items(np.nan_to_num(ratio(pull**2, information)))
-        chi2 = np.where(df > 0, np.maximum(chi2 - ratio(all_pull**2, all_information), 0), np.nan)
+        chi2 = over_items(np.nan_to_num(ratio(part_gradient**2, information)))
+        chi2 = np.where(
+            df > 0, np.maximum(chi2 - ratio(total_gradient**2, total_information), 0), np.nan
+        )
         return [
             *vars(mean_squares(sums)).values(),
             *standardised(chunk.by_person(log_p), log_p),
@@ -72,7 +82,9 @@ def person_fit(
             scipy.special.chdtrc(np.maximum(df, 1), chi2),
         ]
 
-    results = at_own_theta(Responses.of(x), items, np.asarray(theta, dtype=float), statistics, 9)
+    results = evaluate_at_theta(
+        Responses.of(x), items, np.asarray(theta, dtype=float), statistics, 9
+    )
     item_sums = sum((by_item[first] for first in sorted(by_item)), np.zeros((6, len(items))))
     return PersonFit(*results, item_sums=item_sums)
 

@@ -15,7 +15,7 @@ _TO_POWERS = np.linalg.inv(np.vander(POINTS, increasing=True))
 _BARYCENTRIC = (-1.0) ** np.arange(DEGREE + 1) / np.where(np.abs(POINTS) == 1, 2, 1)
 
 
-def knots(items: Items, prior: Population) -> Floats:
+def place_knots(items: Items, prior: Population) -> Floats:
     """Knots that are close together where an item curve bends, and far apart in the tails.
 
     A logistic curve has poles pi / slope off the real line, and interpolation converges at a rate
@@ -31,18 +31,18 @@ def knots(items: Items, prior: Population) -> Floats:
     present = np.isfinite(bends)
     slope = np.broadcast_to(np.abs(steep.slope), bends.shape)[present]
     steps = np.broadcast_to(np.where(steep.graded, 1, steep.categories - 1), bends.shape)[present]
-    bends, off_line = bends[present], np.pi / (slope * steps)
+    bends, pole_distance = bends[present], np.pi / (slope * steps)
     centre, reach = np.median(bends), FARTHEST / np.median(slope)
     low = min(max(centre - reach, (bends - SATURATED / slope).min()), prior.mean - prior.sd)
     high = max(min(centre + reach, (bends + SATURATED / slope).max()), prior.mean + prior.sd)
     share = 0.15 if items.floor.any() else 0.3
-    found = [low]
-    while found[-1] < high:
-        found.append(found[-1] + share * np.hypot(found[-1] - bends, off_line).min())
-    return np.array(found)
+    knots = [low]
+    while knots[-1] < high:
+        knots.append(knots[-1] + share * np.hypot(knots[-1] - bends, pole_distance).min())
+    return np.array(knots)
 
 
-def through(values: Floats) -> Floats:
+def fit_polynomials(values: Floats) -> Floats:
     """Coefficients, lowest power first, of the polynomials with these values at POINTS.
 
     Not a matrix product: BLAS rounds a column differently according to where it stands.
@@ -60,6 +60,7 @@ def point_weights(t: Floats) -> Floats:
 
 
 def value_and_slope(powers: Floats, t: Floats) -> tuple[Floats, Floats]:
+    """Evaluate polynomials (powers x columns, lowest first) and their derivatives at `t`."""
     slope = powers[-1].copy()
     value = slope * t + powers[-2]
     for coefficient in powers[-3::-1]:
@@ -70,14 +71,14 @@ def value_and_slope(powers: Floats, t: Floats) -> tuple[Floats, Floats]:
     return value, slope
 
 
-def area_to(powers: Floats, t: Floats) -> Floats:
-    """The integral from -1 to t."""
+def integrate_to(powers: Floats, t: Floats) -> Floats:
+    """Integrate each polynomial from -1 to `t`."""
     antiderivative = powers / np.arange(1, DEGREE + 2)[:, None]
     from_zero = [end * value_and_slope(antiderivative, end)[0] for end in (t, -np.ones_like(t))]
     return from_zero[0] - from_zero[1]
 
 
-def falling_root(powers: Floats, left: Floats, right: Floats) -> Floats:
+def find_falling_roots(powers: Floats, left: Floats, right: Floats) -> Floats:
     """Find where each polynomial falls through zero on [-1, 1], given its values at the ends."""
     start = np.clip((left + right) / np.maximum(left - right, 1e-300), -1, 1)
     return find_roots(

@@ -16,11 +16,13 @@ def node_spacing(information: float, steepest: float, sd: float) -> float:
     return min(1.08 / np.sqrt(information + 1 / sd**2), 1.2 / max(steepest, 1e-9))
 
 
-def spaced(low: float, high: float, step: float) -> Floats:
+def space_nodes(low: float, high: float, step: float) -> Floats:
+    """Return equally spaced nodes from `low` to `high`, at most `step` apart."""
     return np.linspace(low, high, int(np.ceil((high - low) / step)) + 1)
 
 
-def finer(nodes: Floats, times: int) -> Floats:
+def subdivide(nodes: Floats, times: int) -> Floats:
+    """Cut each interval between nodes into `times` equal parts."""
     return np.interp(np.arange((len(nodes) - 1) * times + 1) / times, np.arange(len(nodes)), nodes)
 
 
@@ -31,7 +33,10 @@ def normal_log_weights(nodes: Floats, mean: Floats | float, sd: Floats | float) 
 
 
 def posterior(log_joint: Floats) -> tuple[Floats, Floats]:
-    """Each row's posterior over the nodes (in place), and its log marginal likelihood."""
+    """Return each row's posterior over the nodes, and its log marginal likelihood.
+
+    `log_joint` is rows x nodes, and is overwritten.
+    """
     peak = log_joint.max(axis=1, keepdims=True)
     log_joint -= peak
     # Clipped, because arithmetic on numbers near underflow is many times slower.

@@ -13,7 +13,7 @@ from ..arrays import Bools, Floats, Ints, slices, threaded
 
 MISSING = -1
 HIGHEST_SCORE = 100
-OWN_BLOCK = 128  # examinees who must share a set of items to be worth a block of their own
+MIN_BLOCK_ROWS = 128  # examinees who must share a set of items to be worth a block of their own
 POOLED_ROWS = 2048
 
 
@@ -25,7 +25,7 @@ class Responses:
 
     @classmethod
     def of(cls, x: "ArrayLike | Responses") -> "Responses":
-        """From anything that `np.asarray` takes, with NaN (or None, or a mask) for missing."""
+        """Check and code persons x items scores, with NaN (or None, or a mask) for missing."""
         if isinstance(x, Responses):
             return x
         values = x.astype(float).filled(np.nan) if np.ma.isMaskedArray(x) else np.asarray(x)  # pyright: ignore[reportAttributeAccessIssue]
@@ -57,6 +57,7 @@ class Responses:
 
     @property
     def n_items(self) -> int:
+        """The number of columns."""
         return self.codes.shape[1]
 
     @property
@@ -74,7 +75,10 @@ class Responses:
                 raise ValueError(f"items {over.tolist()} have scores above their highest category")
 
     def patterns(self, categories: Ints) -> "tuple[Responses, Ints] | None":
-        """On a test with fewer possible patterns than examinees: those seen, and each person's."""
+        """Return the distinct response patterns, and each examinee's index among them.
+
+        Returns None unless the test is so short that examinees far outnumber the possible patterns.
+        """
         if np.log(categories + 1).sum() >= np.log(len(self) / 2):
             return None
         self.check_fit(categories)
@@ -85,15 +89,26 @@ class Responses:
         return Responses(distinct.astype(np.int8)), (np.cumsum(seen) - 1)[number]
 
     def blocks(self, categories: Ints, groups: Ints | None = None) -> list["Block"]:
-        """Everyone who answered something, by group and by the items that they answered."""
+        """Split examinees into blocks, by group and by the items that they answered.
+
+        Those with a rare set of items are pooled, and those who answered nothing are left out.
+        """
         self.check_fit(categories)
         groups = np.zeros(len(self), dtype=np.intp) if groups is None else groups
         if self.codes.min() >= 0 and groups.min() == groups.max():
             everyone, items = np.arange(len(self)), np.arange(self.n_items)
-            return [Block(everyone, items, self.codes, categories, int(groups[0]))]
-        order, sizes = equal_rows(self.codes >= 0, groups)
-        common = np.repeat(sizes >= OWN_BLOCK, sizes)
-        parts = np.split(order[common], np.cumsum(sizes[sizes >= OWN_BLOCK])[:-1])
+            return [
+                Block(
+                    rows=everyone,
+                    items=items,
+                    codes=self.codes,
+                    categories=categories,
+                    group=int(groups[0]),
+                )
+            ]
+        order, sizes = group_equal_rows(self.codes >= 0, groups)
+        common = np.repeat(sizes >= MIN_BLOCK_ROWS, sizes)
+        parts = np.split(order[common], np.cumsum(sizes[sizes >= MIN_BLOCK_ROWS])[:-1])
         rare = order[~common]
         rare = rare[(self.codes[rare] >= 0).any(axis=1)]
         for rows in np.split(rare, np.flatnonzero(np.diff(groups[rare])) + 1):
@@ -114,24 +129,26 @@ class Booklets:
 
     @property
     def highest(self) -> Ints:
+        """Each item's highest score on any form."""
         highest = np.full(self.n_items, MISSING)
         for columns, part in self.parts:
             np.maximum.at(highest, columns, part.highest)
         return highest
 
     def blocks(self, categories: Ints, groups: Ints | None = None) -> list["Block"]:
+        """Split each form as `Responses.blocks` does, with rows and items numbered overall."""
         blocks, start = [], 0
         for columns, part in self.parts:
-            own = None if groups is None else groups[start : start + len(part)]
+            form_groups = None if groups is None else groups[start : start + len(part)]
             blocks += [
                 replace(block, rows=block.rows + start, items=columns[block.items])
-                for block in part.blocks(categories[columns], own)
+                for block in part.blocks(categories[columns], form_groups)
             ]
             start += len(part)
         return blocks
 
 
-def equal_rows(flags: Bools, groups: Ints) -> tuple[Ints, Ints]:
+def group_equal_rows(flags: Bools, groups: Ints) -> tuple[Ints, Ints]:
     """An order that puts a group's equal rows together, and the length of each run of them."""
     packed = np.packbits(flags, axis=1)
     words = np.zeros((len(flags), -(-packed.shape[1] // 8) * 8), dtype=np.uint8)
@@ -158,12 +175,20 @@ class Block:
 
     @classmethod
     def of(cls, codes: Ints, rows: Ints, categories: Ints, groups: Ints) -> Self:
-        own = codes.take(rows, axis=0)
-        items = np.flatnonzero(own.max(axis=0) >= 0)
-        return cls(rows, items, own.take(items, axis=1), categories[items], int(groups[rows[0]]))
+        """Take these rows of `codes`, and the items that any of them answered."""
+        selected = codes.take(rows, axis=0)
+        items = np.flatnonzero(selected.max(axis=0) >= 0)
+        return cls(
+            rows=rows,
+            items=items,
+            codes=selected.take(items, axis=1),
+            categories=categories[items],
+            group=int(groups[rows[0]]),
+        )
 
     @cached_property
     def gaps(self) -> Ints:
+        """The indices, within the block, of the items that some examinee left out."""
         if self.codes.min() >= 0:
             return self.items[:0]
         return np.flatnonzero(self.codes.min(axis=0) < 0)
@@ -176,13 +201,17 @@ class Block:
 
     @cached_property
     def design(self) -> Ints:
+        """The 0/1 matrix of rows x `columns`."""
         category, place = self.columns
         if len(category) == len(self.items):
             return self.codes
         return (self.codes.take(place, axis=1) == category.astype(np.int8)).view(np.int8)
 
     def linear(self, table: Floats) -> tuple[Floats, Floats]:
-        """`base + design @ weights` sums a categories x items x ... table over the responses."""
+        """Express a sum over each examinee's responses as `base + design @ weights`.
+
+        `table` is categories x items x ..., and the result is (base, weights).
+        """
         category, place = self.columns
         item = self.items[place]
         weights = table[category, item]
@@ -190,7 +219,7 @@ class Block:
         return table[0, self.items].sum(axis=0), weights - table[0, item]
 
     def linear_in_gaps(self, table: Floats) -> tuple[Floats, Floats]:
-        """The same for an items x ... table; the weights are for the design's last columns."""
+        """As `linear`, for an items x ... table; the weights are for the design's gap columns."""
         return table[self.items].sum(axis=0), -table[self.items[self.gaps]]
 
 
@@ -202,7 +231,10 @@ def score_counts(codes: Ints, kind: Ints, kinds: int, categories: int) -> Ints:
 
 
 def add_by_category(counts: Floats, block: Block, by_column: Floats, everyone: Floats) -> None:
-    """Add a block's sums by design column to a categories x items x ... table."""
+    """Add a block's sums by design column into `counts`, categories x items x ....
+
+    `everyone` is the same sum over all the block's rows; category 0 gets what the columns leave.
+    """
     category, place = block.columns
     item, scored = block.items[place], category != MISSING
     counts[0, block.items] += everyone
@@ -210,19 +242,23 @@ def add_by_category(counts: Floats, block: Block, by_column: Floats, everyone: F
     counts[category[scored], item[scored]] += by_column[scored]
 
 
-def per_person(
+def map_blocks(
     blocks: Sequence[Block],
     persons: int,
     prepare: Callable[[Block], Callable[[Ints | slice], Sequence[Floats | Ints]]],
     results: int,
     cells: int | None = None,
 ) -> Floats:
-    """Results x persons, a chunk of each block at a time; NaN for those in no block."""
+    """Compute `results` x persons, a chunk of each block at a time; NaN for those in no block.
+
+    `prepare(block)` returns a function that takes rows of the block and returns `results` arrays.
+    """
     out = np.full((results, persons), np.nan)
 
     def run(job: tuple[Block, Callable[[Ints | slice], Sequence[Floats | Ints]], slice]) -> None:
         block, work, rows = job
-        # NumPy adds up a lone column in another order, which would change the last digit.
+        # A single row is done twice: NumPy sums one column in another order than several, which
+        # would change the last digit.
         chosen = np.array([rows.start] * 2) if rows.stop - rows.start == 1 else rows
         for result, values in zip(out, work(chosen), strict=True):
             result[block.rows[chosen]] = values
@@ -236,6 +272,6 @@ def per_person(
     return out
 
 
-def summable(table: Floats) -> Floats:
+def round_for_exact_sums(table: Floats) -> Floats:
     """Round to multiples of 2^-36, whose sums are exact in whatever order BLAS adds them."""
     return np.rint(table * 2.0**36) / 2.0**36

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints, over_items
 from ..residuals import PersonalErrors, residual_variance
-from .at_theta import AtTheta, at_own_theta
+from .at_theta import AtTheta, evaluate_at_theta
 from .calibration import Calibration
 from .curves import central_moment, deviations, mean_score
 from .items import Items, Population
@@ -41,14 +41,16 @@ def score(
     items = fit.items if isinstance(fit, Calibration) else fit
     prior = prior or (fit.population if isinstance(fit, Calibration) else Population())
     responses = Responses.of(x)
-    if few := responses.patterns(items.categories):
-        each = score(few[0], items, theta, subtests, prior=prior)
-        return Scores(**{name: values.take(few[1], axis=-1) for name, values in vars(each).items()})
+    if patterns := responses.patterns(items.categories):
+        distinct, index = patterns
+        by_pattern = vars(score(distinct, items, theta, subtests, prior=prior))
+        return Scores(**{name: values.take(index, axis=-1) for name, values in by_pattern.items()})
     estimates = estimate_theta(responses, items, theta, prior)
     return errors_at(responses, items, subtest_numbers(subtests, len(items)), *estimates)
 
 
 def subtest_numbers(labels: ArrayLike | None, items: int) -> Ints:
+    """Number each item's subtest from 0, in the order of the sorted labels; all 0 if None."""
     if labels is None:
         return np.zeros(items, dtype=np.intp)
     if np.shape(labels) != (items,):
@@ -64,12 +66,15 @@ def subtest_members(subtests: Ints) -> Floats:
 def errors_at(
     responses: Responses, items: Items, subtests: Ints, theta: Floats, se: Floats, side: Floats
 ) -> Scores:
-    """The model's and the personal SEMs at thetas that are already estimated."""
+    """Compute the model and personal SEMs (Eqs. 2, 4 and 6) at thetas already estimated.
+
+    `subtests` comes from `subtest_numbers`, and `theta`, `se` and `side` from `estimate_theta`.
+    """
     members, top = subtest_members(subtests), items.categories - 1
     points = np.arange(len(items.offsets) + 1.0)[:, None, None]
-    # On an item with a falling curve, the lowest score is the best news.
-    good_news = np.where(items.slope[:, None] < 0, top[:, None] - points, points)
-    counted = np.dstack([good_news, points * members])
+    # On an item with a falling curve, the lowest score points to the highest theta.
+    oriented = np.where(items.slope[:, None] < 0, top[:, None] - points, points)
+    counted = np.dstack([oriented, points * members])
 
     def sums(chunk: AtTheta) -> list[Floats]:
         p = items.probabilities(chunk.points)
@@ -78,7 +83,7 @@ def errors_at(
         expected, raw = chunk.by_part(mean_score(p), members), np.sum(observed, axis=0)
         between = residual_variance(observed - expected, over_items)
         taken, most = possible > 0, possible.sum(axis=0)
-        unbounded, at_end = ((own == most) * 1.0 - (own == 0) for own in (signed, raw))
+        unbounded, at_end = ((total == most) * 1.0 - (total == 0) for total in (signed, raw))
         return [
             np.where(unbounded, unbounded, at_end),
             chunk.by_person(central_moment(p, 2)),
@@ -90,7 +95,18 @@ def errors_at(
             *np.where(taken, expected, np.nan),
         ]
 
-    results = at_own_theta(responses, items, theta, sums, 6 + 2 * members.shape[1])
-    extreme = np.where(side != 0, side, np.nan_to_num(results[0])).astype(np.int8)
-    sems = np.sqrt(np.maximum(results[1:4], 0))
-    return Scores(theta, se, extreme, *sems, *results[4:6], *np.split(results[6:], 2))
+    results = evaluate_at_theta(responses, items, theta, sums, 6 + 2 * members.shape[1])
+    sem_irt, psem_item, psem_subtest = np.sqrt(np.maximum(results[1:4], 0))
+    subtest_scores, subtest_true_scores = np.split(results[6:], 2)
+    return Scores(
+        theta=theta,
+        se_theta=se,
+        extreme=np.where(side != 0, side, np.nan_to_num(results[0])).astype(np.int8),
+        sem_irt=sem_irt,
+        psem_item=psem_item,
+        psem_subtest=psem_subtest,
+        raw_score=results[4],
+        true_score=results[5],
+        subtest_scores=subtest_scores,
+        subtest_true_scores=subtest_true_scores,
+    )

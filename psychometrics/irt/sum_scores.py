@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass
 from functools import lru_cache, reduce
-from typing import get_args
 
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
 from ..arrays import Bools, Floats, Ints, ratio
-from .characteristic import Characteristic, over_answered, solve_for_theta
+from .characteristic import Characteristic, solve_for_theta, sum_answered
 from .items import Items, Population
 from .polynomials import value_and_slope
-from .quadrature import finer
-from .responses import Responses, equal_rows
-from .theta import ADJUSTMENT, Z_95, Method, posterior_nodes
+from .quadrature import subdivide
+from .responses import Responses, group_equal_rows
+from .theta import ADJUSTMENT, Z_95, Method, check_method, posterior_nodes
 
 NEGLIGIBLE = 1e-150  # products of anything smaller underflow, which is many times slower
 SMALLEST_STEP = 1e-6  # in theta, between neighbouring raw scores
@@ -26,7 +25,7 @@ _TO_SLOPE = np.polynomial.polynomial.polyder(np.linalg.inv(np.vander(_AROUND, in
 
 
 def item_distributions(items: Items, theta: Floats) -> list[Floats]:
-    """Each item's own categories x thetas."""
+    """Return each item's score distribution, as its own categories x thetas."""
     p = items.probabilities(theta)
     return [p[:size, item] for item, size in enumerate(items.categories)]
 
@@ -50,6 +49,7 @@ def raw_score_probabilities(items: Items, theta: ArrayLike) -> Floats:
 
 
 def number_correct_csem(items: Items, theta: ArrayLike) -> Floats:
+    """Return the CSEM of number-correct scoring at each theta, in theta units (Lord, 1980)."""
     return Characteristic.of(items, np.atleast_1d(np.asarray(theta, dtype=float))).csem
 
 
@@ -69,20 +69,25 @@ class NoTable(ValueError):
 def raw_score_table(
     items: Items, method: Method = "wle", prior: Population | None = None
 ) -> RawScoreTable:
-    """Theta from the raw score alone. Under Rasch or partial credit it equals pattern scoring."""
+    """Estimate theta and its SE for each raw score on the whole test.
+
+    Under Rasch or partial credit it equals pattern scoring. EAP and MAP use `prior`, by default
+    N(0, 1). Raises NoTable if raw scores do not rise with theta.
+    """
     raw = np.arange((items.categories - 1).sum() + 1)
     everything = np.ones((len(raw), len(items)), dtype=bool)
-    theta, se, side = _estimates(items, everything, raw, method, prior or Population())
+    theta, se, side = _estimate_from_raw(items, everything, raw, method, prior or Population())
     if np.isnan(theta).any():
         raise NoTable("raw scores on these items do not rise with theta")
     return RawScoreTable(theta, se, side.astype(np.int8))
 
 
 def table_at(items: Items, theta: ArrayLike) -> RawScoreTable:
-    """The errors of a given theta for each raw score, which may tie or lie far out at the ends.
+    """Complete a table whose theta for each raw score is given, by adding the SEs.
 
-    There T is flat and the CSEM vast, so it is cut back until no 95% band reaches further inward
-    than that of a less extreme score.
+    Given thetas may tie, or lie far out at the ends. There the test characteristic curve is flat
+    and the CSEM vast, so it is cut back until no 95% band reaches further inward than that of a
+    less extreme score.
     """
     theta = np.asarray(theta, dtype=float)
     se = number_correct_csem(items, theta)
@@ -103,23 +108,27 @@ def score_by_raw(
     """
     responses.check_fit(items.categories)
     answered, raw = responses.codes >= 0, np.maximum(responses.codes, 0).sum(axis=1)
-    theta, se, side = _estimates(items, answered, raw, method, prior or Population())
+    theta, se, side = _estimate_from_raw(items, answered, raw, method, prior or Population())
     return theta, se, side
 
 
-def _estimates(items: Items, answered: Bools, raw: Ints, method: str, prior: Population) -> Floats:
+def _estimate_from_raw(
+    items: Items, answered: Bools, raw: Ints, method: str, prior: Population
+) -> Floats:
     """Theta, SE and side for each row. Grids come from all the items, so rows are independent."""
-    if method not in get_args(Method):
-        raise ValueError(f"theta must be one of {get_args(Method)}, not {method!r}")
-    found = np.full((3, len(raw)), np.nan)
-    rising = over_answered(answered, items.slope * (items.categories - 1)) > 0
+    check_method(method)
+    estimates = np.full((3, len(raw)), np.nan)
+    rising = sum_answered(answered, items.slope * (items.categories - 1)) > 0
     if len(rows := np.flatnonzero(rising)):
         if method in ("eap", "map"):
-            found[:, rows] = _from_posteriors(items, answered[rows], raw[rows], method, prior)
+            estimates[:, rows] = _from_posteriors(items, answered[rows], raw[rows], method, prior)
         else:
-            found[:, rows] = solve_for_theta(items, answered[rows], raw[rows], method == "wle")
-    found[2, raw == 0], found[2, raw == over_answered(answered, items.categories - 1)] = -1, 1
-    return np.where(np.isfinite(found).all(axis=0), found, [[np.nan], [np.nan], [0]])
+            estimates[:, rows] = solve_for_theta(items, answered[rows], raw[rows], method == "wle")
+    estimates[2, raw == 0], estimates[2, raw == sum_answered(answered, items.categories - 1)] = (
+        -1,
+        1,
+    )
+    return np.where(np.isfinite(estimates).all(axis=0), estimates, [[np.nan], [np.nan], [0]])
 
 
 def _from_posteriors(
@@ -129,24 +138,24 @@ def _from_posteriors(
     nodes = posterior_nodes(items, prior)
     if method == "map":
         steepest = np.abs(items.slope * (items.categories - 1)).max()
-        nodes = finer(nodes, int(np.ceil((nodes[1] - nodes[0]) * steepest / PEAK_STEP)))
+        nodes = subdivide(nodes, int(np.ceil((nodes[1] - nodes[0]) * steepest / PEAK_STEP)))
     density = np.exp(-0.5 * ((nodes - prior.mean) / prior.sd) ** 2)
-    each = item_distributions(items, nodes)
+    distributions = item_distributions(items, nodes)
 
     @lru_cache(SHARED_PARTS)
     def distribution(first: int, taken: bytes) -> Floats:
-        """Of the score on a run of items. Sets that differ by a few items share most halves."""
+        """The score distribution on a run of items. Similar sets share most of their halves."""
         if len(taken) == 1:
-            return each[first] if taken[0] else np.ones((1, len(nodes)))
+            return distributions[first] if taken[0] else np.ones((1, len(nodes)))
         half = len(taken) // 2
         return convolve(distribution(first, taken[:half]), distribution(first + half, taken[half:]))
 
-    found = np.zeros((3, len(raw)))
-    order, sizes = equal_rows(answered, np.zeros(len(raw), dtype=np.intp))
+    estimates = np.zeros((3, len(raw)))
+    order, sizes = group_equal_rows(answered, np.zeros(len(raw), dtype=np.intp))
     for rows in np.split(order, np.cumsum(sizes)[:-1]):
         joint = distribution.__wrapped__(0, answered[rows[0]].tobytes()) * density
-        found[:2, rows] = _posterior_table(nodes, joint, method)[:, raw[rows]]
-    return found
+        estimates[:2, rows] = _posterior_table(nodes, joint, method)[:, raw[rows]]
+    return estimates
 
 
 def _posterior_table(nodes: Floats, joint: Floats, method: str) -> Floats:
@@ -155,24 +164,24 @@ def _posterior_table(nodes: Floats, joint: Floats, method: str) -> Floats:
         theta = ratio((joint * nodes).sum(axis=1), mass)
         se = np.sqrt(ratio((joint * (nodes - theta[:, None]) ** 2).sum(axis=1), mass))
     else:
-        theta, se = _peaks(nodes, joint)
+        theta, se = _posterior_modes(nodes, joint)
     if (np.diff(theta) < SMALLEST_STEP).any():
-        # Polytomous items of very unequal slopes can make one more point bad news.
+        # Polytomous items of very unequal slopes can make theta fall as the raw score rises.
         ramp = SMALLEST_STEP * np.arange(len(theta))
         ordered = scipy.optimize.isotonic_regression(theta - ramp, weights=mass).x + ramp
         theta, se = ordered, np.hypot(se, ordered - theta)
     return np.array([theta, se])
 
 
-def _peaks(nodes: Floats, joint: Floats) -> tuple[Floats, Floats]:
+def _posterior_modes(nodes: Floats, joint: Floats) -> tuple[Floats, Floats]:
     """Each row's maximum and 1 / sqrt(-curvature) of its log, from a polynomial on seven nodes."""
     top = np.clip(joint.argmax(axis=1), 3, len(nodes) - 4)
     near = joint[np.arange(len(top)), top + _AROUND[:, None]]
     slope = _TO_SLOPE @ np.log(np.maximum(near, np.finfo(float).tiny))
     t, precision = np.zeros((2, len(top)))
     for _ in range(6):
-        gradient, bend = value_and_slope(slope, t)
-        precision = np.maximum(-bend, 1e-12)
+        gradient, curvature = value_and_slope(slope, t)
+        precision = np.maximum(-curvature, 1e-12)
         t = np.clip(t + gradient / precision, -1, 1)
     step = nodes[1] - nodes[0]
     return nodes[top] + step * t, step / np.sqrt(precision)

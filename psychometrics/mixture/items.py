@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints, over_items, slices, threaded
 from ..irt.items import Items, Population
-from ..irt.polynomials import knots
-from ..irt.quadrature import finer
-from ..irt.responses import Block, Responses, per_person
+from ..irt.polynomials import place_knots
+from ..irt.quadrature import subdivide
+from ..irt.responses import Block, Responses, map_blocks
 from ..irt.scoring import subtest_numbers
 from ..residuals import PersonalErrors
 from .band import (
@@ -33,35 +33,30 @@ from .grid import (
     PEAK,
     SAMPLE,
     TINY,
-    Distribution,
     Grid,
-    Values,
-    evenly,
-    likeliest,
-    odds,
-    scrambled,
-    share_of,
-    whole,
+    GridPosterior,
+    Parameters,
+    hash_words,
+    maximise_bhhh,
+    quantise_likelihoods,
+    sample_evenly,
+    to_odds,
+    to_share,
 )
 
 CARELESS_SHARE = 0.25  # of a careless examinee's answers, which are guesses
-CARELESS_GUESS = 0.1  # and mostly wrong
+CARELESS_GUESS = 0.1  # the chance that such a guess earns each point
 ITEMS_PER_STOP, MOST_STOPS = 6, 8  # places in a subtest at which guessing can begin
 STEP = 1.0  # standard errors between nodes
 NO_INFORMATION = 0.01  # in squared slopes: where the grid ends
 CHUNK = 2048  # examinees; fewer make the threads wait on each other, and more overflow the cache
-
-BLANK_SHARE, BLANK_GUESS = 0.15, 0.02  # some who give up earn next to nothing
-
-FEWEST = 200  # examinees that an estimate needs
-ON_A_SUBTEST = ("uneven", "chance", "rapid_guessing")  # at most one of them at a time
-FIRMNESS = {"variance": 0.2, "careless": 0.1, "guess": 10.0, "mean": 0.0, "sd": 1.0}
-ACROSS_SUBTESTS = ("subtest_sd", "uneven")
+# This share of those who give up on a subtest earn next to nothing, as if they left it blank.
+BLANK_SHARE, BLANK_GUESS = 0.15, 0.02
 
 
 def item_grid(items: Items) -> Grid:
     """Nodes a fixed number of standard errors apart, wherever the test has information."""
-    fine = finer(knots(items, Population()), 8)
+    fine = subdivide(place_knots(items, Population()), 8)
     information, slope = items.information(fine), np.median(np.abs(items.slope))
     inside = np.flatnonzero(information >= min(NO_INFORMATION * slope**2, information.max() / 20))
     span = slice(inside[0], inside[-1] + 1)
@@ -71,14 +66,14 @@ def item_grid(items: Items) -> Grid:
     return Grid(np.interp(steps, distance, fine))
 
 
-def _jeffreys(grid: Grid, slopes: Floats, p: Floats) -> Floats:
-    """The root of the information, from each category's probability and its derivative."""
+def _jeffreys_prior(grid: Grid, slopes: Floats, p: Floats) -> Floats:
+    """Jeffreys' prior, nodes x 1, from each category's probability and its derivative."""
     weights = np.sqrt((slopes**2 / np.maximum(p, 1e-200)).sum(axis=(0, 1)) + 1e-30) * grid.widths
     return (weights / weights.sum())[:, None]
 
 
-def _summable_in_float32(table: Floats) -> Floats:
-    """As `responses.summable`, with a unit that keeps any sum of its terms within 24 bits."""
+def _round_for_float32_sums(table: Floats) -> Floats:
+    """As `round_for_exact_sums`, with a unit that keeps any sum of its terms within 24 bits."""
     table = np.maximum(table, -60)
     bits = 24 - np.ceil(np.log2(3 * np.abs(table).max(axis=0).sum(axis=0).max() + 1))
     return (np.rint(table * 2**bits) / 2**bits).astype(np.float32)
@@ -86,11 +81,16 @@ def _summable_in_float32(table: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Evidence:
-    """One subtest. A stop is a place from which the rest is guessed; the first is its start."""
+    """What examinees' responses to one subtest say, whatever the mixture.
 
-    curves: Floats  # (all answers, careless, the answers before each later stop) x nodes x persons
-    peaks: Floats  # their logs
-    tails: Floats  # (points won, points lost, log of ways) x stops x persons
+    A stop is a place from which the rest of the subtest may be guessed. The first is its start.
+    `curves` are quantised likelihoods: of all the answers, of all the answers if careless, and of
+    the answers before each later stop.
+    """
+
+    curves: Floats  # (1 + stops) x nodes x persons
+    peaks: Floats  # the log of each curve's maximum
+    tails: Floats  # (points won, points lost, log binomial coefficient) x stops x persons
 
     def guessed(self, chance: float) -> Floats:
         """The log-likelihood of guessing from each stop on: a binomial for each item."""
@@ -110,7 +110,7 @@ class ResponseTerms:
 
     @classmethod
     def of(cls, items: Items, subtests: Ints) -> Self:
-        """Items are in the order in which they were presented."""
+        """Tabulate the terms for items in the order of presentation, with subtests from 0."""
         grid = item_grid(items)
         curves = items.curves(grid.nodes)
         won = np.arange(len(curves.p))[:, None] + np.zeros(len(items))
@@ -119,52 +119,65 @@ class ResponseTerms:
         guess = (ways * CARELESS_GUESS**won * (1 - CARELESS_GUESS) ** lost)[..., None]
         careless = (1 - CARELESS_SHARE) * curves.p + CARELESS_SHARE * guess
         slopes = curves.p * curves.gradient
-        priors = [_jeffreys(grid, slopes, p) for p in (curves.p, careless)]
+        priors = [_jeffreys_prior(grid, slopes, p) for p in (curves.p, careless)]
         members: list[Ints] = [np.flatnonzero(subtests == n) for n in range(subtests.max() + 1)]
         tables = []
-        for own in members:
-            later = min(max(round(len(own) / ITEMS_PER_STOP), 1), MOST_STOPS)
-            stops = np.arange(later + 1) * len(own) / (later + 1)
-            guessed = np.arange(len(own))[:, None] >= stops
-            log_p = curves.log_p[:, own]
+        for subtest_items in members:
+            later = min(max(round(len(subtest_items) / ITEMS_PER_STOP), 1), MOST_STOPS)
+            stops = np.arange(later + 1) * len(subtest_items) / (later + 1)
+            guessed = np.arange(len(subtest_items))[:, None] >= stops
+            log_p = curves.log_p[:, subtest_items]
             before = [log_p * ~guessed[:, [stop]] for stop in range(1, later + 1)]
-            tails = [values[:, own, None] * guessed for values in (won, lost, np.log(ways))]
-            rows = np.concatenate([log_p, np.log(careless[:, own]), *before, *tails], axis=2)
-            tables.append(_summable_in_float32(rows))
-        return cls(grid, priors[0], priors[1], members, tables)
+            tails = [
+                values[:, subtest_items, None] * guessed for values in (won, lost, np.log(ways))
+            ]
+            rows = np.concatenate(
+                [log_p, np.log(careless[:, subtest_items]), *before, *tails], axis=2
+            )
+            tables.append(_round_for_float32_sums(rows))
+        return cls(
+            grid=grid, prior=priors[0], careless_prior=priors[1], members=members, tables=tables
+        )
 
 
-class Reader:
-    """Gives the evidence of some of a block's examinees."""
+class EvidenceReader:
+    """Called with rows of one block, it returns their `Evidence` for each subtest."""
 
     def __init__(self, tables: ResponseTerms, block: Block) -> None:
         self.nodes = len(tables.grid.nodes)
         self.parts: list[tuple[Ints, Floats]] = []
-        for own, table in zip(tables.members, tables.tables, strict=True):
-            places = np.flatnonzero(np.isin(block.items, own))
+        for subtest_items, table in zip(tables.members, tables.tables, strict=True):
+            places = np.flatnonzero(np.isin(block.items, subtest_items))
             design, weights = block.codes[:, :0], np.zeros((1, table.shape[2]))
             if len(places):
-                local = np.searchsorted(own, block.items[places])
-                part = Block(block.rows, local, block.codes[:, places], block.categories[places])
+                local = np.searchsorted(subtest_items, block.items[places])
+                part = Block(
+                    rows=block.rows,
+                    items=local,
+                    codes=block.codes[:, places],
+                    categories=block.categories[places],
+                )
                 design, weights = part.design, np.vstack(part.linear(table))
             self.parts.append((design, np.ascontiguousarray(weights.T, np.float32)))
 
     def __call__(self, rows: Ints | slice) -> list[Evidence]:
-        found = []
+        evidence = []
         for design, weights in self.parts:
-            own = design[rows]
-            with_base = np.ones((weights.shape[1], len(own)), np.float32)
-            with_base[1:] = own.T
+            selected = design[rows]
+            with_base = np.ones((weights.shape[1], len(selected)), np.float32)
+            with_base[1:] = selected.T
             sums = weights @ with_base
             stops = (len(sums) - self.nodes) // (self.nodes + 3)
-            curves, peaks = whole(sums[: -3 * stops].reshape(stops + 1, self.nodes, -1))
+            curves, peaks = quantise_likelihoods(
+                sums[: -3 * stops].reshape(stops + 1, self.nodes, -1)
+            )
             tails = sums[-3 * stops :].reshape(3, stops, -1).astype(float)
-            found.append(Evidence(curves, peaks, tails))
-        return found
+            evidence.append(Evidence(curves, peaks, tails))
+        return evidence
 
 
 @dataclass(frozen=True)
-class States:
+class SubtestLikelihood:
     """One subtest's likelihood (nodes x persons), split by what happened and weighted."""
 
     usual: Floats
@@ -176,23 +189,26 @@ class States:
 
 @dataclass(frozen=True)
 class PatternLikelihood:
-    """Of all of an examinee's responses: exp(log_scale) * (attentive + careless)."""
+    """The likelihood of all the responses, nodes x persons.
 
-    subtests: list[States]
+    It is exp(log_scale) x (attentive + careless).
+    """
+
+    subtests: list[SubtestLikelihood]
     attentive: Floats
     careless: Floats
     log_scale: Floats
 
 
-class Mixer:
-    """Weighs the evidence by one mixture."""
+class MixtureLikelihood:
+    """Called with each subtest's `Evidence`, it returns the likelihood under one mixture."""
 
     def __init__(self, grid: Grid, mixture: ItemMixture) -> None:
         self.mixture = mixture
         self.narrow = grid.kernel(mixture.subtest_sd) / PEAK
         self.wide = grid.kernel(mixture.uneven_sd) / PEAK
 
-    def _states(self, evidence: Evidence) -> tuple[States, Floats]:
+    def _states(self, evidence: Evidence) -> tuple[SubtestLikelihood, Floats]:
         mixture, (curves, peaks) = self.mixture, (evidence.curves, evidence.peaks)
         guessed = np.logaddexp(
             evidence.guessed(mixture.guess) + np.log(1 - BLANK_SHARE),
@@ -219,38 +235,48 @@ class Mixer:
         total = usual + uneven
         total += rapid
         total += weights[2] + FLOOR
-        return States(usual, weights[2], rapid, uneven, total), log_scale
+        return SubtestLikelihood(
+            usual=usual, chance=weights[2], rapid_guessing=rapid, uneven=uneven, total=total
+        ), log_scale
 
     def __call__(self, evidence: Sequence[Evidence]) -> PatternLikelihood:
         subtests, share = [], self.mixture.careless
         attentive, careless = (np.ones(np.shape(evidence[0].curves)[1:]) for _ in range(2))
         scales = np.log([[1 - share], [max(share, TINY)]]) + np.zeros_like(evidence[0].peaks[0])
-        for own in evidence:
-            states, log_scale = self._states(own)
+        for subtest in evidence:
+            states, log_scale = self._states(subtest)
             subtests.append(states)
             attentive *= states.total
-            careless *= self.narrow @ own.curves[1].astype(float)
-            scales += [log_scale, own.peaks[1]]
+            careless *= self.narrow @ subtest.curves[1].astype(float)
+            scales += [log_scale, subtest.peaks[1]]
         log_scale = scales.max(axis=0)
         attentive *= np.exp(np.maximum(scales[0] - log_scale, -200))
         careless *= np.exp(np.maximum(scales[1] - log_scale, -200))
         attentive += TINY
-        return PatternLikelihood(subtests, attentive, careless, log_scale)
+        return PatternLikelihood(
+            subtests=subtests, attentive=attentive, careless=careless, log_scale=log_scale
+        )
 
 
-def _likeliest_pattern(subtests: list[States], attentive: Floats, careless: Floats) -> Floats:
-    """Pattern, subtest and probability, from the two parts of the posterior."""
+def _most_probable_pattern(
+    subtests: list[SubtestLikelihood], attentive: Floats, careless: Floats
+) -> Floats:
+    """Return 3 x persons: the most probable pattern, its subtest and its probability.
+
+    `attentive` and `careless` are the two parts of the unnormalised posterior, nodes x persons.
+    """
     undisturbed = attentive.copy()
     for states in subtests:
         undisturbed *= states.usual
         undisturbed /= states.total
     masses = [over_items(undisturbed), over_items(careless)]
     total = over_items(attentive) + masses[1]
-    found = np.array(np.broadcast_arrays(CONSISTENT, NONE, masses[0] / total))
-    # No other pattern can beat one that has half. The extra column keeps any from being alone.
-    doubtful = np.append(0, np.flatnonzero(found[2] <= 0.5))
+    result = np.array(np.broadcast_arrays(CONSISTENT, NONE, masses[0] / total))
+    # Other patterns matter only where "consistent" has half or less. Examinee 0 is always
+    # included, as NumPy sums one column in another order than several, changing the last digit.
+    doubtful = np.append(0, np.flatnonzero(result[2] <= 0.5))
     if len(doubtful) == 1:
-        return found
+        return result
     masses, attentive = [mass[doubtful] for mass in masses], attentive[:, doubtful]
     for states in subtests:
         others = attentive / states.total[:, doubtful]
@@ -259,8 +285,8 @@ def _likeliest_pattern(subtests: list[States], attentive: Floats, careless: Floa
     best = np.argmax(masses, axis=0)
     patterns = np.array([CONSISTENT, CARELESS, *[CHANCE, RAPID_GUESSING, UNEVEN] * len(subtests)])
     parts = np.append([NONE, NONE], np.repeat(np.arange(len(subtests)), 3))
-    found[:, doubtful] = patterns[best], parts[best], np.max(masses, axis=0) / total[doubtful]
-    return found
+    result[:, doubtful] = patterns[best], parts[best], np.max(masses, axis=0) / total[doubtful]
+    return result
 
 
 def calibrated_band(
@@ -273,40 +299,42 @@ def calibrated_band(
     level: float = 0.95,
     cuts: Sequence[float] = (),
 ) -> CalibratedBand:
-    """The equal-tailed posterior interval of theta under `mixture` and Jeffreys' prior.
+    """Compute the equal-tailed posterior interval of theta under `mixture` and Jeffreys' prior.
 
-    Columns are in the order of presentation, and missing responses say nothing. `people` are the
-    reported scores, which the band is widened to hold. No examinee's result depends on who else
-    is scored, down to the last digit.
+    `x` is persons x items scores in the order of presentation, and missing responses say nothing.
+    `people` are the reported scores, which the band is widened to hold. The band and `cuts` are in
+    theta units. No examinee's result depends on who else is scored, down to the last digit.
     """
-    responses, tables = (
-        Responses.of(x),
-        ResponseTerms.of(items, subtest_numbers(subtests, len(items))),
-    )
-    mixer = Mixer(tables.grid, mixture)
+    responses = Responses.of(x)
+    tables = ResponseTerms.of(items, subtest_numbers(subtests, len(items)))
+    likelihood_of = MixtureLikelihood(tables.grid, mixture)
 
     def prepare(block: Block) -> Callable[[Ints | slice], list[Floats]]:
-        read = Reader(tables, block)
+        read = EvidenceReader(tables, block)
 
         def summarise(rows: Ints | slice) -> list[Floats]:
-            found = mixer(read(rows))
-            attentive = found.attentive * tables.prior
-            careless = found.careless * tables.careless_prior
-            posterior = Distribution(tables.grid, attentive + careless)
+            likelihood = likelihood_of(read(rows))
+            attentive = likelihood.attentive * tables.prior
+            careless = likelihood.careless * tables.careless_prior
+            posterior = GridPosterior(tables.grid, attentive + careless)
             return [
                 *posterior.interval(level),
-                *_likeliest_pattern(found.subtests, attentive, careless),
+                *_most_probable_pattern(likelihood.subtests, attentive, careless),
                 *map(posterior.above, cuts),
             ]
 
         return summarise
 
     blocks = responses.blocks(items.categories)
-    found = per_person(blocks, len(responses), prepare, 5 + len(cuts), CHUNK * len(items))
-    return CalibratedBand.around(people, found)
+    summaries = map_blocks(blocks, len(responses), prepare, 5 + len(cuts), CHUNK * len(items))
+    return CalibratedBand.around(people, summaries)
 
 
-FIRMNESS |= dict.fromkeys(ON_A_SUBTEST, 0.5)
+FEWEST = 200  # examinees that an estimate needs
+ON_A_SUBTEST = ("uneven", "chance", "rapid_guessing")  # at most one of them at a time
+PRIOR_CASES = {"variance": 0.2, "careless": 0.1, "guess": 10.0, "mean": 0.0, "sd": 1.0}
+PRIOR_CASES |= dict.fromkeys(ON_A_SUBTEST, 0.5)
+ACROSS_SUBTESTS = ("subtest_sd", "uneven")
 
 
 @dataclass(frozen=True)
@@ -318,75 +346,80 @@ class Taken:
     subtests: ArrayLike | None = None
 
 
-def _sample(codes: Ints, size: int) -> Ints:
+def _sample_rows(codes: Ints, size: int) -> Ints:
+    """Choose up to `size` rows by a hash of their responses, so that their order cannot matter."""
     keys = np.zeros(len(codes), dtype=np.uint64)
     for rows in slices(*codes.shape, cells=2**20):
         words = np.zeros((len(codes[rows]), -(-codes.shape[1] // 8) * 8), dtype=np.int8)
         words[:, : codes.shape[1]] = codes[rows]
         for word in words.view(np.uint64).T:
-            keys[rows] = scrambled(keys[rows] + word + np.uint64(1))
-    return codes[evenly(keys, size)]
+            keys[rows] = hash_words(keys[rows] + word + np.uint64(1))
+    return codes[sample_evenly(keys, size)]
 
 
-def _samples(forms: Sequence[Taken], size: int) -> list[Ints]:
-    """Of those who answered something, from each form in proportion to its examinees."""
+def _sample_forms(forms: Sequence[Taken], size: int) -> list[Ints]:
+    """Sample those who answered something, from each form in proportion to its examinees."""
     everyone = [Responses.of(form.x).codes for form in forms]
     answered = [c if c.min(initial=0) >= 0 else c[c.max(axis=1) >= 0] for c in everyone]
     total = max(sum(map(len, answered)), 1)
-    return [_sample(codes, -(-size * len(codes) // total)) for codes in answered]
+    return [_sample_rows(codes, -(-size * len(codes) // total)) for codes in answered]
 
 
-def _mixture(values: Values, default: ItemMixture) -> ItemMixture:
+def _to_mixture(values: Parameters, default: ItemMixture) -> ItemMixture:
     kinds = {name: values[name] for name in ON_A_SUBTEST}
     return replace(
         default,
         subtest_sd=float(np.sqrt(values["variance"])),
-        **{name: own / (1 + sum(kinds.values())) for name, own in kinds.items()},
-        **{name: share_of(values[name]) for name in ("careless", "guess")},
+        **{name: odds / (1 + sum(kinds.values())) for name, odds in kinds.items()},
+        **{name: to_share(values[name]) for name in ("careless", "guess")},
     )
 
 
-def _fitted(
+def _fit_mixture(
     forms: list[tuple[ResponseTerms, list[list[Evidence]]]],
     default: ItemMixture,
     population: Population,
     fixed: Sequence[str],
 ) -> ItemMixture:
-    """Theta is taken to be normal here, with its own mean and SD; the band does not use them."""
+    """Maximise the marginal posterior of the mixture's parameters.
+
+    Theta is taken to be normal here, with a mean and SD that are estimated too but not returned.
+    """
 
     @lru_cache(maxsize=8)
     def likelihoods(mixture: ItemMixture) -> list[tuple[int, Floats, Floats]]:
-        mixers = [Mixer(tables.grid, mixture) for tables, _ in forms]
+        by_form = [MixtureLikelihood(tables.grid, mixture) for tables, _ in forms]
 
         def mixed(job: tuple[int, list[Evidence]]) -> tuple[int, Floats, Floats]:
-            found = mixers[job[0]](job[1])
-            return job[0], found.attentive + found.careless, found.log_scale
+            likelihood = by_form[job[0]](job[1])
+            return job[0], likelihood.attentive + likelihood.careless, likelihood.log_scale
 
         jobs = [(form, chunk) for form, (_, chunks) in enumerate(forms) for chunk in chunks]
         return list(threaded(mixed, jobs))
 
-    def log_likelihoods(values: Values) -> Floats:
+    def log_likelihoods(values: Parameters) -> Floats:
         mean = population.mean + population.sd * np.log(values["mean"])
         priors = [tables.grid.normal(mean, values["sd"]) for tables, _ in forms]
         return np.concatenate(
             [
                 np.log(over_items(curves * priors[form]) + TINY) + log_scale
-                for form, curves, log_scale in likelihoods(_mixture(values, default))
+                for form, curves, log_scale in likelihoods(_to_mixture(values, default))
             ]
         )
 
     start = {"mean": 1.0, "sd": population.sd, "variance": default.subtest_sd**2}
-    start |= {name: odds(getattr(default, name)) for name in ("careless", "guess")}
+    start |= {name: to_odds(getattr(default, name)) for name in ("careless", "guess")}
     for name in ON_A_SUBTEST:
         start[name] = getattr(default, name) / (1 - default.disturbed)
-    return _mixture(likeliest(log_likelihoods, start, FIRMNESS, fixed), default)
+    return _to_mixture(maximise_bhhh(log_likelihoods, start, PRIOR_CASES, fixed), default)
 
 
 def estimate_mixture(
     forms: Sequence[Taken], population: Population | None = None, *, sample: int = SAMPLE
 ) -> Estimate[ItemMixture]:
-    """From up to `sample` examinees, whose choice does not depend on the order of the rows.
+    """Estimate the mixture by marginal maximum likelihood with weak priors, the items fixed.
 
+    It uses up to `sample` examinees, whose choice does not depend on the order of the rows.
     `population` is the bank's: its SD sets the unit of the defaults.
     """
     population, usual = population or Population(), ItemMixture()
@@ -396,28 +429,37 @@ def estimate_mixture(
         uneven_sd=usual.uneven_sd * population.sd,
     )
     numbers = [subtest_numbers(form.subtests, len(form.items)) for form in forms]
-    samples, notes, left = _samples(forms, sample), [], ()
-    examinees, across = sum(map(len, samples)), 0
-    for codes, own in zip(samples, numbers, strict=True):
-        taken = [(codes[:, own == number] >= 0).any(axis=1) for number in np.unique(own)]
-        across += int((np.sum(taken, axis=0) > 1).sum())
-    if not any(own.any() for own in numbers):
-        default, left = replace(default, subtest_sd=0.0, uneven=0.0), ACROSS_SUBTESTS
+    samples, notes, at_default = _sample_forms(forms, sample), [], ()
+    examinees, with_two_subtests = sum(map(len, samples)), 0
+    for codes, subtests in zip(samples, numbers, strict=True):
+        taken = [(codes[:, subtests == number] >= 0).any(axis=1) for number in np.unique(subtests)]
+        with_two_subtests += int((np.sum(taken, axis=0) > 1).sum())
+    if not any(subtests.any() for subtests in numbers):
+        default, at_default = replace(default, subtest_sd=0.0, uneven=0.0), ACROSS_SUBTESTS
         notes.append("With no subtests to compare, it allows for no variation between subtests.")
-    elif across < FEWEST <= examinees:
-        left = ACROSS_SUBTESTS
+    elif with_two_subtests < FEWEST <= examinees:
+        at_default = ACROSS_SUBTESTS
         notes.append(
             f"Fewer than {FEWEST} examinees took two subtests, so variation between subtests "
             "has its default."
         )
     if examinees < FEWEST:
         return Estimate.of_too_few(default, FEWEST, notes)
-    read = []
-    for form, own, codes in zip(forms, numbers, samples, strict=True):
+    evidence = []
+    for form, subtests, codes in zip(forms, numbers, samples, strict=True):
         if len(codes):
-            tables, chunks = ResponseTerms.of(form.items, own), []
+            tables, chunks = ResponseTerms.of(form.items, subtests), []
             for block in Responses(codes).blocks(form.items.categories):
-                chunks += map(Reader(tables, block), slices(len(block.rows), 1, cells=CHUNK))
-            read.append((tables, chunks))
-    mixture = _fitted(read, default, population, ("variance", "uneven") if left else ())
-    return Estimate(mixture, examinees, (*left, "uneven_sd"), tuple(notes))
+                chunks += map(
+                    EvidenceReader(tables, block), slices(len(block.rows), 1, cells=CHUNK)
+                )
+            evidence.append((tables, chunks))
+    mixture = _fit_mixture(
+        evidence, default, population, ("variance", "uneven") if at_default else ()
+    )
+    return Estimate(
+        mixture=mixture,
+        examinees=examinees,
+        defaults=(*at_default, "uneven_sd"),
+        notes=tuple(notes),
+    )

@@ -10,8 +10,8 @@ import numpy as np
 from ..arrays import Floats, Ints, over_items, threaded
 from ..facets import FacetsFit
 from ..irt.curves import LogitItems, central_moment
-from ..irt.responses import summable
-from ..long import combine, one_of_each
+from ..irt.responses import round_for_exact_sums
+from ..long import combine, example_rows
 from ..residuals import PersonalErrors
 from .band import CONSISTENT, ERRATIC_RATER, NONE, UNEVEN, CalibratedBand, Estimate, RatingMixture
 from .grid import (
@@ -19,24 +19,21 @@ from .grid import (
     PEAK,
     SAMPLE,
     TINY,
-    Distribution,
     Grid,
-    Values,
-    evenly,
-    likeliest,
-    odds,
-    scrambled,
-    share_of,
-    whole,
+    GridPosterior,
+    Parameters,
+    hash_words,
+    maximise_bhhh,
+    quantise_likelihoods,
+    sample_evenly,
+    to_odds,
+    to_share,
 )
 
 REACH = 9.0  # logits each side of the reported measure
 STEP, WIDEST_STEP = 0.7, 0.5  # between nodes: in standard errors, and in logits
 EVEN_NODES = 12  # each side, before the spacing begins to grow
 CHUNK = 4096  # ratings at a time
-
-FEWEST = 30  # examinees that an estimate needs
-MOST_RATINGS = 60_000
 
 
 @dataclass(frozen=True)
@@ -58,34 +55,39 @@ class Rated:
 
     @classmethod
     def of(cls, fit: FacetsFit, tasks: Sequence[str] = (), rater: str | None = None) -> Self:
-        """`tasks` are the facets whose levels are separate performances."""
+        """Take the ratings from a many-facet fit.
+
+        `tasks` are the facets whose levels are separate performances, and `rater` is the raters'
+        facet.
+        """
         facet, codes, fitted = fit.person_facet, fit.ratings.codes, fit.fitted
         rows = np.flatnonzero(fit.counts_for_person)
         units = fit.options.units * fit.options.sign(facet)
-        none = np.zeros(len(rows), dtype=np.intp)
-        task = combine([codes[name][rows] for name in tasks]) if tasks else none
-        labels = [fit.ratings.labels[name][codes[name][rows[one_of_each(task)]]] for name in tasks]
+        zeros = np.zeros(len(rows), dtype=np.intp)
+        task = combine([codes[name][rows] for name in tasks]) if tasks else zeros
+        labels = [fit.ratings.labels[name][codes[name][rows[example_rows(task)]]] for name in tasks]
         return cls(
-            fit.ratings.row[rows],
-            codes[facet][rows],
-            task,
-            codes[rater][rows] if rater else none,
-            fit.ratings.scale[rows],
-            fitted.step[rows],
-            fitted.logit[rows],
-            fitted.offsets,
-            fit.persons.measure / units,
-            fit.persons.se / abs(units),
-            units,
-            tuple(" / ".join(map(str, own)) for own in zip(*labels, strict=True)),
+            row=fit.ratings.row[rows],
+            person=codes[facet][rows],
+            task=task,
+            rater=codes[rater][rows] if rater else zeros,
+            scale=fit.ratings.scale[rows],
+            step=fitted.step[rows],
+            logit=fitted.logit[rows],
+            offsets=fitted.offsets,
+            location=fit.persons.measure / units,
+            se=fit.persons.se / abs(units),
+            units=units,
+            task_names=tuple(" / ".join(map(str, parts)) for parts in zip(*labels, strict=True)),
         )
 
     def take(self, rows: Ints) -> Self:
-        each = ("row", "person", "task", "rater", "scale", "step", "logit")
-        return replace(self, **{name: getattr(self, name)[rows] for name in each})
+        """Select ratings by index. The examinees and scales stay as they are."""
+        per_rating = ("row", "person", "task", "rater", "scale", "step", "logit")
+        return replace(self, **{name: getattr(self, name)[rows] for name in per_rating})
 
     def probabilities(self, shift: Floats) -> Floats:
-        """Categories x ratings x shifts of the examinee's measure."""
+        """Return categories x ratings x shifts, with each examinee's measure shifted in logits."""
         items = LogitItems(np.ones(len(self.scale)), self.offsets[1:, self.scale])
         return items.probabilities(self.logit[:, None] + shift)
 
@@ -99,22 +101,26 @@ class Runs:
 
     @classmethod
     def of(cls, *keys: Ints) -> Self:
+        """Start a new run wherever any of the keys changes."""
         first = np.append(True, np.diff(keys, axis=1).any(axis=0))
         return cls(np.flatnonzero(first), np.cumsum(first) - 1)
 
     def total(self, values: Floats) -> Floats:
-        """Exact, so the order within a run does not matter."""
-        return np.add.reduceat(summable(values), self.starts, axis=-1)
+        """Sum the last axis within each run, exactly, so that the order does not matter."""
+        return np.add.reduceat(round_for_exact_sums(values), self.starts, axis=-1)
 
 
 @dataclass(frozen=True)
 class Judgements:
-    """Some examinees who share a grid, which is in logits from each one's reported measure."""
+    """The likelihoods of a batch of examinees, on a grid in logits from each one's measure.
+
+    A judgement is one rater's ratings of one performance, and a performance is one examinee's task.
+    """
 
     grid: Grid
     persons: Ints
     prior: Floats  # Jeffreys', nodes x persons
-    curves: Floats  # nodes x judgements, from `whole`
+    curves: Floats  # nodes x judgements, from `quantise_likelihoods`
     peaks: Floats
     random: Floats  # each judgement's log-likelihood if every category is as likely
     rater: Ints
@@ -124,30 +130,35 @@ class Judgements:
 
     @classmethod
     def of(cls, rated: Rated, grid: Grid) -> Self:
-        """`rated` is sorted by person, task and rater."""
-        p, each = rated.probabilities(grid.nodes), np.arange(len(rated.step))
+        """Compute the likelihoods of ratings that are sorted by person, task and rater."""
+        p, rows = rated.probabilities(grid.nodes), np.arange(len(rated.step))
         judged, people = Runs.of(rated.person, rated.task, rated.rater), Runs.of(rated.person)
-        curves, peaks = whole(judged.total(np.log(np.maximum(p[rated.step, each], 1e-100)).T))
+        curves, peaks = quantise_likelihoods(
+            judged.total(np.log(np.maximum(p[rated.step, rows], 1e-100)).T)
+        )
         information = people.total(central_moment(p, 2).T)
         categories = np.isfinite(rated.offsets).sum(axis=0)[rated.scale]
         person, task = rated.person[judged.starts], rated.task[judged.starts]
         by_task = Runs.of(person, task)
         return cls(
-            grid,
-            rated.person[people.starts],
-            np.sqrt(information + 1e-30) * grid.widths[:, None],
-            curves.astype(float),
-            peaks,
-            judged.total(-np.log(categories)),
-            rated.rater[judged.starts],
-            by_task,
-            task[by_task.starts],
-            Runs.of(person[by_task.starts]),
+            grid=grid,
+            persons=rated.person[people.starts],
+            prior=np.sqrt(information + 1e-30) * grid.widths[:, None],
+            curves=curves.astype(float),
+            peaks=peaks,
+            random=judged.total(-np.log(categories)),
+            rater=rated.rater[judged.starts],
+            by_task=by_task,
+            task=task[by_task.starts],
+            by_person=Runs.of(person[by_task.starts]),
         )
 
 
-def batches(rated: Rated) -> Iterator[tuple[Rated, Grid]]:
-    """Whole examinees, in batches that share a grid. An examinee's own SE chooses theirs."""
+def batch_examinees(rated: Rated) -> Iterator[tuple[Rated, Grid]]:
+    """Split the ratings into batches of whole examinees who share a grid.
+
+    The grid's spacing follows the examinee's own SE, so it does not depend on who else is scored.
+    """
     rated = rated.take(np.flatnonzero(np.isfinite(rated.location + rated.se)[rated.person]))
     fineness = np.ceil(2 * np.log2(np.maximum(WIDEST_STEP / (STEP * rated.se[rated.person]), 1)))
     order = np.lexsort((rated.rater, rated.task, rated.person, fineness))
@@ -161,8 +172,8 @@ def batches(rated: Rated) -> Iterator[tuple[Rated, Grid]]:
 
 
 @dataclass(frozen=True)
-class Level:
-    """Likelihoods (nodes x columns) with and without the level's disturbance, suitably weighted."""
+class TwoStateLikelihood:
+    """Likelihoods (nodes x columns) without and with a disturbance, weighted by their shares."""
 
     usual: Floats
     disturbed: Floats
@@ -170,16 +181,20 @@ class Level:
 
     @property
     def total(self) -> Floats:
+        """The likelihood over both states, before `log_scale`."""
         return self.usual + self.disturbed + FLOOR
 
-    def joined(self, runs: Runs) -> tuple[Floats, Floats]:
-        """The product within each run, from `whole`."""
-        curves, peaks = whole(runs.total(np.log(self.total)))
+    def multiply_within(self, runs: Runs) -> tuple[Floats, Floats]:
+        """Multiply the columns of each run; return the quantised products and their log scales."""
+        curves, peaks = quantise_likelihoods(runs.total(np.log(self.total)))
         return curves.astype(float), peaks + runs.total(self.log_scale)
 
 
 class RatingLikelihood:
-    """Judgements vary about a performance, and performances about the examinee's measure."""
+    """Each examinee's likelihood under one mixture: `curves` x exp(`log_scale`).
+
+    Judgements vary about a performance, and performances about the examinee's measure.
+    """
 
     def __init__(self, data: Judgements, mixture: RatingMixture) -> None:
         self.data, self.mixture, grid = data, mixture, data.grid
@@ -189,23 +204,28 @@ class RatingLikelihood:
         usual = data.peaks + np.log1p(-mixture.erratic_rater)
         scale = np.maximum(usual, erratic)
         seen = grid.kernel(mixture.rater_sd) @ data.curves * (np.exp(usual - scale) / PEAK)
-        self.judgements = Level(seen, np.exp(erratic - scale)[None], scale)
-        self.performed, scale = self.judgements.joined(data.by_task)
-        self.performances = Level(
+        self.judgements = TwoStateLikelihood(seen, np.exp(erratic - scale)[None], scale)
+        self.performed, scale = self.judgements.multiply_within(data.by_task)
+        self.performances = TwoStateLikelihood(
             self.narrow @ self.performed * (self.shares[0] / PEAK),
             self.wide @ self.performed * (self.shares[1] / PEAK),
             scale,
         )
-        self.curves, self.log_scale = self.performances.joined(data.by_person)
+        self.curves, self.log_scale = self.performances.multiply_within(data.by_person)
 
-    def likeliest_pattern(self, posterior: Floats) -> list[Floats | Ints]:
-        """Pattern, task or rater, and probability."""
+    def most_probable_pattern(self, posterior: Floats) -> list[Floats | Ints]:
+        """Return each examinee's most probable pattern, its task or rater, and its probability.
+
+        `posterior` is nodes x persons, and each column sums to 1.
+        """
         data, tasks, judgements = self.data, self.performances, self.judgements
         others = posterior[:, data.by_person.owner] / tasks.total
         uneven = over_items(others * tasks.disturbed)
         others = np.rint(others * (PEAK / over_items(others)))
-        back = self.shares[0] * (self.narrow.T @ others) + self.shares[1] * (self.wide.T @ others)
-        ability = back * self.performed + TINY  # the posterior of ability on each task
+        task_prior = self.shares[0] * (self.narrow.T @ others) + self.shares[1] * (
+            self.wide.T @ others
+        )
+        ability = task_prior * self.performed + TINY  # the posterior of ability on each task
         ability /= over_items(ability)
         erratic = over_items(
             ability[:, data.by_task.owner] * judgements.disturbed / judgements.total
@@ -217,9 +237,9 @@ class RatingLikelihood:
 
         sizes, owner = [len(consistent), len(uneven), len(erratic)], data.by_person.owner
         chances = np.concatenate([consistent, uneven, erratic])
-        whose = np.concatenate([np.arange(sizes[0]), owner, owner[data.by_task.owner]])
-        order = np.lexsort((-chances, whose))
-        best = order[Runs.of(whose[order]).starts]
+        person = np.concatenate([np.arange(sizes[0]), owner, owner[data.by_task.owner]])
+        order = np.lexsort((-chances, person))
+        best = order[Runs.of(person[order]).starts]
         parts = np.concatenate([np.full(sizes[0], NONE), data.task, data.rater])
         patterns = np.repeat([CONSISTENT, UNEVEN, ERRATIC_RATER], sizes)
         return [patterns[best], parts[best], chances[best]]
@@ -233,89 +253,106 @@ def calibrated_rating_band(
     level: float = 0.95,
     cuts: Sequence[float] = (),
 ) -> CalibratedBand:
-    """As `calibrated_band`. The band and `cuts` are in the units of `people.theta`."""
-    found = np.full((5 + len(cuts), len(people.theta)), np.nan)
+    """Compute the equal-tailed posterior interval of each measure, as `calibrated_band` does.
+
+    The band and `cuts` are in the units of `people.theta`.
+    """
+    summaries = np.full((5 + len(cuts), len(people.theta)), np.nan)
 
     def summarise(batch: tuple[Rated, Grid]) -> None:
         data = Judgements.of(*batch)
         likelihood, theta = RatingLikelihood(data, mixture), people.theta[data.persons]
         weights = likelihood.curves * data.prior
-        posterior = Distribution(data.grid, weights)
+        posterior = GridPosterior(data.grid, weights)
         limits = np.sort(theta + rated.units * np.array(posterior.interval(level)), axis=0)
         above = [posterior.above((cut - theta) / rated.units) for cut in cuts]
-        found[:, data.persons] = [
+        summaries[:, data.persons] = [
             *limits,
-            *likelihood.likeliest_pattern(weights / over_items(weights)),
+            *likelihood.most_probable_pattern(weights / over_items(weights)),
             *(chance if rated.units > 0 else 1 - chance for chance in above),
         ]
 
-    list(threaded(summarise, list(batches(rated))))
-    return CalibratedBand.around(people, found)
+    list(threaded(summarise, list(batch_examinees(rated))))
+    return CalibratedBand.around(people, summaries)
 
 
-def _sample(rated: Rated, size: int) -> Rated:
+FEWEST = 30  # examinees that an estimate needs
+MOST_RATINGS = 60_000  # in the sample that an estimate uses
+
+
+def _sample_examinees(rated: Rated, size: int) -> Rated:
     """Chosen by a hash of the ratings, so that neither the order of rows nor the ids matter."""
     words = np.rint(rated.logit * 1e4).astype(np.int64) * 128 + rated.step
     keys = np.zeros(len(rated.location), dtype=np.uint64)
-    np.add.at(keys, rated.person, scrambled(words.view(np.uint64)))
+    np.add.at(keys, rated.person, hash_words(words.view(np.uint64)))
     measured = np.intersect1d(rated.person, np.flatnonzero(np.isfinite(rated.location + rated.se)))
     size = min(size, max(MOST_RATINGS * len(measured) // max(len(words), 1), 10 * FEWEST))
-    return rated.take(np.flatnonzero(np.isin(rated.person, measured[evenly(keys[measured], size)])))
+    return rated.take(
+        np.flatnonzero(np.isin(rated.person, measured[sample_evenly(keys[measured], size)]))
+    )
 
 
-def _mixture(values: Values, default: RatingMixture) -> RatingMixture:
+def _to_mixture(values: Parameters, default: RatingMixture) -> RatingMixture:
     sds = {name: float(np.sqrt(values[name])) for name in ("task_sd", "rater_sd")}
-    shares = {name: share_of(values[name]) for name in ("uneven", "erratic_rater")}
+    shares = {name: to_share(values[name]) for name in ("uneven", "erratic_rater")}
     return replace(default, **sds, **shares)
 
 
-def _fitted(rated: Rated, default: RatingMixture, fixed: Sequence[str]) -> RatingMixture:
-    parts = [Judgements.of(*batch) for batch in batches(rated)]
+def _fit_mixture(rated: Rated, default: RatingMixture, fixed: Sequence[str]) -> RatingMixture:
+    parts = [Judgements.of(*batch) for batch in batch_examinees(rated)]
     locations = np.sort(rated.location[np.unique(rated.person)])
 
     @lru_cache(maxsize=8)
     def likelihoods(mixture: RatingMixture) -> list[tuple[Floats, Floats]]:
-        found = threaded(lambda data: RatingLikelihood(data, mixture), parts)
-        return [(each.curves, each.log_scale) for each in found]
+        batches = threaded(lambda data: RatingLikelihood(data, mixture), parts)
+        return [(batch.curves, batch.log_scale) for batch in batches]
 
-    def log_likelihoods(values: Values) -> Floats:
-        mean, each = locations.mean() + np.log(values["mean"]), []
-        found = likelihoods(_mixture(values, default))
-        for data, (curves, scale) in zip(parts, found, strict=True):
+    def log_likelihoods(values: Parameters) -> Floats:
+        mean, by_person = locations.mean() + np.log(values["mean"]), []
+        by_batch = likelihoods(_to_mixture(values, default))
+        for data, (curves, scale) in zip(parts, by_batch, strict=True):
             prior = data.grid.normal(mean - rated.location[data.persons], values["sd"])
-            each.append(np.log((curves * prior).sum(axis=0) + TINY) + scale)
-        return np.concatenate(each)
+            by_person.append(np.log((curves * prior).sum(axis=0) + TINY) + scale)
+        return np.concatenate(by_person)
 
     start = {"mean": 1.0, "sd": max(float(locations.std()), 0.3)}
     start |= {name: getattr(default, name) ** 2 for name in ("task_sd", "rater_sd")}
-    start |= {name: odds(getattr(default, name)) for name in ("uneven", "erratic_rater")}
-    firmness = dict.fromkeys(start, 0.5) | {"mean": 0.0}
-    return _mixture(likeliest(log_likelihoods, start, firmness, fixed), default)
+    start |= {name: to_odds(getattr(default, name)) for name in ("uneven", "erratic_rater")}
+    prior_cases = dict.fromkeys(start, 0.5) | {"mean": 0.0}
+    return _to_mixture(maximise_bhhh(log_likelihoods, start, prior_cases, fixed), default)
 
 
 def estimate_rating_mixture(
     rated: Rated, *, has_tasks: bool = True, sample: int = SAMPLE
 ) -> Estimate[RatingMixture]:
-    """By marginal maximum likelihood, with the other facets and the thresholds held fixed."""
-    rated, default, left, notes = _sample(rated, sample), RatingMixture(), [], []
+    """Estimate the mixture by marginal maximum likelihood with weak priors.
+
+    It uses up to `sample` examinees, with the other facets and the thresholds held fixed.
+    """
+    rated, default, at_default, notes = _sample_examinees(rated, sample), RatingMixture(), [], []
     examinees = len(np.unique(rated.person))
     if not has_tasks:
-        default, left = replace(default, task_sd=0.0, uneven=0.0), ["task_sd", "uneven"]
+        default, at_default = replace(default, task_sd=0.0, uneven=0.0), ["task_sd", "uneven"]
         notes.append("With no tasks to compare, it allows for no variation between tasks.")
     cells, sizes = np.unique([rated.person, rated.task, rated.rater], axis=1, return_counts=True)
     if sizes.max(initial=0) < 2:  # a rater's view of a performance is then the rating's own error
-        default, left = replace(default, rater_sd=0.0), [*left, "rater_sd"]
+        default, at_default = replace(default, rater_sd=0.0), [*at_default, "rater_sd"]
     if examinees < FEWEST:
         return Estimate.of_too_few(default, FEWEST, notes)
     for names, owners, what in (
         (["task_sd", "uneven"], np.unique(cells[:2], axis=1)[0], "two tasks"),
         (["rater_sd", "erratic_rater"], cells[0], "two judgements"),
     ):
-        names = [name for name in names if name not in left]
+        names = [name for name in names if name not in at_default]
         if names and (np.bincount(owners) > 1).sum() < FEWEST:
-            left += names
+            at_default += names
             notes.append(
                 f"Fewer than {FEWEST} examinees have {what}, so these have their defaults: "
                 f"{', '.join(names)}."
             )
-    return Estimate(_fitted(rated, default, left), examinees, (*left, "uneven_sd"), tuple(notes))
+    return Estimate(
+        mixture=_fit_mixture(rated, default, at_default),
+        examinees=examinees,
+        defaults=(*at_default, "uneven_sd"),
+        notes=tuple(notes),
+    )

@@ -27,24 +27,30 @@ class ItemCurves:
 
     @classmethod
     def of(cls, items: Items) -> Self:
+        """Tabulate the items' curves at nodes about their median difficulty."""
         steps = items.difficulties[np.isfinite(items.difficulties)]
         nodes = np.median(steps) + NODES / max(np.median(np.abs(items.slope)), 1e-6)
         log_p = np.log(np.maximum(items.probabilities(nodes), 1e-12))
-        tables = (log_p, *items.mean_and_variance(nodes), items.slope)
-        return cls(nodes, *(table.astype(np.float32) for table in tables))
+        mean, variance = items.mean_and_variance(nodes)
+        tables = {"log_p": log_p, "mean": mean, "variance": variance, "slope": items.slope}
+        return cls(nodes, **{name: table.astype(np.float32) for name, table in tables.items()})
 
     def log_likelihood(self, codes: Ints) -> Floats:
-        """Persons x nodes, from persons x items scores that are negative where missing."""
+        """Return persons x nodes, from persons x items scores that are negative if missing."""
         total = (codes == 0).astype(np.float32) @ self.log_p[0]
         for score in range(1, len(self.log_p)):
             total += (codes == score).astype(np.float32) @ self.log_p[score]
         return total
 
     def log_prior(self, population: Population) -> Floats:
+        """Return the population's log weight at each node."""
         return normal_log_weights(self.nodes, population.mean, population.sd).astype(np.float32)
 
     def fit_population(self, log_likelihood: Floats) -> Population:
-        """These examinees' own mean and SD by EM, so that being weak or alike is no misfit."""
+        """Estimate the mean and SD of theta by EM, from persons x nodes log-likelihoods.
+
+        With its own mean and SD, a weak or a uniform set of examinees does not count as misfit.
+        """
         likelihood = posterior(log_likelihood.copy())[0]
         weights, step = np.ones(len(self.nodes)), float(self.nodes[1] - self.nodes[0])
         population = Population()
@@ -79,6 +85,8 @@ class ItemCurves:
 
 @dataclass(frozen=True)
 class Residuals:
+    """Examinees' residuals about their posterior expected scores, in score points."""
+
     cells: Floats  # residual, model variance, and 1 if answered; each persons x items
     log_marginal: Floats  # each person's log-likelihood
 
@@ -97,17 +105,23 @@ class Misfit:
 
     @classmethod
     def of(cls, sums: Floats, points: Ints | Floats) -> Self:
-        """From `Residuals.cells` summed within each set: 3 x ... x items."""
+        """Compute the misfit from `Residuals.cells` summed within sets (3 x ... x items).
+
+        `points` is each item's highest score.
+        """
         residual, variance, n = sums
         squares, guarded = np.square(residual), variance + SKEW_GUARD
         excess = (squares - variance) / np.maximum(n, 1) / np.square(points, dtype=np.float32)
-        parts = (squares / guarded, variance / guarded, excess, n)
-        return cls(*(part.sum(axis=-1, dtype=float) for part in parts))
+        parts = {
+            "chi2": squares / guarded,
+            "df": variance / guarded,
+            "excess": excess,
+            "answers": n,
+        }
+        return cls(**{name: part.sum(axis=-1, dtype=float) for name, part in parts.items()})
 
     def __add__(self, other: "Misfit") -> "Misfit":
-        return Misfit(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        return Misfit(**{name: sums + vars(other)[name] for name, sums in vars(self).items()})
 
     @property
     def z(self) -> Floats:
@@ -122,13 +136,16 @@ class Misfit:
 
 
 def sum_by_unit(values: Floats, unit: Ints, units: int) -> Floats:
-    """Persons x columns values as units x columns, where `unit` numbers each person's from 0."""
-    ones, each = np.ones(len(unit), dtype=values.dtype), np.arange(len(unit) + 1)
-    return scipy.sparse.csc_array((ones, unit, each), (units, len(unit))) @ values
+    """Add persons x columns values into units x columns; `unit` numbers each person's from 0."""
+    ones, column_starts = np.ones(len(unit), dtype=values.dtype), np.arange(len(unit) + 1)
+    return scipy.sparse.csc_array((ones, unit, column_starts), (units, len(unit))) @ values
 
 
 def without_ability(sums: Floats, slope: Floats) -> Floats:
-    """Residual sums less the part that a higher or lower mean theta would explain."""
+    """Remove from residual sums the part that a higher or lower mean theta would explain.
+
+    `sums` is as in `Misfit.of`, and `slope` has one value per item.
+    """
     residual, variance, n = sums
     direction = variance * slope
     shift = (residual @ slope) / np.maximum(direction @ slope, 1e-9)
@@ -136,6 +153,6 @@ def without_ability(sums: Floats, slope: Floats) -> Floats:
 
 
 def item_gaps(sums: Floats, points: Ints) -> tuple[Floats, Floats]:
-    """Each item's observed less expected mean as a share of its points, and that as a z value."""
+    """Return each item's observed less expected mean, as a share of its points and as a z value."""
     residual, variance, n = sums
     return residual / np.maximum(n, 1) / points, residual / np.sqrt(variance + SKEW_GUARD)

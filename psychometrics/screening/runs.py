@@ -11,7 +11,7 @@ BLOCK = 8  # rows; windows are two, four, eight... blocks long, and overlap by h
 
 
 def best_stretch(gains: Floats) -> tuple[int, int, float]:
-    """The start, the stop and the sum of the stretch whose values add up to the most."""
+    """Return the start, stop and sum of the contiguous stretch of `gains` with the largest sum."""
     totals = np.concatenate([[0], np.cumsum(gains)])
     stop = int(np.argmax(totals - np.minimum.accumulate(totals)))
     start = stop - int(np.argmin(totals[stop::-1]))
@@ -25,20 +25,23 @@ def outstanding_windows(cells: Floats, strength: Callable[[Floats], Floats]) -> 
     window a value above 0 if it stands out.
     """
     rows, width = cells.shape[1], BLOCK
-    sums, found = _summed(cells, BLOCK), []
+    sums, candidates = _sum_row_blocks(cells, BLOCK), []
     while sums.shape[1] > 1:
         values = strength(sums[:, :-1] + sums[:, 1:])
-        found += [(values[at], at * width, (at + 2) * width) for at in np.flatnonzero(values > 0)]
-        sums, width = _summed(sums, 2), 2 * width
+        candidates += [
+            (values[index], index * width, (index + 2) * width)
+            for index in np.flatnonzero(values > 0)
+        ]
+        sums, width = _sum_row_blocks(sums, 2), 2 * width
     taken, windows = np.zeros(rows, dtype=bool), []
-    for _, start, stop in sorted(found, reverse=True):
+    for _, start, stop in sorted(candidates, reverse=True):
         if not taken[start:stop].any():
             taken[start:stop] = True
             windows.append(slice(int(start), min(int(stop), rows)))
     return windows
 
 
-def _summed(cells: Floats, step: int) -> Floats:
+def _sum_row_blocks(cells: Floats, step: int) -> Floats:
     sums = cells[:, ::step].copy()
     for offset in range(1, step):
         part = cells[:, offset::step]
@@ -47,7 +50,7 @@ def _summed(cells: Floats, step: int) -> Floats:
 
 
 def sharpened(values: Floats, window: slice) -> slice:
-    """The stretch in and around a window whose rows are more like its mean than like zero."""
+    """Refine a window of rows x columns `values` to the rows nearer its mean than zero."""
     reach = window.stop - window.start
     low = max(window.start - reach, 0)
     typical = values[window].mean(axis=0)
@@ -67,26 +70,29 @@ class RowRun:
     pattern: Floats
 
     def continues(self, earlier: "RowRun") -> bool:
-        """Whether it shows the fault of a run that starts no later."""
+        """Say whether this run shows the same fault as one that starts no later."""
         shared = min(self.stop, earlier.stop) - self.start
         if shared >= 0.75 * max(self.stop - self.start, earlier.stop - earlier.start):
             return True
         if shared < -2 * BLOCK or self.kind != earlier.kind:
             return False
         # Alike in direction and in size, so that a weak school does not dilute its neighbour.
-        sizes = [float(own.pattern @ own.pattern) for own in (self, earlier)]
+        sizes = [float(run.pattern @ run.pattern) for run in (self, earlier)]
         return float(self.pattern @ earlier.pattern) > 0.6 * max(sizes)
 
 
 def joined_runs(runs: Iterable[RowRun]) -> list[tuple[int, int, float]]:
-    """The start, stop and strength of each set of runs that continue one another."""
-    sets: list[list[RowRun]] = []
+    """Join runs that continue one another, and return each group's start, stop and strength."""
+    groups: list[list[RowRun]] = []
     for run in sorted(runs, key=lambda run: run.start):
-        if own := next((own for own in sets[-6:] if any(map(run.continues, own))), None):
-            own.append(run)
+        if group := next((group for group in groups[-6:] if any(map(run.continues, group))), None):
+            group.append(run)
         else:
-            sets.append([run])
-    return [(own[0].start, max(r.stop for r in own), sum(r.strength for r in own)) for own in sets]
+            groups.append([run])
+    return [
+        (group[0].start, max(r.stop for r in group), sum(r.strength for r in group))
+        for group in groups
+    ]
 
 
 def is_sorted_by_responses(codes: Ints) -> bool:

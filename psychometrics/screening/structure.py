@@ -7,12 +7,11 @@ import numpy as np
 import scipy
 
 from ..arrays import Bools, Floats, Ints, ratio, within
-from ..long import combine, one_of_each
+from ..long import combine, example_rows
 
 ANGLES = np.linspace(0, np.pi, 12, endpoint=False)
-# A split that was fitted to the data gains this much z for each root of a part, by simulation.
+# In simulations, a split fitted to the data gains a z of this times sqrt(number of parts).
 SEARCH_ALLOWANCE = 0.45
-RARE = 0.25  # a commoner end category is no slip
 FEWEST_RELIABLE = 0.5  # a set of parts less reliable than this measures nothing by itself
 
 
@@ -26,7 +25,9 @@ class Split:
 
 
 def clearest_split(scores: Floats, fewest: int = 3, named: Sequence[Bools] = ()) -> Split | None:
-    """From persons x parts scores, with NaN for missing. Each set has at least `fewest` parts.
+    """Find the two sets of parts that most clearly measure different things, if any qualify.
+
+    `scores` is persons x parts, with NaN for missing. Each set has at least `fewest` parts.
 
     The splits tried are the `named` ones, each cut in the parts' order, and those along the first
     two principal components. The correlation is corrected by each set's standardised alpha.
@@ -45,7 +46,7 @@ def clearest_split(scores: Floats, fewest: int = 3, named: Sequence[Bools] = ())
 
 
 def _correlations(scores: Floats) -> tuple[Floats, float]:
-    """Pairwise, and the fewest persons behind one."""
+    """Return the pairwise correlations, and the fewest persons that any of them rests on."""
     present = ~np.isnan(scores)
     counts, known = present.sum(axis=0).clip(1), np.nan_to_num(scores)
     centred = (known - known.sum(axis=0) / counts) * present
@@ -68,6 +69,9 @@ def _separation(splits: Bools, r: Floats, n: float) -> tuple[Floats, Floats]:
     return np.clip(observed / ceiling, -1, 1), z
 
 
+RARE = 0.25  # an end category with a larger share of the scores is not a slip of the pen
+
+
 def stray_evidence(standing: Floats, scores: Ints, end: int) -> float:
     """The log-likelihood ratio that the score `end` fell at random, against its being earned.
 
@@ -75,21 +79,19 @@ def stray_evidence(standing: Floats, scores: Ints, end: int) -> float:
     that is normal about the line through the other categories; stray ones have anyone's.
     """
     known = ~np.isnan(standing)
-    there, x, y = (
-        standing[known & (scores == end)],
-        *(v[known & (scores != end)] for v in (scores, standing)),
-    )
-    if not len(there) or len(x) < 20 or not (np.ptp(x) and y.std() > 1e-9):
+    at_end, others = standing[known & (scores == end)], known & (scores != end)
+    x, y = scores[others], standing[others]
+    if not len(at_end) or len(x) < 20 or not (np.ptp(x) and y.std() > 1e-9):
         return 0.0
     slope = np.cov(x, y)[0, 1] / x.var(ddof=1)
     expected = y.mean() + slope * (end - x.mean())
     spread = max(np.std(y - slope * x), 0.3 * y.std())
-    lean = (there.mean() - y.mean()) * np.sign(end - x.mean())
-    if lean > abs(expected - y.mean()) / 10 + 2.5 * y.std() / np.sqrt(len(there)):
+    lean = (at_end.mean() - y.mean()) * np.sign(end - x.mean())
+    if lean > abs(expected - y.mean()) / 10 + 2.5 * y.std() / np.sqrt(len(at_end)):
         return 0.0  # it does go with ability, if less than the line says
     # A standing beyond the line is no sign of chance, however far out it is.
-    there = np.minimum(there, expected) if end > x.mean() else np.maximum(there, expected)
-    as_earned, as_stray = (there - expected) / spread, (there - y.mean()) / y.std()
+    at_end = np.minimum(at_end, expected) if end > x.mean() else np.maximum(at_end, expected)
+    as_earned, as_stray = (at_end - expected) / spread, (at_end - y.mean()) / y.std()
     return float(np.sum((as_earned**2 - as_stray**2) / 2 + np.log(spread / y.std()))) * (slope > 0)
 
 
@@ -111,21 +113,27 @@ class PartMeans:
 
     @classmethod
     def of(cls, values: Floats, owner: Ints, element: Ints) -> "PartMeans":
+        """Average `values` within each owner and element. All three have one entry per rating."""
         part = combine([owner, element])
-        example = one_of_each(part)
-        mean, own = np.bincount(part, values) / np.bincount(part), owner[example]
-        others = ratio(np.bincount(own, mean)[own] - mean, np.bincount(own)[own] - 1.0)
-        return cls(part, own, element[example], mean, others)
+        example = example_rows(part)
+        mean, part_owner = np.bincount(part, values) / np.bincount(part), owner[example]
+        others = ratio(
+            np.bincount(part_owner, mean)[part_owner] - mean,
+            np.bincount(part_owner)[part_owner] - 1.0,
+        )
+        return cls(
+            of_rating=part, owner=part_owner, element=element[example], mean=mean, others=others
+        )
 
     def correlations(self, size: int) -> tuple[Floats, Floats]:
-        """For each of `size` elements: Pearson's r with the others, and the owners behind it."""
+        """Return each element's Pearson r with its owners' other parts, and the owners' count."""
         paired = ~np.isnan(self.others)
         x, y, total = self.mean[paired], self.others[paired], within(self.element[paired], size)
         n, sum_x, sum_y = total(np.ones(len(x))), total(x), total(y)
-        own, theirs = n * total(x * x) - sum_x**2, n * total(y * y) - sum_y**2
-        r = ratio(n * total(x * y) - sum_x * sum_y, np.sqrt(np.maximum(own * theirs, 0)))
+        spread_x, spread_y = n * total(x * x) - sum_x**2, n * total(y * y) - sum_y**2
+        r = ratio(n * total(x * y) - sum_x * sum_y, np.sqrt(np.maximum(spread_x * spread_y, 0)))
         # An element that gives everyone the same agrees with nothing.
-        r = np.where(theirs > 1e-9 * n, np.where(own > 1e-9 * n, r, 0), np.nan)
+        r = np.where(spread_y > 1e-9 * n, np.where(spread_x > 1e-9 * n, r, 0), np.nan)
         return r, n
 
     def evidence_of_strangers(self, owners: int, least: float) -> Floats:
@@ -136,20 +144,23 @@ class PartMeans:
         """
         total, centred = within(self.owner, owners), self.mean - self.mean.mean()
         k, sums = total(np.ones(len(centred))), total(centred)
-        between, several = sums**2 / k.clip(1), k > 1
-        inside, spread = total(centred**2) - between, centred.var()
+        ss_between, several = sums**2 / k.clip(1), k > 1
+        ss_within, spread = total(centred**2) - ss_between, centred.var()
         if not (several.any() and spread):
             return np.full(owners, np.nan)
-        # Up to the upper quartile, so that the fault itself hardly counts. Medians are too coarse.
-        each = np.sort(inside[several] / scipy.special.chdtri(k[several] - 1, 0.25))
-        robust = each[int(0.7 * len(each)) : int(0.8 * len(each)) + 1].mean()
-        error = max(min(robust, inside[several].sum() / (k[several] - 1).sum()), 0.05 * spread)
+        # The error variance comes from the upper quartile of the owners' sums of squares, which
+        # mismatched owners hardly move. The median is too coarse with whole-number ratings.
+        estimates = np.sort(ss_within[several] / scipy.special.chdtri(k[several] - 1, 0.25))
+        robust = estimates[int(0.7 * len(estimates)) : int(0.8 * len(estimates)) + 1].mean()
+        error = max(min(robust, ss_within[several].sum() / (k[several] - 1).sum()), 0.05 * spread)
         if error > (1 - least) * spread:
             return np.full(owners, np.nan)
         shared = error + k.clip(1) * (spread - error)
-        together = inside / error + between / shared + (k - 1) * np.log(error) + np.log(shared)
-        apart = (inside + between) / spread + k * np.log(spread)
-        return np.where(several, (together - apart) / 2, np.nan)
+        deviance_same = (
+            ss_within / error + ss_between / shared + (k - 1) * np.log(error) + np.log(shared)
+        )
+        deviance_strangers = (ss_within + ss_between) / spread + k * np.log(spread)
+        return np.where(several, (deviance_same - deviance_strangers) / 2, np.nan)
 
 
 def fisher_z(r: Floats, against: float, n: Floats) -> Floats:

@@ -16,7 +16,10 @@ FITS = "fits the model"
 
 @dataclass(frozen=True)
 class Coverage:
-    """Width and interval score are means over those whose bands are all closed at both ends."""
+    """How often one band held the true ability in one group, with its width and interval score.
+
+    Width and interval score are means over those whose bands are all closed at both ends.
+    """
 
     by: str  # overall, ability or kind
     group: str
@@ -39,7 +42,7 @@ class FlagRate:
 
 @dataclass(frozen=True)
 class Trial:
-    """Simulated examinees, as scored."""
+    """Simulated examinees' true abilities and kinds, with the bands and flags that they got."""
 
     truth: Floats
     standing: Floats  # true ability in population SDs from the mean
@@ -53,7 +56,10 @@ class Trial:
             yield str(kind), self.kind == kind
 
     def coverage(self, level: float) -> list[Coverage]:
-        """An examinee whom a band gives no limits is left out of that band's rows."""
+        """Summarise each band overall, by ability and by kind. `level` is the bands' nominal one.
+
+        An examinee whom a band gives no limits is left out of that band's rows.
+        """
         ability = np.searchsorted(ABILITY_EDGES, self.standing)
         groups = [("overall", "everyone", np.ones(len(ability), dtype=bool))]
         groups += [("ability", name, ability == place) for place, name in enumerate(ABILITIES)]
@@ -62,17 +68,29 @@ class Trial:
         rows = []
         for by, group, members in groups:
             for band, (lower, upper) in self.bands.items():
-                own = members & ~np.isnan(lower) & ~np.isnan(upper)
-                held = (lower <= self.truth) & (self.truth <= upper)
-                low, high, truth = (values[own & closed] for values in (lower, upper, self.truth))
-                means = held[own], high - low, interval_score(low, high, truth, level)
-                if own.any():
-                    rows.append(Coverage(by, group, band, int(own.sum()), *map(_mean, means)))
+                banded = members & ~np.isnan(lower) & ~np.isnan(upper)
+                covered = (lower <= self.truth) & (self.truth <= upper)
+                low, high, truth = (
+                    values[banded & closed] for values in (lower, upper, self.truth)
+                )
+                if banded.any():
+                    rows.append(
+                        Coverage(
+                            by=by,
+                            group=group,
+                            band=band,
+                            n=int(banded.sum()),
+                            coverage=_mean(covered[banded]),
+                            width=_mean(high - low),
+                            interval_score=_mean(interval_score(low, high, truth, level)),
+                        )
+                    )
         return rows
 
     def flag_rates(self) -> list[FlagRate]:
+        """Return how often each flag is raised for each kind of examinee."""
         return [
-            FlagRate(kind, flag, int(members.sum()), _mean(raised[members]))
+            FlagRate(kind=kind, flag=flag, n=int(members.sum()), rate=_mean(raised[members]))
             for kind, members in self._kinds()
             for flag, raised in self.flags.items()
         ]

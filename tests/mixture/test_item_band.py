@@ -15,7 +15,7 @@ from scoreband.psychometrics.mixture import (
     estimate_mixture,
 )
 from scoreband.psychometrics.mixture.band import composite_band
-from scoreband.psychometrics.mixture.grid import Distribution, Grid
+from scoreband.psychometrics.mixture.grid import Grid, GridPosterior
 from scoreband.psychometrics.simulation.coverage import interval_score
 from scoreband.psychometrics.simulation.items import (
     USUAL_SHARES,
@@ -114,7 +114,7 @@ def test_limits_and_patterns_match_direct_integration(monkeypatch, step, share_o
 @pytest.mark.parametrize("level", [0.5, 0.95, 0.999])
 def test_a_coarse_grid_gives_a_normal_curves_quantiles(level):
     grid, means = Grid(np.arange(-12.0, 13)), np.linspace(0, 1, 7)
-    lower, upper = Distribution(grid, grid.normal(means, 1.0)).interval(level)
+    lower, upper = GridPosterior(grid, grid.normal(means, 1.0)).interval(level)
     assert upper - means == pytest.approx(ndtri(0.5 + level / 2), abs=0.01)
     assert lower - means == pytest.approx(ndtri(0.5 - level / 2), abs=0.01)
 

@@ -12,8 +12,8 @@ from ...arrays import Bools, Floats, Ints, one_blas_thread
 from ..items import Items, Population
 from ..quadrature import REACH
 from ..responses import Block, Booklets, Responses, add_by_category
-from .lbfgs import Convergence, climb
-from .likelihood import Point, ResponseBlock
+from .lbfgs import Convergence, maximise_lbfgs
+from .likelihood import ModelState, ResponseBlock
 from .parameters import MODELS, RIGHT_WRONG, FreeParameters, Priors
 from .standard_errors import StandardErrors, standard_errors
 
@@ -21,52 +21,17 @@ Fault = Literal["empty category", "too few items", "unlinked groups"]
 
 
 class CannotCalibrate(ValueError):
-    """`which` numbers the items or groups at fault, so that a caller can name them."""
+    """The data cannot be calibrated. `which` numbers the items or groups at fault."""
 
     def __init__(self, message: str, fault: Fault, which: Sequence[int] = ()) -> None:
         super().__init__(message)
         self.fault, self.which = fault, tuple(which)
 
 
-def check_categories(counts: Floats, categories: Ints, estimated: Bools) -> None:
-    """A score that nobody got has no finite step. Scores are never renumbered to hide that."""
-    empty = (counts == 0) & (np.arange(len(counts))[:, None] < categories) & estimated
-    if empty.any():
-        found = "; ".join(f"item {item}: {score}" for item, score in np.argwhere(empty.T)[:8])
-        raise CannotCalibrate(
-            f"nobody has these scores, so they cannot be calibrated ({found}). Scores count from "
-            "0; leave out a constant item, or merge an empty category with its neighbour",
-            "empty category",
-            np.flatnonzero(empty.any(axis=0)).tolist(),
-        )
-
-
-def check_enough_items(categories: Ints, free_parameters: int) -> None:
-    if np.log(categories).sum() < np.log(free_parameters + 1) - 1e-9:
-        raise CannotCalibrate(
-            f"{len(categories)} items cannot identify {free_parameters} parameters", "too few items"
-        )
-
-
-def check_linked(taken: Iterable[tuple[int, Ints]], anchored: Bools, groups: int) -> None:
-    """Every group must reach the anchors, or else the first group, through the items it took."""
-    if groups == 1 and not anchored.any():
-        return
-    origin = groups + len(anchored)
-    edges = [(group, groups + item) for group, items in taken for item in items.tolist()]
-    edges += [(origin, groups + item) for item in np.flatnonzero(anchored)] or [(origin, 0)]
-    graph = scipy.sparse.coo_array((np.ones(len(edges)), np.transpose(edges)), (origin + 1,) * 2)
-    subset = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
-    if unlinked := np.flatnonzero(subset[:groups] != subset[origin]).tolist():
-        raise CannotCalibrate(
-            f"groups {unlinked} share no item with the anchors or the first group",
-            "unlinked groups",
-            unlinked,
-        )
-
-
 @dataclass(frozen=True)
 class Calibration:
+    """Items and populations fitted by marginal maximum likelihood (Bock & Aitkin, 1981)."""
+
     items: Items
     D: float
     groups: tuple[Population, ...]  # in the order of their sorted labels
@@ -74,24 +39,27 @@ class Calibration:
     loglik: float  # without the priors
     n_parameters: int
     convergence: Convergence
-    _point: Point = field(repr=False)
+    _state: ModelState = field(repr=False)
 
     @property
     def converged(self) -> bool:
+        """Whether the estimates settled; `convergence` says why not."""
         return self.convergence.converged
 
     @property
     def a(self) -> Floats:
+        """Each item's discrimination: its slope divided by D."""
         return self.items.slope / self.D
 
     @property
     def b(self) -> Floats:
-        """One per item, or items x steps where some item has more than two categories."""
+        """Difficulties in theta units: one per item, or items x steps if any is polytomous."""
         steps = self.items.difficulties
         return steps[0] if len(steps) == 1 else steps.T
 
     @property
     def c(self) -> Floats:
+        """Each item's lower asymptote."""
         return self.items.floor
 
     @property
@@ -104,14 +72,17 @@ class Calibration:
 
     @property
     def aic(self) -> float:
+        """Akaike's information criterion."""
         return 2 * self.n_parameters - 2 * self.loglik
 
     @property
     def bic(self) -> float:
+        """The Bayesian information criterion, with the number of examinees as the sample size."""
         return self.n_parameters * float(np.log(self.group_sizes.sum())) - 2 * self.loglik
 
     def standard_errors(self) -> StandardErrors:
-        return standard_errors(self._point, self.D)
+        """Compute the parameters' standard errors, which takes another pass over the data."""
+        return standard_errors(self._state, self.D)
 
 
 def calibrate(
@@ -135,10 +106,10 @@ def calibrate(
     Rasch or partial credit item (a = 1) sets the unit.
     """
     responses = x if isinstance(x, Booklets) else Responses.of(x)
-    models = _models(model, responses.n_items)
+    models = _models_by_item(model, responses.n_items)
     fixed = None if anchors is None else (np.asarray(anchors[0], dtype=np.intp), anchors[1])
     anchored = np.isin(np.arange(len(models)), fixed[0] if fixed else [])
-    sizes = _categories(responses, models, categories, fixed)
+    sizes = _count_categories(responses, models, categories, fixed)
     if groups is not None and np.shape(groups) != (len(responses),):
         raise ValueError(f"groups needs one label for each of the {len(responses)} persons")
     numbers = None if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
@@ -147,7 +118,7 @@ def calibrate(
     if not blocks:
         raise CannotCalibrate("every response is missing", "empty category", range(len(models)))
     samples = [
-        ResponseBlock.of(block, by_raw_score=_equal_slopes(block, models, fixed, D))
+        ResponseBlock.of(block, by_raw_score=_has_equal_slopes(block, models, fixed, D))
         for block in blocks
     ]
     counts = np.zeros((max(sizes.max(), len(fixed[1].offsets) + 1 if fixed else 0), len(models)))
@@ -160,29 +131,73 @@ def calibrate(
 
     mean, log_sd = parameters.groups.start[:, 0]
     nodes = mean + np.exp(log_sd) * np.linspace(-REACH, REACH, 41)
-    start = Point(samples, parameters, parameters.start, nodes)
+    start = ModelState(samples=samples, parameters=parameters, free=parameters.start, nodes=nodes)
     with one_blas_thread():
-        point, convergence = climb(start, tolerance, max_iterations)
+        state, convergence = maximise_lbfgs(start, tolerance, max_iterations)
     return Calibration(
-        point.items,
-        D,
-        tuple(Population(float(m), float(np.exp(s))) for m, s in point.group_table.T),
-        np.rint(point.expected.mass.sum(axis=1)),
-        point.expected.loglik,
-        parameters.size,
-        convergence,
-        point,
+        items=state.items,
+        D=D,
+        groups=tuple(Population(float(m), float(np.exp(s))) for m, s in state.group_table.T),
+        group_sizes=np.rint(state.expected.mass.sum(axis=1)),
+        loglik=state.expected.loglik,
+        n_parameters=parameters.size,
+        convergence=convergence,
+        _state=state,
     )
 
 
-def _models(model: str | Sequence[str], items: int) -> np.ndarray:
+def check_categories(counts: Floats, categories: Ints, estimated: Bools) -> None:
+    """Refuse an estimated item with a score that nobody got: its step is not finite.
+
+    `counts` is categories x items. Scores are never renumbered to hide an empty category.
+    """
+    empty = (counts == 0) & (np.arange(len(counts))[:, None] < categories) & estimated
+    if empty.any():
+        examples = "; ".join(f"item {item}: {score}" for item, score in np.argwhere(empty.T)[:8])
+        raise CannotCalibrate(
+            f"nobody has these scores, so they cannot be calibrated ({examples}). Scores count "
+            "from 0; leave out a constant item, or merge an empty category with its neighbour",
+            "empty category",
+            np.flatnonzero(empty.any(axis=0)).tolist(),
+        )
+
+
+def check_enough_items(categories: Ints, free_parameters: int) -> None:
+    """Refuse more free parameters than the possible response patterns can identify."""
+    if np.log(categories).sum() < np.log(free_parameters + 1) - 1e-9:
+        raise CannotCalibrate(
+            f"{len(categories)} items cannot identify {free_parameters} parameters", "too few items"
+        )
+
+
+def check_linked(taken: Iterable[tuple[int, Ints]], anchored: Bools, groups: int) -> None:
+    """Refuse groups that no chain of items links to the anchors, or else to the first group.
+
+    `taken` pairs a group's number with the indices of items that it took.
+    """
+    if groups == 1 and not anchored.any():
+        return
+    origin = groups + len(anchored)
+    edges = [(group, groups + item) for group, items in taken for item in items.tolist()]
+    edges += [(origin, groups + item) for item in np.flatnonzero(anchored)] or [(origin, 0)]
+    graph = scipy.sparse.coo_array((np.ones(len(edges)), np.transpose(edges)), (origin + 1,) * 2)
+    subset = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+    if unlinked := np.flatnonzero(subset[:groups] != subset[origin]).tolist():
+        raise CannotCalibrate(
+            f"groups {unlinked} share no item with the anchors or the first group",
+            "unlinked groups",
+            unlinked,
+        )
+
+
+def _models_by_item(model: str | Sequence[str], items: int) -> np.ndarray:
     models = np.char.lower(np.asarray(model, dtype=str))
     if models.shape not in ((), (items,)) or not np.isin(models, MODELS).all():
         raise ValueError(f"model must be one of {MODELS}, for all {items} items or for each")
     return np.broadcast_to(models, items)
 
 
-def _categories(
+def _count_categories(
     responses: Responses | Booklets,
     models: np.ndarray,
     declared: ArrayLike | None,
@@ -199,7 +214,7 @@ def _categories(
     return sizes
 
 
-def _equal_slopes(
+def _has_equal_slopes(
     block: Block, models: np.ndarray, anchors: tuple[Ints, Items] | None, D: float
 ) -> bool:
     """Whether the raw score is sufficient for the block, whatever the free parameters."""

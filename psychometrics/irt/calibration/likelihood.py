@@ -10,15 +10,13 @@ import scipy
 from ...arrays import Floats, Ints, slices, threaded
 from ..curves import LOWEST_LOG_P, Curves
 from ..items import Items
-from ..quadrature import REACH, node_spacing, normal_log_weights, posterior, spaced
+from ..quadrature import REACH, node_spacing, normal_log_weights, posterior, space_nodes
 from ..responses import Block, add_by_category
 from .parameters import FIXED, FreeParameters
 
 BIN_WIDTH = 0.15  # of the weighted score times the SD; cubic error is about 1e-7 a person
 ROWS_PER_BIN = 4  # with fewer, a posterior for every row is as quick
 SPREAD_CELLS = 2**19
-
-RIDGE = 1e-9  # information that every parameter is given, so that a flat one can be inverted
 
 
 @dataclass(frozen=True)
@@ -31,17 +29,18 @@ class ResponseBlock:
 
     @classmethod
     def of(cls, block: Block, *, by_raw_score: bool) -> "ResponseBlock":
+        """Collapse a complete block by raw score, or by pattern if the patterns are few."""
         category, place = block.columns
         patterns = np.cumprod(block.categories, dtype=float)
         if len(block.gaps) or not (by_raw_score or patterns[-1] < len(block.rows) / 2):
             return cls(block, block.design)
-        worth = np.ones(len(block.items)) if by_raw_score else patterns / block.categories
-        size = int(worth @ (block.categories - 1)) + 1
+        place_values = np.ones(len(block.items)) if by_raw_score else patterns / block.categories
+        size = int(place_values @ (block.categories - 1)) + 1
 
         def add_up(rows: slice) -> Floats:
             design = block.design[rows].astype(float)
-            key = (design @ (category * worth[place])).astype(np.int32)[:, None]
-            return _spread(design, key, np.ones(key.shape), size)
+            key = (design @ (category * place_values[place])).astype(np.int32)[:, None]
+            return _add_into_bins(design, key, np.ones(key.shape), size)
 
         sums = np.sum(
             list(threaded(add_up, slices(*block.design.shape, cells=SPREAD_CELLS))), axis=0
@@ -57,7 +56,7 @@ class ResponseBlock:
         return np.rint(self.weights @ self.design)
 
 
-def _spread(design: Floats, bins: Ints, shares: Floats, size: int) -> Floats:
+def _add_into_bins(design: Floats, bins: Ints, shares: Floats, size: int) -> Floats:
     """Add each row into its bins by the given shares; a last column counts the rows."""
     starts = np.arange(0, bins.size + 1, bins.shape[1], dtype=np.int32)
     matrix = scipy.sparse.csc_array((shares.ravel(), bins.ravel(), starts), (size, len(design)))
@@ -66,25 +65,30 @@ def _spread(design: Floats, bins: Ints, shares: Floats, size: int) -> Floats:
 
 @dataclass(frozen=True)
 class Expectation:
+    """The E-step's marginal log-likelihood, and its expected numbers of examinees at each node."""
+
     loglik: float
     counts: Floats  # categories x items x nodes
     mass: Floats  # groups x nodes
 
 
-def expectation(
+def run_e_step(
     samples: Sequence[ResponseBlock],
     items: Items,
     nodes: Floats,
     log_p: Floats,
     log_weights: Floats,
 ) -> Expectation:
-    """`log_p` is the items' at the nodes, and `log_weights` is groups x nodes."""
+    """Compute the marginal log-likelihood and the expected counts (Bock & Aitkin, 1981).
+
+    `log_p` is categories x items x nodes, and `log_weights` is groups x nodes.
+    """
     loglik, counts, mass = 0.0, np.zeros_like(log_p), np.zeros_like(log_weights)
     weights = np.exp(log_weights)
     widest = np.sqrt(max((weights @ nodes**2 - (weights @ nodes) ** 2).max(), 1e-12))
     steps = [
-        _Binned.of(sample, items, nodes, log_p, log_weights, BIN_WIDTH / widest)
-        or _Direct(sample, log_p, log_weights)
+        _BinnedPosteriors.of(sample, items, nodes, log_p, log_weights, BIN_WIDTH / widest)
+        or _RowPosteriors(sample, log_p, log_weights)
         for sample in samples
     ]
     jobs = [(number, rows) for number, step in enumerate(steps) for rows in step.chunks]
@@ -94,15 +98,19 @@ def expectation(
     ):
         sums[number] = sums.get(number, 0) + part
     for number, (step, sample) in enumerate(zip(steps, samples, strict=True)):
-        own_loglik, by_column, everyone = step.finish(sums[number])
-        loglik += own_loglik
-        mass[sample.block.group] += everyone
-        add_by_category(counts, sample.block, by_column, everyone)
+        block_loglik, by_column, block_mass = step.finish(sums[number])
+        loglik += block_loglik
+        mass[sample.block.group] += block_mass
+        add_by_category(counts, sample.block, by_column, block_mass)
     return Expectation(loglik, counts, mass)
 
 
-class _Direct:
-    """A posterior for every row."""
+class _RowPosteriors:
+    """The E-step of one block, with a posterior for every row.
+
+    `add_up` returns sums for a chunk of rows. `finish` turns their total into the log-likelihood,
+    the expected counts by design column, and the posterior mass at each node.
+    """
 
     def __init__(self, sample: ResponseBlock, log_p: Floats, log_weights: Floats) -> None:
         self.sample, self.log_p, self.prior = sample, log_p, log_weights[sample.block.group]
@@ -117,8 +125,8 @@ class _Direct:
         if self.sample.weights is not None:
             shares *= self.sample.weights[rows, None]
             log_marginal *= self.sample.weights[rows]
-        everyone = np.ones(len(design)) @ shares
-        return np.concatenate([[log_marginal.sum()], everyone, (design.T @ shares).ravel()])
+        block_mass = np.ones(len(design)) @ shares
+        return np.concatenate([[log_marginal.sum()], block_mass, (design.T @ shares).ravel()])
 
     def finish(self, sums: Floats) -> tuple[float, Floats, Floats]:
         table = sums[1:].reshape(-1, len(self.prior))
@@ -126,14 +134,15 @@ class _Direct:
 
 
 @dataclass(frozen=True)
-class _Binned:
-    """Where the weighted score is sufficient, the posterior is a smooth function of it alone.
+class _BinnedPosteriors:
+    """The same where the weighted score is sufficient, with a posterior for each bin of it.
 
-    So each examinee is shared among four bins by cubic interpolation, and only bins need one.
+    The posterior is a smooth function of that score, so each examinee is shared among four bins by
+    cubic interpolation.
     """
 
     design: Ints | Floats
-    worth: Floats  # of each design column, in bin widths
+    column_scores: Floats  # of each design column, in bin widths
     first: float  # the first bin's score, in bin widths
     offsets: Floats  # of each design column
     log_joint: Floats  # bins x nodes, less the offsets
@@ -148,7 +157,7 @@ class _Binned:
         log_p: Floats,
         log_weights: Floats,
         width: float,
-    ) -> "_Binned | None":
+    ) -> "_BinnedPosteriors | None":
         block = sample.block
         if sample.weights is not None or len(block.gaps) or log_p[0].min() <= LOWEST_LOG_P:
             return None
@@ -165,23 +174,23 @@ class _Binned:
         item = block.items[place]
         base = log_p[0, block.items].sum(axis=0) + log_weights[block.group]
         return cls(
-            block.design,
-            category * items.slope[item] / width,
-            bins[0],
-            items.offsets[category - 1, item],
-            np.outer(bins * width, nodes) + base,
-            slices(*block.design.shape, cells=max(SPREAD_CELLS, 2 * len(bins) * len(item))),
+            design=block.design,
+            column_scores=category * items.slope[item] / width,
+            first=bins[0],
+            offsets=items.offsets[category - 1, item],
+            log_joint=np.outer(bins * width, nodes) + base,
+            chunks=slices(*block.design.shape, cells=max(SPREAD_CELLS, 2 * len(bins) * len(item))),
         )
 
     def add_up(self, rows: slice) -> Floats:
         design = self.design[rows].astype(float)
-        position = design @ self.worth - self.first
+        position = design @ self.column_scores - self.first
         below = position.astype(np.int32)
         t = position - below
         inner, outer = t * (t - 1) / 6, (t + 1) * (t - 2) / 2
         shares = np.stack([inner * (2 - t), outer * (t - 1), outer * -t, inner * (t + 1)], axis=1)
         bins = below[:, None] + np.arange(-1, 3, dtype=np.int32)
-        return _spread(design, bins, shares, len(self.log_joint))
+        return _add_into_bins(design, bins, shares, len(self.log_joint))
 
     def finish(self, sums: Floats) -> tuple[float, Floats, Floats]:
         shares, log_marginal = posterior(self.log_joint)
@@ -198,8 +207,11 @@ def group_gradients(nodes: Floats, table: Floats) -> Floats:
     return raw - (raw * np.exp(normal_log_weights(nodes, mean, sd))).sum(axis=-1, keepdims=True)
 
 
+RIDGE = 1e-9  # information that every parameter is given, so that a flat one can be inverted
+
+
 @dataclass(frozen=True)
-class Point:
+class ModelState:
     """The model at one value of the free parameters. Each part is computed when first needed."""
 
     samples: Sequence[ResponseBlock]
@@ -209,39 +221,44 @@ class Point:
 
     @cached_property
     def item_table(self) -> Floats:
-        return self.parameters.items.filled(self.free)
+        """The item parameters: a column per item, with rows for slope, offsets and logit(c)."""
+        return self.parameters.items.fill(self.free)
 
     @cached_property
     def group_table(self) -> Floats:
-        return self.parameters.groups.filled(self.free)
+        """The populations: a column per group, with rows for the mean and log SD."""
+        return self.parameters.groups.fill(self.free)
 
     @cached_property
     def items(self) -> Items:
+        """The items at these parameters."""
         return self.parameters.as_items(self.item_table)
 
     @cached_property
     def curves(self) -> Curves:
+        """The items' curves at the nodes."""
         return self.items.curves(self.nodes)
 
     @cached_property
     def log_weights(self) -> Floats:
+        """Each group's log quadrature weights, groups x nodes."""
         mean, log_sd = self.group_table[:, :, None]
         return normal_log_weights(self.nodes, mean, np.exp(log_sd))
 
     @cached_property
     def expected(self) -> Expectation:
-        return expectation(
-            self.samples, self.items, self.nodes, self.curves.log_p, self.log_weights
-        )
+        """The E-step at these parameters."""
+        return run_e_step(self.samples, self.items, self.nodes, self.curves.log_p, self.log_weights)
 
     @cached_property
     def prior(self) -> Floats:
+        """The priors' log density, gradient and information, each shaped like `item_table`."""
         with np.errstate(invalid="ignore", divide="ignore"):
             return self.parameters.prior_terms(self.item_table)
 
     @cached_property
     def value(self) -> float:
-        """Minus infinity where the parameters are impossible."""
+        """The log posterior; minus infinity where the parameters are impossible."""
         disordered = (np.diff(self.items.offsets, axis=0) <= 0) & self.items.graded
         if disordered.any() or not np.isfinite(self.prior).all():
             return -np.inf
@@ -249,17 +266,19 @@ class Point:
 
     @cached_property
     def item_gradients(self) -> Floats:
+        """Derivatives of log P: rows of `item_table` x categories x items x nodes."""
         return self.items.parameter_gradients(self.nodes)
 
     @cached_property
     def gradient(self) -> Floats:
+        """The log posterior's gradient by the free parameters."""
         by_item = np.einsum("rkiq,kiq->ri", self.item_gradients, self.expected.counts)
         by_group = (group_gradients(self.nodes, self.group_table) * self.expected.mass).sum(axis=-1)
-        return self._gathered(by_item + self.prior[1], by_group)
+        return self._gather(by_item + self.prior[1], by_group)
 
-    def _gathered(self, by_item: Floats, by_group: Floats) -> Floats:
+    def _gather(self, by_item: Floats, by_group: Floats) -> Floats:
         layout, size = self.parameters, len(self.free)
-        return layout.items.gathered(by_item, size) + layout.groups.gathered(by_group, size)
+        return layout.items.gather(by_item, size) + layout.groups.gather(by_group, size)
 
     @cached_property
     def _group_information(self) -> Floats:
@@ -268,18 +287,18 @@ class Point:
 
     @cached_property
     def _inverse_blocks(self) -> Floats:
-        """Each item's complete-data information, inverted. A shared slope stands by itself."""
+        """Each item's complete-data information, inverted. A shared slope gets a diagonal entry."""
         weighted = self.item_gradients * (self.curves.p * self.expected.counts.sum(axis=0))
         blocks = np.einsum("rkiq,skiq->irs", weighted, self.item_gradients)
         index, diagonal = self.parameters.items.index.T, np.arange(blocks.shape[1])
-        own = np.maximum(blocks[:, diagonal, diagonal], 0) + self.prior[2].T
-        # Near 0, this is nearly all of guessing's curvature on the scale that `climb` uses.
-        pull = np.append(self.gradient, 0)[index[:, -1]]
-        own[:, -1] += np.where(pull > 0, pull / 2, RIDGE - pull / 2)
-        own[:, :-1] += RIDGE
-        alone = (index != FIXED) & (np.bincount(index.ravel() + 1)[index + 1] == 1)
-        blocks *= alone[:, :, None] & alone[:, None, :]
-        pooled = np.bincount(index.ravel() + 1, own.ravel())[index + 1]
+        information = np.maximum(blocks[:, diagonal, diagonal], 0) + self.prior[2].T
+        # Near 0, this is nearly all of guessing's curvature in the coordinates of `lbfgs`.
+        by_guessing = np.append(self.gradient, 0)[index[:, -1]]
+        information[:, -1] += np.where(by_guessing > 0, by_guessing / 2, RIDGE - by_guessing / 2)
+        information[:, :-1] += RIDGE
+        unshared = (index != FIXED) & (np.bincount(index.ravel() + 1)[index + 1] == 1)
+        blocks *= unshared[:, :, None] & unshared[:, None, :]
+        pooled = np.bincount(index.ravel() + 1, information.ravel())[index + 1]
         blocks[:, diagonal, diagonal] = pooled * np.bincount(index.ravel() + 1)[index + 1]
         return np.linalg.inv(blocks)
 
@@ -294,10 +313,10 @@ class Point:
         shift[1:-1] = items.slope * np.where(items.graded, 1, np.arange(1, len(shift) - 1)[:, None])
         stretch[0] = -items.slope
         moves = [(shift, np.outer([1, 0], np.ones_like(mean))), (stretch, [mean, mean * 0 + 1])]
-        uses = self._gathered(np.ones_like(shift), np.ones_like(self.group_table))
+        uses = self._gather(np.ones_like(shift), np.ones_like(self.group_table))
         pinned = self.parameters.groups.index[:, 0] == FIXED
         return [
-            self._gathered(by_item, np.asarray(by_group)) / uses / np.sqrt(information)
+            self._gather(by_item, np.asarray(by_group)) / uses / np.sqrt(information)
             for (by_item, by_group), information, sets_scale in zip(
                 moves, self._group_information[:, 0], pinned, strict=True
             )
@@ -305,15 +324,15 @@ class Point:
         ]
 
     def em_step(self, gradient: Floats) -> Floats:
-        """The gradient divided by the complete-data information."""
+        """Approximate EM's step: the gradient divided by the complete-data information."""
         padded = np.append(gradient, 0)
         by_item = np.einsum("irs,si->ri", self._inverse_blocks, padded[self.parameters.items.index])
         by_group = padded[self.parameters.groups.index] / self._group_information
-        step = self._gathered(by_item, by_group)
+        step = self._gather(by_item, by_group)
         return step + sum(move * (move @ gradient) for move in self._scale_moves)
 
     def better_nodes(self) -> Floats | None:
-        """New nodes, with room to spare, if these are too few for the model as it now stands."""
+        """Return new nodes if the present ones are too coarse or too narrow, else None."""
         mean, sd = self.group_table[0], np.exp(self.group_table[1])
         information = self.curves.information
         most = max(information[sample.block.items].sum(axis=0).max() for sample in self.samples)
@@ -324,4 +343,4 @@ class Point:
             return None
         moves = (self.parameters.groups.index != FIXED).any()
         margin = 0.1 * (high - low) * moves
-        return spaced(low - margin, high + margin, 0.85 * step)
+        return space_nodes(low - margin, high + margin, 0.85 * step)

@@ -12,46 +12,50 @@ import numpy as np
 from ...arrays import Bools, Floats, Ints, within
 from ..items import Items
 
-Terms = tuple[Floats, Floats, Floats]
+PriorTerms = tuple[Floats, Floats, Floats]
+"""A prior's log density (up to a constant), its derivative and its information."""
 
 RIGHT_WRONG = ("rasch", "1pl", "2pl", "3pl")
 MODELS = (*RIGHT_WRONG, "pcm", "gpcm", "grm")
-FIXED = -1
-FIRST_GUESS = 0.18
+FIXED = -1  # the index of a parameter that is not estimated
+FIRST_GUESS = 0.18  # the starting value of c
 
 
 @dataclass(frozen=True)
 class Normal:
-    """On an offset, or on the logit of guessing."""
+    """A normal prior on an offset, or on the logit of guessing."""
 
     mean: float
     sd: float
 
-    def terms(self, value: Floats) -> Terms:
+    def terms(self, value: Floats) -> PriorTerms:
+        """Return the log density, its derivative and its information at each value."""
         z = (value - self.mean) / self.sd
         return -(z**2) / 2, -z / self.sd, np.full_like(z, self.sd**-2)
 
 
 @dataclass(frozen=True)
 class LogNormal:
-    """On a slope in logits (D a), with the density taken on the slope itself."""
+    """A lognormal prior on a slope in logits (D a), with the density taken on the slope itself."""
 
     mean: float
     sd: float
 
-    def terms(self, value: Floats) -> Terms:
+    def terms(self, value: Floats) -> PriorTerms:
+        """Return the log density, its derivative and its information at each slope."""
         z = (np.log(value) - self.mean) / self.sd
         return -np.log(value) - z**2 / 2, -(1 + z / self.sd) / value, (self.sd * value) ** -2
 
 
 @dataclass(frozen=True)
 class Beta:
-    """On guessing, with the density taken on c. The parameter that it is given is logit(c)."""
+    """A beta prior on guessing, with the density taken on c."""
 
     alpha: float
     beta: float
 
-    def terms(self, value: Floats) -> Terms:
+    def terms(self, value: Floats) -> PriorTerms:
+        """Return the log density, its derivative and its information at each logit(c)."""
         c = 1 / (1 + np.exp(-value))
         right, wrong = self.alpha - 1, self.beta - 1
         density = right * np.log(c) + wrong * np.log1p(-c)
@@ -60,7 +64,7 @@ class Beta:
 
 @dataclass(frozen=True)
 class Priors:
-    """By default for 3PL items only; the other models are plain maximum likelihood.
+    """Priors on item parameters, for 3PL items only unless `all_items` is set.
 
     The slope and guessing defaults have a mode of 0.78 and 0.2. The offset's is so wide that it
     only keeps finite an item that nobody answers better than chance.
@@ -74,15 +78,16 @@ class Priors:
 
 @dataclass(frozen=True)
 class ParameterTable:
-    """Values, and for each the free parameter that it stands for, or FIXED."""
+    """Starting values, and for each the index of its free parameter, or FIXED."""
 
     start: Floats
     index: Ints
 
-    def filled(self, free: Floats) -> Floats:
+    def fill(self, free: Floats) -> Floats:
+        """Return the table with the free parameters' values in place."""
         return np.where(self.index == FIXED, self.start, np.append(free, np.nan)[self.index])
 
-    def gathered(self, values: Floats, size: int) -> Floats:
+    def gather(self, values: Floats, size: int) -> Floats:
         """Add up a table of derivatives by free parameter."""
         used = self.index != FIXED
         return within(self.index[used], size)(values[used])
@@ -90,6 +95,8 @@ class ParameterTable:
 
 @dataclass(frozen=True)
 class FreeParameters:
+    """The layout of the vector of free parameters, with their starting values and priors."""
+
     items: ParameterTable
     groups: ParameterTable
     template: Items  # the parts that no free parameter sets
@@ -106,11 +113,14 @@ class FreeParameters:
         D: float,
         priors: Priors,
     ) -> Self:
-        """`counts` is categories x items. Anchors, or else the first group, set the scale."""
+        """Lay out the parameters, from each item's model and categories x items `counts`.
+
+        Anchors, or else the first group, set the scale.
+        """
         anchored = np.isin(np.arange(len(models)), anchors[0] if anchors else [])
         given_slope, shared = _given_slopes(models, anchors, D), models == "1pl"
         unit_slope = ~np.isnan(given_slope)
-        template, mean, sd = _start(models, counts, anchors, given_slope)
+        template, mean, sd = _starting_values(models, counts, anchors, given_slope)
         free = np.vstack([~unit_slope, ~np.isnan(template.offsets), template.floor > 0]) & ~anchored
         labels = np.arange(free.size).reshape(free.shape)
         labels[0, shared] = np.argmax(shared)
@@ -123,26 +133,29 @@ class FreeParameters:
         group_index[free_groups] = index.max() + 1 + np.arange(free_groups.sum())
         guess = np.maximum(template.floor, 1e-300)
         return cls(
-            ParameterTable(
+            items=ParameterTable(
                 np.vstack([template.slope, template.offsets, np.log(guess / (1 - guess))]), index
             ),
-            ParameterTable(np.array([[mean], [np.log(sd)]]) * np.ones(groups), group_index),
-            template,
-            priors,
-            ((models == "3pl") | priors.all_items) & ~anchored,
+            groups=ParameterTable(np.array([[mean], [np.log(sd)]]) * np.ones(groups), group_index),
+            template=template,
+            priors=priors,
+            with_prior=((models == "3pl") | priors.all_items) & ~anchored,
         )
 
     @property
     def size(self) -> int:
+        """The number of free parameters."""
         return int(max(self.items.index.max(), self.groups.index.max())) + 1
 
     @property
     def start(self) -> Floats:
+        """The free parameters' starting values."""
         free = np.empty(self.size + 1)  # the spare slot takes the FIXED entries
         free[self.items.index], free[self.groups.index] = self.items.start, self.groups.start
         return free[:-1]
 
     def as_items(self, table: Floats) -> Items:
+        """Convert a table of item parameters to items."""
         guessing = self.items.index[-1] != FIXED
         floor = np.where(guessing, 1 / (1 + np.exp(-table[-1])), self.template.floor)
         return replace(self.template, slope=table[0], offsets=table[1:-1], floor=floor)
@@ -162,18 +175,18 @@ class FreeParameters:
 
 
 def _given_slopes(models: np.ndarray, anchors: tuple[Ints, Items] | None, D: float) -> Floats:
-    """NaN where it is to be estimated. Rasch and 1PL items take the slope of anchors like them."""
+    """Each item's fixed slope, or NaN. Rasch and 1PL items take that of anchors like them."""
     slopes = np.where(np.isin(models, ("rasch", "pcm")), D, np.nan)
     if anchors is None:
         return slopes
     for kind in (("rasch", "pcm"), ("1pl",)):
-        theirs = np.unique(anchors[1].slope[np.isin(models[anchors[0]], kind)])
-        if len(theirs) == 1:
-            slopes[np.isin(models, kind)] = theirs
+        anchor_slopes = np.unique(anchors[1].slope[np.isin(models[anchors[0]], kind)])
+        if len(anchor_slopes) == 1:
+            slopes[np.isin(models, kind)] = anchor_slopes
     return slopes
 
 
-def _start(
+def _starting_values(
     models: np.ndarray, counts: Floats, anchors: tuple[Ints, Items] | None, given_slope: Floats
 ) -> tuple[Items, float, float]:
     """Items, mean and SD that roughly reproduce each item's share of each score."""
@@ -206,4 +219,4 @@ def _start(
         offsets[:, which] = np.nan
         offsets[: len(fixed.offsets), which] = fixed.offsets
         slope[which], floor[which], graded[which] = fixed.slope, fixed.floor, fixed.graded
-    return Items(slope, offsets, floor, graded), mean, sd
+    return Items(slope=slope, offsets=offsets, floor=floor, graded=graded), mean, sd
