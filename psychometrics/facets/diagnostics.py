@@ -121,7 +121,7 @@ class UnexpectedRatings:
 
 
 def unexpected_ratings(fit: FacetsFit, beyond: float = 3.0) -> UnexpectedRatings:
-    """The ratings whose standardised residual lies beyond +/- `beyond`."""
+    """List the ratings whose standardised residual lies beyond +/- `beyond`."""
     ratings, z = fit.ratings, fit.fitted.z
     rows = np.flatnonzero(np.abs(z) > beyond)
     rows = rows[np.argsort(-np.abs(z[rows]), kind="stable")]
@@ -152,9 +152,10 @@ class Bias:
 
 
 def bias(fit: FacetsFit, *facets: str, extreme_adjustment: float = 0.5) -> Bias:
-    """Interactions such as rater by criterion, with all measures and thresholds held fixed.
+    """Estimate interactions such as rater by criterion, with measures and thresholds fixed.
 
-    The size is the shift that makes a combination's expected total equal its observed one.
+    The size is the shift, in user units, that makes a combination's expected total equal its
+    observed one. An extreme total is first moved inward by `extreme_adjustment` score points.
     """
     if not facets or not 0 < extreme_adjustment < 1:
         raise ValueError("bias needs facets, and an extreme_adjustment between 0 and 1")

@@ -109,7 +109,11 @@ class Separation:
 
 
 def separation(measure: ArrayLike, se: ArrayLike, *, population: bool = False) -> Separation:
-    """R, G, H and the fixed chi-square, with the n - 1 variance unless `population` is set."""
+    """Compute a facet's reliability R, separation G, strata H and fixed chi-square.
+
+    `measure` and `se` have one value per element, in the same units; elements where either is not
+    finite are left out. The variance divides by n - 1, or by n if `population` is set.
+    """
     measures, errors = np.asarray(measure, dtype=float), np.asarray(se, dtype=float)
     known = np.isfinite(measures) & np.isfinite(errors)
     measures, squares, n = measures[known], np.square(errors[known]), int(known.sum())

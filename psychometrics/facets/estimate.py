@@ -79,10 +79,10 @@ def measure_extremes(
     offsets: Floats,
     adjustment: float,
 ) -> tuple[dict[str, Floats], Bools]:
-    """Fill in extreme elements' effects, which are NaN on entry; also say which ratings served.
+    """Estimate the extreme elements' effects, which are NaN in `effects`.
 
-    Each is measured from the ratings in which every other element has an estimate. An element
-    without such a rating stays NaN.
+    Each is measured from the ratings in which every other element has an estimate, and stays NaN
+    without such a rating. Returns all the effects in logits, and a mask of the ratings so used.
     """
     rows = np.flatnonzero(~screened.used)
     rows = rows[steps.top[ratings.scale[rows]] > 0]

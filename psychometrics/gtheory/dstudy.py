@@ -140,11 +140,13 @@ def d_study(
     *,
     design: Design | str | None = None,
 ) -> DStudy:
-    """Project to every combination of `sizes` (Huebner & Skar's Table 7), the first slowest.
+    """Project the G study to every combination of `sizes` (Huebner & Skar's Table 7).
+
+    `sizes` maps facets to numbers of levels, and its first facet varies slowest in the result.
 
     With no sizes and no design this is the study as it was run, with each person's own numbers of
-    ratings. A nested facet's size counts its levels within one level of its nest. `design` may
-    nest facets that were crossed. Negative components count as 0.
+    ratings. A nested facet's size counts its levels within one level of its nest. `design` may nest
+    facets that were crossed. Negative components count as 0.
     """
     result, unknown = _project(study, sizes or {}, design)
     for name, rows in unknown.items():

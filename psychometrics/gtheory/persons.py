@@ -140,10 +140,11 @@ def conditional_sems(
     *,
     design: Design | str | None = None,
 ) -> ConditionalSems:
-    """Huebner & Skar's sigma(Delta_p), and its relative form, for each person.
+    """Compute each person's absolute and relative SEM of their mean score, in score points.
 
-    With no sizes and no design each person has their own numbers of ratings. Otherwise all have
-    `sizes` (Figure 2), and the study's typical size for a facet that is not named.
+    The absolute one is Huebner & Skar's sigma(Delta_p). With no sizes and no design each person has
+    their own numbers of ratings. Otherwise all have `sizes` (Figure 2), and the study's typical
+    size for a facet that is not named.
     """
     layout = resolve_design(study.design, study.layout, design)
     effects = list(_within_person(study.design).values())

@@ -191,9 +191,10 @@ _CHUNK = 2_000_000  # array entries handled at a time
 
 
 def balanced_reml(parts: Partitions, scores: Floats) -> Floats:
-    """Components, persons x kept effects, for persons who share one balanced arrangement.
+    """Estimate components, persons x kept effects, for persons with one balanced arrangement.
 
-    Mean squares are independent scaled chi-squares, so the likelihood depends on them alone.
+    `scores` is persons x scores. Mean squares are independent scaled chi-squares, so the likelihood
+    depends on them alone.
     """
     squares, expected = parts.mean_squares(scores), parts.expected_mean_squares
     above = [[k for k, b in enumerate(parts.kept) if a < b] for a in parts.kept]
@@ -227,10 +228,12 @@ def balanced_reml(parts: Partitions, scores: Floats) -> Floats:
 
 
 def unbalanced_reml(groups: Ints, scores: Floats) -> Floats:
-    """Components, persons x effects, where `groups` is persons x effects x scores.
+    """Estimate components, persons x effects, from persons x scores; NaN if the search fails.
 
-    Such small likelihoods can have two peaks, so the search starts from equal components and from
-    a large residual, and keeps the better end.
+    `groups` is persons x effects x scores, and gives each score's level.
+
+    Such small likelihoods can have two peaks, so the search starts from equal components and from a
+    large residual, and keeps the better end.
     """
     count, effects, size = groups.shape
     components = np.zeros((count, effects))

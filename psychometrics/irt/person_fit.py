@@ -98,7 +98,7 @@ class FlagCuts:
 
 
 def rate_for_each(false_alarm_rate: float, tests: int) -> float:
-    """The rate on each of several independent tests that gives this rate on any (Sidak, 1967)."""
+    """Return the rate per test that gives this rate on any of `tests` (Sidak, 1967)."""
     return false_alarm_rate if tests == 1 else 1 - (1 - false_alarm_rate) ** (1 / tests)
 
 

@@ -149,7 +149,7 @@ class Booklets:
 
 
 def group_equal_rows(flags: Bools, groups: Ints) -> tuple[Ints, Ints]:
-    """An order that puts a group's equal rows together, and the length of each run of them."""
+    """Return an order that puts each group's equal rows together, and each run's length."""
     packed = np.packbits(flags, axis=1)
     words = np.zeros((len(flags), -(-packed.shape[1] // 8) * 8), dtype=np.uint8)
     words[:, : packed.shape[1]] = packed

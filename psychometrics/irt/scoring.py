@@ -33,10 +33,13 @@ def score(
     *,
     prior: Population | None = None,
 ) -> Scores:
-    """Score persons x items responses (NaN = missing). `subtests` has a label for each item.
+    """Estimate each examinee's theta, with its standard error and the personal SEMs.
 
-    EAP and MAP use `prior`: by default the calibration's cohort, or N(0, 1) with bare items.
-    No examinee's result depends on who else is scored, down to the last digit.
+    `x` is persons x items scores (NaN = missing), `theta` names the estimator, and `subtests` has a
+    label for each item.
+
+    EAP and MAP use `prior`: by default the calibration's cohort, or N(0, 1) with bare items. No
+    examinee's result depends on who else is scored, down to the last digit.
     """
     items = fit.items if isinstance(fit, Calibration) else fit
     prior = prior or (fit.population if isinstance(fit, Calibration) else Population())

@@ -44,7 +44,7 @@ def convolve(first: Floats, second: Floats) -> Floats:
 
 
 def raw_score_probabilities(items: Items, theta: ArrayLike) -> Floats:
-    """Raw scores x thetas, by Lord & Wingersky's (1984) recursion."""
+    """Return each raw score's probability, scores x thetas (Lord & Wingersky, 1984)."""
     return reduce(convolve, item_distributions(items, np.atleast_1d(np.asarray(theta, float))))
 
 
@@ -102,9 +102,10 @@ def table_at(items: Items, theta: ArrayLike) -> RawScoreTable:
 def score_by_raw(
     responses: Responses, items: Items, method: Method = "wle", prior: Population | None = None
 ) -> tuple[Floats, Floats, Floats]:
-    """Theta, its SE and the extreme side, from the table of the items that each person answered.
+    """Estimate theta from each examinee's raw score on the items that they answered.
 
-    Theta is NaN for anyone who answered nothing, or only items that have no table.
+    Returns theta, its SE and the extreme side (-1, 0 or 1). Theta is NaN for anyone who answered
+    nothing, or only items whose raw score does not rise with theta.
     """
     responses.check_fit(items.categories)
     answered, raw = responses.codes >= 0, np.maximum(responses.codes, 0).sum(axis=1)

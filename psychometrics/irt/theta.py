@@ -342,10 +342,11 @@ def estimate_extreme_theta(items: Items, answered: Bools, side: Floats) -> tuple
 
 
 def se_at_chance(items: Items, responses: Responses, theta: Floats) -> Floats:
-    """An SE for a score at or below chance, where guessing leaves almost no Fisher information.
+    """Return the SE of theta for scores at or below chance, from the likelihood ratio.
 
-    By that information an examinee who got nothing right could be of any ability. This SE puts the
-    95% limit where the likelihood has fallen by 1.92, and is no less than without guessing.
+    Guessing leaves almost no Fisher information there, by which an examinee who got nothing right
+    could be of any ability. This SE puts the 95% limit where the log-likelihood has fallen by 1.92,
+    and is no less than it would be without guessing.
     """
     grid = place_knots(items, Population())
     log_p = round_for_exact_sums(items.curves(grid).log_p)

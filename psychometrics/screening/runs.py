@@ -96,7 +96,7 @@ def joined_runs(runs: Iterable[RowRun]) -> list[tuple[int, int, float]]:
 
 
 def is_sorted_by_responses(codes: Ints) -> bool:
-    """Whether persons x items scores are in order of their total or of their pattern.
+    """Say whether persons x items scores are in order of their total or of their pattern.
 
     Neighbours are then alike by construction, so a run of them shows nothing.
     """

@@ -97,7 +97,10 @@ class Trial:
 
 
 def interval_score(lower: Floats, upper: Floats, truth: Floats, level: float) -> Floats:
-    """Gneiting & Raftery's: the width, plus 2 / (1 - level) times any miss. Lower is better."""
+    """Return Gneiting & Raftery's interval score, for which lower is better.
+
+    It is the band's width, plus 2 / (1 - level) times the distance by which it misses the truth.
+    """
     miss = np.maximum(lower - truth, 0) + np.maximum(truth - upper, 0)
     return upper - lower + 2 / (1 - level) * miss
 

@@ -15,7 +15,7 @@ SMALLEST_SD = 0.5  # logits, for a cohort too small or too even to show a spread
 
 
 def draw_ratings(logit: Floats, thresholds: ArrayLike, random: np.random.Generator) -> Ints:
-    """A category from 0 for each logit: the examinee's measure less all the other facets'."""
+    """Draw a category from 0 for each logit: the examinee's measure less the other facets'."""
     offsets = np.append(0, np.cumsum(thresholds))[:, None]
     chance, drawn = random.random(len(logit)), np.empty(len(logit), dtype=np.intp)
     for part, p in category_probabilities(logit, np.zeros(len(logit), np.intp), offsets):
