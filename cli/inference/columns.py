@@ -13,9 +13,10 @@ from ...schemas.errors import listed, raise_if_any
 from ...schemas.study.source import TableSource, facets_in, picked
 from ...tasks.files.codes import response_code
 from ...tasks.files.delimited import open_lines
-from ...tasks.files.formats import Input, is_text
+from ...tasks.files.formats import is_text
 from ...tasks.files.names import Spellings, unnamed
-from ...tasks.files.rows import ROW_NAMES, ROW_NUMBERS, SourceFile
+from ...tasks.files.rows import ROW_NAMES, ROW_NUMBERS, SourceFile, source_files
+from ...tasks.files.table import input_files
 from ...tasks.files.wide import check_item_count
 from ...tasks.validation.responses import RESERVED_COLUMNS
 from . import names
@@ -48,7 +49,7 @@ class FileSample:
 
 def read_sample(source: TableSource, whole_groups_of: str | None = None) -> FileSample:
     """Files are often sorted by form or school, so their first rows would not do."""
-    files = Input(source, ID_HEADINGS)
+    files = input_files(source, ID_HEADINGS)
     parts: list[tuple[pl.DataFrame, np.ndarray]] = []
     rows, stride = 0, 1
     with files.open(files.files[0]) as opened:
@@ -76,7 +77,7 @@ def read_sample(source: TableSource, whole_groups_of: str | None = None) -> File
 
 def text_format(source: TableSource) -> Literal["facets", "space"] | None:
     """Text that is no ordinary table. Fixed-width records are refused until they have a layout."""
-    file = Input(source, ()).files[0]
+    file = source_files(source)[0]
     if source.layout or not is_text(file):
         return None
     with open_lines(file) as text:

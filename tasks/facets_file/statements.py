@@ -13,8 +13,8 @@ from ...schemas import limits
 from ...schemas.errors import Place, raise_if_any, refusal
 from ...schemas.study.source import TableSource
 from ..files.delimited import open_lines
-from ..files.formats import Input
 from ..files.names import Faults
+from ..files.rows import source_files
 
 UNSUPPORTED = "It would change the estimates, so it cannot be skipped. See docs/facets-files.md."
 WHOLE = re.compile("[0-9]{1,15}")
@@ -88,7 +88,7 @@ def read_lines(
     try:
         if not path.is_file():
             raise refusal(path.name, f"there is no file {path}", "Check the path.")
-        file = Input(TableSource(file=(path,), encoding=encoding), ()).files[0]
+        (file,) = source_files(TableSource(file=(path,), encoding=encoding))
         with open_lines(file) as lines:
             number = 0
             while block := lines.block():

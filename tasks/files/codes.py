@@ -1,4 +1,4 @@
-"""Responses as small integers that stand for normalised text, a batch at a time."""
+"""Responses as small integers that stand for normalised text, a batch of examinees at a time."""
 
 import re
 import unicodedata
@@ -23,14 +23,14 @@ DECLARED = "MISSING({})"
 """The text of a code that an SPSS, Stata or SAS file declares missing. It is never a score."""
 DECLARED_PATTERN = r"^MISSING\((.*)\)$"
 
-Cells = NDArray[np.unsignedinteger]
+Cells = NDArray[np.unsignedinteger]  # responses, as indexes into a codebook's values
 
 Locate = Callable[[int, str, str | None], Place]
 """From a person's row, an item and the response there, to its place in the file."""
 
 
 def response_code(text: str | None) -> str | None:
-    """The one spelling of a response, key or missing code; None for a blank."""
+    """Normalise a response, key or missing code: " a" gives "A", "1.0" gives "1", a blank None."""
     code = unicodedata.normalize("NFKC", text or "").strip(SPACES).upper()
     if not code or code in BLANKS:
         return None
@@ -41,10 +41,12 @@ def response_code(text: str | None) -> str | None:
     return {"TRUE": "1", "FALSE": "0"}.get(code, code)
 
 
-def without_declared(frame: pl.DataFrame, columns: Collection[str]) -> pl.DataFrame:
-    """In these columns, a code that the file declares missing becomes a blank."""
-    cells = (pl.nth(at) for at, name in enumerate(frame.columns) if name in columns)
-    return frame.with_columns(pl.when(~c.str.contains(DECLARED_PATTERN)).then(c) for c in cells)
+def blank_declared_codes(frame: pl.DataFrame, columns: Collection[str]) -> pl.DataFrame:
+    """Return `frame` with the codes that its file declares missing set to null in `columns`."""
+    cells = (pl.nth(position) for position, name in enumerate(frame.columns) if name in columns)
+    return frame.with_columns(
+        pl.when(~column.str.contains(DECLARED_PATTERN)).then(column) for column in cells
+    )
 
 
 class Codebook:
@@ -53,21 +55,23 @@ class Codebook:
     def __init__(self) -> None:
         self._indexes: dict[str | None, int] = {None: 0}
         self._spellings: dict[str, int] = {}  # text as written, to its index
-        self._known = pl.Enum([])
+        self._known = pl.Enum([])  # the keys of `_spellings`
         self._lookup: Cells = np.zeros(0, np.uint8)  # the index of each of `_known`
-        self._by_byte = np.zeros(256, np.uint16)
+        self._by_byte = np.zeros(256, np.uint16)  # the index of each one-byte response
         self._bytes_seen = b"\0"
 
     @property
     def values(self) -> list[str | None]:
+        """The normalised response at each index. Index 0 is None, a blank."""
         return list(self._indexes)
 
     @property
     def dtype(self) -> np.dtype[np.unsignedinteger]:
+        """The smallest integer type that holds every index so far."""
         return self._lookup.dtype
 
     def learn(self, file: SourceFile, texts: Sequence[str]) -> Cells:
-        """The index of each text."""
+        """Add any new `texts`, and return the index of each. Too many raise InputError."""
         for text in texts:
             if text not in self._spellings:
                 code = response_code(text)
@@ -84,25 +88,31 @@ class Codebook:
         return np.array([self._spellings[text] for text in texts], dtype)
 
     def encode(self, file: SourceFile, frame: pl.DataFrame) -> list[Cells]:
-        """Each column's indexes. Most responses are one byte, which needs no hashing."""
+        """Turn each text column into indexes. One-byte responses, the usual kind, skip hashing."""
         as_bytes = frame.select(pl.all().cast(pl.Binary).bin.reinterpret(dtype=pl.UInt8))
-        points = as_bytes.fill_null(0).to_numpy(order="fortran").T
-        return [self._column(file, *each) for each in zip(frame, as_bytes, points, strict=True)]
+        byte_values = as_bytes.fill_null(0).to_numpy(order="fortran").T
+        return [
+            self._encode_column(file, *column)
+            for column in zip(frame, as_bytes, byte_values, strict=True)
+        ]
 
-    def _column(self, file: SourceFile, text: pl.Series, single: pl.Series, points: Cells) -> Cells:
-        if new := points.tobytes().translate(None, self._bytes_seen):
+    def _encode_column(
+        self, file: SourceFile, text: pl.Series, single: pl.Series, byte_values: Cells
+    ) -> Cells:
+        """`single` is null where a response is not one byte, and `byte_values` is 0 there."""
+        if new := byte_values.tobytes().translate(None, self._bytes_seen):
             new = bytes(sorted(set(new)))
             self._by_byte[list(new)] = self.learn(file, list(new.decode()))
             self._bytes_seen += new
-        cells = self._by_byte.astype(self.dtype).take(points)
+        cells = self._by_byte.astype(self.dtype).take(byte_values)
         if single.null_count() > text.null_count():
             rows = (single.is_null() & text.is_not_null()).arg_true()
-            longer = self._longer(file, text.gather(rows))
+            longer = self._encode_longer(file, text.gather(rows))
             cells = cells.astype(self.dtype, copy=False)
             cells[rows.to_numpy()] = longer
         return cells
 
-    def _longer(self, file: SourceFile, text: pl.Series) -> Cells:
+    def _encode_longer(self, file: SourceFile, text: pl.Series) -> Cells:
         known = text.cast(self._known, strict=False)
         if known.has_nulls():
             new = text.filter(known.is_null()).unique(maintain_order=True)

@@ -1,7 +1,7 @@
-"""Text files, plain or gzipped: CSV and its relatives.
+"""Delimited text files, plain or gzipped: CSV and its relatives.
 
-Polars parses each regular block. It would pad a short line in silence and does not count lines,
-so a block with anything irregular in it goes through the standard library's parser.
+Polars parses each regular block of lines. It would pad a short line in silence and does not count
+lines, so a block with anything irregular in it goes through the standard library's parser.
 """
 
 import csv
@@ -29,25 +29,24 @@ from .rows import (
     Header,
     Record,
     SourceFile,
-    filled,
+    confirm_header,
+    count_filled,
     find_header,
     head_length,
-    settled,
 )
 
+DELIMITERS = ",;\t|"
 BLOCK_CHARACTERS = 8_000_000
-_SAMPLE_BYTES = 8_000_000
-_USUAL_RATIO = 15  # up to which even empty lines are within the limit, and need no counting
+_IRREGULAR_BLOCK_LINES = 100_000  # the most in one block from the standard library's parser
+_SAMPLE_BYTES = 8_000_000  # read to detect the encoding
+_USUAL_RATIO = 15  # text that is compressed less is within the limit however short its lines are
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _BINARY = "this is not a table: it holds binary data"
 _FORMATS = "Name a CSV, TSV, fixed-width, Excel, Parquet, SPSS, Stata or SAS file."
 
-DELIMITERS = ",;\t|"
-_SLOW_LINES = 100_000  # that the standard library parses before they are handed on
-
 
 class Lines:
-    """Decoded text, with every kind of line ending as a line feed."""
+    """Reads decoded text within the size limits, with every line ending as a line feed."""
 
     def __init__(self, file: SourceFile, stream: io.TextIOWrapper, on_disk: BinaryIO) -> None:
         self._file = file
@@ -57,16 +56,18 @@ class Lines:
         self._expansion = Expansion(file, limits.EXPANSION)
 
     def line(self) -> str:
+        """Read the next line, or "" at the end of the file."""
         line = self._stream.readline(limits.LINE_CHARACTERS + 1)
         if len(line) > limits.LINE_CHARACTERS:
             what = f"a line is longer than the limit of {limits.LINE_CHARACTERS:,} characters"
             raise self._file.refusal(what, _FORMATS)
-        return self._checked(line)
+        return self._check_text(line)
 
     def block(self) -> str:
-        return self._checked(self._stream.read(BLOCK_CHARACTERS)) + self.line()
+        """Read the next few megabytes of whole lines, or "" at the end of the file."""
+        return self._check_text(self._stream.read(BLOCK_CHARACTERS)) + self.line()
 
-    def _checked(self, text: str) -> str:
+    def _check_text(self, text: str) -> str:
         if "\0" in text:
             raise self._file.refusal(_BINARY, _FORMATS)
         if self._file.is_gzipped:
@@ -87,10 +88,11 @@ class Lines:
 
 @contextmanager
 def open_lines(file: SourceFile) -> Iterator[Lines]:
+    """Open a text file, gzipped or not. A bad encoding or damaged gzip raises InputError."""
     is_gzipped = file.is_gzipped
     try:
         with file.path.open("rb") as on_disk, gzip.open(on_disk) if is_gzipped else on_disk as raw:
-            encoding = file.source.encoding or _encoding(file, raw.read(_SAMPLE_BYTES))
+            encoding = file.source.encoding or _detect_encoding(file, raw.read(_SAMPLE_BYTES))
             raw.seek(0)
             yield Lines(file, io.TextIOWrapper(raw, encoding), on_disk)
     except UnicodeError as error:
@@ -103,102 +105,112 @@ def open_lines(file: SourceFile) -> Iterator[Lines]:
         raise file.refusal(what, "Copy or export it again.") from None
 
 
-def _encoding(file: SourceFile, start: bytes) -> str:
-    found = chardet.detect(start, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
-    if found["encoding"] is None:
+def _detect_encoding(file: SourceFile, start: bytes) -> str:
+    detected = chardet.detect(start, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
+    if detected["encoding"] is None:
         raise file.refusal(_BINARY, _FORMATS)
-    return "utf-8" if found["encoding"] == "ascii" else found["encoding"]
+    return "utf-8" if detected["encoding"] == "ascii" else detected["encoding"]
 
 
 def read_delimited(file: SourceFile, lines: Lines) -> CellGrid:
+    """Find the delimiter and the header, and return the cells below it. Raises InputError."""
     head = list(islice(iter(lines.line, ""), head_length(file)))
-    found = {mark: _header(file, head, mark) for mark in file.source.delimiter or DELIMITERS}
-    merits = {mark: header.merit if header else (-1, 0, 0) for mark, header in found.items()}
+    headers = {
+        mark: _try_delimiter(file, head, mark) for mark in file.source.delimiter or DELIMITERS
+    }
+    merits = {mark: header.merit if header else (-1, 0, 0) for mark, header in headers.items()}
     delimiter = max(merits, key=merits.__getitem__)
-    header = settled(file, found[delimiter])
+    header = confirm_header(file, headers[delimiter])
     last_line = header.line + sum(cell.count("\n") for cell in header.cells)
     text = "".join(head[last_line:]) + lines.block()
-    body = _Body(file, lines, delimiter, header.cells, last_line)
+    body = _BodyParser(file, lines, delimiter, header.cells, last_line)
     return CellGrid(body.headings, header.line, body.blocks(text), delimiter)
 
 
-def _header(file: SourceFile, head: Sequence[str], delimiter: str) -> Header | None:
-    """A title may hold any quotation marks, so a line that does not parse is just split."""
+def _try_delimiter(file: SourceFile, head: Sequence[str], delimiter: str) -> Header | None:
+    """Find the header if cells are split at `delimiter`.
+
+    A title line may hold stray quotation marks, so a line that does not parse is just split.
+    """
     records: list[Record] = []
-    done = 0
-    while done < len(head):
+    lines_read = 0
+    while lines_read < len(head):
         try:
-            for first, last, cells in _records(file, head[done:], delimiter, done):
+            for first, last, cells in _parse_records(
+                file, head[lines_read:], delimiter, lines_read
+            ):
                 records.append((first, cells))
-                done = last
+                lines_read = last
         except InputError:
-            records.append((done + 1, head[done].rstrip("\n").split(delimiter)))
-            done += 1
+            records.append((lines_read + 1, head[lines_read].rstrip("\n").split(delimiter)))
+            lines_read += 1
     return find_header(file, records)
 
 
-def _records(
-    file: SourceFile, lines: Iterable[str], delimiter: str, before: int
+def _parse_records(
+    file: SourceFile, lines: Iterable[str], delimiter: str, lines_before: int
 ) -> Iterator[tuple[int, int, list[str]]]:
-    """Each record's first line, last line and cells. Only spaces outside quotes are dropped."""
+    """Yield each record's first line, last line and cells. Spaces outside quotes are dropped."""
     mark = re.escape(delimiter)
     padded = re.compile(rf'(?<![^{mark}]) *+("(?:[^"]|"")*+") *+(?={mark}|$)')
-    done = before
+    lines_read = lines_before
 
     def unpadded(number: int, line: str) -> str:
-        if number > done + 1 or line.count('"') % 2:
+        if number > lines_read + 1 or line.count('"') % 2:
             return line  # part of a cell with a line break in it
         if delimiter == " ":
             return line.rstrip(" \n")
         return padded.sub(r"\1", line) if '"' in line else line
 
     reader = csv.reader(
-        starmap(unpadded, enumerate(lines, before + 1)),
+        starmap(unpadded, enumerate(lines, lines_before + 1)),
         delimiter=delimiter,
         strict=True,
         skipinitialspace=delimiter == " ",
     )
     try:
         for cells in reader:
-            first, done = done + 1, before + reader.line_num
-            yield first, done, cells
+            first, lines_read = lines_read + 1, lines_before + reader.line_num
+            yield first, lines_read, cells
     except csv.Error:
         raise file.refusal(
             "a quotation mark opens a cell but does not close it, or the cell is far too long",
             'Close or remove the mark; inside quotes, write it twice (""). '
             "If this is the last line, the file may have been cut short.",
-            file.place(done + 1),
+            file.place(lines_read + 1),
         ) from None
 
 
-class _Body:
-    """The lines below the header."""
+class _BodyParser:
+    """Parses the lines below the header, a block at a time."""
 
     def __init__(
-        self, file: SourceFile, lines: Lines, delimiter: str, header: Sequence[str], done: int
+        self, file: SourceFile, lines: Lines, delimiter: str, header: Sequence[str], lines_read: int
     ) -> None:
-        self.file, self.lines, self.delimiter, self.done = file, lines, delimiter, done
+        self.file, self.lines, self.delimiter, self.lines_read = file, lines, delimiter, lines_read
         self.width = max(i + 1 for i, cell in enumerate(header) if cell.strip(SPACES))
         self.headings = header[: self.width]
-        # Empty cells may trail every line. On a few lines only, they betray a stray delimiter.
+        # Every row must be as wide as the first. Extra empty cells on a few mean a stray delimiter.
         self.row_width: int | None = None
 
     def blocks(self, text: str) -> Iterator[Block]:
+        """Yield the rows of `text`, which is already read, and then of the rest of the file."""
         for block in chain([text], iter(self.lines.block, "")):
             block = block if block.endswith("\n") else block + "\n"
-            regular = self._regular(block)
-            yield from [regular] if regular else self._irregular(block)
+            regular = self._parse_regular(block)
+            yield from [regular] if regular else self._parse_irregular(block)
 
-    def _regular(self, text: str) -> Block | None:
+    def _parse_regular(self, text: str) -> Block | None:
+        """Parse with Polars, or return None unless each line is one row of the usual width."""
         width = self.row_width or text.count(self.delimiter, 0, text.index("\n")) + 1
         if not self.width <= width <= self.width + 1000 or self.delimiter == " ":
             return None
-        # A last cell of our own shows whether each line reached it.
+        # Add a last cell to every line. It comes out null where Polars has padded a short line.
         data = text.encode().replace(b"\n", f"{self.delimiter}x\n".encode())
         characters = np.frombuffer(data, np.uint8)
         line_count = int(np.count_nonzero(characters == ord("\n")))
         too_short = line_count * (width + 2) > len(data)
-        if too_short or ('"' in text and not self._plainly_quoted(characters)):
+        if too_short or ('"' in text and not self._is_plainly_quoted(characters)):
             return None
         with suppress(pl.exceptions.PolarsError, OSError):
             frame = pl.read_csv(
@@ -211,31 +223,36 @@ class _Body:
             *spare, end = frame.get_columns()[self.width :]
             whole = frame.height == line_count and not end.has_nulls()
             if whole and all(column.null_count() == frame.height for column in spare):
-                first, self.done, self.row_width = self.done + 1, self.done + frame.height, width
+                first, self.lines_read, self.row_width = (
+                    self.lines_read + 1,
+                    self.lines_read + frame.height,
+                    width,
+                )
                 return frame[:, : self.width], first + np.arange(frame.height)
         return None
 
-    def _plainly_quoted(self, characters: NDArray[np.uint8]) -> bool:
+    def _is_plainly_quoted(self, characters: NDArray[np.uint8]) -> bool:
         """Whether each quotation mark is at the edge of a cell, or doubled inside one."""
         quotes = np.flatnonzero(characters == ord('"'))
         edge = np.isin(np.arange(256), list(f'{self.delimiter}\n"'.encode()))
-        # The block ends with a line feed, which so comes "before" its first character too.
+        # For a quote at position 0, index -1 wraps round to the block's final line feed.
         before, after = characters[quotes[0::2] - 1], characters[quotes[1::2] + 1]
         return len(before) == len(after) and bool(edge[before].all() and edge[after].all())
 
-    def _irregular(self, text: str) -> Iterator[Block]:
-        start, end = self.done, self.done + text.count("\n")
+    def _parse_irregular(self, text: str) -> Iterator[Block]:
+        """Parse with the standard library, recording a fault for each line of the wrong width."""
+        start, end = self.lines_read, self.lines_read + text.count("\n")
         rows: list[Sequence[str | None]] = []
         numbers: list[int] = []
         # A quoted cell may run on past the end of the block.
         lines = chain(io.StringIO(text), iter(self.lines.line, ""))
-        for first, last, cells in _records(self.file, lines, self.delimiter, self.done):
-            self.done = last
-            if any(cell.strip(SPACES) for cell in cells) and self._fits(first, cells):
+        for first, last, cells in _parse_records(self.file, lines, self.delimiter, self.lines_read):
+            self.lines_read = last
+            if any(cell.strip(SPACES) for cell in cells) and self._check_width(first, cells):
                 rows.append(cells[: self.width])
                 numbers.append(first)
-            if last >= min(end, start + _SLOW_LINES):
-                if not rows:  # an empty row shows how many lines have gone by
+            if last >= min(end, start + _IRREGULAR_BLOCK_LINES):
+                if not rows:  # an empty row lets the caller count the unusable lines
                     rows, numbers = [[None] * self.width], [last]
                 frame = pl.DataFrame(rows, schema=_text_schema(self.width), orient="row")
                 yield frame, np.array(numbers, dtype=np.int64)
@@ -243,7 +260,8 @@ class _Body:
             if last >= end:
                 break
 
-    def _fits(self, line: int, cells: list[str]) -> bool:
+    def _check_width(self, line: int, cells: list[str]) -> bool:
+        """Whether a row has the right number of cells. If not, record the fault."""
         if len(cells) < self.width:
             what = f"with fewer cells than the {self.width} in the header"
             remedy = (
@@ -251,7 +269,7 @@ class _Body:
                 "If it is the last line, the file may have been cut short."
             )
         else:
-            spare = filled(cells[self.width :])
+            spare = count_filled(cells[self.width :])
             if self.row_width is None and not spare:
                 self.row_width = len(cells)
             if not spare and len(cells) == self.row_width:

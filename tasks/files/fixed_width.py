@@ -1,46 +1,27 @@
-"""Fixed-width records, cut up by a layout."""
+"""Fixed-width records, cut into fields by a layout."""
 
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
-import pandera.polars as pa
 import polars as pl
 
 from ...schemas import limits
 from ...schemas.errors import Place, refusal
-from ...schemas.study.source import TableSource
 from .delimited import Lines
 from .names import SPACES
-from .rows import Block, CellGrid, SourceFile, in_blocks
+from .rows import Block, CellGrid, SourceFile, split_blocks
 
 Field = tuple[str, int, int]
 """A name, and the first and last character of the field, counted from 1."""
 
-_POSITION = pa.Check.in_range(1, limits.LINE_CHARACTERS)
-_COUNTING = "Count characters from 1, and give each field a start and either an end or a width."
-_LAYOUT = pa.DataFrameSchema(
-    {
-        "name": pa.Column(pl.String, unique=True, description="Give each field its own name."),
-        "start": pa.Column(pl.Int64, _POSITION, description=_COUNTING),
-        **{
-            name: pa.Column(
-                pl.Int64, _POSITION, nullable=True, required=False, description=_COUNTING
-            )
-            for name in ("end", "width", "length")
-        },
-    }
-)
+
+def read_fixed_width(file: SourceFile, lines: Lines, fields: list[Field]) -> CellGrid:
+    """Return the cells of `lines`, with a column for each of `fields`."""
+    return CellGrid([name for name, _, _ in fields], None, _read_blocks(file, lines, fields))
 
 
-def read_fixed_width(
-    file: SourceFile, lines: Lines, layout: Mapping[str, str | int] | Path
-) -> CellGrid:
-    fields = _layout_file(layout) if isinstance(layout, Path) else _inline_layout(layout)
-    return CellGrid([name for name, _, _ in fields], None, _blocks(file, lines, fields))
-
-
-def _inline_layout(layout: Mapping[str, str | int]) -> list[Field]:
+def parse_layout(layout: Mapping[str, str | int]) -> list[Field]:
+    """Turn a layout such as {"person_id": "1-8"} into fields, or raise InputError."""
     fields: list[Field] = []
     bad: list[Place] = []
     for name, span in layout.items():
@@ -55,41 +36,26 @@ def _inline_layout(layout: Mapping[str, str | int]) -> list[Field]:
     return fields
 
 
-def _layout_file(path: Path) -> list[Field]:
-    # A layout is itself a table, read by the reader that this module is part of.
-    from .table import read_table, typed
-
-    table = read_table(TableSource(file=(path,)), _LAYOUT.columns)
-    by_width = pl.col("start") + pl.coalesce("width", "length") - 1
-    frame = typed(table, _LAYOUT).select(
-        "name", "start", last=pl.coalesce("end", by_width), by_width=by_width
-    )
-    sound = (frame["last"] >= frame["start"]) & (frame["last"] == frame["by_width"]).fill_null(True)
-    bad = (~sound.fill_null(False)).arg_true()
-    what = "a field's end is missing, before its start, or at odds with its width"
-    if len(bad):
-        raise refusal(table.name, what, _COUNTING, *table.places(bad, "name"))
-    return frame.drop("by_width").rows()
-
-
-def _blocks(file: SourceFile, lines: Lines, fields: list[Field]) -> Iterator[Block]:
+def _read_blocks(file: SourceFile, lines: Lines, fields: list[Field]) -> Iterator[Block]:
     length = max(end for _, _, end in fields)
-    size = sum(1 + (end - start) // 16 for _, start, end in fields)
-    done, skip = 0, file.source.header_line or 0
+    cells_per_row = sum(
+        1 + (end - start) // 16 for _, start, end in fields
+    )  # a wide field counts as several
+    lines_read, skip = 0, file.source.header_line or 0
     for text in iter(lines.block, ""):
         records = pl.Series(text.removesuffix("\n").split("\n"))
-        skipped = min(max(0, skip - done), len(records))
-        records, done = records[skipped:], done + skipped
+        skipped = min(max(0, skip - lines_read), len(records))
+        records, lines_read = records[skipped:], lines_read + skipped
         if not text.endswith("\n") and len(records):
-            _check_last_line(file, records[-1], done + len(records), length)
+            _check_last_line(file, records[-1], lines_read + len(records), length)
         if file.source.positions is None:
-            _check_counted_in_characters(file, records, done + 1, length)
-        for part, numbers in in_blocks(records.to_frame(), done + 1, size):
-            yield _cut(file, part, fields), numbers
-        done += len(records)
+            _check_counted_in_characters(file, records, lines_read + 1, length)
+        for part, numbers in split_blocks(records.to_frame(), lines_read + 1, cells_per_row):
+            yield _cut_fields(file, part, fields), numbers
+        lines_read += len(records)
 
 
-def _cut(file: SourceFile, records: pl.DataFrame, fields: list[Field]) -> pl.DataFrame:
+def _cut_fields(file: SourceFile, records: pl.DataFrame, fields: list[Field]) -> pl.DataFrame:
     def field(offset: int, width: int) -> pl.Expr:
         if file.source.positions == "bytes":
             return pl.first().cast(pl.Binary).bin.slice(offset, width).cast(pl.String)
@@ -106,7 +72,10 @@ def _cut(file: SourceFile, records: pl.DataFrame, fields: list[Field]) -> pl.Dat
 
 
 def _check_last_line(file: SourceFile, record: str, line: int, length: int) -> None:
-    """Editors trim trailing blanks, so a short line is whole provided that it was ended."""
+    """Record a fault if the last line, which has no line break, is short.
+
+    Other lines may be short, since editors trim trailing blanks.
+    """
     size = len(record.encode() if file.source.positions == "bytes" else record)
     file.faults.count(
         int(size < length and bool(record.strip(SPACES))),
@@ -120,7 +89,7 @@ def _check_last_line(file: SourceFile, record: str, line: int, length: int) -> N
 def _check_counted_in_characters(
     file: SourceFile, records: pl.Series, line: int, length: int
 ) -> None:
-    """Some programs pad names by bytes, so that one accent would shift every response."""
+    """Record lines that seem padded by bytes, where one accent would shift every response."""
     characters, sizes = records.str.len_chars(), records.str.len_bytes()
     usual = max(sizes.filter((sizes == characters) & (sizes > 0)).mode(), default=length)
     rows = ((characters < sizes) & (sizes == usual)).arg_true()

@@ -1,4 +1,7 @@
-"""A column that scoreband does not read, but that names something which changes a score."""
+"""Checking columns that scoreband does not read, but whose names suggest a change to scores.
+
+An items file with a column `weight`, say, is refused unless that column agrees with the scoring.
+"""
 
 import re
 import unicodedata
@@ -13,28 +16,30 @@ from .codes import response_code
 from .table import TextTable
 
 Scored = Mapping[str, Any]
-"""What is scored for one row, by `Meaning.of`. What is left out cannot change the row's score.
+"""The values used in scoring one row, keyed by `Meaning.of`. Anything absent has no effect on it.
 
-A tuple holds alternatives, and a key is given as a test of a cell's text.
+A tuple holds several acceptable values. An answer key is a function that tests a cell's text.
 """
 
 
 def disagreements(
     table: TextTable, others: Iterable[str], scored: Callable[[int], Scored], ours: Collection[str]
 ) -> Iterator[Problem]:
-    """A problem for each of the `others` that says otherwise than `scored` for some row.
+    """Yield a problem for each unread column in `others` that contradicts the scoring.
 
-    `ours` are the columns that are read from this kind of file.
+    `scored` gives the values used for a row. `ours` are the columns read from this kind of file.
     """
     for column in others:
         for meaning, name in meanings_of(column):
-            cells = {r: text for r, text in enumerate(table.frame[column]) if response_code(text)}
+            texts = enumerate(table.frame[column])
+            cells = {row: text for row, text in texts if response_code(text)}
             if meaning.kind == "parameter":
-                numbers = sum(_number(text) is not None for text in cells.values())
+                numbers = sum(_parse_number(text) is not None for text in cells.values())
                 cells = cells if numbers > len(cells) / 2 else {}
             if meaning.kind == "status" and "role" in ours and "role" in table.frame:
                 meaning = replace(meaning, kind="remark")
-            if rows := [r for r, text in cells.items() if _differs(meaning, name, text, scored(r))]:
+            rows = [row for row in cells if _differs(meaning, name, cells[row], scored(row))]
+            if rows:
                 yield Problem(
                     table.name,
                     f"column {column!r} names {meaning.called}, and is at odds with what would "
@@ -46,29 +51,31 @@ def disagreements(
 
 
 def _how_to_use(name: str, ours: Collection[str]) -> str:
+    """The remedy: how to state `name` in a file whose known columns are `ours`."""
     other_names = {"counts": "role", "anchor": "role", "categories": "max_score"}
     if "measure" in ours:
         other_names = {"b": "measure", "intercept": "measure", "reverse": "positive"}
-    own = other_names.get(name, name)
-    if re.sub(r"^b\d+$", "b", own) in ours:
-        return f"To have it used, state it in the column `{own}` alone."
+    column = other_names.get(name, name)
+    if re.sub(r"^b\d+$", "b", column) in ours:
+        return f"To have it used, state it in the column `{column}` alone."
     if name in ("weight", "upper", "zero"):
         return "This is not supported. Remove the column to score without it."
     if "measure" in ours:
         return "Every row is held at its `measure` in a Rasch model. Remove those that are not."
     if "role" in ours:
         return "Only a bank's parameters are used: correct it, or name this file under `bank`."
-    if own in ("role", "reverse", "max_score"):
-        return f"To have it used, state it as `{own}` in the items file."
+    if column in ("role", "reverse", "max_score"):
+        return f"To have it used, state it as `{column}` in the items file."
     return "State the parameters as `a`, `b`, `c` and `D` alone."
 
 
-def _number(text: str) -> float | None:
+def _parse_number(text: str) -> float | None:
     plain = unicodedata.normalize("NFKC", text).replace(",", ".").replace("\u2212", "-")
     return float(plain) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", plain) else None
 
 
 def _differs(meaning: Meaning, name: str, text: str, scored: Scored) -> bool:
+    """Whether a cell contradicts the scoring. A step such as b2 matters only if `b` is used."""
     is_step = name != meaning.of
     if ("b" if is_step else name) not in scored:
         return False
@@ -76,33 +83,37 @@ def _differs(meaning: Meaning, name: str, text: str, scored: Scored) -> bool:
 
 
 def _agrees(meaning: Meaning, text: str, used: Any) -> bool:
+    """Whether a cell's `text`, read as `meaning`, says the same as the value that is `used`."""
     if isinstance(used, tuple):
         return any(_agrees(meaning, text, alternative) for alternative in used)
     word = squashed(text)
     match meaning.kind:
         case "parameter" | "number":
-            # To the decimals that are shown, but to two at least.
+            # Compare to as many decimals as the cell shows, from two to six.
             decimals = min(6, max(2, len(re.sub(r"^[^.,]*.?", "", text))))
-            if (number := _number(text)) is None or used is None:
+            if (number := _parse_number(text)) is None or used is None:
                 return False
             return abs(used - number) <= 0.51 * 10**-decimals
         case "key":
             return used(text)
         case "word" if meaning.of == "model":
-            named = [model for model, own in words.MODEL_WORDS.items() if re.fullmatch(own, word)]
+            named = [
+                model for model, regex in words.MODEL_WORDS.items() if re.fullmatch(regex, word)
+            ]
             return not named or used in named
         case "word":
             return word == squashed(used or "")
         case "yes" | "no":
             flag = (response_code(text) or "").casefold()
-            return _listed(words.FLAG_WORDS, flag) == (used == (meaning.kind == "yes"))
+            return _look_up(words.FLAG_WORDS, flag) == (used == (meaning.kind == "yes"))
         case "direction":
-            return _listed(words.REVERSED_WORDS, (response_code(text) or "").casefold()) == used
+            return _look_up(words.REVERSED_WORDS, (response_code(text) or "").casefold()) == used
         case "status":
-            return _listed(words.ROLE_WORDS, word) in (used, "either")
-        case "remark":  # where a letter alone could be anything
-            return len(word) < 2 or _listed(words.ROLE_WORDS, word) in (used, "either", None)
+            return _look_up(words.ROLE_WORDS, word) in (used, "either")
+        case "remark":  # a single letter in a remark could mean anything
+            return len(word) < 2 or _look_up(words.ROLE_WORDS, word) in (used, "either", None)
 
 
-def _listed(meanings: Mapping[Any, str], word: str) -> Any:
-    return next((meaning for meaning, own in meanings.items() if re.fullmatch(own, word)), None)
+def _look_up(meanings: Mapping[Any, str], word: str) -> Any:
+    """The first meaning whose regular expression matches `word`, or None."""
+    return next((meaning for meaning, rule in meanings.items() if re.fullmatch(rule, word)), None)

@@ -1,4 +1,4 @@
-"""The columns of a response file that say who each row is about."""
+"""The columns of a response file that say who each row is about: id, form and kept columns."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -25,13 +25,13 @@ NOT_EXAMINEES = [
 ]
 
 
-class People:
-    """Picks out and checks the id, form and kept columns."""
+class PersonColumns:
+    """Picks out and checks the id, form and kept columns, across all of an input's files."""
 
     def __init__(self, source: ResponseSource, forms: Forms | None) -> None:
         self.source = source
         self.any_read = False
-        self.unmatched = dict.fromkeys(source.skip)  # what `skip` has not yet found
+        self.unmatched_skips = dict.fromkeys(source.skip)  # what `skip` has not yet found
         self.forms: Forms = forms or {}
         self.form_names = [name for name in self.forms if name is not None]
         self.items = self.items_on(self.forms)
@@ -43,6 +43,7 @@ class People:
 
     @property
     def headings(self) -> list[str]:
+        """The headings that the study names for the id, form, kept and ignored columns."""
         return [*self.columns.values(), *self.source.ignore]
 
     def check_columns(self, opened: OpenFile, responses: Iterable[str]) -> list[str]:
@@ -78,27 +79,29 @@ class People:
         return others
 
     def blocks(self, opened: OpenFile) -> Iterator[Rows]:
-        """The file's rows, without those that the study skips."""
+        """Yield the file's rows, without those that the study lists under `skip`."""
         for rows in opened.blocks:
             if self.source.skip:
-                # A key's row may have no id, and its label where the name belongs.
+                # An answer key's row may have no id, and a label such as KEY in a kept column.
                 names = [self.source.id, *self.source.keep]
-                labels = pl.DataFrame({str(at): rows.frame[name] for at, name in enumerate(names)})
+                labels = pl.DataFrame({str(i): rows.frame[name] for i, name in enumerate(names)})
                 labels = opened.grid.tidy(labels)
-                ids = [labels.select(pl.coalesce(pl.all())).to_series()]
+                candidates = [labels.select(pl.coalesce(pl.all())).to_series()]
                 if self.source.id == ROW_NUMBERS and self.source.keep:
-                    ids.append(labels.select(pl.coalesce(pl.exclude("0"))).to_series())
-                for own in ids:
-                    for found in own.filter(own.is_in(self.source.skip)).unique():
-                        self.unmatched.pop(found, None)
-                skipped = pl.any_horizontal(own.is_in(self.source.skip) for own in ids)
+                    candidates.append(labels.select(pl.coalesce(pl.exclude("0"))).to_series())
+                for row_labels in candidates:
+                    for label in row_labels.filter(row_labels.is_in(self.source.skip)).unique():
+                        self.unmatched_skips.pop(label, None)
+                skipped = pl.any_horizontal(
+                    row_labels.is_in(self.source.skip) for row_labels in candidates
+                )
                 rows = rows[pl.select(~skipped.fill_null(False)).to_series().arg_true()]
             if rows.frame.height:
                 self.any_read = True
                 yield rows
 
     def select(self, opened: OpenFile, rows: Rows) -> pl.DataFrame:
-        """The people columns under their output names, with forms as the item map spells them."""
+        """The id, form and kept columns by output name, with forms spelt as in the items file."""
         columns = {name: rows.frame[h] for name, h in self.columns.items() if h in rows.frame}
         people = opened.grid.tidy(pl.DataFrame(columns))
         self._check_row_names(opened, rows)
@@ -108,8 +111,8 @@ class People:
             return people.insert_column(1, pl.lit(self.form_names[0]).alias("form"))
         return people.with_columns(Spellings(self.form_names).respell(people["form"]))
 
-    def usable(self, people: Rows, faults: Faults) -> pl.Series | None:
-        """Report rows with no id or no known form; return the others, or None if that is all."""
+    def usable_rows(self, people: Rows, faults: Faults) -> pl.Series | None:
+        """Record rows with no id or known form. Return the other rows' numbers, or None for all."""
         columns = {"person_id": pa.Column(pl.String, pa.Check.notin(NOT_EXAMINEES))}
         if self.form_names:
             columns["form"] = pa.Column(pl.String, pa.Check.isin(self.form_names))
@@ -135,9 +138,11 @@ class People:
         return pl.Series(good).arg_true() if failures else None
 
     def forms_of(self, people: pl.DataFrame) -> list[str | None]:
+        """The forms that these examinees took, or [None] if the study has no forms."""
         return people["form"].unique(maintain_order=True).to_list() if self.form_names else [None]
 
     def items_on(self, forms: Iterable[str | None]) -> list[str]:
+        """The ids of the items on any of these forms, each once."""
         return list(dict.fromkeys(item for form in forms for item in self.forms.get(form, ())))
 
     def _check_row_names(self, opened: OpenFile, rows: Rows) -> None:
@@ -158,6 +163,7 @@ class People:
 
 
 def report_unused(opened: OpenFile, columns: Sequence[str], remedy: str = "") -> None:
+    """Record a fault for `columns` that the study neither reads, keeps nor ignores."""
     opened.file.faults.count(
         len(columns),
         "column",
@@ -168,8 +174,9 @@ def report_unused(opened: OpenFile, columns: Sequence[str], remedy: str = "") ->
 
 
 def report_repeated_ids(ids: Rows, heading: str, faults: Faults) -> None:
-    """Sorting hashes takes far less memory than a hash table of ten million ids."""
+    """Record a fault for ids that are on several rows. `heading` names their column."""
     column = ids.frame.to_series()
+    # Sorting hashes takes far less memory than a hash table of ten million ids.
     hashes = np.sort(column.hash().to_numpy())
     shared = hashes[1:][hashes[1:] == hashes[:-1]]
     if not len(shared):

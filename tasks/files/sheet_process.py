@@ -30,14 +30,14 @@ _ERRORS |= {"Ref": "#REF!", "Value": "#VALUE!", "GettingData": "#N/A"}
 
 
 def write_sheets(path: Path, wanted: str | int | None, out: zipfile.ZipFile) -> dict[str, Any]:
-    """Writes the cells to `out`. Returns the names of all sheets, and facts on those written."""
+    """Write the cells to `out`. Return the names of all sheets, and facts on those written."""
     data = path.read_bytes()
-    with ThreadPoolExecutor(1) as aside:  # few workbooks need mending, so loading does not wait
-        mended = aside.submit(_with_every_formula, data)
-        facts, tables = _sheets(data, wanted)
+    with ThreadPoolExecutor(1) as executor:  # few workbooks need mending, so loading does not wait
+        mended = executor.submit(_mend_formulas, data)
+        facts, tables = _load_sheets(data, wanted)
     if mended.result() is not data:
         tables.clear()
-        facts, tables = _sheets(mended.result(), wanted)
+        facts, tables = _load_sheets(mended.result(), wanted)
     for name, cells in tables.items():
         member = out.open(name, "w", force_zip64=True)
         with member, pa.ipc.new_stream(member, cells.schema) as stream:
@@ -45,7 +45,8 @@ def write_sheets(path: Path, wanted: str | int | None, out: zipfile.ZipFile) -> 
     return facts
 
 
-def _sheets(data: bytes, wanted: str | int | None) -> tuple[dict[str, Any], dict[str, Any]]:
+def _load_sheets(data: bytes, wanted: str | int | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Load the wanted sheets. Return the contents of book.json, and Arrow tables by name."""
     book, tables = fastexcel.read_excel(data), {}
     sheets = []
     for number, name in enumerate(book.sheet_names, start=1):
@@ -56,16 +57,21 @@ def _sheets(data: bytes, wanted: str | int | None) -> tuple[dict[str, Any], dict
             continue
         text, errors = sheet.to_arrow_with_errors()
         del sheet
-        failed = [(*e.position, _error_text(e.detail)) for e in (errors.errors if errors else ())]
+        failed = [
+            (*error.position, _error_text(error.detail))
+            for error in (errors.errors if errors else ())
+        ]
         # Empty rows are left out: one stray cell may lie a million rows down.
         used = reduce(np.logical_or, (np.array(column.is_valid()) for column in text))
         used[[row for row, _, _ in failed]] = True
         text = text.filter(used)
         tables[f"{number}.text"] = text.append_column("row", pa.array(np.flatnonzero(used)))
-        # The library's text stops at nine decimals, less any zeros at their end.
+        # The library rounds text to nine decimals, so long decimals are read as numbers too.
         long_decimals = pc.MatchSubstringOptions(r"^-?\d+\.\d{5,}$")
-        matches = (pc.call_function("match_substring_regex", [c], long_decimals) for c in text)
-        if any(found.true_count for found in matches):
+        matches = (
+            pc.call_function("match_substring_regex", [cells], long_decimals) for cells in text
+        )
+        if any(matched.true_count for matched in matches):
             numbers = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float")
             tables[f"{number}.numbers"] = numbers.to_arrow().filter(used)
         sheets.append({"name": name, "number": number, "failed": failed, "bytes": text.nbytes})
@@ -77,8 +83,11 @@ def _error_text(detail: str) -> str:
     return _ERRORS.get(kind[1] if kind else "", "#VALUE!")
 
 
-def _with_every_formula(data: bytes) -> bytes:
-    """The library takes some formulas that have no result for blanks: rewrite them as it reads."""
+def _mend_formulas(data: bytes) -> bytes:
+    """Rewrite the formulas with no result, which the library would read as blanks.
+
+    Returns `data` itself if there are none.
+    """
     if not data.startswith(b"PK"):
         return data
     with zipfile.ZipFile(BytesIO(data)) as book:
@@ -111,11 +120,11 @@ _ODS_FORMULA = re.compile(
 def _mend_xlsx(xml: bytes) -> bytes:
     """A formula that was never calculated becomes its own text, such as =B2."""
 
-    def as_text(found: re.Match[bytes]) -> bytes:
-        if found["value"] and re.search(rb"""\st\s*=\s*["']str""", found["cell"]):
-            return found[0]  # calculated, and its result is ""
-        cell = re.sub(rb"""\st\s*=\s*["']\w*["']""", b"", found["cell"])
-        prefix, formula = found["prefix"], found["formula"] or b""
+    def as_text(match: re.Match[bytes]) -> bytes:
+        if match["value"] and re.search(rb"""\st\s*=\s*["']str""", match["cell"]):
+            return match[0]  # calculated, and its result is ""
+        cell = re.sub(rb"""\st\s*=\s*["']\w*["']""", b"", match["cell"])
+        prefix, formula = match["prefix"], match["formula"] or b""
         return b'<%bc%b t="str"><%bv>=%b</%bv></%bc>' % (
             (prefix, cell, prefix, formula, prefix, prefix)
         )
@@ -126,10 +135,10 @@ def _mend_xlsx(xml: bytes) -> bytes:
 def _mend_ods(xml: bytes) -> bytes:
     """Some programs store a failed formula's value as 0, and the error only as its display."""
 
-    def as_text(found: re.Match[bytes]) -> bytes:
-        cell, error = found["cell"], found["error"]
+    def as_text(match: re.Match[bytes]) -> bytes:
+        cell, error = match["cell"], match["error"]
         if b"table:formula" not in cell or (not error and b"office:value-type" in cell):
-            return found[0]
+            return match[0]
         repeats = re.search(rb"""\stable:number-columns-repeated\s*=\s*["']\d+["']""", cell)
         start = b'<table:table-cell%b office:value-type="string">' % (repeats or [b""])[0]
         return start + b"<text:p>%b</text:p></table:table-cell>" % (error or b"=formula")
@@ -138,18 +147,18 @@ def _mend_ods(xml: bytes) -> bytes:
 
 
 def _mend_xlsb(records: bytes) -> bytes:
-    """The library skips a failed formula (record 11), which starts as an error cell (3) does."""
+    """Relabel failed formulas (record 11), which the library skips, as error cells (record 3)."""
     if not re.search(rb"(?s)\x0b(?:[\x13-\x7f]|[\x80-\xff].)..\0\0....[\0-\x2b]", records):
         return records
-    mended, at = bytearray(records), 0
-    while at < len(records):
-        if records[at] == 11:
-            mended[at] = 3
-        at += 1 + (records[at] >> 7)
+    mended, offset = bytearray(records), 0
+    while offset < len(records):
+        if records[offset] == 11:
+            mended[offset] = 3
+        offset += 1 + (records[offset] >> 7)
         size = shift = 0
-        while records[at] & 0x80:  # the length has seven bits to a byte
-            size, shift, at = size | (records[at] & 0x7F) << shift, shift + 7, at + 1
-        at += 1 + (size | records[at] << shift)
+        while records[offset] & 0x80:  # the length has seven bits to a byte
+            size, shift, offset = size | (records[offset] & 0x7F) << shift, shift + 7, offset + 1
+        offset += 1 + (size | records[offset] << shift)
     return bytes(mended)
 
 

@@ -1,9 +1,10 @@
-"""A whole input as a table of text, and then in the types and rules of a pandera schema."""
+"""Reading a whole input as a table of text, and converting it to a pandera schema's types."""
 
 import copy
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import pandera.polars as pa
@@ -11,15 +12,16 @@ import polars as pl
 from pandera.errors import SchemaErrorReason
 
 from ...schemas import limits
-from ...schemas.errors import Place, Problem, counted, listed, raise_if_any
+from ...schemas.errors import Place, Problem, counted, listed, raise_if_any, refusal
 from ...schemas.study.ratings import RatingSource
 from ...schemas.study.source import TableSource
 from ...schemas.tables.rules import CARRIED, Failure, validated
 from ..spreadsheet import unescape_formulas
-from .codes import BLANKS, SPREADSHEET_ERRORS, without_declared
-from .formats import Input, OpenFile
+from .codes import BLANKS, SPREADSHEET_ERRORS, blank_declared_codes
+from .fixed_width import Field
+from .formats import InputFiles, OpenFile
 from .names import Spellings, missing_column, unnamed
-from .rows import ROW_NAMES, Origins, RowNumbers, Rows, within_memory
+from .rows import ROW_NAMES, Origins, RowNumbers, Rows, limit_memory
 
 _TRUTH = dict.fromkeys(("TRUE", "T", "YES", "Y", "1", "1.0", "1,0"), True) | dict.fromkeys(
     ("FALSE", "F", "NO", "N", "0", "0.0", "0,0"), False
@@ -45,12 +47,13 @@ class TextTable:
 def read_table(
     source: TableSource, expected: Iterable[str] = (), most_rows: int = limits.TABLE_ROWS
 ) -> TextTable:
-    """Read items, a bank, ratings or norms. Ratings are limited by their cells, not `most_rows`.
+    """Read items, a bank, ratings or norms as text, or raise InputError with every fault.
 
-    `expected` names locate the header, and columns that match them take their spelling.
+    `expected` names locate the header, and columns that match them take their spelling. Ratings are
+    limited by their number of cells, and not by `most_rows`.
     """
     expected = list(expected)
-    files = Input(source, expected)
+    files = input_files(source, expected)
     parts: list[Rows] = []
     first: OpenFile | None = None
     height = 0
@@ -58,12 +61,12 @@ def read_table(
     for file in files.files:
         if first is not None:
             file = replace(file, expected=Spellings([*expected, *first.columns]))
-        with files.noting_refusals(), files.open(file) as opened:
+        with files.collecting_errors(), files.open(file) as opened:
             first = first or opened
-            check_same_columns(opened, first.file.name, first.columns, opened.columns)
+            opened.check_same_columns(first.file.name, first.columns, opened.columns)
             may_repeat = is_ratings and source.allow_repeats
             held = set(opened.columns)
-            for rows in within_memory(file, opened.blocks, held, may_repeat=may_repeat):
+            for rows in limit_memory(file, opened.blocks, held, may_repeat=may_repeat):
                 height += rows.frame.height
                 if height * rows.frame.width > limits.TABLE_CELLS:
                     what = f"the table has more than the limit of {limits.TABLE_CELLS:,} cells"
@@ -73,7 +76,7 @@ def read_table(
                     raise file.refusal(what, "Check that this is the right file.")
                 frame = opened.grid.tidy(rows.frame)
                 if opened.grid.declares_missing:
-                    frame = without_declared(frame, held)
+                    frame = blank_declared_codes(frame, held)
                 if source.may_be_our_output and opened.grid.header_line:
                     frame = frame.select(unescape_formulas(pl.all()))
                 parts.append(Rows(frame, rows.origins))
@@ -83,26 +86,57 @@ def read_table(
     frame = rows.frame
     if ROW_NAMES in frame and frame[ROW_NAMES].null_count() == frame.height:
         frame = frame.drop(ROW_NAMES)
-    return TextTable(files.faults.name, frame, rows.origins, source.decimal, first.grid.delimiter)
+    return TextTable(
+        name=files.faults.name,
+        frame=frame,
+        origins=rows.origins,
+        decimal=source.decimal,
+        delimiter=first.grid.delimiter,
+    )
 
 
-def check_same_columns(
-    opened: OpenFile, first_file: str, theirs: Iterable[str], ours: Iterable[str]
-) -> None:
-    if differing := sorted((set(theirs) ^ set(ours)) - {ROW_NAMES}):
-        raise opened.file.refusal(
-            f"its columns differ from those of {first_file}: {listed(map(repr, differing))}",
-            "Give every file the same columns, in any order.",
-        )
+def input_files(source: TableSource, expected: Iterable[str]) -> InputFiles:
+    """The files of `source`, ready to open. `expected` names locate their headers."""
+    return InputFiles(source, expected, _read_layout)
 
 
-def _grouped(mark: str, groups: str = "") -> str:
-    """Digits that `mark` could be grouping in thousands."""
+_POSITION = pa.Check.in_range(1, limits.LINE_CHARACTERS)
+_COUNTING = "Count characters from 1, and give each field a start and either an end or a width."
+_LAYOUT = pa.DataFrameSchema(
+    {
+        "name": pa.Column(pl.String, unique=True, description="Give each field its own name."),
+        "start": pa.Column(pl.Int64, _POSITION, description=_COUNTING),
+        **{
+            name: pa.Column(
+                pl.Int64, _POSITION, nullable=True, required=False, description=_COUNTING
+            )
+            for name in ("end", "width", "length")
+        },
+    }
+)
+
+
+def _read_layout(path: Path) -> list[Field]:
+    """Read the table that lists a fixed-width file's fields."""
+    table = read_table(TableSource(file=(path,)), _LAYOUT.columns)
+    by_width = pl.col("start") + pl.coalesce("width", "length") - 1
+    frame = typed(table, _LAYOUT).select(
+        "name", "start", last=pl.coalesce("end", by_width), by_width=by_width
+    )
+    sound = (frame["last"] >= frame["start"]) & (frame["last"] == frame["by_width"]).fill_null(True)
+    if len(bad := (~sound.fill_null(False)).arg_true()):
+        what = "a field's end is missing, before its start, or at odds with its width"
+        raise refusal(table.name, what, _COUNTING, *table.places(bad, "name"))
+    return frame.drop("by_width").rows()
+
+
+def _thousands_regex(mark: str, groups: str = "") -> str:
+    """A regular expression for digits that `mark` could be grouping in thousands."""
     return rf"^[-+\u2212]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}}){groups}"
 
 
 @dataclass(frozen=True)
-class Numbers:
+class NumberFormat:
     """How one table writes its numbers."""
 
     grouping: str | None = None  # the thousands mark, known only once `decimal` is set
@@ -110,18 +144,19 @@ class Numbers:
 
     @classmethod
     def for_table(cls, table: TextTable, columns: Sequence[str]) -> Self:
-        """A value such as 0,5 shows what the mark means in 1,234."""
+        """Work it out from the numeric `columns`: a value such as 0,5 shows what 1,234 means."""
         if table.decimal is not None:
             return cls(grouping="," if table.decimal == "." else ".")
 
         def is_decimal(mark: str) -> bool:
             texts = (unnamed(table.frame[name]) for name in columns)
-            marked = (c.filter(c.str.contains(mark, literal=True)) for c in texts)
+            marked = (cells.filter(cells.str.contains(mark, literal=True)) for cells in texts)
             return any(
                 (
-                    c.str.contains(rf"^[^.,]*[{mark}]\d+$") & ~c.str.contains(_grouped(mark, "$"))
+                    cells.str.contains(rf"^[^.,]*[{mark}]\d+$")
+                    & ~cells.str.contains(_thousands_regex(mark, "$"))
                 ).any()
-                for c in marked
+                for cells in marked
             )
 
         if is_decimal(","):
@@ -129,18 +164,19 @@ class Numbers:
         return cls(doubtful="." if table.delimiter == ";" and not is_decimal(".") else ",")
 
     def ambiguous(self, text: pl.Series) -> pl.Series:
+        """Mark the values whose comma or point could be decimal or could group thousands."""
         if not self.doubtful:
             return pl.repeat(False, len(text), eager=True)
-        return text.str.contains(_grouped(self.doubtful, "$")).fill_null(False)
+        return text.str.contains(_thousands_regex(self.doubtful, "$")).fill_null(False)
 
     def parse(self, text: pl.Series, dtype: pl.DataType) -> pl.Series:
-        """Finite numbers of this type, and null for the rest."""
+        """Convert `text` to finite numbers of type `dtype`, with null where that fails."""
         cells = pl.first().str.normalize("NFKC").str.replace("\u2212", "-", literal=True)
-        spaced = cells.str.contains(_grouped(" ", r"+(?:[.,]\d*)?$"))
+        spaced = cells.str.contains(_thousands_regex(" ", r"+(?:[.,]\d*)?$"))
         cells = pl.when(spaced).then(cells.str.replace_all(" ", "")).otherwise(cells)
         if self.grouping:
             decimal = "." if self.grouping == "," else ","
-            grouped = cells.str.contains(_grouped(self.grouping, rf"+(?:[{decimal}]\d*)?$"))
+            grouped = cells.str.contains(_thousands_regex(self.grouping, rf"+(?:[{decimal}]\d*)?$"))
             plain = cells.str.replace_all(self.grouping, "", literal=True)
             cells = pl.when(grouped).then(plain).otherwise(cells)
         number = cells.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
@@ -152,7 +188,7 @@ class Numbers:
 
 
 def typed(table: TextTable, schema: pa.DataFrameSchema) -> pl.DataFrame:
-    """The table in the schema's types, or an InputError that lists every problem.
+    """Convert the table to the schema's types, or raise an InputError that lists every problem.
 
     A column's `description` is the remedy shown for it. Unknown columns stay text.
     """
@@ -164,21 +200,21 @@ def typed(table: TextTable, schema: pa.DataFrameSchema) -> pl.DataFrame:
 def typed_with_problems(
     table: TextTable, schema: pa.DataFrameSchema
 ) -> tuple[pl.DataFrame, list[Problem]]:
-    """As `typed`, without raising. Every column is there, with null for what could not be read."""
-    schema = _for_columns(schema, table.frame.columns)
+    """As `typed`, but return the problems. What is absent or unreadable is null in the frame."""
+    schema = _expand_patterns(schema, table.frame.columns)
     columns: dict[str, Any] = schema.columns
-    problems = _add_absent(table, schema)
+    problems = _allow_absent(table, schema)
     numeric = [
         n for n, column in columns.items() if n in table.frame and _dtype(column).is_numeric()
     ]
-    numbers = Numbers.for_table(table, numeric)
+    numbers = NumberFormat.for_table(table, numeric)
     frame = table.frame
     unread: dict[str, pl.Series] = {}
     for name, column in columns.items():
         if name not in table.frame:
             frame = frame.with_columns(pl.lit(None, _dtype(column)).alias(name))
             continue
-        values, faults = _converted(unnamed(table.frame[name]), column, numbers)
+        values, faults = _convert_column(unnamed(table.frame[name]), column, numbers)
         frame = frame.with_columns(values.alias(name))
         for what, remedy, bad in faults:
             if len(rows := bad.arg_true()):
@@ -189,8 +225,10 @@ def typed_with_problems(
     if problems:
         schema.checks = []  # rules across columns would only echo the faults already found
     frame, failures = validated(frame, schema)
-    found = (_problem(table, frame, schema, failure, unread) for failure in failures)
-    return frame, problems + [problem for problem in found if problem]
+    broken_rules = (
+        _describe_failure(table, frame, schema, failure, unread) for failure in failures
+    )
+    return frame, problems + [problem for problem in broken_rules if problem]
 
 
 def _dtype(column: Any) -> pl.DataType:
@@ -198,7 +236,7 @@ def _dtype(column: Any) -> pl.DataType:
     return dtype() if isinstance(dtype, type) else dtype
 
 
-def _for_columns(schema: pa.DataFrameSchema, names: Sequence[str]) -> pa.DataFrameSchema:
+def _expand_patterns(schema: pa.DataFrameSchema, names: Sequence[str]) -> pa.DataFrameSchema:
     """A copy of the schema with each pattern, such as b1, b2..., replaced by its matches."""
     schema = copy.deepcopy(schema)
     columns = {}
@@ -214,8 +252,8 @@ def _for_columns(schema: pa.DataFrameSchema, names: Sequence[str]) -> pa.DataFra
     return schema
 
 
-def _add_absent(table: TextTable, schema: pa.DataFrameSchema) -> list[Problem]:
-    """Report required columns that are absent, and let every absent one be all null."""
+def _allow_absent(table: TextTable, schema: pa.DataFrameSchema) -> list[Problem]:
+    """Return a problem for each absent required column, and relax `schema` for all absent ones."""
     others = [name for name in table.frame.columns if name not in schema.columns]
     problems = []
     for name, column in schema.columns.items():
@@ -229,16 +267,17 @@ def _add_absent(table: TextTable, schema: pa.DataFrameSchema) -> list[Problem]:
 
 
 def _options(column: Any) -> list[str]:
+    """The texts that a column is limited to, if any."""
     if isinstance(dtype := _dtype(column), pl.Enum):
         return dtype.categories.to_list()
     lists = [check.statistics["allowed_values"] for check in column.checks if check.name == "isin"]
     return [option for options in lists for option in options if isinstance(option, str)]
 
 
-def _converted(
-    text: pl.Series, column: Any, numbers: Numbers
+def _convert_column(
+    text: pl.Series, column: Any, numbers: NumberFormat
 ) -> tuple[pl.Series, list[tuple[str, str | None, pl.Series]]]:
-    """The values, and each way of being unreadable: its wording, own remedy and rows."""
+    """Convert one column. Return its values and, for each fault, the wording, remedy and rows."""
     dtype, options = _dtype(column), _options(column)
     if dtype == pl.String and not options:
         failed = text.is_in(() if column.metadata == CARRIED else SPREADSHEET_ERRORS)
@@ -265,13 +304,14 @@ def _converted(
     return values, [*faults, (f"other than {kind}", None, values.is_null() & text.is_not_null())]
 
 
-def _problem(
+def _describe_failure(
     table: TextTable,
     frame: pl.DataFrame,
     schema: pa.DataFrameSchema,
     failure: Failure,
     unread: dict[str, pl.Series],
 ) -> Problem | None:
+    """Word a failed check, or return None if it failed only on cells reported as `unread`."""
     names, rows = failure.columns, failure.rows
     if failure.reason == SchemaErrorReason.COLUMN_NOT_IN_SCHEMA:
         remedy = f"Remove it or correct its name. The columns are {listed(schema.columns, 20)}."
@@ -290,7 +330,7 @@ def _problem(
             what = f"{counted(len(rows), 'row')} with the same value as another"
         case SchemaErrorReason.DATAFRAME_CHECK if check is not None:
             count = counted(len(rows), "value" if names else "row") if len(rows) else "the table"
-            what = f"{count} {_rule(check)}"
+            what = f"{count} {_describe_rule(check)}"
         case _:
             raise RuntimeError(f"The schema for an input could not be applied: {failure}")
     column = schema.columns[names[0]] if len(names) == 1 else None
@@ -304,19 +344,20 @@ def _problem(
     )
 
 
-def _rule(check: pa.Check) -> str:
-    limits = list((check.statistics or {}).values())
+def _describe_rule(check: pa.Check) -> str:
+    """Word what a check refuses, as in "outside 1 to 5"."""
+    bounds = list((check.statistics or {}).values())
     match check.name:
         case "isin":
-            return f"other than {listed(limits[0])}"
+            return f"other than {listed(bounds[0])}"
         case "in_range":
-            return f"outside {limits[0]:,} to {limits[1]:,}"
+            return f"outside {bounds[0]:,} to {bounds[1]:,}"
         case "greater_than":
-            return f"not above {limits[0]}"
+            return f"not above {bounds[0]}"
         case "greater_than_or_equal_to":
-            return f"below {limits[0]}"
+            return f"below {bounds[0]}"
         case "less_than":
-            return f"not below {limits[0]}"
+            return f"not below {bounds[0]}"
         case "less_than_or_equal_to":
-            return f"above {limits[0]}"
+            return f"above {bounds[0]}"
     return f"against the rule: {check.error or check.name}"

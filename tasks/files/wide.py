@@ -12,30 +12,33 @@ from ...schemas.study.source import idle_patterns, picked
 from .codes import BLANKS, Cells, Codebook, ResponseBatch
 from .formats import OpenFile
 from .names import SPACES, Faults, Spellings, nearest_hint
-from .people import Forms, People, report_unused
+from .people import Forms, PersonColumns, report_unused
 from .rows import BLOCK_CELLS, Rows, SourceFile
-from .table import check_same_columns
 
 
 def check_item_count(file: str, count: int) -> None:
+    """Raise InputError if `count` is over the limit on items."""
     if count > limits.ITEMS:
         what = f"{count:,} items is more than the limit of {limits.ITEMS:,}"
         raise refusal(file, what, "Check that this is the right file, or split the study.")
 
 
 def no_column_matches(file: str, patterns: Sequence[str], columns: Sequence[str]) -> InputError:
-    """The refusal of a pattern that picks none of a file's `columns`."""
+    """The InputError for `patterns` that pick none of a file's `columns`."""
     remedy = f"A pattern must fit a whole heading. The columns are {listed(columns, 20)}."
     return refusal(file, f"no column matches {listed(map(repr, patterns))}", remedy)
 
 
 def report_absent_items(faults: Faults, items: list[str], where: str, remedy: str) -> None:
+    """Record a fault for `items` that the items file lists but the responses lack."""
     what = f"in the items file but not in {where}: {listed(map(repr, items))}"
     faults.count(len(items), "item", what, remedy, ())
 
 
-class Wide:
-    def __init__(self, people: People) -> None:
+class WideReader:
+    """Reads files with a column for each item."""
+
+    def __init__(self, people: PersonColumns) -> None:
         self.people = people
         self.items = people.items
         self.codebook = Codebook()
@@ -44,9 +47,11 @@ class Wide:
         self._forms_seen: set[str | None] = set()
 
     def prepare(self, file: SourceFile) -> SourceFile:
+        """Return `file` with the headings that are expected in it."""
         return replace(file, expected=Spellings([*self.people.headings, *self.items]))
 
     def start(self, opened: OpenFile) -> None:
+        """Check a file's columns. With no items file, the first file's columns are the items."""
         others = self.people.check_columns(opened, ())
         self._forms_seen = set()
         if self.people.source.columns:
@@ -56,7 +61,7 @@ class Wide:
             self._unused = [name for name in others if name not in items]
             report_unused(opened, self._unused, " If it is an item, add it to the items file.")
         elif self.items:
-            check_same_columns(opened, self._first_file, self.items, others)
+            opened.check_same_columns(self._first_file, self.items, others)
         elif others:
             check_item_count(opened.file.name, len(others))
             self.items, self._first_file = others, opened.file.name
@@ -65,7 +70,7 @@ class Wide:
             raise opened.file.refusal("there are no item columns", remedy)
 
     def _item_columns(self, opened: OpenFile, others: list[str]) -> list[str]:
-        """Those that `columns` picks. The rest must be ignored, so that no item is lost unseen."""
+        """The columns that `columns` picks. The rest must be ignored, so that no item is lost."""
         source, file = self.people.source, opened.file
         items = picked(source.columns, others)
         # With an items file, one form's own file may have nothing for one of the patterns.
@@ -84,19 +89,26 @@ class Wide:
     def batches(
         self, opened: OpenFile, rows: Rows, people: pl.DataFrame
     ) -> Iterator[ResponseBatch]:
+        """Yield the responses in `rows`. `people` has the id and details of each row."""
         self._check_items_present(opened, people)
         columns = set(opened.columns)
         present = {i: item for i, item in enumerate(self.items) if item in columns}
         # A form's own file may hold few of the items, and its batches still hold them all.
         step = max(1, 4 * BLOCK_CELLS // len(self.items))
         for start in range(0, people.height, step):
-            part, who = rows[start : start + step], people[start : start + step]
+            part, examinees = rows[start : start + step], people[start : start + step]
             texts = pl.DataFrame({str(i): part.frame[item] for i, item in present.items()})
             codes = self.codebook.encode(opened.file, texts)
-            cells = np.zeros((len(self.items), who.height), self.codebook.dtype)
+            cells = np.zeros((len(self.items), examinees.height), self.codebook.dtype)
             for i, code in zip(present, codes, strict=True):
                 cells[i] = code
-            yield ResponseBatch(who, self.items, cells, self.codebook.values, part.origins.place)
+            yield ResponseBatch(
+                people=examinees,
+                items=self.items,
+                cells=cells,
+                values=self.codebook.values,
+                locate=part.origins.place,
+            )
 
     def _check_items_present(self, opened: OpenFile, people: pl.DataFrame) -> None:
         """A file needs the items of those forms that its own examinees took."""
@@ -109,23 +121,28 @@ class Wide:
             report_absent_items(opened.file.faults, absent, opened.file.name, remedy)
 
 
-class Packed:
-    def __init__(self, people: People) -> None:
+class PackedReader:
+    """Reads files with strings of responses, one character to an item."""
+
+    def __init__(self, people: PersonColumns) -> None:
         self.people, self.source = people, people.source
         self.forms: Forms = people.forms
         self.items = people.items
         self.codebook = Codebook()
 
     def prepare(self, file: SourceFile) -> SourceFile:
+        """Return `file` with the headings that are expected in it."""
         return replace(file, expected=Spellings([*self.people.headings, *self.source.packed]))
 
     def start(self, opened: OpenFile) -> None:
+        """Check a file's columns."""
         others = self.people.check_columns(opened, self.source.packed)
         report_unused(opened, others)
 
     def batches(
         self, opened: OpenFile, rows: Rows, people: pl.DataFrame
     ) -> Iterator[ResponseBatch]:
+        """Yield the responses in `rows`. `people` has the id and details of each row."""
         if not self.forms:
             self._number_items(opened, rows)
         step = max(1, 4 * BLOCK_CELLS // len(self.items))
@@ -166,7 +183,9 @@ class Packed:
             return origins.place(row, f"{column} ({position}item {item})", value)
 
         cells = cells.astype(self.codebook.dtype)
-        return ResponseBatch(people, self.items, cells, self.codebook.values, locate)
+        return ResponseBatch(
+            people=people, items=self.items, cells=cells, values=self.codebook.values, locate=locate
+        )
 
     def _strings(self, opened: OpenFile, rows: Rows, length: int) -> pl.Series:
         """One string of exactly `length` characters for each row."""
@@ -174,7 +193,7 @@ class Packed:
         for name in self.source.packed:
             part = rows.column(name).fill_null("")
             usual = self._usual_length(part)
-            # R's NA for a whole string, unless the string really is that short.
+            # R writes NA for a missing string. It is two responses only if strings are that short.
             absent = part.is_in(["", *(mark for mark in BLANKS if len(mark) != min(usual, length))])
             parts.append(part.set(absent, " " * usual))
         strings = pl.select(pl.concat_str(parts)).to_series()
@@ -193,10 +212,10 @@ class Packed:
         return strings.str.slice(0, length).str.pad_end(length)
 
     def _encode(self, opened: OpenFile, strings: pl.Series) -> Cells:
-        """Persons x positions."""
-        points = np.frombuffer(strings.str.join().item().encode("utf-32-le"), np.uint32)
-        lookup = np.zeros(int(points.max()) + 1, np.uint16)
-        lookup[points] = 1
+        """The codebook's index of each character, as persons x positions."""
+        code_points = np.frombuffer(strings.str.join().item().encode("utf-32-le"), np.uint32)
+        lookup = np.zeros(int(code_points.max()) + 1, np.uint16)
+        lookup[code_points] = 1
         seen = np.flatnonzero(lookup)
         lookup[seen] = self.codebook.learn(opened.file, [chr(point) for point in seen])
-        return lookup[points].reshape(len(strings), -1)
+        return lookup[code_points].reshape(len(strings), -1)

@@ -24,11 +24,11 @@ from .rows import (
     Header,
     SourceFile,
     check_unpacked,
-    filled,
+    confirm_header,
+    count_filled,
     find_header,
     head_length,
-    in_blocks,
-    settled,
+    split_blocks,
 )
 from .typed_formats import reading_as
 
@@ -36,14 +36,17 @@ _MEMORY_PER_BYTE = 16  # of the unzipped workbook; .xls, the most compact kind, 
 _WATCH_SECONDS = 0.02
 
 # The last workbook is kept, as a study with no items file reads its responses twice.
-_last: dict[tuple[str, str | int | None], dict[str, Block]] = {}
+_last_workbook: dict[tuple[str, str | int | None], dict[str, Block]] = {}
 
 
 def read_workbook(file: SourceFile) -> CellGrid:
-    """The named sheet, or else the visible one that has the most expected column names."""
+    """Return the cells of the named sheet, or of the visible one with most expected names.
+
+    Raises InputError if no sheet, or more than one, could hold the table.
+    """
     sheets: dict[str, tuple[Header, Block]] = {}
     with reading_as(file, "a workbook"):
-        for name, (cells, lines) in _sheets(file).items():
+        for name, (cells, lines) in _read_sheets(file).items():
             top = int(np.searchsorted(lines, head_length(file), "right"))
             head = zip(lines[:top].tolist(), cells.head(top).fill_null("").rows(), strict=True)
             if header := find_header(file, list(head)):
@@ -51,39 +54,42 @@ def read_workbook(file: SourceFile) -> CellGrid:
     most = max((header.matches for header, _ in sheets.values()), default=0)
     best = [name for name, (header, _) in sheets.items() if header.matches == most]
     # A sheet of notes has a single column.
-    best = [name for name in best if filled(sheets[name][0].cells) > 1] or best
+    best = [name for name in best if count_filled(sheets[name][0].cells) > 1] or best
     if len(best) > 1:
         raise file.refusal(
             f"the table could be on any of the sheets {listed(map(repr, best))}",
             f'Name one, as in `sheet = "{best[0]}"`.',
         )
-    header = settled(file, sheets[best[0]][0] if best else None)
+    header = confirm_header(file, sheets[best[0]][0] if best else None)
     cells, lines = sheets[best[0]][1]
     first = int(np.searchsorted(lines, header.line, "right"))
-    blocks = ((part, lines[rows]) for part, rows in in_blocks(cells[first:], first))
+    blocks = ((part, lines[rows]) for part, rows in split_blocks(cells[first:], first))
     return CellGrid(header.cells, header.line, blocks)
 
 
-def _sheets(file: SourceFile) -> dict[str, Block]:
+def _read_sheets(file: SourceFile) -> dict[str, Block]:
+    """The cells of the wanted sheet, or of all visible ones, by name."""
     wanted = file.source.sheet
     key = file_sha256(file.path), wanted
-    if (sheets := _last.get(key)) is not None:
+    if (sheets := _last_workbook.get(key)) is not None:
         return sheets
-    book, parts = _loaded(file, wanted)
+    book, parts = _run_sheet_process(file, wanted)
     if wanted is not None and wanted not in (*book["names"], *range(1, len(book["names"]) + 1)):
         if not (name := Spellings(book["names"]).find(str(wanted))):
             remedy = f"Set `sheet` to one of {listed(map(repr, book['names']))}."
             raise file.refusal(f"there is no sheet {wanted!r}", remedy)
-        book, parts = _loaded(file, name)
+        book, parts = _run_sheet_process(file, name)
     check_unpacked(file, sum(sheet["bytes"] for sheet in book["sheets"]), 0, limits.EXPANSION)
-    sheets = {sheet["name"]: _cells(parts, sheet) for sheet in book["sheets"]}
-    _last.clear()
-    _last[key] = sheets
+    sheets = {sheet["name"]: _sheet_cells(parts, sheet) for sheet in book["sheets"]}
+    _last_workbook.clear()
+    _last_workbook[key] = sheets
     return sheets
 
 
-def _loaded(file: SourceFile, wanted: str | int | None) -> tuple[dict[str, Any], zipfile.ZipFile]:
-    """What `sheet_process` makes of the file. It is stopped if it takes too much memory."""
+def _run_sheet_process(
+    file: SourceFile, wanted: str | int | None
+) -> tuple[dict[str, Any], zipfile.ZipFile]:
+    """Run `sheet_process` on the file, and stop it if it takes too much memory."""
     allowed = _memory_allowed(file)
     script = Path(__file__).with_name("sheet_process.py")
     command = [sys.executable, "-P", script, file.path.absolute(), json.dumps(wanted)]
@@ -91,7 +97,7 @@ def _loaded(file: SourceFile, wanted: str | int | None) -> tuple[dict[str, Any],
     with subprocess.Popen(command, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet) as process:
         output = None
         try:
-            while output is None and _memory(process.pid) <= allowed:
+            while output is None and _memory_used(process.pid) <= allowed:
                 with suppress(subprocess.TimeoutExpired):
                     output, _ = process.communicate(timeout=_WATCH_SECONDS)
         finally:
@@ -109,6 +115,7 @@ def _loaded(file: SourceFile, wanted: str | int | None) -> tuple[dict[str, Any],
 
 
 def _memory_allowed(file: SourceFile) -> int:
+    """The bytes that opening the workbook may take. Refuses one that unpacks to too much."""
     size = unzipped = file.path.stat().st_size
     if zipfile.is_zipfile(file.path):
         with zipfile.ZipFile(file.path) as archive:
@@ -120,32 +127,34 @@ def _memory_allowed(file: SourceFile) -> int:
     return limits.WORKBOOK_MEMORY + min(_MEMORY_PER_BYTE * unzipped, limits.EXPANSION * size)
 
 
-def _memory(pid: int) -> int:
-    """In bytes. On Windows, the interpreter of a virtual environment is the process's child."""
+def _memory_used(pid: int) -> int:
+    """A process's memory in bytes. On Windows, a virtual environment runs Python as its child."""
     with suppress(psutil.Error):
         process = psutil.Process(pid)
-        below = process.children() if sys.platform == "win32" else []
-        return sum(each.memory_info().rss for each in (process, *below))
+        children = process.children() if sys.platform == "win32" else []
+        return sum(member.memory_info().rss for member in (process, *children))
     return 0
 
 
-def _cells(parts: zipfile.ZipFile, sheet: dict[str, Any]) -> Block:
+def _sheet_cells(parts: zipfile.ZipFile, sheet: dict[str, Any]) -> Block:
+    """One sheet's cells and their line numbers, from the output of `sheet_process`."""
     cells = pl.read_ipc_stream(parts.read(f"{sheet['number']}.text"))
     rows = cells.drop_in_place("row").to_numpy()
     columns = cells.select(pl.all().str.replace(r"^([\d-]{10})[ T]00:00:00$", "$1")).get_columns()
     if (exact := f"{sheet['number']}.numbers") in parts.namelist():
         numbers = pl.read_ipc_stream(parts.read(exact))
-        columns = [_in_full(*pair) for pair in zip(columns, numbers, strict=True)]
+        columns = [_restore_decimals(*pair) for pair in zip(columns, numbers, strict=True)]
     # An error cell comes as a blank, which would be scored as omitted.
     failed = defaultdict[int, dict[int, str]](dict)
     for row, position, text in sheet["failed"]:
         failed[position][row] = text
     for position, texts in failed.items():
-        at = np.searchsorted(rows, list(texts))
-        columns[position] = columns[position].scatter(at, list(texts.values()))
+        indexes = np.searchsorted(rows, list(texts))
+        columns[position] = columns[position].scatter(indexes, list(texts.values()))
     return pl.DataFrame(columns), rows + 1
 
 
-def _in_full(text: pl.Series, number: pl.Series) -> pl.Series:
+def _restore_decimals(text: pl.Series, number: pl.Series) -> pl.Series:
+    """Replace each text that was rounded with its `number` in full."""
     rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
     return text.zip_with(~rounded, number.cast(pl.String))
