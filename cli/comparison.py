@@ -1,4 +1,4 @@
-"""A comparison for its owner, with the examinees named: as text and as JSON."""
+"""A comparison of two runs, with the examinees named, as text and as JSON."""
 
 import json
 from dataclasses import asdict
@@ -19,7 +19,7 @@ _ALSO_SHOWN = ("status", *ALSO_REPORTED)
 
 
 def as_json(found: Comparison, new_run: str | None) -> str:
-    """An open end of a band is null."""
+    """The comparison as JSON, with every changed examinee. An open end of a band is null."""
     changes = asdict(found.changes)
     effects = changes.pop("effects")
     ids = {f"{change}_person_ids": found.ids(change) for change in ("changed", "added", "removed")}
@@ -31,40 +31,44 @@ def as_json(found: Comparison, new_run: str | None) -> str:
 
 
 def as_text(found: Comparison, everything: bool) -> str:
+    """The comparison for a terminal. Lists stop at `ROWS_SHOWN` unless `everything` is set."""
     most = None if everything else ROWS_SHOWN
-    examinees = Section("Examinees", _examinees(found, most))
+    examinees = Section("Examinees", _examinee_blocks(found, most))
     return plain_text([section(found.changes, 1, most), examinees])
 
 
-def _examinees(found: Comparison, most: int | None) -> list[Block]:
+def _examinee_blocks(comparison: Comparison, most: int | None) -> list[Block]:
+    """The changed examinees, largest change first, and those added or removed; `most` of each."""
     blocks: list[Block] = []
-    if found.changes.effects and (count := found.changes.effects.overall.changed):
-        rows = found.examinees.filter(pl.col("change") == "changed")
+    if comparison.changes.effects and (count := comparison.changes.effects.overall.changed):
+        rows = comparison.examinees.filter(pl.col("change") == "changed")
         size = pl.col("score_change").abs().fill_null(float("inf")).max().over("person_id")
         rows = rows.sort(size, descending=True, maintain_order=True)
         ids = rows["person_id"].unique(maintain_order=True)[:most]
         cells = [
-            _cells(row, found.changes.effects.score)
+            _examinee_cells(row, comparison.changes.effects.score)
             for row in rows.filter(pl.col("person_id").is_in(ids.implode())).to_dicts()
         ]
         headings = [name for name in cells[0] if any(row[name] for row in cells)]
         note = f"{count - len(ids):,} more. --all lists them, and so does --json."
         blocks.append(
             Table(
-                f"{counted(count, 'examinee')} changed, old > new, the largest changes first",
-                headings,
-                [[row[name] for name in headings] for row in cells],
-                note if count > len(ids) else "",
-                range(len(headings)),
+                title=f"{counted(count, 'examinee')} changed, old > new, the largest changes first",
+                headings=headings,
+                rows=[[row[name] for name in headings] for row in cells],
+                note=note if count > len(ids) else "",
+                text_columns=range(len(headings)),
             )
         )
-    others = {words(change): found.ids(change) for change in ("added", "removed")}
+    others = {words(change): comparison.ids(change) for change in ("added", "removed")}
     if terms := {label: listed(ids, most or len(ids)) for label, ids in others.items() if ids}:
         blocks.append(Terms(terms))
     return blocks
 
 
-def _cells(row: dict[str, Any], score: str) -> dict[str, str]:
+def _examinee_cells(row: dict[str, Any], score: str) -> dict[str, str]:
+    """One changed examinee's cells by heading, each as "old > new" where the two differ."""
+
     def text(value: Any) -> str:
         if isinstance(value, float):
             return f"{round(value, 4):.10g}"
@@ -72,7 +76,9 @@ def _cells(row: dict[str, Any], score: str) -> dict[str, str]:
 
     def pair(*names: str, between: str = "", if_changed: bool = False) -> str:
         sides = [[row.get(f"{when}_{name}") for name in names] for when in ("old", "new")]
-        old, new = (between.join(map(text, own)) if own[0] is not None else ABSENT for own in sides)
+        old, new = (
+            between.join(map(text, side)) if side[0] is not None else ABSENT for side in sides
+        )
         if old != new:
             return f"{old} > {new}"
         return "" if if_changed or old == ABSENT else old

@@ -24,16 +24,17 @@ _REORDERING = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")
 
 
 def plain_text(sections: Iterable[Section]) -> str:
+    """Lay out the sections that have any content, `WIDTH` characters wide."""
     parts = []
     for section in sections:
         if section.blocks:
-            parts.append(_underlined(section.title, "="))
-            parts += ["\n".join(_lines(block)) for block in section.blocks]
+            parts.append(_underline(section.title, "="))
+            parts += ["\n".join(_block_lines(block)) for block in section.blocks]
     return "\n\n".join(parts)
 
 
 def printable(text: str) -> str:
-    """Control characters, which could move the cursor or recolour the screen, are spelt out."""
+    """Spell out control characters, which could move the cursor or recolour the screen."""
 
     def spelt(char: str) -> str:
         controls = unicodedata.category(char) in ("Cc", "Zl", "Zp")
@@ -43,17 +44,17 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(map(spelt, text))
 
 
-def _shown(text: str) -> str:
+def _for_terminal(text: str) -> str:
     return printable(text).translate(_ASCII)
 
 
-def _underlined(title: str, mark: str) -> str:
-    return f"{_shown(title)}\n{mark * cell_len(_shown(title))}"
+def _underline(title: str, mark: str) -> str:
+    return f"{_for_terminal(title)}\n{mark * cell_len(_for_terminal(title))}"
 
 
-def _wrapped(text: str, first: str = "", later: str = "") -> list[str]:
+def _wrap(text: str, first: str = "", later: str = "") -> list[str]:
     return textwrap.wrap(
-        _shown(text),
+        _for_terminal(text),
         WIDTH,
         initial_indent=first,
         subsequent_indent=later,
@@ -62,32 +63,32 @@ def _wrapped(text: str, first: str = "", later: str = "") -> list[str]:
     )
 
 
-def _lines(block: Block) -> Iterator[str]:
+def _block_lines(block: Block) -> Iterator[str]:
     match block:
         case Text():
-            yield from _wrapped(block.text)
+            yield from _wrap(block.text)
         case Subheading():
-            yield _underlined(block.text, "-")
+            yield _underline(block.text, "-")
         case Notice():
-            yield f"{_shown(block.title)}:"
+            yield f"{_for_terminal(block.title)}:"
             for line in block.lines:
-                yield from _wrapped(line, "  - ", "    ")
+                yield from _wrap(line, "  - ", "    ")
         case Terms():
             for name, value in block.terms.items():
-                yield from _wrapped(f"{name}: {value}", later="  ")
+                yield from _wrap(f"{name}: {value}", later="  ")
         case Table():
-            yield from _table(block)
+            yield from _table_lines(block)
         case _:
             raise TypeError(f"A {type(block).__name__} has no plain form.")
 
 
-def _table(table: Table) -> Iterator[str]:
+def _table_lines(table: Table) -> Iterator[str]:
     rows = [
-        [_shown(cell.text if isinstance(cell, Marked) else str(cell)) for cell in row]
+        [_for_terminal(cell.text if isinstance(cell, Marked) else str(cell)) for cell in row]
         for row in (table.headings, *table.rows)
     ]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    yield from _wrapped(f"{table.title}:")
+    yield from _wrap(f"{table.title}:")
     for row in rows:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         cells = [
@@ -95,4 +96,4 @@ def _table(table: Table) -> Iterator[str]:
             for place, (cell, gap) in enumerate(zip(row, gaps, strict=True))
         ]
         yield "  ".join(["", *cells]).rstrip()
-    yield from _wrapped(table.note, "  ", "  ")
+    yield from _wrap(table.note, "  ", "  ")

@@ -1,4 +1,4 @@
-"""CSV whose text a spreadsheet shows and does not run."""
+"""Writing CSV whose text a spreadsheet will show, and not run as a formula."""
 
 from pathlib import Path
 
@@ -14,22 +14,22 @@ def escape_formulas(text: pl.Expr) -> pl.Expr:
 
 
 def unescape_formulas(text: pl.Expr) -> pl.Expr:
-    """The inverse, for readers of our own CSV files such as bank.csv."""
+    """Undo `escape_formulas`, when reading our own CSV files such as bank.csv."""
     return text.str.replace(f"^'({FORMULA})", "${1}")
 
 
 def write_csv(table: pl.LazyFrame, path: Path) -> None:
-    """Stream a table out. Floats get the shortest digits that read back exactly."""
+    """Stream `table` to `path`, escaping formulas. Floats are written to read back exactly."""
     schema = table.collect_schema()
     names = pl.DataFrame({"name": schema.names()}, schema={"name": pl.String})
     headers = names.select(escape_formulas(pl.col("name"))).to_series()
     table.select(
-        _cells(pl.nth(index), dtype).alias(header)
+        _escape_column(pl.nth(index), dtype).alias(header)
         for index, (header, dtype) in enumerate(zip(headers, schema.dtypes(), strict=True))
     ).sink_csv(path)
 
 
-def _cells(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+def _escape_column(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if dtype == pl.List:
         return escape_formulas(column.cast(pl.List(pl.String)).list.join(";"))
     if dtype in (pl.String, pl.Categorical, pl.Enum):

@@ -17,20 +17,22 @@ UNFAIR, UNFAIRNESS = 21, 0.6  # m22 is harder for girls
 COHORTS = {2026: {"A": 0.0, "B": 0.4}, 2027: {"C": 0.2, "D": 0.5}}  # each form's mean theta
 
 
-def _form(*parts: tuple[str, range | list[int]]) -> dict[int, str]:
+def _form_roles(*parts: tuple[str, range | list[int]]) -> dict[int, str]:
+    """The role of each item on a form, by its index in the pool."""
     return {item: role for role, items in parts for item in items}
 
 
-_COMMON, _TRIED = [*range(15), 84], [*range(45, 54), 87]
+_COMMON = [*range(15), 84]  # on every form, and the second year's anchors
+_TRIED = [*range(45, 54), 87]  # field-tested in the first year, and operational in the second
 FORMS = {
-    "A": _form(("operational", [*_COMMON, *range(15, 30), 85]), ("field_test", _TRIED[:5])),
-    "B": _form(("operational", [*_COMMON, *range(30, 45), 86]), ("field_test", _TRIED[5:])),
-    "C": _form(
+    "A": _form_roles(("operational", [*_COMMON, *range(15, 30), 85]), ("field_test", _TRIED[:5])),
+    "B": _form_roles(("operational", [*_COMMON, *range(30, 45), 86]), ("field_test", _TRIED[5:])),
+    "C": _form_roles(
         ("anchor", _COMMON),
         ("operational", [*_TRIED[:6], *range(54, 63), 88]),
         ("field_test", [*range(72, 78), 91]),
     ),
-    "D": _form(
+    "D": _form_roles(
         ("anchor", _COMMON),
         ("operational", [*_TRIED[6:], *range(63, 72), 21, 22, 89]),
         ("field_test", [*range(78, 84), 92]),
@@ -78,12 +80,16 @@ ORIGIN = 'populations = "by_form"  # so that form A sets the scale\n'
 
 
 def write(folder: Path, command: str, seed: int, examinees: int | None, items: int | None) -> None:
+    """Write a study for each year under `folder`, with the true items and thetas.
+
+    `command` is quoted in the study files. Raises SetupError if `items` is given.
+    """
     if items is not None:
         raise SetupError("The annual example has its own forms. Leave out --items.")
     random = np.random.default_rng(seed)
     steps = random.normal(0, 0.8, (ITEMS, 1)) + np.array([-0.8, 0, 0.8])
     steps[:CHOICE_ITEMS] = np.where([True, False, False], steps[:CHOICE_ITEMS, 1:2], np.nan)
-    a = random.lognormal(0.2, 0.2, ITEMS) * np.where(np.arange(ITEMS) < CHOICE_ITEMS, 1, 0.7)
+    slopes = random.lognormal(0.2, 0.2, ITEMS) * np.where(np.arange(ITEMS) < CHOICE_ITEMS, 1, 0.7)
     keys = random.integers(len(OPTIONS), size=ITEMS)
     pool = pl.DataFrame(
         {
@@ -94,27 +100,32 @@ def write(folder: Path, command: str, seed: int, examinees: int | None, items: i
         }
     )
     truth = pl.DataFrame(steps, schema=["b1", "b2", "b3"], orient="row", nan_to_null=True)
-    truth.insert_column(0, pl.Series("a", a)).insert_column(0, pool["item_id"])
+    truth.insert_column(0, pl.Series("a", slopes)).insert_column(0, pool["item_id"])
     truth.write_csv(folder / "true_items.csv", float_precision=4)
 
     for year, means in COHORTS.items():
-        later, own = year > min(COHORTS), folder / str(year)
-        own.mkdir()
-        model = Items.from_abc(a, steps + DRIFT * later * (np.arange(ITEMS) == DRIFTING)[:, None])
-        people, marks = _cohort(year, means, examinees or EXAMINEES, model, keys, random)
+        is_later, year_folder = year > min(COHORTS), folder / str(year)
+        year_folder.mkdir()
+        model = Items.from_abc(
+            slopes, steps + DRIFT * is_later * (np.arange(ITEMS) == DRIFTING)[:, None]
+        )
+        people, marks = _draw_cohort(year, means, examinees or EXAMINEES, model, keys, random)
         used = sorted({item for form in means for item in FORMS[form]})
         responses = pl.DataFrame(
             marks[:, used], schema=pool["item_id"][used].to_list(), orient="row"
         )
         responses = responses.select(pl.all().replace("", None))
-        people.drop("theta").hstack(responses).write_csv(own / "responses.csv")
-        people.select("person_id", "theta").write_csv(own / "true_persons.csv", float_precision=4)
-        pl.concat(_item_map(form, pool) for form in means).write_csv(own / "items.csv")
-        text = STUDY.format(command=command, year=year, bank=BANK if later else ORIGIN)
-        (own / "study.toml").write_text(text, "utf-8")
+        people.drop("theta").hstack(responses).write_csv(year_folder / "responses.csv")
+        people.select("person_id", "theta").write_csv(
+            year_folder / "true_persons.csv", float_precision=4
+        )
+        pl.concat(_item_map(form, pool) for form in means).write_csv(year_folder / "items.csv")
+        text = STUDY.format(command=command, year=year, bank=BANK if is_later else ORIGIN)
+        (year_folder / "study.toml").write_text(text, "utf-8")
 
 
 def _item_map(form: str, pool: pl.DataFrame) -> pl.DataFrame:
+    """One form's rows of the items file."""
     order = sorted(FORMS[form])
     place = {"form": form, "position": range(1, len(order) + 1)}
     return (
@@ -124,7 +135,7 @@ def _item_map(form: str, pool: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _cohort(
+def _draw_cohort(
     year: int,
     means: dict[str, float],
     size: int,
@@ -132,17 +143,17 @@ def _cohort(
     keys: np.ndarray,
     random: np.random.Generator,
 ) -> tuple[pl.DataFrame, np.ndarray]:
-    """The examinees, and what each marked, with some omits, double marks and blank tests."""
+    """Draw the examinees and their marks, with some omits, double marks and blank tests."""
     form, girl = random.choice(list(means), size), random.random(size) < 0.5
-    theta = random.normal([means[each] for each in form])
+    theta = random.normal([means[taken] for taken in form])
     scores = model.draw(theta, random)
     scores[girl, UNFAIR] = model.draw(theta[girl] - UNFAIRNESS, random)[:, UNFAIR]
     option = (keys + (scores == 0) * random.integers(1, len(OPTIONS), scores.shape)) % len(OPTIONS)
     choice = np.arange(ITEMS) < CHOICE_ITEMS
     marks = np.where(choice, OPTIONS[option], scores.astype("U1"))
-    luck = random.random(scores.shape)
-    marks[(scores == 0) & (luck < 0.03)] = ""
-    marks[(scores == 0) & (luck > 0.997) & choice] = "*"
+    chance = random.random(scores.shape)
+    marks[(scores == 0) & (chance < 0.03)] = ""
+    marks[(scores == 0) & (chance > 0.997) & choice] = "*"
     marks[random.random(size) < 0.002] = ""
     for name in means:
         marks[np.ix_(form == name, ~np.isin(np.arange(ITEMS), list(FORMS[name])))] = ""

@@ -9,10 +9,10 @@ from ...psychometrics.simulation.items import simulate_examinees, verbal_items
 
 EXAMINEES = 12_242
 SUBTESTS = {"Verbal Classification": 20, "Sentence Completion": 20, "Verbal Analogies": 25}
-FORMAT_SD = 0.25
-CONFUSED_SHARE = 0.02
+FORMAT_SD = 0.25  # of an examinee's ability from one subtest to another
+CONFUSED_SHARE = 0.02  # of examinees who misunderstand one subtest
 SCHOOL_SIZE = 250
-BATCH = 50_000
+BATCH = 50_000  # examinees drawn at a time
 
 STUDY = """\
 # Simulated data: no real examinee is in these files. The true values are in true_*.csv.
@@ -42,6 +42,7 @@ group_by = ["school"]
 
 
 def write(folder: Path, command: str, seed: int, examinees: int | None, items: int | None) -> None:
+    """Write the study, its data and the true values to `folder`. The study quotes `command`."""
     random = np.random.default_rng(seed)
     shares = np.cumsum(list(SUBTESTS.values())) / sum(SUBTESTS.values())
     count, examinees = items or sum(SUBTESTS.values()), examinees or EXAMINEES
@@ -62,15 +63,15 @@ def write(folder: Path, command: str, seed: int, examinees: int | None, items: i
             drawn = simulate_examinees(
                 truth, subtests, theta, random, format_sd=FORMAT_SD, confused_share=CONFUSED_SHARE
             )
-            who = pl.DataFrame(
+            people = pl.DataFrame(
                 {
                     "person_id": "p" + (number + 1).cast(pl.String).str.zfill(5),
                     "school": "s" + (number // SCHOOL_SIZE + 1).cast(pl.String).str.zfill(2),
                 }
             )
             scores = pl.DataFrame(drawn.scores, schema=ids.to_list(), orient="row")
-            who.hstack(scores).write_csv(responses_file, include_header=not start)
+            people.hstack(scores).write_csv(responses_file, include_header=not start)
             confused_on = names.gather(pl.Series(drawn.confused_on).replace(-1, None))
-            who.select("person_id", theta=theta, confused_on=confused_on).write_csv(
+            people.select("person_id", theta=theta, confused_on=confused_on).write_csv(
                 persons_file, include_header=not start, float_precision=4
             )

@@ -10,7 +10,7 @@ from ...schemas.errors import SetupError
 
 EXAMINEES = 25
 RATERS = 8
-MOST_CROSSED = 200  # more examinees share a pool of raters, two to a script
+MOST_CROSSED = 200  # examinees; beyond this, each script gets two raters from a pool
 EXAMINEES_PER_RATER = 100
 # In logits. Difficulties and spreads follow the paper's Tables 2 to 6; it prints no thresholds.
 GENRES = {"Expository": 0.23, "Narrative": -0.23}
@@ -56,25 +56,32 @@ levels = {{ Developing = 0, Proficient = 45, Advanced = 70 }}
 
 
 def _labels(prefix: str, count: int) -> pl.Series:
+    """Labels such as R01 to R12, padded to one length."""
     numbers = pl.int_range(1, count + 1, eager=True).cast(pl.String)
     return prefix + numbers.str.zfill(len(str(count)))
 
 
 def write(folder: Path, command: str, seed: int, examinees: int | None, items: int | None) -> None:
+    """Write the study, its ratings and the true values to `folder`.
+
+    `command` is quoted in the study file. Raises SetupError if `items` is given.
+    """
     if items is not None:
         raise SetupError("The writing example has no items. Leave out --items.")
     random, count = np.random.default_rng(seed), examinees or EXAMINEES
     pool = max(RATERS, count // EXAMINEES_PER_RATER)
-    each = RATERS if count <= MOST_CROSSED else 2
-    person, genre, rater, criterion = np.indices((count, 2, each, len(CRITERIA))).reshape(4, -1)
-    halo = random.normal(0, HALO_SD, (count, 2, each))[person, genre, rater]
-    if each < pool:
-        first, apart = random.integers(pool, size=(count, 2)), random.integers(1, pool, (count, 2))
-        rater = (first[person, genre] + rater * apart[person, genre]) % pool
+    per_script = RATERS if count <= MOST_CROSSED else 2
+    person, genre, rater, criterion = np.indices((count, 2, per_script, len(CRITERIA))).reshape(
+        4, -1
+    )
+    halo = random.normal(0, HALO_SD, (count, 2, per_script))[person, genre, rater]
+    if per_script < pool:
+        first, offset = random.integers(pool, size=(count, 2)), random.integers(1, pool, (count, 2))
+        rater = (first[person, genre] + rater * offset[person, genre]) % pool
 
-    measure, lean = random.normal(MEAN, SD, count), random.normal(0, GENRE_SD, count)
+    measure, genre_effect = random.normal(MEAN, SD, count), random.normal(0, GENRE_SD, count)
     if count > UNEVEN:
-        measure[UNEVEN], lean[UNEVEN] = UNEVEN_MEASURE, UNEVEN_BY
+        measure[UNEVEN], genre_effect[UNEVEN] = UNEVEN_MEASURE, UNEVEN_BY
     severity = random.normal(0, RATER_SD, pool)
     severity -= severity.mean()
     facets = {
@@ -82,7 +89,7 @@ def write(folder: Path, command: str, seed: int, examinees: int | None, items: i
         "rater": (_labels("R", pool), severity, rater),
         "criterion": (pl.Series(list(CRITERIA)), np.array([*CRITERIA.values()]), criterion),
     }
-    logit = measure[person] + lean[person] * (2 * genre - 1) + halo
+    logit = measure[person] + genre_effect[person] * (2 * genre - 1) + halo
     logit -= sum(effects[codes] for _, effects, codes in facets.values())
 
     ids = _labels("s", count)
@@ -90,7 +97,11 @@ def write(folder: Path, command: str, seed: int, examinees: int | None, items: i
     scores = 1 + draw_ratings(logit, THRESHOLDS, random)
     ratings = pl.DataFrame({"person_id": ids.gather(person), **columns, "score": scores})
     ratings.write_csv(folder / "ratings.csv")
-    persons = {"person_id": ids, "measure": 50 + 10 * measure, "narrative_advantage": 20 * lean}
+    persons = {
+        "person_id": ids,
+        "measure": 50 + 10 * measure,
+        "narrative_advantage": 20 * genre_effect,
+    }
     pl.DataFrame(persons).write_csv(folder / "true_persons.csv", float_precision=3)
     pl.concat(
         pl.DataFrame({"facet": name, "element": labels, "measure": 50 + 10 * effects})

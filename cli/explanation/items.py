@@ -21,13 +21,13 @@ from ...tasks.validation.forms import NOT_ADMINISTERED, OTHER, STATES, Booklet, 
 from .steps import (
     Examinee,
     Working,
+    describe_result,
     explain_band,
     explain_calibrated_band,
+    explain_personal_error,
+    explain_reporting,
     figure,
     is_calibrated,
-    personal_error,
-    reporting,
-    result,
 )
 
 _STATES = {mark: state for state, mark in STATES.items()}
@@ -45,10 +45,10 @@ _METHODS = {
 
 @dataclass(frozen=True)
 class Answer:
-    """`points` and `expected` are None where the item is left out of the raw score."""
+    """One item's response and its fit. `points` and `expected` are None if it is not counted."""
 
     item: Item
-    mark: int
+    mark: int  # an index into the item's options, or below 0 for a kind of missing response
     points: int | None
     parameters: ItemParameters | None = None
     expected: float | None = None
@@ -56,47 +56,63 @@ class Answer:
 
     @property
     def residual(self) -> float:
+        """Points less expected points, or 0 for an item that is not counted."""
         return 0.0 if self.points is None or self.expected is None else self.points - self.expected
 
 
-def answers(
+def _read_answers(
     booklet: Booklet,
     marks: Marks,
     parameters: dict[str, ItemParameters],
     moments: dict[str, tuple[float, float]],
 ) -> list[Answer]:
-    """`moments` has each operational item's mean and variance at theta, or none without a score."""
+    """The examinee's answer to each of the booklet's items.
+
+    `moments` has each operational item's mean and variance at theta. It is empty if there is no
+    score.
+    """
     codes = booklet.scored(marks, "scoring").codes[0].tolist()
     scored = {item.id: code for item, code in zip(booklet.operational, codes, strict=True)}
-    found = []
+    answers = []
     for item in booklet.items:
         mark = int(marks[item.column, 0])
         if moments and scored.get(item.id, -1) >= 0:
             mean, variance = moments[item.id]
             points, expected = item.min_score + scored[item.id], item.min_score + mean
-            found.append(Answer(item, mark, points, parameters[item.id], expected, variance))
+            answers.append(
+                Answer(
+                    item=item,
+                    mark=mark,
+                    points=points,
+                    parameters=parameters[item.id],
+                    expected=expected,
+                    variance=variance,
+                )
+            )
         elif moments and item.counts and not item.measures and mark != NOT_ADMINISTERED:
-            found.append(Answer(item, mark, item.max_score, None, item.max_score))
+            answers.append(
+                Answer(item=item, mark=mark, points=item.max_score, expected=item.max_score)
+            )
         else:
-            found.append(Answer(item, mark, None))
-    return found
+            answers.append(Answer(item=item, mark=mark, points=None))
+    return answers
 
 
-def response_table(found: list[Answer], is_scored: bool) -> Table:
+def _response_table(answers: list[Answer], is_scored: bool) -> Table:
     rows = [
         {
             "place": answer.item.column + 1,
             "item": answer.item.id,
             "subtest": answer.item.subtest,
-            "response": _response(answer),
+            "response": _format_response(answer),
             "key": " or ".join(answer.item.key) or None,
-            "points": _points(answer),
+            "points": _format_points(answer),
             "expected": answer.expected,
             "residual": None if answer.points is None else answer.residual,
-            "parameters": answer.parameters and _parameters(answer.parameters),
-            "note": _note(answer, is_scored),
+            "parameters": answer.parameters and _format_parameters(answer.parameters),
+            "note": _format_note(answer, is_scored),
         }
-        for answer in found
+        for answer in answers
     ]
     columns = [
         Column("place", "No.", whole),
@@ -112,11 +128,11 @@ def response_table(found: list[Answer], is_scored: bool) -> Table:
     return Table.of("Responses", rows, columns, note if is_scored else "")
 
 
-def _points(answer: Answer) -> str | None:
+def _format_points(answer: Answer) -> str | None:
     return None if answer.points is None else f"{answer.points} of {answer.item.max_score}"
 
 
-def _response(answer: Answer) -> str:
+def _format_response(answer: Answer) -> str:
     if answer.mark < 0:
         state = _STATES[answer.mark]
         return f"({_SPOKEN.get(state, state.replace('_', ' '))})"
@@ -124,12 +140,14 @@ def _response(answer: Answer) -> str:
     return "(another answer)" if option == OTHER else option
 
 
-def _parameters(own: ItemParameters) -> str:
-    steps = "/".join(number(step) for step in own.b)
-    return f"a {number(own.a)}, b {steps}" + (f", c {number(own.c)}" if own.c else "")
+def _format_parameters(parameters: ItemParameters) -> str:
+    steps = "/".join(number(step) for step in parameters.b)
+    return f"a {number(parameters.a)}, b {steps}" + (
+        f", c {number(parameters.c)}" if parameters.c else ""
+    )
 
 
-def _note(answer: Answer, is_scored: bool) -> str:
+def _format_note(answer: Answer, is_scored: bool) -> str:
     if not answer.item.counts:
         return f"{answer.item.role.replace('_', ' ')}: not counted"
     if not is_scored:
@@ -141,9 +159,10 @@ def _note(answer: Answer, is_scored: bool) -> str:
     return "counted as wrong" if answer.mark < 0 else ""
 
 
-def composite_steps(
+def _explain_composite(
     working: Working, run: Run, batteries: dict[str, dict[str, Any]]
 ) -> list[Block]:
+    """Work out the overall score from the batteries' rows, and return its table and steps."""
     weights = {name: run.settings["composite"]["weights"].get(name, 1.0) for name in batteries}
     rows = [
         row | {"share": weights[name] / sum(weights.values())} for name, row in batteries.items()
@@ -203,14 +222,15 @@ def composite_steps(
         limits = explain_calibrated_band(working, run, (float(band.lower[0]), float(band.upper[0])))
     else:
         limits = explain_band(working, run, theta, (model, personal), (below, above))
-    reporting(working, run, theta, limits)
+    explain_reporting(working, run, theta, limits)
     return [table, *working.blocks]
 
 
-def explained(run: Run, who: Examinee) -> tuple[list[Section], list[Working]]:
+def explain_examinee(run: Run, examinee: Examinee) -> tuple[list[Section], list[Working]]:
+    """Explain an item test's result. Returns the sections, and the working of each score."""
     forms = recorded_forms(run)
-    form = forms[None] if None in forms else forms[who.details["form"]]
-    place = int(rows_on(form.name, who.people).head(who.place).sum())
+    form = forms[None] if None in forms else forms[examinee.details["form"]]
+    place = int(rows_on(form.name, examinee.people).head(examinee.place).sum())
     chunks = pl.concat(map(run.scan, form.chunks))
     marks = chunks.slice(place, 1).collect().to_numpy().T
     missing = Missing.model_validate(run.settings["missing"])
@@ -219,32 +239,35 @@ def explained(run: Run, who: Examinee) -> tuple[list[Section], list[Working]]:
         for battery in dict.fromkeys(item.battery for item in form.items if item.counts)
     }
     if not run.released:
-        tables = [response_table(answers(b, marks, {}, {}), False) for b in booklets.values()]
+        tables = [
+            _response_table(_read_answers(b, marks, {}, {}), False) for b in booklets.values()
+        ]
         return [Section("Responses as read", tables)], []
 
-    by_battery = {row["battery"]: row for row in who.rows(run, "battery_scores")}
-    rows = by_battery or {run.read(PRIORS)["battery"][0]: who.scores}
+    by_battery = {row["battery"]: row for row in examinee.rows(run, "battery_scores")}
+    rows = by_battery or {run.read(PRIORS)["battery"][0]: examinee.scores}
     by_subtest = {
-        row.get("battery") if by_battery else None: row for row in who.rows(run, "subtests")
+        row.get("battery") if by_battery else None: row for row in examinee.rows(run, "subtests")
     }
     sections, workings = [], []
     for battery, row in rows.items():
         workings.append(working := Working(row))
-        blocks: list[Block] = [Text(f"Result: {result(row, run)}.")] if by_battery else []
+        blocks: list[Block] = [Text(f"Result: {describe_result(row, run)}.")] if by_battery else []
         if battery in booklets and booklets[battery].operational:
             subtests = by_subtest.get(battery if by_battery else None)
-            blocks += _battery(working, run, booklets[battery], marks, subtests)
+            blocks += _explain_battery(working, run, booklets[battery], marks, subtests)
         else:
             working.check("status", "not_administered")
             blocks.append(Text("The examinee's form has no item of it that could give a score."))
         sections.append(Section(f"Battery {battery}" if by_battery else "The working", blocks))
     if by_battery:
-        workings.append(working := Working(who.scores))
-        sections.append(Section("The overall score", composite_steps(working, run, by_battery)))
+        workings.append(working := Working(examinee.scores))
+        sections.append(Section("The overall score", _explain_composite(working, run, by_battery)))
     return sections, workings
 
 
-def _scorer(run: Run, booklet: Booklet) -> Scorer:
+def _rebuild_scorer(run: Run, booklet: Booklet) -> Scorer:
+    """Rebuild the run's scorer for this booklet, from the bank and priors that it recorded."""
     stated = run.settings["scoring"]
     scoring = Scoring.model_construct(**stated)
     bank = run.read("bank").filter(pl.col("item_id").is_in([item.id for item in booklet.items]))
@@ -252,45 +275,51 @@ def _scorer(run: Run, booklet: Booklet) -> Scorer:
     scorer = Scorer.of(booklet, parameters_of(bank), Population(*priors.row(0)[1:]), scoring)
     if not stated["table"]:
         return scorer
-    own = [pl.col(name).eq_missing(value) for name, value in booklet.place.items()]
-    return replace(scorer, supplied=tuple(run.read("raw_to_scale").filter(own)["theta"]))
+    same_booklet = [pl.col(name).eq_missing(value) for name, value in booklet.place.items()]
+    return replace(scorer, supplied=tuple(run.read("raw_to_scale").filter(same_booklet)["theta"]))
 
 
-def _battery(
+def _explain_battery(
     working: Working, run: Run, booklet: Booklet, marks: Marks, subtests: dict[str, Any] | None
 ) -> list[Block]:
-    scorer = _scorer(run, booklet)
+    """Work out one battery's score, and return its tables and steps.
+
+    `subtests` is the examinee's row of the run's subtest table, if there is one.
+    """
+    scorer = _rebuild_scorer(run, booklet)
     theta, se, side = (float(values[0]) for values in thetas_of(marks, scorer))
     attempts = int(booklet.attempts(marks)[0])
     working.check("n_attempted", attempts)
     working.check("theta", theta)
     if math.isnan(theta):
-        table = response_table(answers(booklet, marks, {}, {}), False)
-        return [table, Text(_why_unscored(working, scorer, attempts))]
+        table = _response_table(_read_answers(booklet, marks, {}, {}), False)
+        return [table, Text(_explain_no_score(working, scorer, attempts))]
     working.check("se_theta", se)
     ids = [item.id for item in booklet.operational]
     mean, variance = (
-        own[:, 0].tolist() for own in scorer.items.mean_and_variance(np.array([theta]))
+        moment[:, 0].tolist() for moment in scorer.items.mean_and_variance(np.array([theta]))
     )
     moments = dict(zip(ids, zip(mean, variance, strict=True), strict=True))
-    found = answers(booklet, marks, dict(zip(ids, scorer.parameters, strict=True)), moments)
-    in_score = [answer for answer in found if answer.points is not None]
+    all_answers = _read_answers(
+        booklet, marks, dict(zip(ids, scorer.parameters, strict=True)), moments
+    )
+    in_score = [answer for answer in all_answers if answer.points is not None]
     measuring = [answer for answer in in_score if answer.item.measures]
 
-    _raw_score(working, in_score, len(found))
+    _explain_raw_score(working, in_score, len(all_answers))
     lowest = all(answer.points == answer.item.min_score for answer in measuring)
     highest = all(answer.points == answer.item.max_score for answer in measuring)
     side = side or highest - lowest
     working.check("extreme", side != 0)
-    _ability(working, scorer, (theta, se), side, lowest or highest)
+    _explain_ability(working, scorer, (theta, se), side, lowest or highest)
     parts = _by_subtest(in_score)
-    residuals = [sum(a.residual for a in own) for own in _by_subtest(measuring).values()]
+    residuals = [sum(a.residual for a in part) for part in _by_subtest(measuring).values()]
     sems = (
         math.sqrt(sum(answer.variance for answer in measuring)),
         math.hypot(*(answer.residual for answer in measuring)),
         math.hypot(*residuals) if len(residuals) > 1 else math.nan,
     )
-    personal = personal_error(working, se, sems, "item", "subtest")
+    personal = explain_personal_error(working, se, sems, "item", "subtest")
     if is_calibrated(run):
         band = calibrated_band(
             booklet.scored(marks, "scoring"),
@@ -304,14 +333,14 @@ def _battery(
         limits = explain_calibrated_band(working, run, (float(band.lower[0]), float(band.upper[0])))
     else:
         limits = explain_band(working, run, theta, (se, personal), (side < 0, side > 0))
-    reporting(working, run, theta, limits)
-    tables = [response_table(found, True)]
+    explain_reporting(working, run, theta, limits)
+    tables = [_response_table(all_answers, True)]
     if None not in parts and subtests:
         tables.append(_subtest_table(working, parts, subtests))
     return [*tables, Subheading("From the responses to the score"), *working.blocks]
 
 
-def _why_unscored(working: Working, scorer: Scorer, attempts: int) -> str:
+def _explain_no_score(working: Working, scorer: Scorer, attempts: int) -> str:
     fewest = scorer.booklet.missing.min_attempted
     working.check("status", "not_attempted" if attempts < fewest else "incomplete")
     if attempts < fewest:
@@ -328,7 +357,7 @@ def _why_unscored(working: Working, scorer: Scorer, attempts: int) -> str:
     return f"{reason} So there is no score. That is not the same as a low score."
 
 
-def _raw_score(working: Working, in_score: list[Answer], items: int) -> None:
+def _explain_raw_score(working: Working, in_score: list[Answer], items: int) -> None:
     raw, most = sum(a.points or 0 for a in in_score), sum(a.item.max_score for a in in_score)
     working.check("raw_score", raw)
     working.check("max_raw_score", most)
@@ -341,9 +370,13 @@ def _raw_score(working: Working, in_score: list[Answer], items: int) -> None:
     working.step("Raw score", text)
 
 
-def _ability(
+def _explain_ability(
     working: Working, scorer: Scorer, estimate: tuple[float, float], side: float, at_end: bool
 ) -> None:
+    """Add the step for theta. `side` is 1 or -1 for an extreme estimate, and otherwise 0.
+
+    `at_end` is true for the highest or lowest possible score.
+    """
     theta, se = estimate
     evidence = "this raw score" if scorer.by_raw_score else "this set of responses"
     if scorer.supplied:
@@ -374,9 +407,9 @@ def _ability(
     working.step("Ability (theta)", f"{text} By the model, its standard error is {figure(se)}.")
 
 
-def _by_subtest(found: list[Answer]) -> dict[str | None, list[Answer]]:
+def _by_subtest(answers: list[Answer]) -> dict[str | None, list[Answer]]:
     parts: dict[str | None, list[Answer]] = {}
-    for answer in found:
+    for answer in answers:
         parts.setdefault(answer.item.subtest, []).append(answer)
     return parts
 
@@ -385,12 +418,15 @@ def _subtest_table(
     working: Working, parts: dict[str | None, list[Answer]], published: dict[str, Any]
 ) -> Table:
     rows = []
-    for name, own in parts.items():
-        points, expected = sum(a.points or 0 for a in own), sum(a.expected or 0 for a in own)
-        if any(answer.item.measures for answer in own):
+    for name, answers in parts.items():
+        points, expected = (
+            sum(a.points or 0 for a in answers),
+            sum(a.expected or 0 for a in answers),
+        )
+        if any(answer.item.measures for answer in answers):
             working.check(f"observed_{name}", points, published)
             working.check(f"expected_{name}", expected, published)
-        out_of = f"{points} of {sum(answer.item.max_score for answer in own)}"
+        out_of = f"{points} of {sum(answer.item.max_score for answer in answers)}"
         residual = points - expected
         rows.append([name or "", out_of, figure(expected), figure(residual), figure(residual**2)])
     return Table("Subtests", ["Subtest", "Points", "Expected", "Residual", "Squared"], rows)

@@ -15,40 +15,41 @@ from .steps import (
     Working,
     explain_band,
     explain_calibrated_band,
+    explain_personal_error,
+    explain_reporting,
     figure,
     is_calibrated,
-    personal_error,
     plain,
-    reporting,
 )
 
 Rating = dict[str, Any]
-Used = list[tuple[Rating, dict[str, float]]]  # the ratings that count, each with its fit
-Parts = dict[str, dict[str, Used]]
+FittedRatings = list[tuple[Rating, dict[str, float]]]  # the ratings that count, each with its fit
+Parts = dict[str, dict[str, FittedRatings]]  # by facet and element
 _UNSCORED = {
     "not_rated": "The examinee has no rating",
     "not_measurable": "None of the examinee's ratings can be set against other examinees'",
 }
 
 
-def explained(run: Run, who: Examinee) -> tuple[list[Section], list[Working]]:
+def explain_examinee(run: Run, examinee: Examinee) -> tuple[list[Section], list[Working]]:
+    """Explain a rated assessment's result. Returns the sections, and the score's working."""
     table = run.scan(RATINGS)
     facets = [name for name in table.collect_schema() if name not in ("person_id", "score")]
-    is_own = pl.col("person_id") == who.details["person_id"]
+    is_own = pl.col("person_id") == examinee.details["person_id"]
     rows = table.select(is_own.arg_true()).collect().to_series()
-    ratings = _at(table, rows)
+    ratings = _take_rows(table, rows)
     if not run.released:
         return [Section("Ratings as read", [_rating_table(ratings, facets, {})])], []
-    working = Working(who.scores)
+    working = Working(examinee.scores)
     working.check("n_ratings", len(ratings))
-    if (status := who.scores["status"]) != "scored":
+    if (status := examinee.scores["status"]) != "scored":
         why = Text(
             f"{_UNSCORED[status]}, so there is no score. That is not the same as a low score."
         )
         tables = [_rating_table(ratings, facets, {})] if ratings else []
         return [Section("The working", [*tables, why])], [working]
 
-    fits = _at(run.scan(FITTED), rows)
+    fits = _take_rows(run.scan(FITTED), rows)
     used = [
         (rating, fit)
         for rating, fit in zip(ratings, fits, strict=True)
@@ -56,34 +57,38 @@ def explained(run: Run, who: Examinee) -> tuple[list[Section], list[Working]]:
     ]
     elements = run.scan("elements").filter(pl.col("facet").is_in(facets)).collect()
     measures = {(row["facet"], row["element"]): row["measure"] for row in elements.to_dicts()}
-    parts = _parts(run, facets, used)
-    _steps(working, run, ratings, used, parts)
+    parts = _group_by_part(run, facets, used)
+    _explain_measure(working, run, ratings, used, parts)
     blocks: list[Block] = [_rating_table(ratings, facets, measures, fits), *_part_table(parts)]
     blocks += [Subheading("From the ratings to the score"), *working.blocks]
     return [Section("The working", blocks)], [working]
 
 
-def _at(table: pl.LazyFrame, rows: pl.Series) -> list[Rating]:
+def _take_rows(table: pl.LazyFrame, rows: pl.Series) -> list[Rating]:
+    """The rows with these ascending numbers, reading only the stretch that holds them."""
     if rows.is_empty():
         return []
     return table.slice(rows[0], rows[-1] - rows[0] + 1).collect()[rows - rows[0]].to_dicts()
 
 
-def _parts(run: Run, facets: list[str], used: Used) -> Parts:
-    """By facet and element, for the facets that the study takes as an examinee's parts."""
+def _group_by_part(run: Run, facets: list[str], used: FittedRatings) -> Parts:
+    """Group the ratings by element, for each facet that divides an examinee's work into parts."""
     named = run.settings["scoring"]["parts"]
     parts: Parts = {}
     for facet in facets if named is None else known_names(named, facets, "`parts`"):
         for pair in used:
             parts.setdefault(facet, {}).setdefault(pair[0][facet], []).append(pair)
-    return {facet: own for facet, own in parts.items() if len(own) > 1}
+    return {facet: elements for facet, elements in parts.items() if len(elements) > 1}
 
 
-def _residual(used: Used) -> float:
+def _sum_residuals(used: FittedRatings) -> float:
     return sum(fit["residual"] for _, fit in used)
 
 
-def _steps(working: Working, run: Run, ratings: list[Rating], used: Used, parts: Parts) -> None:
+def _explain_measure(
+    working: Working, run: Run, ratings: list[Rating], used: FittedRatings, parts: Parts
+) -> None:
+    """Add the steps from the ratings to the reported score."""
     row, model = working.row, run.read_json(MODEL)
     mean = sum(rating["score"] for rating in ratings) / len(ratings)
     total = sum(rating["score"] for rating, _ in used)
@@ -94,11 +99,11 @@ def _steps(working: Working, run: Run, ratings: list[Rating], used: Used, parts:
     text += f" The {len(used)} that count add up" if len(used) < len(ratings) else " They add up"
     working.step("Ratings", f"{text} to {plain(total)}.")
 
-    measure, spread = row["measure"], math.sqrt(sum(fit["variance"] for _, fit in used))
+    measure, model_sem = row["measure"], math.sqrt(sum(fit["variance"] for _, fit in used))
     points_per_unit = run.settings["ratings"]["step"] * model.get("units", 1.0)
-    se = points_per_unit / spread if spread else math.nan
+    se = points_per_unit / model_sem if model_sem else math.nan
     working.check("se_measure", se)
-    text = _measure(row, model, total - _residual(used))
+    text = _describe_measure(row, model, total - _sum_residuals(used))
     if used:
         text += f" By the model, its standard error is {figure(se)}."
     if row["fair_average"] is not None:
@@ -110,11 +115,14 @@ def _steps(working: Working, run: Run, ratings: list[Rating], used: Used, parts:
     if not used:
         return
 
-    by_facet = {facet: math.hypot(*map(_residual, own.values())) for facet, own in parts.items()}
+    by_facet = {
+        facet: math.hypot(*map(_sum_residuals, elements.values()))
+        for facet, elements in parts.items()
+    }
     facet = row["psem_facet"]
     by_rating = math.hypot(*(fit["residual"] for _, fit in used))
-    sems = (spread, by_rating, max(by_facet.values(), default=math.nan))
-    personal = personal_error(
+    sems = (model_sem, by_rating, max(by_facet.values(), default=math.nan))
+    personal = explain_personal_error(
         working, se, sems, "rating", f"{facet}, the facet where they are largest"
     )
     open_ends = math.isinf(row["theta_lower"]), math.isinf(row["theta_upper"])
@@ -123,7 +131,7 @@ def _steps(working: Working, run: Run, ratings: list[Rating], used: Used, parts:
         limits = explain_calibrated_band(working, run, None)
     else:
         limits = explain_band(working, run, measure, (se, personal), open_ends)
-    reporting(working, run, measure, limits)
+    explain_reporting(working, run, measure, limits)
     if row["csem_absolute"] is not None:
         working.step(
             "For comparison",
@@ -132,7 +140,7 @@ def _steps(working: Working, run: Run, ratings: list[Rating], used: Used, parts:
         )
 
 
-def _measure(row: dict[str, Any], model: dict[str, Any], expected: float) -> str:
+def _describe_measure(row: dict[str, Any], model: dict[str, Any], expected: float) -> str:
     measure = figure(row["measure"])
     if row["person_id"] in model.get("anchors", {}).get("person_id", ()):
         return (
@@ -183,14 +191,14 @@ def _rating_table(
                 " A rating is not counted when its rater or task has only the lowest or only the "
                 "highest scores."
             )
-    return Table("Ratings", headings, rows, note, range(len(facets)))
+    return Table("Ratings", headings, rows, note=note, text_columns=range(len(facets)))
 
 
 def _part_table(parts: Parts) -> list[Table]:
     rows = []
     for facet, elements in parts.items():
         for name, used in elements.items():
-            total, residual = sum(rating["score"] for rating, _ in used), _residual(used)
+            total, residual = sum(rating["score"] for rating, _ in used), _sum_residuals(used)
             rows.append(
                 [facet, name, plain(total), *map(figure, (total - residual, residual, residual**2))]
             )

@@ -41,24 +41,28 @@ _NORMS = {
 
 @dataclass(frozen=True)
 class Examinee:
-    people: pl.DataFrame
-    place: int  # their row, from 0
+    """One examinee of a run, with their row of the scores."""
+
+    people: pl.DataFrame  # all of the run's examinees
+    place: int  # this one's row in `people`, from 0
     scores: dict[str, Any]  # empty in a held run
 
     @classmethod
     def of(cls, run: Run, person_id: str) -> Self:
+        """Find the examinee with this id, or raise InputError."""
         people = run.read(PEOPLE)
         place = people["person_id"].index_of(person_id.strip())
         if place is None:
-            raise InputError(_unknown(run, people["person_id"], person_id))
+            raise InputError(_unknown_id(run, people["person_id"], person_id))
         return cls(people, place, _row(run.scan("scores"), place) if run.released else {})
 
     @property
     def details(self) -> dict[str, Any]:
+        """The examinee's id, form and kept columns."""
         return self.people.row(self.place, named=True)
 
     def rows(self, run: Run, table: str) -> list[dict[str, Any]]:
-        """From a table that lists everyone in order, once for each battery."""
+        """The examinee's rows of a table that lists everyone in order, once for each battery."""
         if table not in run.tables:
             return []
         rows = run.scan(table)
@@ -70,7 +74,7 @@ def _row(table: pl.LazyFrame, place: int) -> dict[str, Any]:
     return table.slice(place, 1).collect().row(0, named=True)
 
 
-def _unknown(run: Run, ids: pl.Series, wanted: str) -> Problem:
+def _unknown_id(run: Run, ids: pl.Series, wanted: str) -> Problem:
     def loosely(texts: pl.Series) -> pl.Series:
         return texts.str.to_lowercase().str.replace_all(r"[\W_]", "").str.strip_chars_start("0")
 
@@ -84,7 +88,10 @@ def _unknown(run: Run, ids: pl.Series, wanted: str) -> Problem:
 
 @dataclass
 class Working:
-    """`row` is the examinee's row of `scores`, or of `battery_scores`."""
+    """The numbered steps to one score, and how their figures compare with the run's.
+
+    `row` is the examinee's row of `scores`, or of `battery_scores`.
+    """
 
     row: dict[str, Any]
     steps: dict[str, str] = field(default_factory=dict)
@@ -92,40 +99,46 @@ class Working:
     disagreements: list[str] = field(default_factory=list)
 
     def step(self, title: str, text: str) -> None:
+        """Add the next numbered step."""
         self.steps[f"{len(self.steps) + 1}. {title}"] = text
 
-    def check(self, column: str, ours: Any, row: dict[str, Any] | None = None) -> None:
-        """NaN stands for an empty cell."""
-        theirs = (row or self.row)[column]
-        ours = None if isinstance(ours, float) and math.isnan(ours) else ours
-        if ours is None or theirs is None or isinstance(ours, str):
-            agrees = ours == theirs
+    def check(self, column: str, computed: Any, row: dict[str, Any] | None = None) -> None:
+        """Compare a figure with `column` of the run's row, or of `row`. NaN means an empty cell."""
+        published = (row or self.row)[column]
+        computed = None if isinstance(computed, float) and math.isnan(computed) else computed
+        if computed is None or published is None or isinstance(computed, str):
+            agrees = computed == published
         else:
-            agrees = math.isclose(ours, theirs, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
+            agrees = math.isclose(computed, published, rel_tol=TOLERANCE, abs_tol=TOLERANCE)
         if agrees:
             self.agreed += 1
         else:
-            self.disagreements.append(f"{column} comes to {ours}, but the run has {theirs}.")
+            self.disagreements.append(f"{column} comes to {computed}, but the run has {published}.")
 
     @property
     def blocks(self) -> list[Block]:
+        """The steps, as blocks of a document."""
         return [Terms({title: text}) for title, text in self.steps.items()]
 
 
 def figure(value: float | None) -> str:
-    """Three decimals: enough to follow the arithmetic by hand."""
+    """Format to three decimals, which is enough to follow the arithmetic by hand."""
     return number(value, 3)
 
 
 def plain(value: float) -> str:
-    """A setting or a reported score, as it would be typed."""
+    """Format a setting or a reported score as it would be typed."""
     return f"{value:.10g}"
 
 
-def personal_error(
+def explain_personal_error(
     working: Working, se: float, sems: tuple[float, float, float], unit: str, parts: str
 ) -> float:
-    """`sems` are the model's, then the personal ones by `unit` and by `parts` (NaN if none)."""
+    """Add the steps from the model's standard error `se` to the personal one, and return that.
+
+    `sems` are in raw-score points: the model's, then the personal ones by `unit` (item or rating)
+    and by `parts`. The last is NaN if there are no parts.
+    """
     model, by_unit, by_part = sems
     larger = float(np.fmax(by_unit, by_part))
     ratio = larger / model if model else 1.0
@@ -163,7 +176,11 @@ def explain_band(
     errors: tuple[float, float],
     open_ends: tuple[bool, bool],
 ) -> tuple[float, float]:
-    """`errors` are the model's and the personal one. `open_ends` is for below, then above."""
+    """Add the step for a band of theta plus or minus z standard errors, and return its limits.
+
+    `errors` are the model's and the personal one. `open_ends` says whether the band is unbounded
+    below, and above.
+    """
     scoring = run.settings["scoring"]
     z, is_personal = z_of(scoring["level"]), scoring["band"] == "personal"
     se = errors[is_personal]
@@ -178,7 +195,7 @@ def explain_band(
         f"The {_band_name(run)} uses {whose}: {figure(theta)} plus or minus "
         f"{figure(z)} x {figure(se)} is {figure(theta - z * se)} to {figure(theta + z * se)}."
     )
-    working.step("Band", text + _open_ends(lower, upper))
+    working.step("Band", text + _describe_open_ends(lower, upper))
     working.check("theta_lower", lower)
     working.check("theta_upper", upper)
     return lower, upper
@@ -187,7 +204,10 @@ def explain_band(
 def explain_calibrated_band(
     working: Working, run: Run, limits: tuple[float, float] | None
 ) -> tuple[float, float]:
-    """`limits` are worked out afresh. Without them, the run's own are quoted."""
+    """Add the step for a calibrated band, and return its limits.
+
+    `limits` are checked against the run's. If they are None, the run's own are quoted.
+    """
     row = working.row
     where = f" ({row['pattern_part']})" if row["pattern_part"] else ""
     text = (
@@ -201,8 +221,8 @@ def explain_calibrated_band(
         working.check("theta_upper", limits[1])
     quoted = "" if limits else ", as the run's table has it,"
     limits = limits or (row["theta_lower"], row["theta_upper"])
-    text += f" The {_band_name(run)}{quoted} is {between(*limits, figure)}."
-    working.step("Band", text + _open_ends(*limits))
+    text += f" The {_band_name(run)}{quoted} is {_describe_limits(*limits, figure)}."
+    working.step("Band", text + _describe_open_ends(*limits))
     return limits
 
 
@@ -210,7 +230,7 @@ def _band_name(run: Run) -> str:
     return f"{plain(100 * run.settings['scoring']['level'])}% band"
 
 
-def _open_ends(lower: float, upper: float) -> str:
+def _describe_open_ends(lower: float, upper: float) -> str:
     return "".join(
         f" The test cannot show how much {side} the ability may be, so on that side the band runs "
         "to the end of the scale."
@@ -220,19 +240,23 @@ def _open_ends(lower: float, upper: float) -> str:
 
 
 def is_calibrated(run: Run) -> bool:
+    """Whether the run reports the calibrated band."""
     return run.settings["scoring"]["band"] == "calibrated"
 
 
-def reporting(working: Working, run: Run, theta: float, limits: tuple[float, float]) -> None:
+def explain_reporting(
+    working: Working, run: Run, theta: float, limits: tuple[float, float]
+) -> None:
+    """Add the steps that apply after theta: scale score, level, hold-harmless, norms and flags."""
     row = working.row
     if scale := run.scale:
-        _scale_score(working, scale, theta, limits)
+        _explain_scale_score(working, scale, theta, limits)
     if row.get("held_harmless"):
         working.step(
             "Held harmless",
             f"Run {run.settings['rescoring']['hold_harmless']} reported more than this, and the "
             "study lets no result fall below that run's. So the reported result is "
-            f"{result(row, run)}.",
+            f"{describe_result(row, run)}.",
         )
     norms = [text.format(row[name]) for name, text in _NORMS.items() if row.get(name) is not None]
     if norms:
@@ -242,7 +266,7 @@ def reporting(working: Working, run: Run, theta: float, limits: tuple[float, flo
         working.step("Flags", f"{why} A flag changes no score, and does not say why.")
 
 
-def _scale_score(
+def _explain_scale_score(
     working: Working, settings: ScaleSettings, theta: float, limits: tuple[float, float]
 ) -> None:
     scale, row = scale_of(settings), working.row
@@ -258,7 +282,7 @@ def _scale_score(
     )
     if rounded != reported[0]:
         text += f" The scale ends at {plain(reported[0])}, so that is the score."
-    text += f" The band's ends are converted in the same way: {between(*reported[1:])}."
+    text += f" The band's ends are converted in the same way: {_describe_limits(*reported[1:])}."
     working.step("Scale score", text)
     if not settings.levels:
         return
@@ -279,20 +303,21 @@ def _scale_score(
     working.step("Level", text)
 
 
-def between(lower: float, upper: float, show: Callable[[float], str] = plain) -> str:
+def _describe_limits(lower: float, upper: float, show: Callable[[float], str] = plain) -> str:
+    """Word a band's limits, either of which may be infinite."""
     if math.isinf(lower):
         return "any score" if math.isinf(upper) else f"{show(upper)} or below"
     return f"{show(lower)} or above" if math.isinf(upper) else f"{show(lower)} to {show(upper)}"
 
 
-def result(row: dict[str, Any], run: Run) -> str:
-    """The reported score, band and level, in a phrase."""
+def describe_result(row: dict[str, Any], run: Run) -> str:
+    """Word the reported score, band and level of `row` in one phrase."""
     if row["status"] != "scored":
         return f"no score ({row['status'].replace('_', ' ')})"
     if run.scale is None:
         estimate = "ability" if run.kind == "items" else "measure"
-        limits = between(row["theta_lower"], row["theta_upper"], figure)
+        limits = _describe_limits(row["theta_lower"], row["theta_upper"], figure)
         return f"{estimate} {figure(row['theta'])}, {_band_name(run)} {limits}"
-    limits = between(row["scale_lower"], row["scale_upper"])
+    limits = _describe_limits(row["scale_lower"], row["scale_upper"])
     level = f", level {row['level']}" if row["level"] else ""
     return f"scale score {plain(row['scale_score'])}, {_band_name(run)} {limits}{level}"

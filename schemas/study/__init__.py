@@ -1,4 +1,4 @@
-"""The study file."""
+"""The study file: a pydantic model for each of its tables, and `load_study` to read it."""
 
 from .items import ItemStudy
 from .load import Study, load_study

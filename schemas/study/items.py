@@ -30,7 +30,7 @@ Treatment = Literal["wrong", "ignore"]
 
 
 class ResponseSettings(ResponseSource):
-    """The response file, and what its blanks and special codes mean."""
+    """[responses]: the response file, and what its blanks and special codes mean."""
 
     blank: Literal["omitted", "not_administered", "not_reached"] | None = None
     omitted: Codes = ()
@@ -41,29 +41,37 @@ class ResponseSettings(ResponseSource):
 
     @property
     def carried(self) -> list[str]:
-        """The columns that stand beside `person_id` in the scores."""
+        """The columns that are carried from the responses to the scores, after `person_id`."""
         return [*self.keep, "form"] if self.form else [*self.keep]
 
 
 class ItemSettings(TableSource):
+    """[items]: the items file, with each item's key, form and subtest."""
+
     options: Literal["any"] | Codes | None = None  # what examinees can mark on keyed items
 
 
 class KeyCheck(Settings):
+    """[key_check]: exceptions to the check for miskeyed items."""
+
     accept: Names = ()  # items whose key is right, however it looks
 
 
 class Policy(Settings):
+    """Whether one kind of missing response is wrong or ignored, in calibration and in scoring."""
+
     calibration: Treatment = "wrong"
     scoring: Treatment = "wrong"
 
 
 class NotReachedPolicy(Policy):
+    """As `Policy`, but items that were not reached are left out of the calibration by default."""
+
     calibration: Treatment = "ignore"
 
 
 class Missing(Settings):
-    """What each kind of missing response counts as. One not administered is never wrong."""
+    """[missing]: what each kind of missing response counts as. Not administered is never wrong."""
 
     omitted: Policy = Policy()
     not_reached: NotReachedPolicy = NotReachedPolicy()
@@ -72,17 +80,21 @@ class Missing(Settings):
 
 
 class MeanAndSd(Settings):
+    """The parameters of a normal prior."""
+
     mean: float
     sd: PositiveFloat
 
 
 class AlphaAndBeta(Settings):
+    """The parameters of a beta prior."""
+
     alpha: float = Field(ge=1)
     beta: float = Field(ge=1)
 
 
 class PriorSettings(Settings):
-    """Each is the default of `psychometrics.Priors` unless given, and `false` turns it off."""
+    """[model.priors]: each is the default of `psychometrics.Priors`, and `false` turns it off."""
 
     slope: MeanAndSd | Literal[False] | None = None
     offset: MeanAndSd | Literal[False] | None = None
@@ -91,7 +103,7 @@ class PriorSettings(Settings):
 
 
 class Fitting(Settings):
-    """The settings that a calibration reads."""
+    """The part of [model] that a calibration depends on."""
 
     D: float = Field(default=1.0, ge=0.5, le=2)
     priors: PriorSettings = PriorSettings()
@@ -101,23 +113,30 @@ class Fitting(Settings):
 
 
 class BankSource(TableSource):
+    """[model.bank]: a file of known item parameters."""
+
     D: PositiveFloat | None = None  # for a bank that does not state its own
 
 
 class ModelSettings(Fitting):
+    """[model]: the item response model, and how it is linked to a bank."""
+
     type: ItemModel | None = None  # by default the bank's, or else 2pl
     bank: BankSource | None = None
     recalibrate: Names = ()  # items whose parameters in the bank are not to be used
     new_items: bool = False  # counted items that the bank lacks are meant to be calibrated
     link: Literal["fixed", "mean_mean", "mean_sigma", "haebara", "stocking_lord"] = "fixed"
-    drift: PositiveFloat | Literal[False] = 0.3  # the displacement that marks an anchor
+    drift: PositiveFloat | Literal[False] = 0.3  # the displacement at which an anchor has drifted
 
     @property
     def fitting(self) -> Fitting:
+        """Only the settings that a calibration depends on."""
         return Fitting(**{name: getattr(self, name) for name in Fitting.model_fields})
 
 
 class Scoring(Settings):
+    """[scoring]: how theta and its band are estimated."""
+
     theta: ThetaMethod = "wle"
     band: Band = "personal"
     level: Share = 0.95
@@ -127,6 +146,7 @@ class Scoring(Settings):
 
     @property
     def by_raw_score(self) -> bool:
+        """Whether theta depends on the raw score alone, and not on the pattern of responses."""
         return self.method == "number_correct" or self.table is not None
 
     @model_validator(mode="after")
@@ -137,6 +157,8 @@ class Scoring(Settings):
 
 
 class DifSettings(Settings):
+    """[dif]: one analysis of differential item functioning, against a `reference` group."""
+
     by: str  # a kept column
     reference: Annotated[str, BeforeValidator(lambda value: as_codes(value)[0])]
     purify: bool = True
@@ -144,14 +166,20 @@ class DifSettings(Settings):
 
 
 class CompositeSettings(Settings):
+    """[composite]: how the batteries are weighted in the overall score."""
+
     weights: dict[str, NonNegativeFloat] = {}  # by battery; 1 unless given
 
 
 class ItemReportSettings(ReportSettings):
+    """[report] of an item test."""
+
     compare_models: bool = False
 
 
 class ItemStudy(Operated):
+    """The whole study file of an item test."""
+
     kind: ClassVar[str] = "items"
 
     name: str = Field(min_length=1)

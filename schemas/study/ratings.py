@@ -28,9 +28,9 @@ from .source import Codes, Names, Patterns, TableSource, as_list, facets_in, pla
 from .wording import Wording
 
 RESERVED = ("person", "person_id", "score", "expected", "residual", "z", "threshold")
-"""Names that the outputs use beside those of the facets."""
+"""Column names of the outputs, which no facet may take."""
 
-_WITH_A_SPECIFICATION = {"facets_spec", "person", "facets", "rater", "encoding", "allow_repeats"}
+_KEYS_WITH_FACETS_SPEC = {"facets_spec", "person", "facets", "rater", "encoding", "allow_repeats"}
 
 
 def _ascending(ends: tuple[float, float]) -> tuple[float, float]:
@@ -39,7 +39,7 @@ def _ascending(ends: tuple[float, float]) -> tuple[float, float]:
     return ends
 
 
-Ends = Annotated[tuple[float, float], AfterValidator(_ascending)]
+ScoreRange = Annotated[tuple[float, float], AfterValidator(_ascending)]
 Sizes = Annotated[
     tuple[Annotated[float, Field(ge=1)], ...],
     BeforeValidator(as_list),
@@ -48,13 +48,13 @@ Sizes = Annotated[
 
 
 class RatingSource(TableSource):
-    """A table of ratings, long or with a column for each criterion; or a FACETS specification."""
+    """[ratings]: a table, long or with a column for each criterion, or a FACETS specification."""
 
     may_be_our_output: ClassVar[bool] = False
 
     file: tuple[StudyPath, ...] = ()
     facets_spec: StudyPath | None = None
-    person: Annotated[str, BeforeValidator(str)] | None = None  # the examinees' facet in it
+    person: Annotated[str, BeforeValidator(str)] | None = None  # examinees' facet in facets_spec
     id: str = "person_id"
     facets: Names = ()
     rater: str | None = None  # by default the facet called "rater", if there is one
@@ -63,7 +63,9 @@ class RatingSource(TableSource):
     columns: Patterns = ()  # in place of `score`: "k*", or with facets "{rater}_{criterion}"
     keep: Names = ()
     ignore: Names = ()  # with `columns`, these may be patterns too
-    score_range: Ends | dict[str, Ends] | None = None  # one for each partial-credit element
+    score_range: ScoreRange | dict[str, ScoreRange] | None = (
+        None  # one for each partial-credit element
+    )
     step: PositiveFloat = 1.0  # between neighbouring categories: 0.5 for half points
     missing: Codes = ()
     allow_repeats: bool = False
@@ -71,25 +73,28 @@ class RatingSource(TableSource):
 
     @property
     def is_wide(self) -> bool:
+        """Whether a row may hold several scores."""
         return len(self.score) > 1 or bool(self.columns)
 
     @property
     def heading_facets(self) -> tuple[str, ...]:
-        """Those whose labels are in the headings of the score columns."""
+        """The facets whose labels are in the headings of the score columns."""
         return facets_in(self.columns) or (self.score_facet,) * self.is_wide
 
     @property
     def facet_columns(self) -> tuple[str, ...]:
+        """The facets that have a column of their own."""
         return tuple(f for f in self.facets if f not in self.heading_facets)
 
     @property
     def all_facets(self) -> tuple[str, ...]:
+        """Every facet but the examinees, whether it is in a column or in the headings."""
         return tuple(dict.fromkeys([*self.facets, *self.heading_facets]))
 
     @model_validator(mode="after")
     def _one_kind_of_input(self) -> Self:
         if self.facets_spec:
-            if extra := sorted(self.model_fields_set - _WITH_A_SPECIFICATION):
+            if extra := sorted(self.model_fields_set - _KEYS_WITH_FACETS_SPEC):
                 raise ValueError(f"`facets_spec` describes its own data, so remove {extra}")
         elif not self.file:
             raise ValueError("name the ratings with `file`, or a FACETS file with `facets_spec`")
@@ -127,7 +132,10 @@ class RatingSource(TableSource):
 
 
 class FacetsModel(Settings):
-    """What is not given comes from the anchors file, or else is the default of `fit_facets`."""
+    """[mfrm]: the many-facet Rasch model.
+
+    What is not given comes from the anchors file, or else is the default of `fit_facets`.
+    """
 
     partial_credit: str | None = None
     positive: Names | None = None
@@ -142,12 +150,12 @@ class FacetsModel(Settings):
     tolerance: float = Field(default=1e-6, ge=1e-9, le=1e-3)
     max_iterations: PositiveInt = 100
     bias: tuple[Annotated[tuple[str, ...], Field(min_length=2)], ...] | None = None
-    unexpected: float = Field(default=3.0, ge=1)  # the standardised residual that is listed
+    unexpected: float = Field(default=3.0, ge=1)  # standardised residuals this large are listed
     export: bool = False
 
     @property
     def stated(self) -> dict[str, object]:
-        """The settings given here that a FACETS specification would make itself."""
+        """Those of the given settings that a FACETS specification would also make."""
         names = ("partial_credit", "positive", "noncentered", "origin", "units", "fair")
         given = {name: getattr(self, name) for name in (*names, "extreme_adjustment")}
         return {name: value for name, value in given.items() if value is not None}
@@ -160,6 +168,8 @@ class FacetsModel(Settings):
 
 
 class GStudySettings(Settings):
+    """[gstudy]: the generalizability study, and the decision studies that are projected from it."""
+
     design: str | None = None
     sum_over: Names = ()
     fixed: Names = ()
@@ -174,16 +184,21 @@ class GStudySettings(Settings):
 
     @property
     def asks_for_designs(self) -> bool:
+        """Whether any decision study is asked for."""
         return bool(self.d_study or self.d_design or self.costs or self.limits)
 
 
 class AgreementSettings(Settings):
-    reliability: str = "spearman"  # behind the general SEM
+    """[agreement]: how agreement between raters is measured."""
+
+    reliability: str = "spearman"  # the coefficient that the general SEM is computed from
     adjacent: NonNegativeFloat = 1.0
     average_over: Names | None = None
 
 
 class RatingScoring(Settings):
+    """[scoring] of a rated assessment: the band, and what counts as a part or a task."""
+
     band: Band = "personal"
     level: Share = 0.95
     parts: Names | None = None  # facets whose levels are an examinee's parts; by default each
@@ -193,7 +208,7 @@ class RatingScoring(Settings):
 
 
 class RatingWording(Wording):
-    """A student's page speaks of tasks and raters, in place of questions."""
+    """The wording of a student's page, with tasks and raters in place of questions."""
 
     meaning: str = (
         "No assessment is exact: with other tasks or other raters, the score would be a little "
@@ -209,11 +224,15 @@ class RatingWording(Wording):
 
 
 class RatingReportSettings(ReportSettings):
+    """[report] of a rated assessment."""
+
     wording: RatingWording = RatingWording()  # pyright: ignore[reportIncompatibleVariableOverride]
     raters: bool | None = None  # a feedback page for each; by default unless there are very many
 
 
 class RatingStudy(Operated):
+    """The whole study file of a rated assessment."""
+
     kind: ClassVar[str] = "ratings"
 
     name: str = Field(min_length=1)

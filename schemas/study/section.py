@@ -25,9 +25,9 @@ def _choices(kind: Any) -> tuple[Any, ...]:
     return tuple(choice for member in get_args(kind) for choice in _choices(member))
 
 
-def _beside_study(path: Path, info: ValidationInfo) -> Path:
+def _resolve_from_study(path: Path, info: ValidationInfo) -> Path:
     return (info.context or {}).get("folder", Path()) / path.expanduser()
 
 
-StudyPath = Annotated[Path, AfterValidator(_beside_study)]
+StudyPath = Annotated[Path, AfterValidator(_resolve_from_study)]
 """An input file, relative to the study file. The cache keys on its contents."""

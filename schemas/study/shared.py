@@ -31,12 +31,16 @@ FalseAlarmRate = Annotated[float, Field(ge=0.0005, le=0.25)]
 
 RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z")
 
-YEAR = "{year}"
+YEAR = "{year}"  # stands for the year in a study file
 YEARS = range(1000, 10_000)
 
 
+class MissingFiles(InputError):
+    """A year's files are absent. The message names only paths, so Prefect may record it."""
+
+
 class ScaleSettings(Settings):
-    """Scale score = slope * theta + intercept. `levels` gives the lowest score of each level."""
+    """[scale]: scale score = slope * theta + intercept. `levels` has each level's lowest score."""
 
     slope: PositiveFloat
     intercept: float
@@ -60,10 +64,13 @@ class ScaleSettings(Settings):
 
     @property
     def ends(self) -> tuple[float | None, float | None]:
+        """The lowest and highest scale scores, with None for an open end."""
         return self.lowest, self.highest
 
 
 class Norms(Settings):
+    """[norms]: percentile ranks from a supplied `table`, or `local` ones from this cohort."""
+
     table: TableSource | None = None
     local: bool = False
     # Kept columns, such as grade, each of whose groups has its own norms.
@@ -71,6 +78,8 @@ class Norms(Settings):
 
 
 class ReportSettings(Settings):
+    """[report]: the groups, roster and student pages."""
+
     group_by: Names = ()
     min_group_size: PositiveInt = 10
     title: str | None = Field(default=None, min_length=1, max_length=150)
@@ -86,7 +95,7 @@ class ReportSettings(Settings):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """Those of the data that the reports need."""
+        """The kept columns that the reports need."""
         return (*self.group_by, *(self.name or ()), *self.show)
 
     @field_validator("students")
@@ -101,12 +110,12 @@ class ReportSettings(Settings):
     @field_validator("logo")
     @classmethod
     def _is_picture(cls, logo: Path | None) -> Path | None:
-        return logo and _file_of_kind(logo, (".png", ".jpg", ".jpeg", ".svg"))
+        return logo and _check_file(logo, (".png", ".jpg", ".jpeg", ".svg"))
 
     @field_validator("fonts")
     @classmethod
     def _are_fonts(cls, fonts: tuple[Path, ...]) -> tuple[Path, ...]:
-        return tuple(_file_of_kind(font, (".ttf", ".otf", ".ttc", ".otc")) for font in fonts)
+        return tuple(_check_file(font, (".ttf", ".otf", ".ttc", ".otc")) for font in fonts)
 
 
 def check_reporting(
@@ -116,7 +125,11 @@ def check_reporting(
     scale: ScaleSettings | None,
     *tables: TableSource | None,
 ) -> None:
-    """What the scale, supplied tables and groups need of each other, and of the data's section."""
+    """Raise ValueError unless the reporting settings agree with each other.
+
+    `groups` must be among the columns `kept` in `section`, no kept column may be named like a
+    level's probability, and supplied `tables` need a `scale`.
+    """
     if unread := [name for name in groups if name not in kept]:
         raise ValueError(f"list {unread} under `keep` in [{section}], to show or group by them")
     chances = [f"p_{level}" for level in scale.levels] if scale else []
@@ -126,7 +139,7 @@ def check_reporting(
         raise ValueError("a supplied `table` is in scale scores, so the study needs a [scale]")
 
 
-def _file_of_kind(path: Path, suffixes: tuple[str, ...]) -> Path:
+def _check_file(path: Path, suffixes: tuple[str, ...]) -> Path:
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"give a file that ends in {', '.join(suffixes)}")
     if not path.is_file():
@@ -135,6 +148,8 @@ def _file_of_kind(path: Path, suffixes: tuple[str, ...]) -> Path:
 
 
 class Release(Settings):
+    """[release]: the failed checks that someone has accepted, and why."""
+
     accept: Names = ()  # ids from the checks table
     reason: str | None = None
 
@@ -145,25 +160,23 @@ class Release(Settings):
         return self
 
 
-def _id_or_folder(text: str, info: ValidationInfo) -> str:
+def _resolve_run(text: str, info: ValidationInfo) -> str:
     folder = (info.context or {}).get("folder", Path())
     return text if RUN_ID.fullmatch(text) else str(folder / Path(text).expanduser())
 
 
-RunName = Annotated[str, Field(min_length=1), AfterValidator(_id_or_folder)]
+RunName = Annotated[str, Field(min_length=1), AfterValidator(_resolve_run)]
 """The id of a run in the out folder, or the path of a run's folder from the study file."""
 
 
 class Rescoring(Settings):
+    """[rescoring]: earlier runs to compare with, or that no result may fall below."""
+
     compare_with: RunName | None = None
     hold_harmless: RunName | None = None
-    responses_replaced: bool = False  # the named runs are of this sitting, however unlike it
+    responses_replaced: bool = False  # the runs are of this sitting, though the responses differ
     reason: str | None = None
     approved_by: str | None = None
-
-
-class MissingFiles(InputError):
-    """A year's files are absent. The text names paths alone, so Prefect may have it."""
 
 
 @cache
@@ -182,7 +195,7 @@ def _local_timezone() -> str:
 
 
 class Schedule(Settings):
-    """What `scoreband serve` does with the study. No score depends on it."""
+    """[schedule]: what `scoreband serve` does with the study. No score depends on it."""
 
     cron: str | None = None
     timezone: str | None = None  # by default the serving machine's
@@ -191,6 +204,7 @@ class Schedule(Settings):
 
     @property
     def zone(self) -> ZoneInfo:
+        """The time zone that `cron` is read in."""
         return ZoneInfo(self.timezone or _local_timezone())
 
     @field_validator("cron")
@@ -216,7 +230,7 @@ class Schedule(Settings):
 
 
 class Operated(Settings):
-    """What every kind of study has."""
+    """The tables that every kind of study has: its schedule, rescoring and release."""
 
     schedule: Schedule = Schedule()
     rescoring: Rescoring = Rescoring()

@@ -1,7 +1,7 @@
-"""The study-file settings that name an input, and say how to read it.
+"""The study-file settings that name an input and say how to read it, and patterns of columns.
 
-`*` stands for any text and `?` for one character. `{rater}` stands for text that is kept, as the
-column's label in the facet of that name.
+In a pattern, `*` stands for any text and `?` for one character. `{rater}` stands for text that is
+kept, as the column's label in the facet of that name.
 """
 
 import glob
@@ -34,43 +34,48 @@ MOST_WILDCARDS = 6  # matching takes time to the power of their number
 
 
 def facets_in(patterns: Sequence[str]) -> tuple[str, ...]:
-    """The names in braces, in the order of their first use."""
-    return tuple(dict.fromkeys(name for each in patterns for name in _FACET.findall(each)))
+    """The facet names in braces in `patterns`, in order of first use."""
+    return tuple(dict.fromkeys(name for pattern in patterns for name in _FACET.findall(pattern)))
 
 
 def usable_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
-    """The patterns, or a ValueError that says what is wrong with them."""
+    """Return `patterns`, or raise a ValueError that says what is wrong with them."""
     for pattern in patterns:
-        own = _FACET.findall(pattern)
-        if sorted(own) != sorted(facets_in(patterns)):
+        facets = _FACET.findall(pattern)
+        if sorted(facets) != sorted(facets_in(patterns)):
             raise ValueError("name the same facets in every pattern, once each")
         if "}{" in pattern:
             raise ValueError("put the text that parts two facets between them, as in {a}_{b}")
-        if len(own) + pattern.count("*") > MOST_WILDCARDS:
+        if len(facets) + pattern.count("*") > MOST_WILDCARDS:
             raise ValueError(f"a pattern may have up to {MOST_WILDCARDS} of * and {{facet}}")
     return patterns
 
 
 def picked(patterns: Sequence[str], headings: Sequence[str]) -> list[str]:
-    """The headings that match, in their own order. A heading's exact text picks it alone."""
+    """The headings that match, in their own order. A pattern that equals one picks it alone."""
     exact = set(patterns) & set(headings)
     wild = [pattern for pattern in patterns if pattern not in exact]
-    return [name for name in headings if name in exact or _parts(wild, name) is not None]
+    return [name for name in headings if name in exact or _match_heading(wild, name) is not None]
 
 
 def idle_patterns(patterns: Sequence[str], headings: Sequence[str]) -> list[str]:
-    """Those that pick no heading."""
-    return [each for each in patterns if each not in headings and not picked([each], headings)]
+    """The patterns that match no heading."""
+    return [
+        pattern
+        for pattern in patterns
+        if pattern not in headings and not picked([pattern], headings)
+    ]
 
 
 def split(patterns: Sequence[str], headings: Sequence[str]) -> Labels:
-    """The labels in headings that match. A ValueError if they can be split in two ways.
+    """Split matching headings into their facets' labels. Raises ValueError if that is ambiguous.
 
-    `Ann_word_choice` has two splits. The one that fills a table of facet by facet is taken.
+    `Ann_word_choice` can be split in two ways. The way that makes the facets fully crossed is
+    taken.
     """
     readings: list[Labels] = []
     for greedy in (False, True):
-        parts = {name: _parts(patterns, name, greedy=greedy) or {} for name in headings}
+        parts = {name: _match_heading(patterns, name, greedy=greedy) or {} for name in headings}
         readings.append({f: {name: parts[name][f] for name in parts} for f in facets_in(patterns)})
     first, last = readings
     if first == last:
@@ -83,23 +88,28 @@ def split(patterns: Sequence[str], headings: Sequence[str]) -> Labels:
 
 
 def _is_crossed(labels: Labels, columns: int) -> bool:
-    sizes = [len(set(own.values())) for own in labels.values()]
+    sizes = [len(set(by_column.values())) for by_column in labels.values()]
     return min(sizes) > 1 and prod(sizes) == columns
 
 
-def _parts(patterns: Sequence[str], heading: str, *, greedy: bool = False) -> dict[str, str] | None:
-    """A space serves for an underscore, as in any name, unless a pattern fits as it stands."""
+def _match_heading(
+    patterns: Sequence[str], heading: str, *, greedy: bool = False
+) -> dict[str, str] | None:
+    """The labels in `heading` by facet, or None if no pattern matches it.
+
+    Spaces and underscores are interchangeable, unless a pattern matches as it is written.
+    """
     text = unicodedata.normalize("NFKC", heading)
     for loose in (False, True):
         for pattern in patterns:
-            if found := re.fullmatch(_regex(pattern, greedy, loose), text, re.I | re.S):
+            if match := re.fullmatch(_pattern_regex(pattern, greedy, loose), text, re.I | re.S):
                 return dict(
-                    zip(_FACET.findall(pattern), map(str.strip, found.groups()), strict=True)
+                    zip(_FACET.findall(pattern), map(str.strip, match.groups()), strict=True)
                 )
     return None
 
 
-def _regex(pattern: str, greedy: bool, loose: bool) -> str:
+def _pattern_regex(pattern: str, greedy: bool, loose: bool) -> str:
     def translate(token: str) -> str:
         if _FACET.fullmatch(token):
             return "(.+)" if greedy else "(.+?)"
@@ -122,28 +132,31 @@ Patterns = Annotated[Names, AfterValidator(usable_patterns)]
 
 
 def plain_names(names: Sequence[str]) -> Sequence[str]:
-    """For columns that are grouped or joined on, where Polars reads some names as patterns."""
+    """Return `names`, or raise ValueError for one that Polars would take for a pattern."""
     if odd := [name for name in names if re.fullmatch(r"\*|\^.*\$", name)]:
         raise ValueError(f"a column cannot be called {odd[0]!r}: rename it in the file")
     return names
 
 
 def as_list(value: Any) -> Any:
+    """Wrap a single value in a list."""
     return value if isinstance(value, list | tuple) else [value]
 
 
 def as_codes(value: Any) -> Any:
+    """Make a list of codes as text, since TOML lets 9 be written for "9"."""
     return [str(code) if isinstance(code, int | float) else code for code in as_list(value)]
 
 
 Codes = Annotated[tuple[str, ...], BeforeValidator(as_codes)]
+"""One response code or a list of them."""
 
 
-class NoMatch(ValueError):
-    """A pattern that matches no file."""
+class NoFileMatches(ValueError):
+    """A file pattern, such as schools/*.csv, matches no file."""
 
 
-def _expanded(entry: Any, folder: Path) -> list[Any]:
+def _expand_glob(entry: Any, folder: Path) -> list[Any]:
     """The files that a pattern matches, in name order. Anything else stands for itself."""
     if not isinstance(entry, str) or not set(entry) & set("*?[") or (folder / entry).exists():
         return [entry]
@@ -151,12 +164,12 @@ def _expanded(entry: Any, folder: Path) -> list[Any]:
     # Excel keeps a "~$" lock file beside each open workbook.
     files = [m for m in matches if (folder / m).is_file() and not Path(m).name.startswith("~$")]
     if not files:
-        raise NoMatch(f"no file matches {entry!r}")
+        raise NoFileMatches(f"no file matches {entry!r}")
     return sorted(files)
 
 
 class TableSource(Settings):
-    """One input, in one file or several. All but `file` are worked out unless given."""
+    """One input, in one file or several. Every setting but `file` is detected unless given."""
 
     # Our CSV files guard text from spreadsheets with an apostrophe, which reading then takes off.
     may_be_our_output: ClassVar[bool] = True
@@ -195,7 +208,7 @@ class TableSource(Settings):
         if not isinstance(entries, list | tuple):
             raise ValueError("give a path, a pattern such as 'schools/*.csv', or a list of them")
         folder = (info.context or {}).get("folder", Path())
-        return [file for entry in entries for file in _expanded(entry, folder)]
+        return [file for entry in entries for file in _expand_glob(entry, folder)]
 
     @field_validator("file")
     @classmethod

@@ -8,7 +8,7 @@ from .section import Settings
 
 
 class Wording(Settings):
-    """A sentence may use the {fields} of its default, and {name}. An empty one is left out."""
+    """[report.wording]: a text may use {name} and its default's {fields}, or be empty to omit."""
 
     subtitle: str = "Student report"
     introduction: str = ""
@@ -115,6 +115,7 @@ class Wording(Settings):
 
 
 def _fields(text: str) -> set[str]:
+    """The {fields} in `text`, each as it is written there."""
     return {
         f"{{{name}{f'!{conversion}' * bool(conversion)}{f':{spec}' * bool(spec)}}}"
         for _, name, spec, conversion in Formatter().parse(text)

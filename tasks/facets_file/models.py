@@ -16,13 +16,13 @@ from .statements import (
     SPAN,
     LineError,
     LineFaults,
-    Settings,
     SpecLine,
+    SpecSettings,
     Statement,
-    fields,
-    number,
-    span,
-    whole,
+    parse_number,
+    parse_range,
+    parse_whole,
+    split_fields,
 )
 
 ESCAPED = "(labels are percent-encoded)"  # ends the title of a file that we wrote
@@ -34,6 +34,8 @@ _TERM = re.compile(r"([?$]?)([0-9][0-9_-]*)?(#?)(B?)(#?)")
 
 
 class Element(NamedTuple):
+    """What Labels= says of one element. `value` is its anchor value."""
+
     label: str | None = None
     value: float | None = None
     group: int | None = None
@@ -42,72 +44,83 @@ class Element(NamedTuple):
 
 @dataclass
 class Facet:
+    """One facet of Labels=. Each entry describes one element number, or a range of them."""
+
     name: str
     anchoring: str  # A, D, G, X or blank
     line: SpecLine
     entries: list[tuple[range, Element]] = field(default_factory=list)
 
     @cached_property
-    def _ends(self) -> tuple[Ints, Ints, Ints]:
-        wide = [(n.start, n.stop, i) for i, (n, _) in enumerate(self.entries) if len(n) > 1]
-        start, stop, index = np.array(wide, dtype=np.int64).reshape(-1, 3).T
+    def _ranges(self) -> tuple[Ints, Ints, Ints]:
+        """The start, stop and index of each entry that covers a range."""
+        ranges = [(n.start, n.stop, i) for i, (n, _) in enumerate(self.entries) if len(n) > 1]
+        start, stop, index = np.array(ranges, dtype=np.int64).reshape(-1, 3).T
         return start, stop, index
 
     @cached_property
     def singles(self) -> dict[int, list[int]]:
-        """The entries of each element that is listed on a line of its own."""
-        found: dict[int, list[int]] = {}
+        """The indexes in `entries` of each element that is listed on a line of its own."""
+        indexes: dict[int, list[int]] = {}
         for index, (numbers, _) in enumerate(self.entries):
             if len(numbers) == 1:
-                found.setdefault(numbers[0], []).append(index)
-        return found
+                indexes.setdefault(numbers[0], []).append(index)
+        return indexes
 
     @cached_property
     def by_label(self) -> dict[str, int | None]:
         """Element numbers by lower-case label; None where a label is not unique."""
-        found: dict[str, int | None] = {}
-        for own in self.singles:
-            if (element := self.element(own)) and element.label:
-                found[element.label.lower()] = None if element.label.lower() in found else own
-        return found
+        numbers: dict[str, int | None] = {}
+        for element_number in self.singles:
+            if (element := self.element(element_number)) and element.label:
+                numbers[element.label.lower()] = (
+                    None if element.label.lower() in numbers else element_number
+                )
+        return numbers
 
-    def element(self, own: int) -> Element | None:
-        """None if unlisted. Where entries overlap, later ones fill in or override."""
-        start, stop, index = self._ends
-        wide = index[(start <= own) & (own < stop)].tolist() if len(index) else []
-        entries = [self.entries[i][1] for i in sorted(wide + self.singles.get(own, []))]
+    def element(self, element_number: int) -> Element | None:
+        """The element with this number, or None. Later entries fill in or override earlier ones."""
+        start, stop, index = self._ranges
+        in_ranges = (
+            index[(start <= element_number) & (element_number < stop)].tolist()
+            if len(index)
+            else []
+        )
+        entries = [
+            self.entries[i][1] for i in sorted(in_ranges + self.singles.get(element_number, []))
+        ]
         if len(entries) < 2:
             return entries[0] if entries else None
         columns = zip(*reversed(entries), strict=True)
-        return Element._make(next((v for v in c if v is not None), None) for c in columns)
+        return Element._make(
+            next((value for value in column if value is not None), None) for column in columns
+        )
 
-    def named(self, observed: set[int]) -> dict[int, tuple[str, Element]]:
-        """A distinct name for each element that is observed or listed singly.
+    def name_elements(self, observed: set[int]) -> dict[int, tuple[str, Element]]:
+        """A distinct name for each element that is observed or listed singly, by its number.
 
         Labels serve where they are distinct. Otherwise each is prefixed with its number.
         """
-        found = {
-            own: self.element(own) or Element() for own in sorted(observed | set(self.singles))
-        }
-        found = {own: element for own, element in found.items() if element.target in (None, own)}
-        names = {own: element.label or str(own) for own, element in found.items()}
+        listed = {n: self.element(n) or Element() for n in sorted(observed | set(self.singles))}
+        unmerged = {n: element for n, element in listed.items() if element.target in (None, n)}
+        names = {n: element.label or str(n) for n, element in unmerged.items()}
         shared = any(len(numbers) > 1 and element.label for numbers, element in self.entries)
         if shared or max(Counter(names.values()).values(), default=0) > 1:
-            names = {own: f"{own} {e.label}" if e.label else str(own) for own, e in found.items()}
-        return {own: (names[own], element) for own, element in found.items()}
+            names = {n: f"{n} {e.label}" if e.label else str(n) for n, e in unmerged.items()}
+        return {n: (names[n], element) for n, element in unmerged.items()}
 
 
-def _element(facet: Facet, given: list[str]) -> Element:
+def _parse_element(facet: Facet, given: list[str]) -> Element:
     label, value, group, weight, target = given[:5]
     if any(given[5:]):
         raise LineError("with too many fields", "A label that holds a comma needs double quotes.")
-    if weight and number(weight) != 1:
+    if weight and parse_number(weight) != 1:
         raise LineError("with an unsupported element weight")
     element = Element(
-        label or None,
-        number(value) if value else None,
-        whole(group) if group else None,
-        whole(target) if target else None,
+        label=label or None,
+        value=parse_number(value) if value else None,
+        group=parse_whole(group) if group else None,
+        target=parse_whole(target) if target else None,
     )
     if facet.anchoring in ("G", "X") and bool(element.group) != (element.value is not None):
         raise LineError("with half a group anchor", "Give both a value and a group, or neither.")
@@ -115,46 +128,49 @@ def _element(facet: Facet, given: list[str]) -> Element:
 
 
 def read_labels(
-    statements: list[Statement], settings: Settings, faults: LineFaults
+    statements: list[Statement], settings: SpecSettings, faults: LineFaults
 ) -> dict[int, Facet]:
+    """Return the facets that the Labels= statements list, by facet number."""
     facets: dict[int, Facet] = {}
-    decoded = unquote if settings.title.endswith(ESCAPED) else str
+    decode = unquote if settings.title.endswith(ESCAPED) else str
     for statement in statements:
         facet = None
-        flag = statement.value.lower() in ("build", "nobuild")
-        for line in statement.more if flag else statement.entries:
+        is_option = statement.value.lower() in ("build", "nobuild")
+        for line in statement.more if is_option else statement.entries:
             with faults.at(line):
-                given = fields(line.text, 6)
-                given[1] = decoded(given[1])
+                given = split_fields(line.text, 6)
+                given[1] = decode(given[1])
                 if line.text == "*":
                     facet = None
                 elif facet is not None:
-                    facet.entries.append((span(given[0]), _element(facet, given[1:])))
+                    facet.entries.append((parse_range(given[0]), _parse_element(facet, given[1:])))
                 else:
                     anchoring = given[2].upper().replace("N", "")  # N only shapes the printout
-                    facet = Facet(given[1] or f"Facet {given[0]}", anchoring, line)
+                    facet = Facet(
+                        name=given[1] or f"Facet {given[0]}", anchoring=anchoring, line=line
+                    )
                     if anchoring not in ("", "A", "D", "G", "X"):
                         raise LineError("with an unsupported anchoring code")
-                    if facets.setdefault(whole(given[0]), facet) is not facet:
+                    if facets.setdefault(parse_whole(given[0]), facet) is not facet:
                         raise LineError("labelling a facet again", "List each facet once.")
     return facets
 
 
 @dataclass(frozen=True)
-class RatingScale:
-    """Models whose scales have the same `name` share their thresholds."""
+class ScaleDefinition:
+    """A scale code such as R5, or a Rating scale=. Those of the same `name` share thresholds."""
 
     name: str
     highest: int = 1
     keep: bool = False  # unused middle categories keep their place
     binary: bool = False
     split: int | None = None  # Dn: this score and above count as 1
-    general: bool = False
+    general: bool = False  # shared by every model that names it
     thresholds: dict[int, float] = field(default_factory=dict)
     recodes: list[tuple[range | str, int]] = field(default_factory=list)
 
     def score(self, text: str) -> int | str:
-        """The category of an observation, or why it has none."""
+        """The category of a score as written, or the reason that it has none."""
         value = float(text) if NUMBER.fullmatch(text) else -1.0
         for codes, category in self.recodes:
             in_range = isinstance(codes, range) and value.is_integer() and int(value) in codes
@@ -174,47 +190,53 @@ class RatingScale:
 
 @dataclass(frozen=True)
 class ModelLine:
+    """One line of Models=: the observations that it matches, and their scale."""
+
     line: SpecLine
     matches: dict[int, range]  # data position -> its elements, where not all match
     ignored: frozenset[int]  # positions that take no part
-    own_scale: tuple[int, ...]  # positions marked #
+    scale_positions: tuple[int, ...]  # positions marked #, whose elements each have a scale
     bias: tuple[int, ...]  # positions marked B
-    scale: RatingScale | None  # None discards the observation
+    scale: ScaleDefinition | None  # None discards the observation
 
 
-def _coded_scale(code: str, name: str) -> RatingScale:
+def _parse_scale_code(code: str, name: str) -> ScaleDefinition:
+    """The scale for a code such as D, D3, R5 or R5K."""
     if match := re.fullmatch("D([0-9]{0,3})", code):
-        return RatingScale(
-            "D", binary=True, general=True, split=int(match[1]) if match[1] else None
+        return ScaleDefinition(
+            name="D", binary=True, general=True, split=int(match[1]) if match[1] else None
         )
     if match := re.fullmatch("R([0-9]{0,3})(K?)", code):
-        return RatingScale(name, int(match[1] or 9), keep=bool(match[2]))
+        return ScaleDefinition(name=name, highest=int(match[1] or 9), keep=bool(match[2]))
     if re.fullmatch("(B[0-9]*|P[0-9]*)K?", code):
         raise LineError(f"with the unsupported {'binomial' if code[0] == 'B' else 'Poisson'} scale")
     raise LineError("with an unknown scale", "Give a code such as R5, or a Rating scale= name.")
 
 
-def _named_scale(statement: Statement, faults: LineFaults) -> RatingScale:
-    name, code, *more = fields(statement.value, 2)
+def _parse_rating_scale(statement: Statement, faults: LineFaults) -> ScaleDefinition:
+    """The scale that a Rating scale= statement defines, with its anchors and recodes."""
+    name, code, *more = split_fields(statement.value, 2)
     flags = {flag[0].upper() for flag in more if flag}
     if not name or flags - set("GSOK"):
         raise LineError("with an unsupported option of Rating scale=")
-    scale = _coded_scale(code.upper() or "R", name)
+    scale = _parse_scale_code(code.upper() or "R", name)
     scale = replace(scale, name=name, general="G" in flags, keep=scale.keep or "K" in flags)
     listed = set()
     for line in statement.more:
         with faults.at(line):
-            given, _, value, anchor, *codes = fields(line.text, 5)
-            category = -1 if given == "-1" else whole(given)
+            given, _, value, anchor, *codes = split_fields(line.text, 5)
+            category = -1 if given == "-1" else parse_whole(given)
             if category > min(scale.highest, MOST_CATEGORIES - 1):
                 raise LineError("with a category above its scale", "Raise the scale's code.")
             if anchor.upper() not in ("", "A"):
                 raise LineError("with an unsupported threshold code")
             if anchor and category >= 0:
-                scale.thresholds[category] = number(value or "0")
+                scale.thresholds[category] = parse_number(value or "0")
             listed.add(category)
             for code in filter(None, map(str.strip, "+".join(codes).lower().split("+"))):
-                scale.recodes.append((span(code) if SPAN.fullmatch(code) else code, category))
+                scale.recodes.append(
+                    (parse_range(code) if SPAN.fullmatch(code) else code, category)
+                )
     if scale.thresholds:
         listed.discard(-1)
         scale.thresholds.setdefault(min(listed), 0.0)
@@ -225,16 +247,16 @@ def _named_scale(statement: Statement, faults: LineFaults) -> RatingScale:
     return scale
 
 
-def _model(line: SpecLine, positions: int, named: dict[str, RatingScale]) -> ModelLine:
-    given = [field.upper() for field in fields(line.text)]
+def _parse_model(line: SpecLine, positions: int, named: dict[str, ScaleDefinition]) -> ModelLine:
+    given = [field.upper() for field in split_fields(line.text)]
     while len(given) > positions + 1 and not given[-1]:
         given.pop()
     if not positions < len(given) <= positions + 2:
         remedy = f"Give {positions} facet terms, as Facets= says, and then the scale."
         raise LineError("with a model of the wrong length", remedy)
-    if any(number(weight) != 1 for weight in given[positions + 1 :]):
+    if any(parse_number(weight) != 1 for weight in given[positions + 1 :]):
         raise LineError("with an unsupported model weight")
-    matches, ignored, own_scale, bias = {}, set(), [], []
+    matches, ignored, scale_positions, bias = {}, set(), [], []
     for position, term in enumerate(text.replace(" ", "") for text in given[:positions]):
         match = _TERM.fullmatch(term)
         if term in ("", "X", "0"):
@@ -242,27 +264,36 @@ def _model(line: SpecLine, positions: int, named: dict[str, RatingScale]) -> Mod
         elif not match or term == "B":
             raise LineError(f"with the unsupported model term {term[:20]!r}")
         if match and match[2]:
-            matches[position] = span(match[2])
+            matches[position] = parse_range(match[2])
         if "#" in term:
-            own_scale.append(position)
+            scale_positions.append(position)
         if "B" in term:
             bias.append(position)
-    code, own = given[positions], f"line {line.number}"
-    scale = named.get(code) or (None if code == "M" else _coded_scale(code or "D", own))
+    code, private_name = given[positions], f"line {line.number}"
+    scale = named.get(code) or (
+        None if code == "M" else _parse_scale_code(code or "D", private_name)
+    )
     if scale and not scale.general:
-        scale = replace(scale, name=own)
-    return ModelLine(line, matches, frozenset(ignored), tuple(own_scale), tuple(bias), scale)
+        scale = replace(scale, name=private_name)
+    return ModelLine(
+        line=line,
+        matches=matches,
+        ignored=frozenset(ignored),
+        scale_positions=tuple(scale_positions),
+        bias=tuple(bias),
+        scale=scale,
+    )
 
 
 def read_models(
-    statements: list[Statement], settings: Settings, faults: LineFaults
+    statements: list[Statement], settings: SpecSettings, faults: LineFaults
 ) -> list[ModelLine]:
-    """In order, since the first model that matches an observation wins."""
-    named: dict[str, RatingScale] = {}
+    """Return the lines of Models= in order, since the first that matches an observation wins."""
+    named: dict[str, ScaleDefinition] = {}
     for statement in statements:
         if statement.keyword == "Rating scale":
             with faults.at(statement.line):
-                scale = _named_scale(statement, faults)
+                scale = _parse_rating_scale(statement, faults)
                 if named.setdefault(scale.name.upper(), scale) is not scale:
                     raise LineError("defining a scale again", "Give each scale its own name.")
     faults.check()  # or a faulty scale would be reported again as an unknown one
@@ -270,5 +301,5 @@ def read_models(
     lines = [line for s in statements if s.keyword == "Models" for line in s.entries]
     for line in lines or [SpecLine("?," * positions + "D", 0)]:
         with faults.at(line):
-            models.append(_model(line, positions, named))
+            models.append(_parse_model(line, positions, named))
     return models

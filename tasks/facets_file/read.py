@@ -10,12 +10,12 @@ import polars as pl
 
 from ...psychometrics.facets import COMMON_SCALE
 from ...schemas.errors import Place, counted, listed, refusal
-from .data import DataLines, DataReader, read_dvalues
-from .models import Element, Facet, ModelLine, RatingScale, read_labels, read_models
+from .data import DataReader, Observations, read_dvalues
+from .models import Element, Facet, ModelLine, ScaleDefinition, read_labels, read_models
 from .statements import (
     LineError,
     LineFaults,
-    Settings,
+    SpecSettings,
     Statement,
     read_lines,
     read_settings,
@@ -30,16 +30,17 @@ RESERVED: tuple[str, ...] = (PERSON, "score", "file", "line")
 class ModelledFacet:
     """A facet that takes part in the model."""
 
-    name: str
-    number: int
-    position: int
+    name: str  # of its column in the ratings
+    number: int  # in Labels=
+    position: int  # on a data line
     facet: Facet
-    elements: dict[int, tuple[str, Element]]
+    elements: dict[int, tuple[str, Element]]  # each element's name and entry, by number
 
 
-def origin_options(
-    columns: list[ModelledFacet], settings: Settings, faults: LineFaults
+def _origin_options(
+    columns: list[ModelledFacet], settings: SpecSettings, faults: LineFaults
 ) -> dict[str, Any]:
+    """The options of `fit_facets` that set the origin, units and direction, anchors included."""
     anchors: dict[str, dict[str, float]] = {}
     groups: dict[str, dict[str, dict[str, float]]] = {}
     for column in columns:
@@ -68,44 +69,56 @@ def origin_options(
 
 
 def _scale_of_each_element(
-    keys: list[tuple[Any, ...]], found: DataLines, columns: list[ModelledFacet], marked: set[int]
+    keys: list[tuple[Any, ...]],
+    observations: Observations,
+    columns: list[ModelledFacet],
+    marked: set[int],
 ) -> tuple[ModelledFacet, dict[int, tuple[Any, ...]]] | None:
-    """A facet whose elements each have one scale: one marked # first, else the smallest."""
+    """Find a facet whose elements each have one scale: one marked # first, else the smallest."""
     for column in sorted(columns, key=lambda c: (c.position not in marked, len(c.elements))):
-        pairs = set(zip((row[column.position] for row in found.elements), keys, strict=True))
+        pairs = set(zip((row[column.position] for row in observations.elements), keys, strict=True))
         if len(scale_of := dict(sorted(pairs))) == len(pairs):
             return column, scale_of
     return None
 
 
-def scale_options(
-    found: DataLines, models: list[ModelLine], columns: list[ModelledFacet], faults: LineFaults
+def _scale_options(
+    observations: Observations,
+    models: list[ModelLine],
+    columns: list[ModelledFacet],
+    faults: LineFaults,
 ) -> dict[str, Any]:
-    scale_of_model = {index: scale for index in set(found.models) if (scale := models[index].scale)}
+    """The options of `fit_facets` that say which rating scales there are, and who shares them."""
+    scale_of_model = {
+        index: scale for index in set(observations.models) if (scale := models[index].scale)
+    }
+    # An observation's scale is known by its name and by the elements of the facets marked #.
     keys = [
-        (scale_of_model[index].name, *(row[position] for position in models[index].own_scale))
-        for index, row in zip(found.models, found.elements, strict=True)
+        (scale_of_model[index].name, *(row[position] for position in models[index].scale_positions))
+        for index, row in zip(observations.models, observations.elements, strict=True)
     ]
-    scales: dict[tuple[Any, ...], RatingScale] = {}
-    for key, index, score, line in zip(keys, found.models, found.scores, found.lines, strict=True):
+    scales: dict[tuple[Any, ...], ScaleDefinition] = {}
+    for key, index, score, line in zip(
+        keys, observations.models, observations.scores, observations.lines, strict=True
+    ):
         scale = scales.setdefault(key, scale_of_model[index])
         if scale.thresholds and score not in scale.thresholds:
             remedy = "List the category under Rating scale=, with its threshold."
             faults.note(line, LineError("with a score that has no anchored threshold", remedy))
 
     names, options = dict.fromkeys(scales, COMMON_SCALE), {}
-    marked = {position for index in scale_of_model for position in models[index].own_scale}
+    marked = {position for index in scale_of_model for position in models[index].scale_positions}
     if len(scales) > 1 or marked:
-        chosen = _scale_of_each_element(keys, found, columns, marked)
+        chosen = _scale_of_each_element(keys, observations, columns, marked)
         if chosen is None:
             what = "with unsupported models whose scale depends on more than one facet"
             faults.note(models[max(scale_of_model)].line, LineError(what))
             return {}
         column, scale_of = chosen
-        labels = {own: column.elements[own][0] for own in scale_of}
+        labels = {number: column.elements[number][0] for number in scale_of}
         # A scale is named after its first element, so no two names can clash.
-        names = {key: labels[own] for own, key in reversed(scale_of.items())}
-        shared = {labels[own]: names[key] for own, key in scale_of.items()}
+        names = {key: labels[number] for number, key in reversed(scale_of.items())}
+        shared = {labels[number]: names[key] for number, key in scale_of.items()}
         options = {
             "partial_credit": column.name,
             "shared_scales": {label: name for label, name in shared.items() if label != name},
@@ -119,12 +132,15 @@ def scale_options(
 
 @dataclass(frozen=True)
 class Specification:
-    """Fit it with `fit_facets(ratings["score"], {f: ratings[f] for f in facets}, **options)`."""
+    """The ratings and model of a FACETS specification.
+
+    Fit it with `fit_facets(ratings["score"], {f: ratings[f] for f in facets}, **options)`.
+    """
 
     title: str
     ratings: pl.DataFrame  # a text column for each of `facets`, then score, file and line
     facets: tuple[str, ...]  # the examinees' is called person_id, and comes first
-    person_facet: str  # what the specification calls that one
+    person_facet: str  # what the specification calls the examinees' facet
     rater: str | None
     options: dict[str, Any]
     bias: tuple[tuple[str, ...], ...]  # the interactions that B asks for
@@ -142,13 +158,18 @@ def _named_files(statements: list[Statement], path: Path) -> list[Path]:
 
 
 def data_files(path: Path, encoding: str | None = None) -> tuple[Path, ...]:
-    """The files that Data= names, present or not. Parses no data and reports no faulty line."""
+    """List the files that Data= names, present or not, without parsing any data."""
     with closing(read_lines(path, encoding)) as lines:
         return tuple(_named_files(read_statements(lines, LineFaults(path.name)), path))
 
 
-def _person(facets: dict[int, Facet], settings: Settings, wanted: str | None, file: str) -> int:
-    """FACETS has no notion of examinees: take the positive facet that lists the most elements."""
+def _find_person_facet(
+    facets: dict[int, Facet], settings: SpecSettings, wanted: str | None, file: str
+) -> int:
+    """The number of the examinees' facet, which FACETS does not mark.
+
+    Unless one is `wanted`, take the positive facet that lists the most elements.
+    """
     if wanted is not None:
         for number, facet in facets.items():
             if wanted.casefold() in (facet.name.casefold(), str(number)):
@@ -166,24 +187,27 @@ def _person(facets: dict[int, Facet], settings: Settings, wanted: str | None, fi
     )
 
 
-def _taking_part(
-    found: DataLines, models: list[ModelLine], settings: Settings, faults: LineFaults
+def _modelled_numbers(
+    observations: Observations, models: list[ModelLine], settings: SpecSettings, faults: LineFaults
 ) -> list[int]:
     """The numbers of the facets that the models do not ignore."""
-    first, *others = (models[index] for index in sorted(set(found.models)))
+    first, *others = (models[index] for index in sorted(set(observations.models)))
     for model in others:
         if model.ignored != first.ignored:
             faults.note(model.line, LineError("with a facet that only some models leave out"))
-    numbers = [n for at, n in enumerate(settings.entered) if n and at not in first.ignored]
+    numbers = [
+        n for position, n in enumerate(settings.entered) if n and position not in first.ignored
+    ]
     if not numbers:
         faults.note(first.line, LineError("with a model that has no facet", "Write ? for each."))
     faults.check()
     return sorted(numbers)
 
 
-def _columns(
-    facets: dict[int, Facet], person: int, found: DataLines, settings: Settings
+def _modelled_facets(
+    facets: dict[int, Facet], person: int, observations: Observations, settings: SpecSettings
 ) -> list[ModelledFacet]:
+    """The modelled facets, the examinees' first, each with a distinct column name."""
     columns, taken = [], set(RESERVED)
     for number in sorted(facets, key=lambda number: number != person):
         name, position = facets[number].name, settings.entered.index(number)
@@ -191,32 +215,44 @@ def _columns(
             name = f"{name} {number}"
         name = PERSON if number == person else name
         taken.add(name.casefold())
-        seen = {row[position] for row in found.elements}
-        seen |= {own for at, own in found.listed_in_dropped if at == position}
+        seen = {row[position] for row in observations.elements}
+        seen |= {element for i, element in observations.listed_in_dropped if i == position}
+        facet = facets[number]
         columns.append(
-            ModelledFacet(name, number, position, facets[number], facets[number].named(seen))
+            ModelledFacet(
+                name=name,
+                number=number,
+                position=position,
+                facet=facet,
+                elements=facet.name_elements(seen),
+            )
         )
     return columns
 
 
-def _frame(found: DataLines, columns: list[ModelledFacet], name: str) -> pl.DataFrame:
+def _ratings_frame(
+    observations: Observations, columns: list[ModelledFacet], name: str
+) -> pl.DataFrame:
     labels = [
-        pl.Series(c.name, [c.elements[row[c.position]][0] for row in found.elements], pl.String)
+        pl.Series(
+            c.name, [c.elements[row[c.position]][0] for row in observations.elements], pl.String
+        )
         for c in columns
     ]
     return pl.DataFrame(
         [
             *labels,
-            pl.Series("score", found.scores, pl.Int64),
-            pl.Series("file", [line.file or name for line in found.lines], pl.String),
-            pl.Series("line", [line.number for line in found.lines], pl.Int64),
+            pl.Series("score", observations.scores, pl.Int64),
+            pl.Series("file", [line.file or name for line in observations.lines], pl.String),
+            pl.Series("line", [line.number for line in observations.lines], pl.Int64),
         ]
     )
 
 
-def _observations(
+def _parse_file(
     path: Path, encoding: str | None, faults: LineFaults
-) -> tuple[Settings, dict[int, Facet], list[ModelLine], DataLines]:
+) -> tuple[SpecSettings, dict[int, Facet], list[ModelLine], Observations]:
+    """Parse a specification and its data, or raise InputError."""
     with closing(read_lines(path, encoding)) as lines:
         statements = read_statements(lines, faults)
         settings = read_settings(statements, faults)
@@ -238,48 +274,64 @@ def _observations(
         if statements[-1].starts_data:
             reader.read(chain(statements[-1].entries, lines), faults)
     faults.check()
-    if not reader.found.scores:
-        reasons = "; ".join(f"{n:,} because {why}" for why, n in reader.found.dropped.items())
+    if not reader.observations.scores:
+        reasons = "; ".join(
+            f"{n:,} because {why}" for why, n in reader.observations.dropped.items()
+        )
         what = f"every observation is dropped: {reasons}" if reasons else "there are no data"
         raise refusal(path.name, what, "Check Data=, Models= and Labels=.")
-    return settings, facets, models, reader.found
+    return settings, facets, models, reader.observations
 
 
 def read_specification(
     path: Path, *, person: str | None = None, encoding: str | None = None
 ) -> Specification:
-    """The ratings and model of a specification, or an InputError.
+    """Read the ratings and model of a FACETS specification, or raise InputError.
 
     `person` gives the examinees' facet by name or number, where the default would be wrong.
     """
     faults = LineFaults(path.name)
-    settings, labelled, models, found = _observations(path, encoding, faults)
-    facets = {number: labelled[number] for number in _taking_part(found, models, settings, faults)}
-    columns = _columns(facets, _person(facets, settings, person, path.name), found, settings)
-    options = {"person": PERSON} | origin_options(columns, settings, faults)
-    options |= scale_options(found, models, columns, faults)
+    settings, labelled, models, observations = _parse_file(path, encoding, faults)
+    facets = {
+        number: labelled[number]
+        for number in _modelled_numbers(observations, models, settings, faults)
+    }
+    columns = _modelled_facets(
+        facets, _find_person_facet(facets, settings, person, path.name), observations, settings
+    )
+    options = {"person": PERSON} | _origin_options(columns, settings, faults)
+    options |= _scale_options(observations, models, columns, faults)
     faults.check()
 
-    persons, at = columns[0], {column.position: column.name for column in columns}
+    persons, name_at = columns[0], {column.position: column.name for column in columns}
     notes = [*settings.notes, f"The examinees are facet {persons.number}, {persons.facet.name}."]
-    notes += [f"{counted(n, 'observation')} dropped: {why}." for why, n in found.dropped.items()]
+    notes += [
+        f"{counted(n, 'observation')} dropped: {why}." for why, n in observations.dropped.items()
+    ]
     anchored = {*options["anchors"], *options["group_anchors"]}
-    if set(options["noncentered"]) <= anchored < set(at.values()):
+    if set(options["noncentered"]) <= anchored < set(name_at.values()):
         notes.append("No facet floats, so centring may distort the measures: see Noncentered=.")
-    unrated = {own for position, own in found.listed_in_dropped if position == persons.position}
-    unrated -= {row[persons.position] for row in found.elements}
-    bias = (tuple(at[position] for position in model.bias if position in at) for model in models)
+    unrated = {
+        element
+        for position, element in observations.listed_in_dropped
+        if position == persons.position
+    }
+    unrated -= {row[persons.position] for row in observations.elements}
+    bias = (
+        tuple(name_at[position] for position in model.bias if position in name_at)
+        for model in models
+    )
     return Specification(
         title=settings.title,
-        ratings=_frame(found, columns, path.name),
-        facets=tuple(at.values()),
+        ratings=_ratings_frame(observations, columns, path.name),
+        facets=tuple(name_at.values()),
         person_facet=persons.facet.name,
         rater=next((column.name for column in columns if column.number == settings.rater), None),
         options=options,
         bias=tuple(dict.fromkeys(filter(None, bias))),
         bias_adjustment=settings.bias_adjustment,
         notes=tuple(notes),
-        dropped=found.dropped,
-        dropped_at={reason: tuple(places) for reason, places in found.dropped_at.items()},
-        unrated=tuple(persons.elements[own][0] for own in sorted(unrated)),
+        dropped=observations.dropped,
+        dropped_at={reason: tuple(places) for reason, places in observations.dropped_at.items()},
+        unrated=tuple(persons.elements[element][0] for element in sorted(unrated)),
     )

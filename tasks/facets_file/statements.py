@@ -1,4 +1,4 @@
-"""A specification as statements: its lines and fields, and the settings that they make."""
+"""Splitting a FACETS specification into lines, fields and statements, and reading its settings."""
 
 import math
 import re
@@ -20,9 +20,10 @@ UNSUPPORTED = "It would change the estimates, so it cannot be skipped. See docs/
 WHOLE = re.compile("[0-9]{1,15}")
 NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 SPAN = re.compile("([0-9]{1,15})(?:[-_\u2013]([0-9]{1,15})[a-zA-Z]?)?")
-_CODE = re.compile(r'(?:"[^"]*"|[^;])*')
+_BEFORE_COMMENT = re.compile(r'(?:"[^"]*"|[^;])*')  # a line up to its comment
 _FIELD = re.compile(r' *(?:"([^"]*)" *|([^,=\t]*))([,=\t]|$)')
 
+# The keywords, by how they are treated. Those in LISTS are followed by lines of entries.
 LISTS = ("Models", "Labels", "Rating scale", "Dvalues", "Glabel")
 SETTINGS = (
     *("Title", "Facets", "Entered", "Positive", "Negative", "Noncentered", "Center", "Umean"),
@@ -55,11 +56,12 @@ class SpecLine(NamedTuple):
 
     @property
     def place(self) -> Place:
+        """The line's place and text, for a message."""
         return Place(self.number, value=self.text, file=self.file)
 
 
 class LineError(Exception):
-    """What is wrong with the line in hand, worded to follow "3 lines"; and the remedy."""
+    """A fault in one line. `what` is worded to follow "3 lines", as in "with too few fields"."""
 
     def __init__(self, what: str, remedy: str = UNSUPPORTED) -> None:
         super().__init__(what, remedy)
@@ -67,24 +69,29 @@ class LineError(Exception):
 
 
 class LineFaults(Faults):
+    """The faulty lines of a specification, counted by kind."""
+
     def note(self, line: SpecLine, error: LineError) -> None:
+        """Count `error` against `line`."""
         self.count(1, "line", error.what, error.remedy, [line.place])
 
     @contextmanager
     def at(self, line: SpecLine) -> Iterator[None]:
+        """Record any LineError in the block against `line`, and go on."""
         try:
             yield
         except LineError as error:
             self.note(line, error)
 
     def check(self) -> None:
+        """Raise InputError if any fault has been recorded."""
         raise_if_any(self.problems())
 
 
 def read_lines(
     path: Path, encoding: str | None, shown_as: str | None = None
 ) -> Generator[SpecLine, None, None]:
-    """The lines that hold more than a comment."""
+    """Yield the lines that hold more than a comment. `shown_as` names a data file in messages."""
     try:
         if not path.is_file():
             raise refusal(path.name, f"there is no file {path}", "Check the path.")
@@ -94,7 +101,7 @@ def read_lines(
             while block := lines.block():
                 for text in block.removesuffix("\n").split("\n"):
                     number += 1
-                    end = _CODE.match(text) if '"' in text else None
+                    end = _BEFORE_COMMENT.match(text) if '"' in text else None
                     code = end[0] if end else text.partition(";")[0]
                     if (code := code.replace("\xa0", " ").replace("\x1a", "")).strip():
                         yield SpecLine(code.strip(" "), number, shown_as)
@@ -103,43 +110,46 @@ def read_lines(
         raise refusal(path.name, what, "Check the path.") from None
 
 
-def fields(text: str, least: int = 0) -> list[str]:
+def split_fields(text: str, least: int = 0) -> list[str]:
     """Split at commas, equals signs and tabs outside quotes; pad with blanks to `least`."""
-    found = []
+    parts = []
     for match in _FIELD.finditer(text.strip()):
-        found.append(match[1] if match[1] is not None else match[2].strip())
+        parts.append(match[1] if match[1] is not None else match[2].strip())
         if not match[3]:
             break
-    return found + [""] * (least - len(found))
+    return parts + [""] * (least - len(parts))
 
 
-def words(text: str) -> list[str]:
-    return [word for field in fields(text) for word in field.split()]
+def split_words(text: str) -> list[str]:
+    """Split into fields, and then at spaces."""
+    return [word for field in split_fields(text) for word in field.split()]
 
 
-def whole(text: str) -> int:
+def parse_whole(text: str) -> int:
+    """Parse a whole number, or raise LineError."""
     if not WHOLE.fullmatch(text):
         raise LineError("with something else where a whole number belongs", "Correct it.")
     return int(text)
 
 
-def number(text: str) -> float:
+def parse_number(text: str) -> float:
+    """Parse a finite number, or raise LineError."""
     if not NUMBER.fullmatch(text) or not math.isfinite(value := float(text)):
         remedy = "Correct it. A label that holds a comma needs double quotes."
         raise LineError("with something else where a number belongs", remedy)
     return value
 
 
-def span(text: str) -> range:
-    """One element number, or a range of them such as 1-561. A range is never expanded."""
+def parse_range(text: str) -> range:
+    """Parse one element number, or a range such as 1-561. Raises LineError."""
     if not (match := SPAN.fullmatch(re.sub(" ?([-_]) ?", r"\1", text))):
         remedy = "Give a number or a range such as 1-6. Start a comment with a semicolon."
         raise LineError("with something else where an element number belongs", remedy)
-    found = range(int(match[1]), int(match[2] or match[1]) + 1)
-    if not 0 < len(found) <= limits.FACETS_RANGE:
+    numbers = range(int(match[1]), int(match[2] or match[1]) + 1)
+    if not 0 < len(numbers) <= limits.FACETS_RANGE:
         what = f"with a range that runs backwards or exceeds {limits.FACETS_RANGE:,} elements"
         raise LineError(what, "Correct the range.")
-    return found
+    return numbers
 
 
 def _letters(text: str) -> str:
@@ -151,6 +161,8 @@ _KEYWORDS = {_letters(k): k for k in LISTS + SETTINGS + PRINTOUT + ESTIMATION_CO
 
 @dataclass(frozen=True)
 class Statement:
+    """A keyword and its value. `more` holds the following lines, if it takes a list."""
+
     keyword: str
     line: SpecLine
     value: str
@@ -168,14 +180,15 @@ class Statement:
         return self.keyword == "Data" and inline is not None
 
 
-def _agreeing(one: str, other: str) -> int:
+def _common_prefix_length(one: str, other: str) -> int:
+    """The length of the two texts' common prefix."""
     return sum(takewhile(bool, map(str.__eq__, one, other)))
 
 
-def _keyword(written: str) -> str:
-    """The keyword that the leading letters single out. Three must agree, if there are three."""
+def _match_keyword(written: str) -> str:
+    """The keyword that the leading letters single out. The first three must match."""
     letters = _letters(written)
-    shared = {name: _agreeing(key, letters) for key, name in _KEYWORDS.items()}
+    shared = {name: _common_prefix_length(key, letters) for key, name in _KEYWORDS.items()}
     most = max(shared.values())
     best = [name for name, length in shared.items() if length == most]
     if len(best) > 1 or most < min(len(letters), 3):
@@ -189,7 +202,7 @@ def _keyword(written: str) -> str:
 
 
 def read_statements(lines: Iterator[SpecLine], faults: LineFaults) -> list[Statement]:
-    """Read up to the inline data, which stay in `lines`."""
+    """Read the statements up to any inline data, which stay in `lines`."""
     statements: list[Statement] = []
     open_list: list[SpecLine] | None = None
     for line in lines:
@@ -208,7 +221,7 @@ def read_statements(lines: Iterator[SpecLine], faults: LineFaults) -> list[State
                 if written == line.text.lstrip():
                     remedy = "Write keyword = value, or start a comment with a semicolon."
                     raise LineError("with neither a keyword nor a semicolon", remedy)
-                keyword = _keyword(written)
+                keyword = _match_keyword(written)
                 statement = Statement(keyword, line, value.strip().removeprefix("=").strip())
                 statements.append(statement)
                 open_list = statement.more if keyword in LISTS else None
@@ -223,7 +236,9 @@ def read_statements(lines: Iterator[SpecLine], faults: LineFaults) -> list[State
 
 
 @dataclass
-class Settings:
+class SpecSettings:
+    """What the single-valued keywords say, with FACETS' defaults."""
+
     title: str = ""
     entered: list[int] = field(default_factory=lambda: [1, 2])  # the facet at each data position
     positive: list[int] = field(default_factory=lambda: [1])
@@ -240,18 +255,19 @@ class Settings:
 
     @property
     def facets(self) -> list[int]:
+        """The numbers of the facets that the data hold."""
         return sorted(facet for facet in self.entered if facet)
 
 
-def _facet_numbers(settings: Settings, given: list[str]) -> list[int]:
-    numbers = [whole(word) for word in given if word != "0"]
+def _facet_numbers(settings: SpecSettings, given: list[str]) -> list[int]:
+    numbers = [parse_whole(word) for word in given if word != "0"]
     if not set(numbers) <= set(settings.facets):
         raise LineError("naming a facet that the data do not have", "Check Facets= and Entered=.")
     return numbers
 
 
-def _layout(settings: Settings, keyword: str, given: list[str]) -> None:
-    numbers = [whole(word) for word in given]
+def _apply_layout(settings: SpecSettings, keyword: str, given: list[str]) -> None:
+    numbers = [parse_whole(word) for word in given]
     if keyword == "Facets":
         if len(numbers) != 1 or not 1 <= numbers[0] <= limits.FACETS:
             raise LineError(f"with Facets= outside 1 to {limits.FACETS}", "Correct it.")
@@ -264,8 +280,8 @@ def _layout(settings: Settings, keyword: str, given: list[str]) -> None:
         settings.entered = numbers
 
 
-def _scaling(settings: Settings, keyword: str, given: list[str]) -> None:
-    values = [number(word) for word in given]
+def _apply_scaling(settings: SpecSettings, keyword: str, given: list[str]) -> None:
+    values = [parse_number(word) for word in given]
     if keyword == "Xtreme":
         if not all(0 < value < 1 for value in values):
             raise LineError("with Xtreme= outside 0 to 1", "Give a fraction of a score point.")
@@ -281,20 +297,20 @@ def _scaling(settings: Settings, keyword: str, given: list[str]) -> None:
 
 
 def _states_the_default(keyword: str, given: list[str]) -> bool:
-    """Of the settings whose default alone is supported: model SEs, and 0 as the null element."""
+    """Whether the value is the only one supported: model SEs, or 0 as the null element."""
     if keyword == "Standard errors":
         return given[0][0].upper() == "M"
     return keyword in ("Keepasnull", "Null") and given == ["0"]
 
 
-def _apply(settings: Settings, statement: Statement) -> None:
-    keyword, given = statement.keyword, words(statement.value)
+def _apply_statement(settings: SpecSettings, statement: Statement) -> None:
+    keyword, given = statement.keyword, split_words(statement.value)
     if keyword == "Title":
         settings.title = statement.value.strip('"')
     elif not given:
         return
     elif keyword in ("Facets", "Entered"):
-        _layout(settings, keyword, given)
+        _apply_layout(settings, keyword, given)
     elif keyword in ("Positive", "Negative", "Noncentered", "Center"):
         if any(word.upper().endswith("Z") for word in given):
             raise LineError(f"with the unsupported suffix Z in {keyword}=")
@@ -305,7 +321,7 @@ def _apply(settings: Settings, statement: Statement) -> None:
     elif keyword == "Inter-rater":
         settings.rater = next(iter(_facet_numbers(settings, given[:1])), 0)
     elif keyword in ("Umean", "Uscale", "Xtreme"):
-        _scaling(settings, keyword, given)
+        _apply_scaling(settings, keyword, given)
     elif keyword == "Fair" and given[0][0].upper() in "MZ":
         settings.fair = "zero" if given[0][0].upper() == "Z" else "mean"
     elif keyword == "Missing":
@@ -316,8 +332,9 @@ def _apply(settings: Settings, statement: Statement) -> None:
         raise LineError(f"with an unsupported value of {keyword}=")
 
 
-def read_settings(statements: list[Statement], faults: LineFaults) -> Settings:
-    settings, seen = Settings(), {}
+def read_settings(statements: list[Statement], faults: LineFaults) -> SpecSettings:
+    """Return the settings that `statements` make, with a note for each that is skipped."""
+    settings, seen = SpecSettings(), {}
     layout_first = sorted(statements, key=lambda s: (s.keyword != "Facets", s.keyword != "Entered"))
     for statement in layout_first:
         keyword, where = statement.keyword, f"Line {statement.line.number}: {statement.keyword}="
@@ -330,9 +347,9 @@ def read_settings(statements: list[Statement], faults: LineFaults) -> Settings:
             elif keyword in LISTS or keyword == "Data":
                 continue
             elif first is statement:
-                _apply(settings, statement)
+                _apply_statement(settings, statement)
             elif keyword in ("Title", "Positive", "Negative", "Noncentered", "Center"):
                 settings.notes.append(f"{where} yields to line {first.line.number}.")
-            elif words(first.value) != words(statement.value):
+            elif split_words(first.value) != split_words(statement.value):
                 raise LineError(f"giving {keyword}= a second, different value", "Keep one.")
     return settings
