@@ -22,7 +22,8 @@ class Explanation:
 def explain(run: Run, person_id: str) -> Explanation:
     """Work one examinee's result out afresh from `run`. Raises InputError for an unknown id."""
     examinee = Examinee.of(run, person_id)
-    sections, workings = (items if run.kind == "items" else ratings).explained(run, examinee)
+    kind = items if run.kind == "items" else ratings
+    sections, workings = kind.explain_examinee(run, examinee)
     agreed = sum(working.agreed for working in workings)
     disagreements = [line for working in workings for line in working.disagreements]
     opening: list[Block] = [Terms(_particulars(run, examinee))]

@@ -21,6 +21,8 @@ Value = str | bool | int | float | Path | Sequence["Value"] | Mapping[str, "Valu
 
 @dataclass
 class Draft:
+    """The lines of a study file to be saved at `path`, and any items file to go with it."""
+
     path: Path
     items: pl.DataFrame | None = None
     lines: list[str] = field(default_factory=list)
@@ -30,47 +32,55 @@ class Draft:
 
     @cached_property
     def items_path(self) -> Path:
-        """A free name. A later init must not take a doubtful reading for the user's items file."""
+        """An unused name for the items file.
+
+        While there are doubts it is not "items", which a later init would take for the user's own.
+        """
         name, stem = "unconfirmed" if self.doubts else "items", self.path.stem
         stems = chain([name, f"{stem}-{name}"], (f"{stem}-{name}-{n}" for n in count(2)))
         return next(p for s in stems if not os.path.lexists(p := self.path.with_name(f"{s}.csv")))
 
     @property
     def text(self) -> str:
+        """The study file, with a `to_do` line for each doubt at the top."""
         head = "# TO DO: settle each of these and delete its line. Until then, nothing is scored."
         doubts = [f"to_do.{n} = {self._toml(text)}" for n, text in enumerate(self.doubts, start=1)]
         return "\n".join([*([head, *doubts, ""] if doubts else []), *self.lines, ""])
 
     def table(self, name: str) -> None:
+        """Start the table [name]."""
         self.lines += ["", f"[{name}]"]
 
     def comment(self, text: str) -> None:
-        self.lines += [f"# {line}" for line in textwrap.wrap(_printable(text), 96)]
+        """Add `text` as comment lines."""
+        self.lines += [f"# {line}" for line in textwrap.wrap(_blank_controls(text), 96)]
 
     def guess(self, text: str, **settings: Value) -> None:
-        self.guesses.append(_printable(text))
+        """Add `settings` under the comment `text`, and list it as a guess to be checked."""
+        self.guesses.append(_blank_controls(text))
         self.comment(text)
         for key, value in settings.items():
             self.set(key, value)
 
     def ask(self, text: str, **offers: Value) -> None:
-        """A question about something that `check` refuses anyway, with settings to turn on."""
-        self.questions.append(_printable(text))
+        """Ask about something that `check` refuses anyway. `offers` are written as comments."""
+        self.questions.append(_blank_controls(text))
         self.comment(f"TO DO: {text}")
         for key, value in offers.items():
             self.set(f"# {key}", value)
 
     def doubt(self, text: str) -> None:
-        """A question about a study that would run as it stands, so a `to_do` line stops it."""
-        self.questions.append(_printable(text))
-        self.doubts.append(_printable(text))
+        """Ask about a study that would run as it stands, and stop it with a `to_do` line."""
+        self.questions.append(_blank_controls(text))
+        self.doubts.append(_blank_controls(text))
 
     def set(self, key: str, value: Value, why: str = "") -> None:
+        """Add one setting, under the comment `why`."""
         self.comment(why)
         self.lines.append(f"{key} = {self._toml(value)}")
 
     def save(self) -> None:
-        """Both files or neither, and never over one that has appeared meanwhile."""
+        """Write both files or neither, and never over one that has appeared meanwhile."""
         try:
             text = self.text.encode()
         except UnicodeEncodeError:
@@ -86,22 +96,22 @@ class Draft:
 
     def _toml(self, value: Value) -> str:
         if isinstance(value, Path):
-            return self._toml(_as_seen_from(self.path.parent, value))
+            return self._toml(_relative_path(self.path.parent, value))
         if isinstance(value, str | int | float):
             # JSON's escapes are TOML's too, but JSON leaves DEL as it is.
             return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
         if isinstance(value, Mapping):
-            pairs = (f"{self._toml(key)} = {self._toml(each)}" for key, each in value.items())
+            pairs = (f"{self._toml(key)} = {self._toml(member)}" for key, member in value.items())
             return f"{{ {', '.join(pairs)} }}"
         return f"[{', '.join(map(self._toml, value))}]"
 
 
-def _as_seen_from(folder: Path, path: Path) -> str:
+def _relative_path(folder: Path, path: Path) -> str:
     folder, path = folder.resolve(), path.parent.resolve() / path.name
     relative = Path(os.path.relpath(path, folder)) if path.drive == folder.drive else path
     # A study file reads a leading ~ as the home folder.
     return (path if str(relative).startswith("~") else relative).as_posix()
 
 
-def _printable(text: str) -> str:
+def _blank_controls(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -1,35 +1,42 @@
-"""What a column's name says about it."""
+"""What a column's name says about it, judged by vocabularies of the words that people use."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 
 
-def _set(words: str) -> frozenset[str]:
+def _vocabulary(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-PERSON = _set(
+PERSON = _vocabulary(
     "person student stud stu examinee candidate cand pupil learner respondent participant child "
     "subject subj case taker testee applicant user schueler schuler eleve alumno"
 )
-_NUMBER = _set("id ids no nr num number code identifier key ref")
-_IDS = _set("id sid pid uid ssid sasid upn uln urn barcode matrikelnummer")
-RATER = _set("rater judge marker examiner scorer reader assessor grader observer coder evaluator")
-CRITERION = _set("criterion criteria trait dimension domain rubric category aspect scale skill")
-FACET = CRITERION | _set("task prompt genre occasion station topic essay session")
-ITEM = _set("item question itemid questionid qid q variable")
-SUBTEST = _set("subtest section strand domain subscale")
-SCORE = _set("score scored points correct iscorrect mark marks rating grade")
-RESPONSE = _set("response resp answer ans choice option selected value")
-FORM = _set("form booklet version book idbook bookid testform formid")
-NAME = _set("name surname forename firstname lastname fullname vorname nachname nom prenom nombre")
-LOGIN = _set("email mail username login")
+_NUMBER = _vocabulary("id ids no nr num number code identifier key ref")
+_IDS = _vocabulary("id sid pid uid ssid sasid upn uln urn barcode matrikelnummer")
+RATER = _vocabulary(
+    "rater judge marker examiner scorer reader assessor grader observer coder evaluator"
+)
+CRITERION = _vocabulary(
+    "criterion criteria trait dimension domain rubric category aspect scale skill"
+)
+FACET = CRITERION | _vocabulary("task prompt genre occasion station topic essay session")
+ITEM = _vocabulary("item question itemid questionid qid q variable")
+SUBTEST = _vocabulary("subtest section strand domain subscale")
+SCORE = _vocabulary("score scored points correct iscorrect mark marks rating grade")
+RESPONSE = _vocabulary("response resp answer ans choice option selected value")
+FORM = _vocabulary("form booklet version book idbook bookid testform formid")
+NAME = _vocabulary(
+    "name surname forename firstname lastname fullname vorname nachname nom prenom nombre"
+)
+LOGIN = _vocabulary("email mail username login")
 PERSONAL = NAME | LOGIN | {"address"}
-ITEM_KINDS = ITEM | _set("cr oe sr mc er sa frq essay task open")
-_WORK = _set("essay script paper portfolio sample")
-LABELS = RATER | FACET | ITEM | SUBTEST
-DETAIL = NAME.union(FORM, RATER, PERSON, _IDS) | _set(
+ITEM_KINDS = ITEM | _vocabulary("cr oe sr mc er sa frq essay task open")
+_WORK = _vocabulary("essay script paper portfolio sample")
+LABELS = RATER | FACET | ITEM | SUBTEST  # columns that say what a score is of, or who gave it
+# Facts about an examinee, which are carried to the outputs and not scored.
+DETAIL = NAME.union(FORM, RATER, PERSON, _IDS) | _vocabulary(
     "school schoolid idschool schule ecole escuela campus centre center district site "
     "sex gender female male girl boy itsex geschlecht sexe sexo age alter dob birth birthdate "
     "born date year month grade class classroom klasse idclass teacher room cohort group "
@@ -39,7 +46,8 @@ DETAIL = NAME.union(FORM, RATER, PERSON, _IDS) | _set(
     "email phone address status absent attempt mode term wave weight wgt comment comments "
     "note notes"
 )
-SUMMARY = _set(
+# Totals, timings and other figures that are worked out from the responses.
+SUMMARY = _vocabulary(
     "total tot sum score raw percent pct percentile mean average avg theta scaled stanine level "
     "earned possible "
     "subtotal subtest part section pass passed overall time rt seconds duration latency timestamp"
@@ -53,77 +61,85 @@ ID_HEADINGS = ("id", "item_id", *(f"{who}{mark}id" for who in _WHO for mark in (
 """Names that mark a header row, and the sheet that holds the data."""
 
 
-def words(name: str) -> set[str]:
-    """`StudentID`, `student_id` and `Student Id 2` all hold `student` and `id`."""
+def words_in(name: str) -> set[str]:
+    """The lower-case words in a name: `StudentID` and `Student Id 2` both give student and id."""
     plain = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
     return set(re.findall(r"[^\W\d_]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", plain).lower()))
 
 
-def says(name: str, vocabulary: frozenset[str]) -> bool:
-    return bool(words(name) & vocabulary)
+def mentions(name: str, vocabulary: frozenset[str]) -> bool:
+    """Whether any word of `name` is in `vocabulary`."""
+    return bool(words_in(name) & vocabulary)
 
 
-def names_only(name: str, vocabulary: frozenset[str]) -> bool:
-    """`Rater`, `rater_id` or `RaterName`, but not `rater_age` or `rater2`."""
-    rest = words(name) - (_NUMBER - {"key"}) - {"name", "label", "test"}
+def means_only(name: str, vocabulary: frozenset[str]) -> bool:
+    """Whether `name` means just this: `Rater` or `rater_id`, but not `rater_age` or `rater2`."""
+    rest = words_in(name) - (_NUMBER - {"key"}) - {"name", "label", "test"}
     stems = {word if word in vocabulary else word.removesuffix("id") for word in rest}
     return bool(stems) and stems <= vocabulary and not re.search(r"\d", name)
 
 
 def id_rank(name: str) -> int:
-    """From 3, surely the examinee's id, down to 0."""
-    own = words(name)
-    joined = {re.sub(r"^id|id$", "", word) for word in own - PERSON} & PERSON
-    if joined or (own & PERSON and own & _NUMBER):
+    """How surely `name` is that of the examinees' id, from 0 (not at all) to 3."""
+    parts = words_in(name)
+    joined = {re.sub(r"^id|id$", "", word) for word in parts - PERSON} & PERSON
+    if joined or (parts & PERSON and parts & _NUMBER):
         return 3
-    if own and own <= _IDS | PERSON | {"test"} and own != {"test"}:
+    if parts and parts <= _IDS | PERSON | {"test"} and parts != {"test"}:
         return 2
-    if own & _WORK and own & _NUMBER:
+    if parts & _WORK and parts & _NUMBER:
         return 1
-    return int(bool(own & _IDS) and not own & ((DETAIL - _IDS) | FACET | ITEM))
+    return int(bool(parts & _IDS) and not parts & ((DETAIL - _IDS) | FACET | ITEM))
 
 
 def is_question(name: str) -> bool:
-    """Online forms head each column with the item's own text."""
+    """Whether `name` is a question's own text, as online forms head their columns."""
     return name.endswith("?") or len(name.split()) > 5
 
 
 def family(name: str) -> str | None:
-    """What numbered names such as Q1, Q2 and Q10b share."""
+    """What numbered names such as Q1, Q2 and Q10b share, or None for a name with no number."""
     stem, numbers = re.subn(r"\d+(?:[a-z](?![a-z_]))?", "#", name.lower())
     return stem if numbers else None
 
 
-def series(columns: Sequence[str]) -> list[list[str]]:
-    """The numbered names, by family."""
-    found: dict[str | None, list[str]] = {}
+def group_series(columns: Sequence[str]) -> list[list[str]]:
+    """Group the numbered names by family, leaving out any family of one."""
+    families: dict[str | None, list[str]] = {}
     for name in columns:
-        found.setdefault(family(name), []).append(name)
-    return [own for stem, own in found.items() if stem and len(own) > 1]
+        families.setdefault(family(name), []).append(name)
+    return [members for stem, members in families.items() if stem and len(members) > 1]
 
 
-def find(columns: Sequence[str], vocabulary: frozenset[str]) -> str | None:
-    return next((name for name in columns if names_only(name, vocabulary)), None)
+def find_column(columns: Sequence[str], vocabulary: frozenset[str]) -> str | None:
+    """The first of `columns` that `means_only` something in `vocabulary`, or None."""
+    return next((name for name in columns if means_only(name, vocabulary)), None)
 
 
 def are_items(labels: Sequence[str]) -> bool:
-    """Most are like Q1 or `item 3`, or are a question's text."""
-    return 2 * sum(is_question(n) or says(n, ITEM | {"i", "mc"}) for n in labels) > len(labels)
+    """Whether most labels are like Q1 or `item 3`, or are a question's text."""
+    return 2 * sum(is_question(n) or mentions(n, ITEM | {"i", "mc"}) for n in labels) > len(labels)
 
 
 def are_two_way(headings: Sequence[str]) -> bool:
     """Whether names vary in two recurring parts, as R1_ideas and R2_style do."""
     parts = [tuple(re.findall(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+|\d+", name)) for name in headings]
     cuts = range(1, min(map(len, parts)))
-    sizes = ((len({own[:at] for own in parts}), len({own[at:] for own in parts})) for at in cuts)
+    sizes = (
+        (len({pieces[:cut] for pieces in parts}), len({pieces[cut:] for pieces in parts}))
+        for cut in cuts
+    )
     return any(min(heads, tails) > 1 and heads * tails < 2 * len(parts) for heads, tails in sizes)
 
 
 def is_detail(name: str) -> bool:
-    """`age` or `school_id`, but not a criterion such as `Language` or `Group work`."""
-    own = words(name) - _NUMBER
-    return bool(own) and own <= DETAIL - RATER - {"language", "grade", "title", "mode"}
+    """Whether `name` is like `age` or `school_id`, and not a criterion such as `Language`."""
+    parts = words_in(name) - _NUMBER
+    return bool(parts) and parts <= DETAIL - RATER - {"language", "grade", "title", "mode"}
 
 
 def is_total(name: str) -> bool:
-    return says(name, SUMMARY - {"score", "raw", "overall", "subtest", "part", "section", "level"})
+    """Whether `name` is surely that of a total or another summary."""
+    return mentions(
+        name, SUMMARY - {"score", "raw", "overall", "subtest", "part", "section", "level"}
+    )

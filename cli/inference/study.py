@@ -10,7 +10,15 @@ from pydantic import ValidationError
 from ...schemas.errors import InputError, Problem, SetupError, refusal
 from ...schemas.study.source import TableSource, idle_patterns
 from ...tasks.files.wide import no_column_matches
-from .columns import LongResponses, RatingColumns, Told, find_id, read_sample, shape_of, text_format
+from .columns import (
+    LongResponses,
+    RatingColumns,
+    Told,
+    detect_text_format,
+    find_id,
+    infer_shape,
+    read_sample,
+)
 from .draft import Draft
 from .ratings import write_ratings
 from .responses import write_long, write_row_per_examinee
@@ -19,7 +27,11 @@ _SETTING = re.compile(r"`(sheet|header_line|delimiter|encoding|positions)(?: = (
 
 
 def write_study(data: Path, study: Path, told: Told, **reading: Any) -> Draft:
-    """Write `study`, and any items file. `reading` has the user's settings of a `TableSource`."""
+    """Infer a study from the file `data`, save it as `study` with any items file, and return it.
+
+    `reading` has the user's settings of a `TableSource`. Raises SetupError if `study` exists, and
+    InputError if the data cannot be understood.
+    """
     if study.exists() or study.is_symlink():
         raise SetupError(f"{study} exists, and is left as it is. Name a new file with --out.")
     try:
@@ -32,7 +44,7 @@ def write_study(data: Path, study: Path, told: Told, **reading: Any) -> Draft:
     draft.comment(f"Written by `scoreband init` from {data.name}. Check each guess.")
     draft.set("name", data.name.partition(".")[0] or "study")
     try:
-        if (kind := text_format(source)) == "facets":
+        if (kind := detect_text_format(source)) == "facets":
             draft.table("ratings")
             draft.guess("A FACETS specification, which names its own data.", facets_spec=data)
             if source.encoding:
@@ -41,13 +53,13 @@ def write_study(data: Path, study: Path, told: Told, **reading: Any) -> Draft:
             reading |= {"delimiter": kind} if kind else {}
             _write_tables(draft, TableSource(file=(data,), **reading), told, reading)
     except InputError as error:
-        raise InputError(*map(_in_options, error.problems)) from None
+        raise InputError(*map(_reword_as_options, error.problems)) from None
     draft.save()
     return draft
 
 
-def _in_options(problem: Problem) -> Problem:
-    """There is no study file yet, so a remedy names the command's options."""
+def _reword_as_options(problem: Problem) -> Problem:
+    """Reword a remedy in the command's options, since there is no study file yet."""
     remedy = _SETTING.sub(
         lambda m: f"--{m[1].replace('_', '-')} {m[2] or ''}".strip(), problem.remedy
     )
@@ -58,18 +70,18 @@ def _write_tables(draft: Draft, source: TableSource, told: Told, reading: dict[s
     sample = read_sample(source)
     if idle := idle_patterns(told.columns, sample.frame.columns):
         raise no_column_matches(sample.file.name, idle, sample.frame.columns)
-    who, why = find_id(sample, told.id)
-    shape = shape_of(sample, who, told)
-    if shape and sample.share < 1 and who in sample.frame:
-        sample = read_sample(source, whole_groups_of=who)
+    id_column, why = find_id(sample, told.id)
+    shape = infer_shape(sample, id_column, told)
+    if shape and sample.share < 1 and id_column in sample.frame:
+        sample = read_sample(source, whole_groups_of=id_column)
     draft.table("ratings" if isinstance(shape, RatingColumns) else "responses")
     draft.set("file", source.file[0], f"{sample.frame.height:,} rows were looked at.")
     for name, value in reading.items():
         draft.set(name, value)
-    draft.guess(f"The examinee's id is {who}. {why}", id=who)
+    draft.guess(f"The examinee's id is {id_column}. {why}", id=id_column)
     if isinstance(shape, RatingColumns):
-        write_ratings(draft, sample, who, shape, told)
+        write_ratings(draft, sample, id_column, shape, told)
     elif isinstance(shape, LongResponses):
-        write_long(draft, sample, who, shape, told)
+        write_long(draft, sample, id_column, shape, told)
     else:
-        write_row_per_examinee(draft, sample, who, told)
+        write_row_per_examinee(draft, sample, id_column, told)

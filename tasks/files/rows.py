@@ -270,6 +270,12 @@ def no_column_names(file: SourceFile) -> InputError:
     return file.refusal(what, "Add a first line that names every column.")
 
 
+def drop_blank_row_names(frame: pl.DataFrame) -> pl.DataFrame:
+    """Drop the unnamed first column if it holds nothing."""
+    is_blank = ROW_NAMES in frame and frame[ROW_NAMES].null_count() == frame.height
+    return frame.drop(ROW_NAMES) if is_blank else frame
+
+
 def column_names(file: SourceFile, grid: CellGrid) -> list[str]:
     """Each column's name, in the caller's spelling if it is expected, or "" if it has none.
 

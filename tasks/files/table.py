@@ -21,7 +21,7 @@ from .codes import BLANKS, SPREADSHEET_ERRORS, blank_declared_codes
 from .fixed_width import Field
 from .formats import InputFiles, OpenFile
 from .names import Spellings, missing_column, unnamed
-from .rows import ROW_NAMES, Origins, RowNumbers, Rows, limit_memory
+from .rows import Origins, RowNumbers, Rows, drop_blank_row_names, limit_memory
 
 _TRUTH = dict.fromkeys(("TRUE", "T", "YES", "Y", "1", "1.0", "1,0"), True) | dict.fromkeys(
     ("FALSE", "F", "NO", "N", "0", "0.0", "0,0"), False
@@ -83,12 +83,9 @@ def read_table(
     raise_if_any(files.faults.problems())
     assert first is not None
     rows = Rows.joined(parts)
-    frame = rows.frame
-    if ROW_NAMES in frame and frame[ROW_NAMES].null_count() == frame.height:
-        frame = frame.drop(ROW_NAMES)
     return TextTable(
         name=files.faults.name,
-        frame=frame,
+        frame=drop_blank_row_names(rows.frame),
         origins=rows.origins,
         decimal=source.decimal,
         delimiter=first.grid.delimiter,

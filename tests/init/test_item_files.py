@@ -229,7 +229,7 @@ def test_fixed_width_says_what_to_supply(folder):
 
 def test_a_large_file_is_looked_at_throughout(folder, monkeypatch):
     monkeypatch.setattr("scoreband.cli.inference.columns.SAMPLE_CELLS", 2000)
-    monkeypatch.setattr("scoreband.cli.inference.columns.RUN", 8)
+    monkeypatch.setattr("scoreband.cli.inference.columns.ROWS_PER_LOT", 8)
     folder.init(folder.wide(booklets(folder), form=["A"] * 150 + ["B"] * 150))
     assert 0 < int(re.search(r"(\d+) rows were looked at", folder.study.read_text())[1]) < 300
     assert folder.raw_scores() == totals(booklets(folder) == "1")
