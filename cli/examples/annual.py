@@ -106,9 +106,8 @@ def write(folder: Path, command: str, seed: int, examinees: int | None, items: i
     for year, means in COHORTS.items():
         is_later, year_folder = year > min(COHORTS), folder / str(year)
         year_folder.mkdir()
-        model = Items.from_abc(
-            slopes, steps + DRIFT * is_later * (np.arange(ITEMS) == DRIFTING)[:, None]
-        )
+        drift = DRIFT * is_later * (np.arange(ITEMS) == DRIFTING)[:, None]
+        model = Items.from_abc(slopes, steps + drift)
         people, marks = _draw_cohort(year, means, examinees or EXAMINEES, model, keys, random)
         used = sorted({item for form in means for item in FORMS[form]})
         responses = pl.DataFrame(
@@ -116,9 +115,8 @@ def write(folder: Path, command: str, seed: int, examinees: int | None, items: i
         )
         responses = responses.select(pl.all().replace("", None))
         people.drop("theta").hstack(responses).write_csv(year_folder / "responses.csv")
-        people.select("person_id", "theta").write_csv(
-            year_folder / "true_persons.csv", float_precision=4
-        )
+        thetas = people.select("person_id", "theta")
+        thetas.write_csv(year_folder / "true_persons.csv", float_precision=4)
         pl.concat(_item_map(form, pool) for form in means).write_csv(year_folder / "items.csv")
         text = STUDY.format(command=command, year=year, bank=BANK if is_later else ORIGIN)
         (year_folder / "study.toml").write_text(text, "utf-8")

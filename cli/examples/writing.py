@@ -71,9 +71,8 @@ def write(folder: Path, command: str, seed: int, examinees: int | None, items: i
     random, count = np.random.default_rng(seed), examinees or EXAMINEES
     pool = max(RATERS, count // EXAMINEES_PER_RATER)
     per_script = RATERS if count <= MOST_CROSSED else 2
-    person, genre, rater, criterion = np.indices((count, 2, per_script, len(CRITERIA))).reshape(
-        4, -1
-    )
+    design = (count, 2, per_script, len(CRITERIA))
+    person, genre, rater, criterion = np.indices(design).reshape(4, -1)
     halo = random.normal(0, HALO_SD, (count, 2, per_script))[person, genre, rater]
     if per_script < pool:
         first, offset = random.integers(pool, size=(count, 2)), random.integers(1, pool, (count, 2))
@@ -97,11 +96,8 @@ def write(folder: Path, command: str, seed: int, examinees: int | None, items: i
     scores = 1 + draw_ratings(logit, THRESHOLDS, random)
     ratings = pl.DataFrame({"person_id": ids.gather(person), **columns, "score": scores})
     ratings.write_csv(folder / "ratings.csv")
-    persons = {
-        "person_id": ids,
-        "measure": 50 + 10 * measure,
-        "narrative_advantage": 20 * genre_effect,
-    }
+    advantage = 20 * genre_effect
+    persons = {"person_id": ids, "measure": 50 + 10 * measure, "narrative_advantage": advantage}
     pl.DataFrame(persons).write_csv(folder / "true_persons.csv", float_precision=3)
     pl.concat(
         pl.DataFrame({"facet": name, "element": labels, "measure": 50 + 10 * effects})

@@ -90,9 +90,8 @@ def _read_answers(
                 )
             )
         elif moments and item.counts and not item.measures and mark != NOT_ADMINISTERED:
-            answers.append(
-                Answer(item=item, mark=mark, points=item.max_score, expected=item.max_score)
-            )
+            credit = item.max_score  # given to all
+            answers.append(Answer(item=item, mark=mark, points=credit, expected=credit))
         else:
             answers.append(Answer(item=item, mark=mark, points=None))
     return answers
@@ -128,6 +127,10 @@ def _response_table(answers: list[Answer], is_scored: bool) -> Table:
     return Table.of("Responses", rows, columns, note if is_scored else "")
 
 
+def _unscored_table(booklet: Booklet, marks: Marks) -> Table:
+    return _response_table(_read_answers(booklet, marks, {}, {}), is_scored=False)
+
+
 def _format_points(answer: Answer) -> str | None:
     return None if answer.points is None else f"{answer.points} of {answer.item.max_score}"
 
@@ -142,9 +145,8 @@ def _format_response(answer: Answer) -> str:
 
 def _format_parameters(parameters: ItemParameters) -> str:
     steps = "/".join(number(step) for step in parameters.b)
-    return f"a {number(parameters.a)}, b {steps}" + (
-        f", c {number(parameters.c)}" if parameters.c else ""
-    )
+    guessing = f", c {number(parameters.c)}" if parameters.c else ""
+    return f"a {number(parameters.a)}, b {steps}{guessing}"
 
 
 def _format_note(answer: Answer, is_scored: bool) -> str:
@@ -239,9 +241,7 @@ def explain_examinee(run: Run, examinee: Examinee) -> tuple[list[Section], list[
         for battery in dict.fromkeys(item.battery for item in form.items if item.counts)
     }
     if not run.released:
-        tables = [
-            _response_table(_read_answers(b, marks, {}, {}), False) for b in booklets.values()
-        ]
+        tables = [_unscored_table(booklet, marks) for booklet in booklets.values()]
         return [Section("Responses as read", tables)], []
 
     by_battery = {row["battery"]: row for row in examinee.rows(run, "battery_scores")}
@@ -292,21 +292,18 @@ def _explain_battery(
     working.check("n_attempted", attempts)
     working.check("theta", theta)
     if math.isnan(theta):
-        table = _response_table(_read_answers(booklet, marks, {}, {}), False)
+        table = _unscored_table(booklet, marks)
         return [table, Text(_explain_no_score(working, scorer, attempts))]
     working.check("se_theta", se)
     ids = [item.id for item in booklet.operational]
-    mean, variance = (
-        moment[:, 0].tolist() for moment in scorer.items.mean_and_variance(np.array([theta]))
-    )
-    moments = dict(zip(ids, zip(mean, variance, strict=True), strict=True))
-    all_answers = _read_answers(
-        booklet, marks, dict(zip(ids, scorer.parameters, strict=True)), moments
-    )
-    in_score = [answer for answer in all_answers if answer.points is not None]
+    mean, variance = scorer.items.mean_and_variance(np.array([theta]))
+    moments = {item: (float(mean[i, 0]), float(variance[i, 0])) for i, item in enumerate(ids)}
+    parameters = dict(zip(ids, scorer.parameters, strict=True))
+    answers = _read_answers(booklet, marks, parameters, moments)
+    in_score = [answer for answer in answers if answer.points is not None]
     measuring = [answer for answer in in_score if answer.item.measures]
 
-    _explain_raw_score(working, in_score, len(all_answers))
+    _explain_raw_score(working, in_score, len(answers))
     lowest = all(answer.points == answer.item.min_score for answer in measuring)
     highest = all(answer.points == answer.item.max_score for answer in measuring)
     side = side or highest - lowest
@@ -334,7 +331,7 @@ def _explain_battery(
     else:
         limits = explain_band(working, run, theta, (se, personal), (side < 0, side > 0))
     explain_reporting(working, run, theta, limits)
-    tables = [_response_table(all_answers, True)]
+    tables = [_response_table(answers, is_scored=True)]
     if None not in parts and subtests:
         tables.append(_subtest_table(working, parts, subtests))
     return [*tables, Subheading("From the responses to the score"), *working.blocks]
@@ -419,10 +416,8 @@ def _subtest_table(
 ) -> Table:
     rows = []
     for name, answers in parts.items():
-        points, expected = (
-            sum(a.points or 0 for a in answers),
-            sum(a.expected or 0 for a in answers),
-        )
+        points = sum(answer.points or 0 for answer in answers)
+        expected = sum(answer.expected or 0 for answer in answers)
         if any(answer.item.measures for answer in answers):
             working.check(f"observed_{name}", points, published)
             working.check(f"expected_{name}", expected, published)

@@ -80,9 +80,8 @@ class SampledResponses:
     def form_items(self, missing: Sequence[str]) -> list[tuple[str, str]]:
         """The (form, item) pairs that were answered. A few stray marks do not count."""
         answered = ~self.cells_with([None, *missing])
-        shares = {
-            form: answered[:, rows].mean(axis=1) for form, rows in self._examinees_by_form().items()
-        }
+        by_form = self._examinees_by_form()
+        shares = {form: answered[:, rows].mean(axis=1) for form, rows in by_form.items()}
         least = 0.05 * np.max(list(shares.values()), axis=0, initial=0)
         return [(f, self.items[i]) for f in shares for i in np.flatnonzero(shares[f] > least)]
 
@@ -119,11 +118,8 @@ def find_missing_codes(answers: SampledResponses, keys: Collection[str] = ()) ->
     for code in sorted(seen - real, key=lambda code: (len(code), code)):
         before = str(int(code) - 1) if code.isdigit() else chr(ord(code[0]) - 1)
         # 6 after 5 is a score if the same items have both; N beside Y is an option.
-        items_with_code = [responses for responses in answers.seen if code in responses]
-        follows = (
-            before in real
-            and sum(before in responses for responses in items_with_code) > len(items_with_code) / 2
-        )
+        has_both = [before in responses for responses in answers.seen if code in responses]
+        follows = before in real and sum(has_both) > len(has_both) / 2
         if (follows and code[0].isalnum()) or (code == "N" and "Y" in seen):
             real.add(code)
     return sorted(seen - real - set(keys))
@@ -278,9 +274,8 @@ def _item_rest_z(x: np.ndarray) -> np.ndarray:
     rest[item, person] = np.nan_to_num(_rest_scores(person, item, x[item, person], item >= 0))
     for i in np.unique(item):
         scores = x[i]
-        for k, part in enumerate(
-            (np.isfinite(scores), scores < np.nanmax(scores), scores > np.nanmin(scores))
-        ):
+        parts = np.isfinite(scores), scores < np.nanmax(scores), scores > np.nanmin(scores)
+        for k, part in enumerate(parts):
             if part.sum() > 2 and np.ptp(scores[part]) and np.ptp(rest[i, part]):
                 r = np.corrcoef(scores[part], rest[i, part])[0, 1]
                 z[i, k] = r * min(part.sum(), 1000) ** 0.5

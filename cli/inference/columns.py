@@ -34,6 +34,7 @@ ROWS_PER_LOT = 256  # consecutive rows sampled together, so that a long file sho
 
 MOST_CODES = 40  # different responses to one item
 LONG_ROWS_PER_ID = 1.5  # with this many rows per id, a file is taken to be long
+_RESPONSES_AT_END = re.compile(r"[0-9A-Ea-e*.-]{5}[0-9A-Ea-e*. -]*$")
 _CODE = re.compile(r"-?\d{1,3}([.,]\d\d?)?|\D|[A-H]([|,; ]?[A-H]){1,3}")
 
 
@@ -105,9 +106,7 @@ def detect_text_format(source: TableSource) -> Literal["facets", "space"] | None
         return "facets"
     if source.delimiter or len(lines) < 2 or re.search(r"[;\t|]|,\S", "\n".join(lines[:3])):
         return None
-    ends_in_responses = [
-        bool(re.search(r"[0-9A-Ea-e*.-]{5}[0-9A-Ea-e*. -]*$", line)) for line in lines
-    ]
+    ends_in_responses = [bool(_RESPONSES_AT_END.search(line)) for line in lines]
     if not ends_in_responses[0] or sum(ends_in_responses) <= 0.7 * len(lines):
         widths = [len(re.findall(r'"[^"]*"|\S+', line)) for line in lines]
         is_table = "," not in lines[0] and widths[0] > 3
@@ -172,9 +171,7 @@ def find_id(sample: FileSample, given: str | None) -> tuple[str, str]:
         remedy = f"Give one of {listed(frame.columns, 20)}, or {ROW_NUMBERS}."
         raise sample.file.refusal(f"there is no column {given!r}", remedy)
     filled = [cells for cells in frame if cells.count() >= 0.8 * frame.height]
-    if named := [
-        cells for cells in filled if names.id_rank(cells.name) and count_distinct(cells) > 1
-    ]:
+    if named := [c for c in filled if names.id_rank(c.name) and count_distinct(c) > 1]:
         best = max(named, key=lambda cells: (names.id_rank(cells.name) > 1, count_distinct(cells)))
         return best.name, "It is named like one."
     unique = [
@@ -186,19 +183,13 @@ def find_id(sample: FileSample, given: str | None) -> tuple[str, str]:
         if not names.mentions(cells.name, names.SUMMARY | (names.DETAIL - names.PERSONAL))
     ]
     if unique:
-        best = min(
-            unique, key=lambda name: (name == ROW_NAMES, names.mentions(name, names.PERSONAL))
-        )
+        best = min(unique, key=lambda n: (n == ROW_NAMES, names.mentions(n, names.PERSONAL)))
         return best, "No column is named like an id, but this one tells examinees apart."
     first = frame.to_series()
     is_detail = names.mentions(first.name, (names.DETAIL - names.NAME) | names.FACET | names.ITEM)
     is_other = is_detail or holds_responses(first) or holds_packed_responses(first)
-    if (
-        frame.width <= 8
-        and not is_other
-        and count_distinct(first) > 1
-        and rows_per_value(first) >= LONG_ROWS_PER_ID
-    ):
+    repeats = count_distinct(first) > 1 and rows_per_value(first) >= LONG_ROWS_PER_ID
+    if frame.width <= 8 and not is_other and repeats:
         return first.name, "The first column, with several rows for each value."
     return ROW_NUMBERS, "No column identifies examinees, so they are numbered from 1."
 
@@ -214,21 +205,18 @@ def find_items(frame: pl.DataFrame, candidates: Sequence[str]) -> tuple[list[str
     few_valued = {name for name in candidates if count_distinct(frame[name]) <= MOST_CODES}
     details = {n for n in candidates if names.mentions(n, names.DETAIL | names.SUMMARY)}
     details -= set(filter(names.is_question, details))
-    series = [
-        numbered
-        for numbered in names.group_series(candidates)
-        if 2 * len(few_valued.intersection(numbered)) > len(numbered)
-    ]
+    series = names.group_series(candidates)
+    series = [group for group in series if 2 * len(few_valued.intersection(group)) > len(group)]
     largest = max(map(len, series), default=0)
     in_series = {
         name
-        for numbered in series
+        for group in series
         # A short series next to a long one may be from a questionnaire.
-        if len(numbered) >= min(4, largest / 4) or names.mentions(numbered[0], names.ITEM_KINDS)
-        for name in numbered
+        if len(group) >= min(4, largest / 4) or names.mentions(group[0], names.ITEM_KINDS)
+        for name in group
         # race1 to race5 are details, but score1 to score40 are items.
         if name not in details
-        or (len(numbered) >= min(8, max(3, largest)) and not names.is_total(name))
+        or (len(group) >= min(8, max(3, largest)) and not names.is_total(name))
     }
     rest = (frame[name] for name in few_valued - in_series - details)
     lone = {c.name for c in rest if c.count() and (holds_responses(c) or names.is_question(c.name))}
@@ -239,11 +227,8 @@ def find_items(frame: pl.DataFrame, candidates: Sequence[str]) -> tuple[list[str
 def write_keep_and_ignore(draft: Draft, details: Sequence[str], unused: Sequence[str]) -> list[str]:
     """Write `keep` for `details`, and `ignore` for totals and `unused`. Return the kept columns."""
     reserved = RESERVED_COLUMNS | {"person_id", "form", ROW_NAMES}
-    keep = [
-        n
-        for n in details
-        if names.mentions(n, names.DETAIL) or not names.mentions(n, names.SUMMARY)
-    ]
+    summaries = {name for name in details if names.mentions(name, names.SUMMARY)}
+    keep = [n for n in details if names.mentions(n, names.DETAIL) or n not in summaries]
     if keep := [name for name in keep if name not in reserved]:
         draft.guess(f"Not scored, but carried to the outputs: {listed(keep, 20)}.", keep=keep)
     if ignore := [name for name in (*details, *unused) if name not in keep]:
@@ -287,18 +272,15 @@ def infer_shape(
 ) -> LongResponses | RatingColumns | None:
     """Decide whether the file holds long responses or ratings. None means a row per examinee."""
     frame, ids = sample.frame, sample.ids(id_column)
-    others = [
-        name for name in frame.columns if name not in (id_column, ROW_NAMES, find_form(frame))
-    ]
+    form = find_form(frame)
+    others = [name for name in frame.columns if name not in (id_column, ROW_NAMES, form)]
     rater, item = names.find_column(others, names.RATER), names.find_column(others, names.ITEM)
     repeats = rows_per_value(ids) >= (1.05 if rater else LONG_ROWS_PER_ID)
     varying = [n for n in others if n == rater or not (repeats and depends_on(frame[n], ids))]
     numeric = [name for name in varying if _holds_scores(frame[name])]
     has_key = any("key" in names.words_in(name) for name in varying)
     order = (names.RESPONSE, names.SCORE) if has_key else (names.SCORE, names.RESPONSE)
-    named_score = next(
-        filter(None, (names.find_column(varying, vocabulary) for vocabulary in order)), None
-    )
+    named_score = names.find_column(varying, order[0]) or names.find_column(varying, order[1])
     criteria = [name for name in numeric if name != named_score]
     scores = [named_score] if named_score and len(criteria) < 2 else criteria
     if told.columns:
@@ -328,8 +310,6 @@ def _holds_scores(cells: pl.Series) -> bool:
         return False
     # A rater from a pool may have N/A on most rows.
     numbers = as_numbers(cells)
-    is_numeric = (
-        2 * numbers.count() > cells.count()
-        or 2 * count_distinct(numbers) >= count_distinct(cells) > 0
-    )
-    return is_numeric and count_distinct(cells) <= 256
+    distinct = count_distinct(cells)
+    is_numeric = 2 * numbers.count() > cells.count() or 2 * count_distinct(numbers) >= distinct > 0
+    return is_numeric and distinct <= 256

@@ -23,9 +23,8 @@ def ask_if_transposed(
     heading, first = first.name, unnamed(first)
     labels = first.drop_nulls().head(50).to_list()
     is_named = names.means_only(heading, names.ITEM | names.RATER | names.CRITERION)
-    rows_are_people = names.id_rank(id_column) > 2 or names.mentions(
-        id_column, names.PERSON | names.PERSONAL
-    )
+    names_people = names.mentions(id_column, names.PERSON | names.PERSONAL)
+    rows_are_people = names.id_rank(id_column) > 2 or names_people
     is_too_wide = len(columns) > frame.height and not (rows_are_people or names.are_items(columns))
     if is_too_wide or (first.is_unique().all() and (is_named or names.are_items(labels))):
         draft.doubt(
@@ -63,9 +62,8 @@ def drop_answer_columns(draft: Draft, frame: pl.DataFrame, items: list[str]) -> 
     """
     by_numbers: dict[str, list[list[str]]] = {}
     for series in names.group_series(items):
-        by_numbers.setdefault(repr([re.findall(r"\d+", name) for name in series]), []).append(
-            series
-        )
+        numbers = repr([re.findall(r"\d+", name) for name in series])
+        by_numbers.setdefault(numbers, []).append(series)
     parallel = max(by_numbers.values(), key=len, default=[])
     values = [
         {*pl.concat(unnamed(frame[name]).drop_nulls().unique() for name in series)}
@@ -128,9 +126,8 @@ def find_odd_rows(frame: pl.DataFrame, labels: pl.Series, columns: Sequence[str]
 def ask_if_totals(draft: Draft, labels: pl.Series, odd: Iterable[str | None] = ()) -> None:
     """Ask about labels such as `Total` among examinees, items or raters, and any that are `odd`."""
     labels = unnamed(labels).unique(maintain_order=True)
-    suspects = dict.fromkeys(
-        [*labels.filter(labels.str.contains(rf"(?i)\b({names.TOTAL})\b")), *odd]
-    )
+    totals = labels.filter(labels.str.contains(rf"(?i)\b({names.TOTAL})\b"))
+    suspects = dict.fromkeys([*totals, *odd])
     if text := listed(label or "a row with no id" for label in suspects):
         draft.doubt(
             f"These may be totals or a key: {text}. If so, take their rows out of the file."

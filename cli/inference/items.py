@@ -98,11 +98,8 @@ def _read_key_file(path: Path, columns: Sequence[str], lengths: Lengths) -> KeyF
     ids = Spellings(columns).respell(frame["item_id"])
     key_file = KeyFile(path, frame.with_columns(ids), frame.columns == table.columns)
     if lengths:
-        return (
-            key_file
-            if all(len(key_file.items_on(form)) == n for form, n in lengths.items())
-            else None
-        )
+        fits = all(len(key_file.items_on(form)) == n for form, n in lengths.items())
+        return key_file if fits else None
     numbered = {re.sub(r"\D", "", n).lstrip("0"): n for n in columns if names.family(n)}
     if set(ids) == set(numbered) and not set(ids) <= set(columns):  # 1, 2 for Q1, Q2
         return KeyFile(path, frame.with_columns(ids.replace(numbered)), False)
@@ -132,9 +129,8 @@ def write_scoring(
     codes = find_missing_codes(answers, keys)
 
     # Sort the items by what they hold: options with a key, 0/1 scores or graded scores.
-    keyed, has_range = (
-        np.isin(answers.items, table.drop_nulls(n)["item_id"]) for n in ("key", "max_score")
-    )
+    keyed = np.isin(answers.items, table.drop_nulls("key")["item_id"])
+    has_range = np.isin(answers.items, table.drop_nulls("max_score")["item_id"])
     numbers, answered = answers.numbers(codes), (~answers.cells_with([None, *codes])).sum(axis=1)
     numbers[(numbers < 0) | (numbers > 999) | (numbers != np.round(numbers))] = np.nan
     numeric = ~keyed & (2 * np.isfinite(numbers).sum(axis=1) >= answered)
@@ -147,16 +143,14 @@ def write_scoring(
             "omitted item is wrong, where a missing rating is left out. If these are ratings, run "
             "init again with --kind ratings."
         )
-    lowest = int(
-        np.fmin.reduce(numbers[dichotomous | graded], axis=None, initial=999 * graded.any())
-    )
+    scores = numbers[dichotomous | graded]
+    lowest = int(np.fmin.reduce(scores, axis=None, initial=999 * graded.any()))
     write_missing(draft, answers, codes, answers.administered(table), has_zero=not lowest)
 
     draft.table("items")
     if (lacks_range := graded & ~has_range).any():
-        table = _add_score_ranges(
-            draft, table, [*compress(answers.items, lacks_range)], numbers[lacks_range], lowest
-        )
+        items = list(compress(answers.items, lacks_range))
+        table = _add_score_ranges(draft, table, items, numbers[lacks_range], lowest)
     has_options = ~(has_range | dichotomous | graded)
     to_fill = []
     if unkeyed := list(compress(answers.items, has_options & ~keyed)):

@@ -5,38 +5,34 @@ import unicodedata
 from collections.abc import Sequence
 
 
-def _vocabulary(words: str) -> frozenset[str]:
+def _words(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-PERSON = _vocabulary(
+PERSON = _words(
     "person student stud stu examinee candidate cand pupil learner respondent participant child "
     "subject subj case taker testee applicant user schueler schuler eleve alumno"
 )
-_NUMBER = _vocabulary("id ids no nr num number code identifier key ref")
-_IDS = _vocabulary("id sid pid uid ssid sasid upn uln urn barcode matrikelnummer")
-RATER = _vocabulary(
-    "rater judge marker examiner scorer reader assessor grader observer coder evaluator"
-)
-CRITERION = _vocabulary(
-    "criterion criteria trait dimension domain rubric category aspect scale skill"
-)
-FACET = CRITERION | _vocabulary("task prompt genre occasion station topic essay session")
-ITEM = _vocabulary("item question itemid questionid qid q variable")
-SUBTEST = _vocabulary("subtest section strand domain subscale")
-SCORE = _vocabulary("score scored points correct iscorrect mark marks rating grade")
-RESPONSE = _vocabulary("response resp answer ans choice option selected value")
-FORM = _vocabulary("form booklet version book idbook bookid testform formid")
-NAME = _vocabulary(
+_NUMBER = _words("id ids no nr num number code identifier key ref")
+_IDS = _words("id sid pid uid ssid sasid upn uln urn barcode matrikelnummer")
+RATER = _words("rater judge marker examiner scorer reader assessor grader observer coder evaluator")
+CRITERION = _words("criterion criteria trait dimension domain rubric category aspect scale skill")
+FACET = CRITERION | _words("task prompt genre occasion station topic essay session")
+ITEM = _words("item question itemid questionid qid q variable")
+SUBTEST = _words("subtest section strand domain subscale")
+SCORE = _words("score scored points correct iscorrect mark marks rating grade")
+RESPONSE = _words("response resp answer ans choice option selected value")
+FORM = _words("form booklet version book idbook bookid testform formid")
+NAME = _words(
     "name surname forename firstname lastname fullname vorname nachname nom prenom nombre"
 )
-LOGIN = _vocabulary("email mail username login")
+LOGIN = _words("email mail username login")
 PERSONAL = NAME | LOGIN | {"address"}
-ITEM_KINDS = ITEM | _vocabulary("cr oe sr mc er sa frq essay task open")
-_WORK = _vocabulary("essay script paper portfolio sample")
+ITEM_KINDS = ITEM | _words("cr oe sr mc er sa frq essay task open")
+_WORK = _words("essay script paper portfolio sample")
 LABELS = RATER | FACET | ITEM | SUBTEST  # columns that say what a score is of, or who gave it
 # Facts about an examinee, which are carried to the outputs and not scored.
-DETAIL = NAME.union(FORM, RATER, PERSON, _IDS) | _vocabulary(
+DETAIL = NAME.union(FORM, RATER, PERSON, _IDS) | _words(
     "school schoolid idschool schule ecole escuela campus centre center district site "
     "sex gender female male girl boy itsex geschlecht sexe sexo age alter dob birth birthdate "
     "born date year month grade class classroom klasse idclass teacher room cohort group "
@@ -47,7 +43,7 @@ DETAIL = NAME.union(FORM, RATER, PERSON, _IDS) | _vocabulary(
     "note notes"
 )
 # Totals, timings and other figures that are worked out from the responses.
-SUMMARY = _vocabulary(
+SUMMARY = _words(
     "total tot sum score raw percent pct percentile mean average avg theta scaled stanine level "
     "earned possible "
     "subtotal subtest part section pass passed overall time rt seconds duration latency timestamp"
@@ -125,10 +121,7 @@ def are_two_way(headings: Sequence[str]) -> bool:
     """Whether names vary in two recurring parts, as R1_ideas and R2_style do."""
     parts = [tuple(re.findall(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+|\d+", name)) for name in headings]
     cuts = range(1, min(map(len, parts)))
-    sizes = (
-        (len({pieces[:cut] for pieces in parts}), len({pieces[cut:] for pieces in parts}))
-        for cut in cuts
-    )
+    sizes = ((len({p[:cut] for p in parts}), len({p[cut:] for p in parts})) for cut in cuts)
     return any(min(heads, tails) > 1 and heads * tails < 2 * len(parts) for heads, tails in sizes)
 
 
@@ -140,6 +133,5 @@ def is_detail(name: str) -> bool:
 
 def is_total(name: str) -> bool:
     """Whether `name` is surely that of a total or another summary."""
-    return mentions(
-        name, SUMMARY - {"score", "raw", "overall", "subtest", "part", "section", "level"}
-    )
+    may_be_criteria = {"score", "raw", "overall", "subtest", "part", "section", "level"}
+    return mentions(name, SUMMARY - may_be_criteria)

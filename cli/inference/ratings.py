@@ -32,18 +32,10 @@ def write_ratings(
     frame, ids, scores = sample.frame, sample.ids(id_column), shape.scores
     facets, unclear = _find_facets(frame, ids, shape.varying)
     series = names.group_series(frame.columns)
-    rater_series = [
-        numbered
-        for numbered in series
-        if names.find_column([re.sub(r"\d", "", numbered[0])], names.RATER)
-    ]
-    if (
-        rater_series
-        and sum(len(numbered) == len(rater_series[0]) for numbered in series) > 1
-        and not told.columns
-    ):
+    raters = [s for s in series if names.find_column([re.sub(r"\d", "", s[0])], names.RATER)]
+    if raters and sum(len(s) == len(raters[0]) for s in series) > 1 and not told.columns:
         raise sample.file.refusal(
-            f"{listed(rater_series[0])} seem to say who gave the scores in other columns",
+            f"{listed(raters[0])} seem to say who gave the scores in other columns",
             "Give each marking a row of its own, with the columns `rater` and `score`.",
         )
     if not scores or not (facets or len(scores) > 1):
@@ -59,9 +51,8 @@ def write_ratings(
         draft.set("rater", rater)
     odd = doubts.find_odd_rows(frame, ids, scores)
     doubts.ask_if_totals(draft, pl.concat([ids, *(frame[n] for n in facets)]), ids.filter(odd))
-    top = _write_scale(
-        draft, sample.filter(~odd), id_column, scores, [n for n in facets if n != rater]
-    )
+    tasks = [name for name in facets if name != rater]
+    top = _write_scale(draft, sample.filter(~odd), id_column, scores, tasks)
     if top == 1 and not (rater or told.kind):
         draft.doubt("These are right/wrong scores. For a test, run init again with --kind items.")
     others = [n for n in frame.columns if n not in (id_column, *facets, *scores, *unclear)]
@@ -135,9 +126,8 @@ def _write_scale(
     draft: Draft, sample: FileSample, id_column: str, columns: list[str], tasks: list[str]
 ) -> float:
     """Write `missing`, `step` and `score_range`, and return the highest score."""
-    answers = SampledResponses.from_wide(
-        sample, pl.DataFrame([sample.frame[name] for name in columns])
-    )
+    texts = pl.DataFrame([sample.frame[name] for name in columns])
+    answers = SampledResponses.from_wide(sample, texts)
     top = np.fmax.reduce(answers.numbers(find_missing_codes(answers)), axis=None, initial=0)
     for value in np.unique(answers.numbers(())):
         top = value if top < value <= top + 2 else top
@@ -158,21 +148,19 @@ def _write_scale(
     person = sample.ids(id_column).rank("dense").fill_null(0).to_numpy()[row]
     is_stray |= score == find_doubtful_end(person[~is_stray], column[~is_stray], score[~is_stray])
     seen = f"The scores seen run from {score.min():g} to {score.max():g}, in steps of {step:g}."
-    ends = [
-        int(end) if end.is_integer() else end
-        for end in map(float, np.sort(score[~is_stray])[[0, -1]])
-    ]
+    lowest, highest = float(score[~is_stray].min()), float(score[~is_stray].max())
+    ends = [int(end) if end.is_integer() else end for end in (lowest, highest)]
     draft.guess(f"{seen} Confirm that `score_range` is the rubric's.", step=step, score_range=ends)
     if is_stray.any():
+        strays = listed(f"{value:g}" for value in np.unique(score[is_stray]))
         draft.ask(
-            f"`score_range` leaves out {listed(f'{v:g}' for v in np.unique(score[is_stray]))}, which "
-            "does not behave like an end of the scale. If it is a score, widen the range. If it "
-            "means no rating, list it under `missing`. If it is a slip, correct the file."
+            f"`score_range` leaves out {strays}, which does not behave like an end of the scale. "
+            "If it is a score, widen the range. If it means no rating, list it under `missing`. "
+            "If it is a slip, correct the file."
         )
     if unlike := listed(compress(columns, find_unrelated(numbers))):
         draft.doubt(f"{unlike} does not rise with the other scores. It may belong in `facets`.")
     for labels in (pl.Series(columns)[column], *(sample.frame[name][row] for name in tasks)):
-        doubts.ask_if_scales_differ(
-            draft, pl.DataFrame({"label": labels, "score": score}).filter(~is_stray)
-        )
+        ratings = pl.DataFrame({"label": labels, "score": score})
+        doubts.ask_if_scales_differ(draft, ratings.filter(~is_stray))
     return ends[1]

@@ -38,9 +38,8 @@ def write_row_per_examinee(draft: Draft, sample: FileSample, id_column: str, tol
     packed = [
         name for name in others if holds_packed_responses(sample.written[name]) and not told.columns
     ]
-    if (
-        len(set(item_like) - set(packed)) >= 3
-    ):  # with item columns as well, the strings are no items
+    # Where there are item columns as well, long strings are not the responses.
+    if len(set(item_like) - set(packed)) >= 3:
         packed = []
     if packed:
         items, doubtful = packed, [name for name in (*item_like, *doubtful) if name not in packed]
@@ -59,9 +58,8 @@ def write_row_per_examinee(draft: Draft, sample: FileSample, id_column: str, tol
         _write_items(draft, sample, items, told)
         cells, subtests = pl.DataFrame([frame[name] for name in items]), {}
     rest = sorted(set(others) - {*items, *doubtful}, key=others.index)
-    keep = write_keep_and_ignore(
-        draft, [n for n in rest if n not in item_like], [n for n in rest if n in item_like]
-    )
+    details = [name for name in rest if name not in item_like]
+    keep = write_keep_and_ignore(draft, details, [name for name in rest if name in item_like])
     if doubtful:
         draft.ask(
             f"Say what these columns are: {listed(doubtful, 20)}. They hold values such as items "
@@ -121,10 +119,8 @@ def _write_skip(
     if any(cells[0] in map(str.upper, KEY_LABELS) for cells in columns):
         is_key[0] = is_key[0] or not labels[0].strip("09")
     is_labelled = is_key | labels.is_in(NOT_EXAMINEES) | labels.str.contains(names.ONLY_TOTAL)
-    is_labelled, odd = (
-        is_labelled.fill_null(False),
-        doubts.find_odd_rows(sample.frame, labels, items),
-    )
+    is_labelled = is_labelled.fill_null(False)
+    odd = doubts.find_odd_rows(sample.frame, labels, items)
     if skip := labels.filter(is_labelled).unique(maintain_order=True).to_list():
         copied = " The key is copied to the items file." if is_key.any() else ""
         draft.guess(f"These rows are not examinees: {listed(skip)}.{copied}", skip=skip)
@@ -151,10 +147,8 @@ def _unpack_strings(
             (name, offset) for name in packed for offset in range(int(usual[name] or 0))
         ]
     check_item_count(sample.file.name, sum(map(len, places.values())))
-    lengths, several = (
-        {form: len(form_places) for form, form_places in places.items()},
-        len(places) > 1,
-    )
+    lengths = {form: len(form_places) for form, form_places in places.items()}
+    several = len(places) > 1
     draft.guess(f"{listed(packed)} holds {listed({*lengths.values()})} responses.", packed=packed)
     ids = {f: [f"{f if several else 'item'}_{n + 1}" for n in range(lengths[f])] for f in places}
     key_file = find_key_file(draft, sample.file.path, [i for f in ids for i in ids[f]], lengths)
@@ -162,9 +156,8 @@ def _unpack_strings(
         draft.ask("In the items file, give an item the same item_id on every form that it is on.")
     cells, subtests = {}, {}
     for form, form_places in places.items():
-        for item, (name, offset) in zip(
-            key_file.items_on(form) if key_file else ids[form], form_places, strict=True
-        ):
+        items = key_file.items_on(form) if key_file else ids[form]
+        for item, (name, offset) in zip(items, form_places, strict=True):
             letters = sample.written[name].alias(item).str.slice(offset, 1)
             letters = letters.set(forms.ne_missing(form) & several, None)
             cells[item], subtests[item] = cells.get(item, letters).fill_null(letters), name
@@ -199,7 +192,6 @@ def write_long(
         elif names.means_only(name, names.SUBTEST):
             answers = replace(answers, subtests=by_item)
     is_named = names.mentions(item, names.ITEM) or names.are_items(answers.items)
-    is_test = bool(
-        told.kind or (is_named and not names.find_column(others, names.FACET | names.RATER))
-    )
+    has_facet = names.find_column(others, names.FACET | names.RATER)
+    is_test = bool(told.kind or (is_named and not has_facet))
     write_scoring(draft, answers, find_key_file(draft, sample.file.path, answers.items), is_test)

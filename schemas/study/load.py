@@ -46,9 +46,8 @@ def load_study(path: Path | str, year: int | None = None) -> Study:
             raise InputError(Problem(path.name, f"has no {YEAR} to stand for {year}", remedy))
         return _validate_study(path, text, settings)
     year = year or date.today().year
-    study = _validate_study(
-        path, text, _parse_toml(path, text.replace(YEAR, str(year))) | {"year": year}
-    )
+    settings = _parse_toml(path, text.replace(YEAR, str(year))) | {"year": year}
+    study = _validate_study(path, text, settings)
     if absent := [file for file in files_of(study) if not file.exists()]:
         raise _missing_files(path, year, absent)
     return study
@@ -138,9 +137,8 @@ def _explain_errors(
     """Reword pydantic's errors as problems with a line and a remedy."""
     known = [key for key in _known_keys(model) if key != ("year",)]
     # One wrong value fails each member of a union: report the first.
-    faults = {
-        _key_of_fault(fault, settings): fault for fault in reversed(error.errors()[:_MOST_FAULTS])
-    }
+    errors = error.errors()[:_MOST_FAULTS]
+    faults = {_key_of_fault(fault, settings): fault for fault in reversed(errors)}
     return InputError(
         *(_describe_fault(file, text, key, fault, known) for key, fault in reversed(faults.items()))
     )
@@ -149,9 +147,7 @@ def _explain_errors(
 def _choose_model(file: str, text: str, settings: dict[str, Any]) -> type[Study]:
     """The model for this study: an item test or a rated assessment."""
     if "ratings" in settings and "responses" in settings:
-        lines = sorted(
-            filter(None, (_find_line(text, (name,)) for name in ("responses", "ratings")))
-        )
+        lines = sorted(filter(None, (_find_line(text, (key,)) for key in ("responses", "ratings"))))
         remedy = "A study is an item test or a rated assessment. Write a study file for each."
         what = "it has both [responses] and [ratings]"
         raise InputError(Problem(file, what, remedy, tuple(map(Place, lines))))
@@ -202,9 +198,8 @@ def _describe_fault(
     remedy = f"The nearest known key is {siblings[nearest[0]]!r}."
     if elsewhere := [_format_key(other) for other in known if other[-1] == key[-1]]:
         remedy += f" There is also {listed(elsewhere)}."
-    return Problem(
-        file, f"{_format_key(key)} is not a known key", remedy, (Place(line),) if line else ()
-    )
+    places = (Place(line),) if line else ()
+    return Problem(file, f"{_format_key(key)} is not a known key", remedy, places)
 
 
 def _find_line(text: str, key: Key) -> int | None:

@@ -41,9 +41,7 @@ def _ascending(ends: tuple[float, float]) -> tuple[float, float]:
 
 ScoreRange = Annotated[tuple[float, float], AfterValidator(_ascending)]
 Sizes = Annotated[
-    tuple[Annotated[float, Field(ge=1)], ...],
-    BeforeValidator(as_list),
-    Field(min_length=1),
+    tuple[Annotated[float, Field(ge=1)], ...], BeforeValidator(as_list), Field(min_length=1)
 ]
 
 
@@ -63,9 +61,7 @@ class RatingSource(TableSource):
     columns: Patterns = ()  # in place of `score`: "k*", or with facets "{rater}_{criterion}"
     keep: Names = ()
     ignore: Names = ()  # with `columns`, these may be patterns too
-    score_range: ScoreRange | dict[str, ScoreRange] | None = (
-        None  # one for each partial-credit element
-    )
+    score_range: ScoreRange | dict[str, ScoreRange] | None = None  # or by partial-credit element
     step: PositiveFloat = 1.0  # between neighbouring categories: 0.5 for half points
     missing: Codes = ()
     allow_repeats: bool = False

@@ -60,11 +60,7 @@ def picked(patterns: Sequence[str], headings: Sequence[str]) -> list[str]:
 
 def idle_patterns(patterns: Sequence[str], headings: Sequence[str]) -> list[str]:
     """The patterns that match no heading."""
-    return [
-        pattern
-        for pattern in patterns
-        if pattern not in headings and not picked([pattern], headings)
-    ]
+    return [p for p in patterns if p not in headings and not picked([p], headings)]
 
 
 def split(patterns: Sequence[str], headings: Sequence[str]) -> Labels:
@@ -103,9 +99,8 @@ def _match_heading(
     for loose in (False, True):
         for pattern in patterns:
             if match := re.fullmatch(_pattern_regex(pattern, greedy, loose), text, re.I | re.S):
-                return dict(
-                    zip(_FACET.findall(pattern), map(str.strip, match.groups()), strict=True)
-                )
+                labels = map(str.strip, match.groups())
+                return dict(zip(_FACET.findall(pattern), labels, strict=True))
     return None
 
 

@@ -74,9 +74,8 @@ def _parse_dvalue(given: list[str], facets: list[Facet | None]) -> Dvalue:
     if not 0 <= source < len(facets) or not (facet := facets[source]) or len(given) > 3:
         raise LineError("with an unsupported form of Dvalues=")
     by_group = given[1].lower() == "$group"
-    start, width = (
-        (0, 0) if by_group else (parse_whole(given[1]) - 1, parse_whole([*given, "1"][2]))
-    )
+    start = 0 if by_group else parse_whole(given[1]) - 1
+    width = 0 if by_group else parse_whole([*given, "1"][2])
 
     def from_element(known: dict[int, range], *_: object) -> str:
         if len(known.get(source, ())) != 1:
@@ -96,14 +95,11 @@ def read_dvalues(
     dvalues = {}
     for line in (line for s in statements if s.keyword == "Dvalues" for line in s.entries):
         with faults.at(line):
-            position, *given = [text for text in split_fields(line.text) if text] or [""]
-            if (
-                not given
-                or not 1 <= parse_whole(position) <= len(facets)
-                or int(position) - 1 in dvalues
-            ):
+            first, *given = [text for text in split_fields(line.text) if text] or [""]
+            position = parse_whole(first) - 1 if given else -1
+            if not 0 <= position < len(facets) or position in dvalues:
                 raise LineError("with a faulty Dvalues=", "Give a position once, then its value.")
-            dvalues[int(position) - 1] = _parse_dvalue(given, facets)
+            dvalues[position] = _parse_dvalue(given, facets)
     return dvalues
 
 
@@ -180,9 +176,7 @@ class DataReader:
         """Keep or drop one observation, with element numbers `given` and the score `text`."""
         elements = merged = tuple(map(self.listed, self.positions, given))
         if None in merged:
-            elements = tuple(
-                given[i] if number is None else number for i, number in enumerate(merged)
-            )
+            elements = tuple(given[i] if n is None else n for i, n in enumerate(merged))
         model = self.model(tuple(map(elements.__getitem__, self.selective)))
         score = self.score(model, text)
         if model is not None and isinstance(score, int) and not all(merged):
@@ -195,9 +189,7 @@ class DataReader:
                         raise LineError("with the unsupported element 0 (facet does not apply)")
         if model is None or isinstance(score, str):
             self.observations.drop(str(score), line)
-            self.observations.listed_in_dropped.update(
-                (i, number) for i, number in enumerate(merged) if number
-            )
+            self.observations.listed_in_dropped.update((i, n) for i, n in enumerate(merged) if n)
         else:
             self.observations.elements.append(elements)
             self.observations.scores.append(score)

@@ -71,24 +71,17 @@ class Facet:
     def by_label(self) -> dict[str, int | None]:
         """Element numbers by lower-case label; None where a label is not unique."""
         numbers: dict[str, int | None] = {}
-        for element_number in self.singles:
-            if (element := self.element(element_number)) and element.label:
-                numbers[element.label.lower()] = (
-                    None if element.label.lower() in numbers else element_number
-                )
+        for number in self.singles:
+            if (element := self.element(number)) and element.label:
+                label = element.label.lower()
+                numbers[label] = None if label in numbers else number
         return numbers
 
-    def element(self, element_number: int) -> Element | None:
+    def element(self, number: int) -> Element | None:
         """The element with this number, or None. Later entries fill in or override earlier ones."""
         start, stop, index = self._ranges
-        in_ranges = (
-            index[(start <= element_number) & (element_number < stop)].tolist()
-            if len(index)
-            else []
-        )
-        entries = [
-            self.entries[i][1] for i in sorted(in_ranges + self.singles.get(element_number, []))
-        ]
+        in_ranges = index[(start <= number) & (number < stop)].tolist() if len(index) else []
+        entries = [self.entries[i][1] for i in sorted(in_ranges + self.singles.get(number, []))]
         if len(entries) < 2:
             return entries[0] if entries else None
         columns = zip(*reversed(entries), strict=True)
@@ -146,9 +139,8 @@ def read_labels(
                     facet.entries.append((parse_range(given[0]), _parse_element(facet, given[1:])))
                 else:
                     anchoring = given[2].upper().replace("N", "")  # N only shapes the printout
-                    facet = Facet(
-                        name=given[1] or f"Facet {given[0]}", anchoring=anchoring, line=line
-                    )
+                    name = given[1] or f"Facet {given[0]}"
+                    facet = Facet(name=name, anchoring=anchoring, line=line)
                     if anchoring not in ("", "A", "D", "G", "X"):
                         raise LineError("with an unsupported anchoring code")
                     if facets.setdefault(parse_whole(given[0]), facet) is not facet:
@@ -234,9 +226,8 @@ def _parse_rating_scale(statement: Statement, faults: LineFaults) -> ScaleDefini
                 scale.thresholds[category] = parse_number(value or "0")
             listed.add(category)
             for code in filter(None, map(str.strip, "+".join(codes).lower().split("+"))):
-                scale.recodes.append(
-                    (parse_range(code) if SPAN.fullmatch(code) else code, category)
-                )
+                recoded = parse_range(code) if SPAN.fullmatch(code) else code
+                scale.recodes.append((recoded, category))
     if scale.thresholds:
         listed.discard(-1)
         scale.thresholds.setdefault(min(listed), 0.0)
@@ -270,9 +261,9 @@ def _parse_model(line: SpecLine, positions: int, named: dict[str, ScaleDefinitio
         if "B" in term:
             bias.append(position)
     code, private_name = given[positions], f"line {line.number}"
-    scale = named.get(code) or (
-        None if code == "M" else _parse_scale_code(code or "D", private_name)
-    )
+    scale = named.get(code)
+    if scale is None and code != "M":
+        scale = _parse_scale_code(code or "D", private_name)
     if scale and not scale.general:
         scale = replace(scale, name=private_name)
     return ModelLine(

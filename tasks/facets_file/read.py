@@ -69,38 +69,28 @@ def _origin_options(
 
 
 def _scale_of_each_element(
-    keys: list[tuple[Any, ...]],
-    observations: Observations,
-    columns: list[ModelledFacet],
-    marked: set[int],
+    keys: list[tuple[Any, ...]], data: Observations, columns: list[ModelledFacet], marked: set[int]
 ) -> tuple[ModelledFacet, dict[int, tuple[Any, ...]]] | None:
     """Find a facet whose elements each have one scale: one marked # first, else the smallest."""
     for column in sorted(columns, key=lambda c: (c.position not in marked, len(c.elements))):
-        pairs = set(zip((row[column.position] for row in observations.elements), keys, strict=True))
+        pairs = set(zip((row[column.position] for row in data.elements), keys, strict=True))
         if len(scale_of := dict(sorted(pairs))) == len(pairs):
             return column, scale_of
     return None
 
 
 def _scale_options(
-    observations: Observations,
-    models: list[ModelLine],
-    columns: list[ModelledFacet],
-    faults: LineFaults,
+    data: Observations, models: list[ModelLine], columns: list[ModelledFacet], faults: LineFaults
 ) -> dict[str, Any]:
     """The options of `fit_facets` that say which rating scales there are, and who shares them."""
-    scale_of_model = {
-        index: scale for index in set(observations.models) if (scale := models[index].scale)
-    }
+    scale_of_model = {index: scale for index in set(data.models) if (scale := models[index].scale)}
     # An observation's scale is known by its name and by the elements of the facets marked #.
     keys = [
         (scale_of_model[index].name, *(row[position] for position in models[index].scale_positions))
-        for index, row in zip(observations.models, observations.elements, strict=True)
+        for index, row in zip(data.models, data.elements, strict=True)
     ]
     scales: dict[tuple[Any, ...], ScaleDefinition] = {}
-    for key, index, score, line in zip(
-        keys, observations.models, observations.scores, observations.lines, strict=True
-    ):
+    for key, index, score, line in zip(keys, data.models, data.scores, data.lines, strict=True):
         scale = scales.setdefault(key, scale_of_model[index])
         if scale.thresholds and score not in scale.thresholds:
             remedy = "List the category under Rating scale=, with its threshold."
@@ -109,7 +99,7 @@ def _scale_options(
     names, options = dict.fromkeys(scales, COMMON_SCALE), {}
     marked = {position for index in scale_of_model for position in models[index].scale_positions}
     if len(scales) > 1 or marked:
-        chosen = _scale_of_each_element(keys, observations, columns, marked)
+        chosen = _scale_of_each_element(keys, data, columns, marked)
         if chosen is None:
             what = "with unsupported models whose scale depends on more than one facet"
             faults.note(models[max(scale_of_model)].line, LineError(what))
@@ -188,16 +178,14 @@ def _find_person_facet(
 
 
 def _modelled_numbers(
-    observations: Observations, models: list[ModelLine], settings: SpecSettings, faults: LineFaults
+    data: Observations, models: list[ModelLine], settings: SpecSettings, faults: LineFaults
 ) -> list[int]:
     """The numbers of the facets that the models do not ignore."""
-    first, *others = (models[index] for index in sorted(set(observations.models)))
+    first, *others = (models[index] for index in sorted(set(data.models)))
     for model in others:
         if model.ignored != first.ignored:
             faults.note(model.line, LineError("with a facet that only some models leave out"))
-    numbers = [
-        n for position, n in enumerate(settings.entered) if n and position not in first.ignored
-    ]
+    numbers = [n for i, n in enumerate(settings.entered) if n and i not in first.ignored]
     if not numbers:
         faults.note(first.line, LineError("with a model that has no facet", "Write ? for each."))
     faults.check()
@@ -205,7 +193,7 @@ def _modelled_numbers(
 
 
 def _modelled_facets(
-    facets: dict[int, Facet], person: int, observations: Observations, settings: SpecSettings
+    facets: dict[int, Facet], person: int, data: Observations, settings: SpecSettings
 ) -> list[ModelledFacet]:
     """The modelled facets, the examinees' first, each with a distinct column name."""
     columns, taken = [], set(RESERVED)
@@ -215,8 +203,8 @@ def _modelled_facets(
             name = f"{name} {number}"
         name = PERSON if number == person else name
         taken.add(name.casefold())
-        seen = {row[position] for row in observations.elements}
-        seen |= {element for i, element in observations.listed_in_dropped if i == position}
+        seen = {row[position] for row in data.elements}
+        seen |= {element for i, element in data.listed_in_dropped if i == position}
         facet = facets[number]
         columns.append(
             ModelledFacet(
@@ -230,21 +218,17 @@ def _modelled_facets(
     return columns
 
 
-def _ratings_frame(
-    observations: Observations, columns: list[ModelledFacet], name: str
-) -> pl.DataFrame:
+def _ratings_frame(data: Observations, columns: list[ModelledFacet], name: str) -> pl.DataFrame:
     labels = [
-        pl.Series(
-            c.name, [c.elements[row[c.position]][0] for row in observations.elements], pl.String
-        )
+        pl.Series(c.name, [c.elements[row[c.position]][0] for row in data.elements], pl.String)
         for c in columns
     ]
     return pl.DataFrame(
         [
             *labels,
-            pl.Series("score", observations.scores, pl.Int64),
-            pl.Series("file", [line.file or name for line in observations.lines], pl.String),
-            pl.Series("line", [line.number for line in observations.lines], pl.Int64),
+            pl.Series("score", data.scores, pl.Int64),
+            pl.Series("file", [line.file or name for line in data.lines], pl.String),
+            pl.Series("line", [line.number for line in data.lines], pl.Int64),
         ]
     )
 
@@ -291,39 +275,27 @@ def read_specification(
     `person` gives the examinees' facet by name or number, where the default would be wrong.
     """
     faults = LineFaults(path.name)
-    settings, labelled, models, observations = _parse_file(path, encoding, faults)
-    facets = {
-        number: labelled[number]
-        for number in _modelled_numbers(observations, models, settings, faults)
-    }
-    columns = _modelled_facets(
-        facets, _find_person_facet(facets, settings, person, path.name), observations, settings
-    )
+    settings, labelled, models, data = _parse_file(path, encoding, faults)
+    modelled = _modelled_numbers(data, models, settings, faults)
+    facets = {number: labelled[number] for number in modelled}
+    person_number = _find_person_facet(facets, settings, person, path.name)
+    columns = _modelled_facets(facets, person_number, data, settings)
     options = {"person": PERSON} | _origin_options(columns, settings, faults)
-    options |= _scale_options(observations, models, columns, faults)
+    options |= _scale_options(data, models, columns, faults)
     faults.check()
 
     persons, name_at = columns[0], {column.position: column.name for column in columns}
     notes = [*settings.notes, f"The examinees are facet {persons.number}, {persons.facet.name}."]
-    notes += [
-        f"{counted(n, 'observation')} dropped: {why}." for why, n in observations.dropped.items()
-    ]
+    notes += [f"{counted(n, 'observation')} dropped: {why}." for why, n in data.dropped.items()]
     anchored = {*options["anchors"], *options["group_anchors"]}
     if set(options["noncentered"]) <= anchored < set(name_at.values()):
         notes.append("No facet floats, so centring may distort the measures: see Noncentered=.")
-    unrated = {
-        element
-        for position, element in observations.listed_in_dropped
-        if position == persons.position
-    }
-    unrated -= {row[persons.position] for row in observations.elements}
-    bias = (
-        tuple(name_at[position] for position in model.bias if position in name_at)
-        for model in models
-    )
+    unrated = {n for position, n in data.listed_in_dropped if position == persons.position}
+    unrated -= {row[persons.position] for row in data.elements}
+    bias = (tuple(name_at[i] for i in model.bias if i in name_at) for model in models)
     return Specification(
         title=settings.title,
-        ratings=_ratings_frame(observations, columns, path.name),
+        ratings=_ratings_frame(data, columns, path.name),
         facets=tuple(name_at.values()),
         person_facet=persons.facet.name,
         rater=next((column.name for column in columns if column.number == settings.rater), None),
@@ -331,7 +303,7 @@ def read_specification(
         bias=tuple(dict.fromkeys(filter(None, bias))),
         bias_adjustment=settings.bias_adjustment,
         notes=tuple(notes),
-        dropped=observations.dropped,
-        dropped_at={reason: tuple(places) for reason, places in observations.dropped_at.items()},
+        dropped=data.dropped,
+        dropped_at={reason: tuple(places) for reason, places in data.dropped_at.items()},
         unrated=tuple(persons.elements[element][0] for element in sorted(unrated)),
     )

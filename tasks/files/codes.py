@@ -91,10 +91,8 @@ class Codebook:
         """Turn each text column into indexes. One-byte responses, the usual kind, skip hashing."""
         as_bytes = frame.select(pl.all().cast(pl.Binary).bin.reinterpret(dtype=pl.UInt8))
         byte_values = as_bytes.fill_null(0).to_numpy(order="fortran").T
-        return [
-            self._encode_column(file, *column)
-            for column in zip(frame, as_bytes, byte_values, strict=True)
-        ]
+        columns = zip(frame, as_bytes, byte_values, strict=True)
+        return [self._encode_column(file, *column) for column in columns]
 
     def _encode_column(
         self, file: SourceFile, text: pl.Series, single: pl.Series, byte_values: Cells

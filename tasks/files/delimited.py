@@ -115,16 +115,15 @@ def _detect_encoding(file: SourceFile, start: bytes) -> str:
 def read_delimited(file: SourceFile, lines: Lines) -> CellGrid:
     """Find the delimiter and the header, and return the cells below it. Raises InputError."""
     head = list(islice(iter(lines.line, ""), head_length(file)))
-    headers = {
-        mark: _try_delimiter(file, head, mark) for mark in file.source.delimiter or DELIMITERS
-    }
+    marks = file.source.delimiter or DELIMITERS
+    headers = {mark: _try_delimiter(file, head, mark) for mark in marks}
     merits = {mark: header.merit if header else (-1, 0, 0) for mark, header in headers.items()}
     delimiter = max(merits, key=merits.__getitem__)
     header = confirm_header(file, headers[delimiter])
     last_line = header.line + sum(cell.count("\n") for cell in header.cells)
     text = "".join(head[last_line:]) + lines.block()
     body = _BodyParser(file, lines, delimiter, header.cells, last_line)
-    return CellGrid(body.headings, header.line, body.blocks(text), delimiter)
+    return CellGrid(body.headings, header.line, body.blocks(text), delimiter=delimiter)
 
 
 def _try_delimiter(file: SourceFile, head: Sequence[str], delimiter: str) -> Header | None:
@@ -136,9 +135,8 @@ def _try_delimiter(file: SourceFile, head: Sequence[str], delimiter: str) -> Hea
     lines_read = 0
     while lines_read < len(head):
         try:
-            for first, last, cells in _parse_records(
-                file, head[lines_read:], delimiter, lines_read
-            ):
+            rest = head[lines_read:]
+            for first, last, cells in _parse_records(file, rest, delimiter, lines_read):
                 records.append((first, cells))
                 lines_read = last
         except InputError:
@@ -223,11 +221,8 @@ class _BodyParser:
             *spare, end = frame.get_columns()[self.width :]
             whole = frame.height == line_count and not end.has_nulls()
             if whole and all(column.null_count() == frame.height for column in spare):
-                first, self.lines_read, self.row_width = (
-                    self.lines_read + 1,
-                    self.lines_read + frame.height,
-                    width,
-                )
+                first, self.row_width = self.lines_read + 1, width
+                self.lines_read += frame.height
                 return frame[:, : self.width], first + np.arange(frame.height)
         return None
 

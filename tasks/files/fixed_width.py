@@ -38,9 +38,8 @@ def parse_layout(layout: Mapping[str, str | int]) -> list[Field]:
 
 def _read_blocks(file: SourceFile, lines: Lines, fields: list[Field]) -> Iterator[Block]:
     length = max(end for _, _, end in fields)
-    cells_per_row = sum(
-        1 + (end - start) // 16 for _, start, end in fields
-    )  # a wide field counts as several
+    # A wide field takes the memory of several cells.
+    cells_per_row = sum(1 + (end - start) // 16 for _, start, end in fields)
     lines_read, skip = 0, file.source.header_line or 0
     for text in iter(lines.block, ""):
         records = pl.Series(text.removesuffix("\n").split("\n"))

@@ -185,13 +185,8 @@ def _name_columns(file: SourceFile, rows: Rows, names: list[str]) -> Rows:
     columns = list(zip(names, rows.frame.get_columns(), strict=True))
     for position, (name, cells) in enumerate(columns, start=1):
         if not name:
-            used = (
-                cells.to_frame()
-                .select(strip_cells(pl.first()))
-                .to_series()
-                .is_not_null()
-                .arg_true()
-            )
+            texts = cells.to_frame().select(strip_cells(pl.first())).to_series()
+            used = texts.is_not_null().arg_true()
             places = (rows.origins.place(row, str(position), cells[row]) for row in used)
             remedy = "Name the column in the header, or clear it."
             file.faults.count(len(used), "value", "in a column that has no name", remedy, places)

@@ -60,9 +60,8 @@ class LongReader:
             item = self._item_numbers(opened, rows)
             good = (item.is_not_null() & people.frame["person_id"].is_not_null()).arg_true()
             if len(good) < len(item):
-                self.people.usable_rows(
-                    people[people.frame["person_id"].is_null().arg_true()], opened.file.faults
-                )
+                without_id = people[people.frame["person_id"].is_null().arg_true()]
+                self.people.usable_rows(without_id, opened.file.faults)  # to record the faults
                 rows, people, item = rows[good], people[good], item[good]
             if len(good):
                 self._store(opened.file, rows, people, item)
@@ -103,9 +102,8 @@ class LongReader:
         categories = ids.to_physical().to_numpy()
         growth = max(0, int(categories.max()) + 1 - len(self._person_numbers))
         self._person_numbers = np.pad(self._person_numbers, (0, growth), constant_values=-1)
-        new = pl.Series(categories[self._person_numbers[categories] < 0]).unique(
-            maintain_order=True
-        )
+        is_new = self._person_numbers[categories] < 0
+        new = pl.Series(categories[is_new]).unique(maintain_order=True)
         self._person_numbers[new.to_numpy()] = self._person_count + np.arange(len(new))
         self._person_count += len(new)
         person = self._person_numbers[categories].astype(np.uint32)
@@ -124,12 +122,10 @@ class LongReader:
     def _note_details(self, people: Rows, person: NDArray[np.uint32]) -> None:
         """Keep the rows whose id, form and kept columns differ from the examinee's earlier ones."""
         hashes = people.frame.hash_rows().to_numpy()
-        self._detail_hashes = np.pad(
-            self._detail_hashes, (0, self._person_count - len(self._detail_hashes))
-        )
-        is_new = (self._detail_hashes[person] != hashes) & pl.Series(
-            hashes
-        ).is_first_distinct().to_numpy()
+        growth = self._person_count - len(self._detail_hashes)
+        self._detail_hashes = np.pad(self._detail_hashes, (0, growth))
+        is_first = pl.Series(hashes).is_first_distinct().to_numpy()
+        is_new = (self._detail_hashes[person] != hashes) & is_first
         self._detail_hashes[person] = hashes
         details = people[np.flatnonzero(is_new)]
         # A copy, so that the block's text can be freed.

@@ -66,14 +66,9 @@ def nearest_hint(name: str, candidates: Iterable[str]) -> str:
 
 def missing_column(file: str, name: str, others: Sequence[str], remedy: str) -> Problem:
     """The problem that `file` lacks column `name`. `others` are its unrecognised columns."""
-    unknown = (
-        f" Columns not recognised: {listed(repr(other[:40]) for other in others)}."
-        if others
-        else ""
-    )
-    return Problem(
-        file, f"there is no column {name!r}{nearest_hint(name, others)}", remedy + unknown
-    )
+    if others:
+        remedy += f" Columns not recognised: {listed(repr(other[:40]) for other in others)}."
+    return Problem(file, f"there is no column {name!r}{nearest_hint(name, others)}", remedy)
 
 
 class Faults:

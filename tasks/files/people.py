@@ -89,12 +89,10 @@ class PersonColumns:
                 candidates = [labels.select(pl.coalesce(pl.all())).to_series()]
                 if self.source.id == ROW_NUMBERS and self.source.keep:
                     candidates.append(labels.select(pl.coalesce(pl.exclude("0"))).to_series())
-                for row_labels in candidates:
-                    for label in row_labels.filter(row_labels.is_in(self.source.skip)).unique():
+                for texts in candidates:
+                    for label in texts.filter(texts.is_in(self.source.skip)).unique():
                         self.unmatched_skips.pop(label, None)
-                skipped = pl.any_horizontal(
-                    row_labels.is_in(self.source.skip) for row_labels in candidates
-                )
+                skipped = pl.any_horizontal(texts.is_in(self.source.skip) for texts in candidates)
                 rows = rows[pl.select(~skipped.fill_null(False)).to_series().arg_true()]
             if rows.frame.height:
                 self.any_read = True

@@ -36,9 +36,8 @@ def read_responses(source: ResponseSource, forms: Forms | None) -> Iterator[Resp
                 long.add(_screen_rows(opened, people))
         batches = long.batches(files)
     else:
-        batches = _read_row_per_examinee(
-            files, people, PackedReader(people) if source.packed else WideReader(people)
-        )
+        reader = PackedReader(people) if source.packed else WideReader(people)
+        batches = _read_row_per_examinee(files, people, reader)
     for batch in batches:
         yield _resolve_declared_codes(batch, source, files.faults)
     raise_if_any(files.faults.problems())

@@ -341,9 +341,8 @@ def limit_memory(
         for sizes in (unnamed(cells).str.len_bytes() for cells in rows.frame if cells.name in held):
             room -= int(sizes.filter(sizes > limits.LONG_CELL).cast(pl.Int64).sum())
         if room < 0:
-            raise file.refusal(
-                "its long cells unpack to far more than its own size", _EXPANSION_REMEDY
-            )
+            what = "its long cells unpack to far more than its own size"
+            raise file.refusal(what, _EXPANSION_REMEDY)
         # A file of one block gets the usual message about its repeats.
         is_suspect = number and not may_repeat and ROW_NUMBERS not in rows.frame
         if is_suspect and _is_much_copied(rows.frame, 0) and _is_much_copied(rows.frame, -1):

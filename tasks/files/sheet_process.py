@@ -57,10 +57,8 @@ def _load_sheets(data: bytes, wanted: str | int | None) -> tuple[dict[str, Any],
             continue
         text, errors = sheet.to_arrow_with_errors()
         del sheet
-        failed = [
-            (*error.position, _error_text(error.detail))
-            for error in (errors.errors if errors else ())
-        ]
+        failures = errors.errors if errors else ()
+        failed = [(*error.position, _error_text(error.detail)) for error in failures]
         # Empty rows are left out: one stray cell may lie a million rows down.
         used = reduce(np.logical_or, (np.array(column.is_valid()) for column in text))
         used[[row for row, _, _ in failed]] = True

@@ -148,13 +148,8 @@ class NumberFormat:
         def is_decimal(mark: str) -> bool:
             texts = (unnamed(table.frame[name]) for name in columns)
             marked = (cells.filter(cells.str.contains(mark, literal=True)) for cells in texts)
-            return any(
-                (
-                    cells.str.contains(rf"^[^.,]*[{mark}]\d+$")
-                    & ~cells.str.contains(_thousands_regex(mark, "$"))
-                ).any()
-                for cells in marked
-            )
+            decimal, thousands = rf"^[^.,]*[{mark}]\d+$", _thousands_regex(mark, "$")
+            return any((c.str.contains(decimal) & ~c.str.contains(thousands)).any() for c in marked)
 
         if is_decimal(","):
             return cls(doubtful=".," if is_decimal(".") else ".")

@@ -183,14 +183,10 @@ def read_stats(file: SourceFile) -> CellGrid:
 
 def _check_header(file: SourceFile, metadata: dict[str, Any]) -> None:
     # The library sets memory aside for as many rows as the header states.
-    rows, variables = (
-        metadata.get("row_count") or 0,
-        metadata.get("variables") or metadata["columns"],
-    )
+    rows = metadata.get("row_count") or 0
+    variables = metadata.get("variables") or metadata["columns"]
     check_unpacked(file, 8 * rows * len(variables), rows, limits.COLUMN_EXPANSION)
-    if (
-        metadata.get("version") == 119
-    ):  # Stata's format 119, whose long strings may be read as blanks
+    if metadata.get("version") == 119:  # a Stata format whose long strings may be read as blanks
         lost = {v["name"] for v in variables if v["type"] == "StrL"}
         if lost := lost - {*getattr(file.source, "ignore", ())}:
             what = f"the long strings in {listed(sorted(lost))} cannot be read in this version"
@@ -273,9 +269,8 @@ def _por_codes(file: SourceFile, schema: pl.Schema) -> Iterator[pl.Expr]:
     for position, rules in enumerate(_por_declarations(file)):
         cells, dtype = pl.nth(position), schema.dtypes()[position]
         if rules and dtype == pl.String:
-            yield _with_missing_code(
-                position, pl.when(cells.is_in([low for low, _ in rules])).then(cells)
-            )
+            missing = cells.is_in([low for low, _ in rules])
+            yield _with_missing_code(position, pl.when(missing).then(cells))
         elif rules and dtype.is_numeric():
             # Base 30 does not hold every decimal exactly.
             missing = pl.any_horizontal(cells.is_between(a - 1e-9, b + 1e-9) for a, b in rules)
@@ -316,9 +311,8 @@ def _por_declarations(file: SourceFile) -> list[list[tuple[Any, Any]]]:
             variables.append([])
         elif tag in "89AB":  # a code, all up to one, all from one, or a range
             low = -np.inf if tag == "9" else read_value()
-            variables[-1].append(
-                (low, low if tag == "8" else np.inf if tag == "A" else read_value())
-            )
+            high = low if tag == "8" else np.inf if tag == "A" else read_value()
+            variables[-1].append((low, high))
         else:
             (read_number if tag in "45" else read_text)()
     return variables
