@@ -40,7 +40,7 @@ def seconds(work: Callable[[], object]) -> tuple[float, float]:
 
 def compare(what: str, path: Path, total: int) -> None:
     def ours() -> Cohort:
-        return validate_responses.fn.__wrapped__(  # without the task's record, so that it runs each time
+        return validate_responses.fn.__wrapped__(  # never from the cache
             ResponseSettings(file=(path,)), items=[SHEET], full_output=True
         )
 

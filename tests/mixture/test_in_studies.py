@@ -14,6 +14,7 @@ from scoreband.schemas.errors import InputError
 from scoreband.schemas.study import load_study
 from scoreband.schemas.study.wording import Wording
 from scoreband.tasks import using_cache
+from scoreband.tasks.cache.store import StoredFile
 from scoreband.tasks.reports.listing import Ruler
 from scoreband.tasks.reports.student_page import Page
 
@@ -28,9 +29,10 @@ def run(path, reports=False):
     with using_cache(path.parent / "cache"), pytest.MonkeyPatch.context() as patch:
         if not reports:
             patch.setattr("scoreband.flows.ending.write_reports", lambda *_, **__: {})
-        outcome = run_tasks(study, folder / "runs")
+        outcome = run_tasks(study, path.parent / "runs")
         tables = {name: table.collect() for name, table in outcome.tables.items()}
-        return outcome, tables, {name: file.read_bytes() for name, file in outcome.files.items()}
+        files = {n: file for n, file in outcome.files.items() if isinstance(file, StoredFile)}
+        return outcome, tables, {name: file.read_bytes() for name, file in files.items()}
 
 
 def item_study(folder, more="", rows=slice(None), **columns):
