@@ -27,8 +27,8 @@ from scoreband.tasks.reports.documents.document import Heading
 from scoreband.tasks.reports.items.listing import ItemParts
 from scoreband.tasks.reports.items.subject import ItemSetup
 from scoreband.tasks.reports.listing import Ruler, list_examinees, split_into_groups
-from scoreband.tasks.reports.roster import roster
-from scoreband.tasks.reports.student_pdf import Style, check_fonts, student_pages
+from scoreband.tasks.reports.roster import write_roster
+from scoreband.tasks.reports.student_pdf import Style, check_fonts, write_student_pages
 from scoreband.tasks.reports.technical import write_report
 from scoreband.tasks.sems.scores import PersonTables
 
@@ -88,7 +88,7 @@ def students(study: ItemStudy, results: Result) -> None:
         rows, ruler = listing(study, results, True)
         check_fonts(rows, style)
         started = [
-            pool.submit(copy_context().run, student_pages, group.rows, ruler, style)
+            pool.submit(copy_context().run, write_student_pages, group.rows, ruler, style)
             for group in split_into_groups(rows, BY)
         ]
         size = sum(each.result().path.stat().st_size for each in started)
@@ -103,7 +103,7 @@ def default(study: ItemStudy, results: Result) -> None:
         report = write_report(results.scores, result=results, setup=ItemSetup.of(study))
     with Timer("roster"):
         rows, ruler = listing(study, results, False)
-        made = roster(rows, BY, heading, ruler)
+        made = write_roster(rows, BY, heading, ruler)
     print(
         *(
             f"{f.suffix} {f.path.stat().st_size / 1000:.0f} kB"

@@ -10,7 +10,7 @@ from peers import pypi_fit
 from scoreband.psychometrics import Items, Population, calibrate, score
 from scoreband.psychometrics.dif import dif, dif_sums
 from scoreband.psychometrics.irt.item_fit import item_fit, item_fit_sums
-from scoreband.psychometrics.irt.linking import Link, Weights, link
+from scoreband.psychometrics.irt.linking import Link, LinkWeights, link
 from scoreband.psychometrics.irt.responses import Responses
 from timing import best_of, report
 
@@ -81,7 +81,7 @@ def item_statistics(cohort: Cohort) -> None:
     report(f"Mantel-Haenszel DIF, {size}", ours, peer, 10, f"log odds ratios within {gap:.0e}")
 
     new, anchors = Link(1.2, 0.5).inverse.items(items), list(range(len(items)))
-    ours, line = best_of(partial(link, new, cohort.truth, weights=Weights.uniform(61)))
+    ours, line = best_of(partial(link, new, cohort.truth, weights=LinkWeights.uniform(61)))
     old, weights = peer_model(cohort.truth), np.ones(61)
     peer, linked = best_of(
         partial(mirt.link, old, peer_model(new), anchors, anchors, weights=weights)

@@ -9,8 +9,8 @@ import polars as pl
 from ..schemas.errors import counted, listed
 from ..tasks.formats import ABSENT, whole, words
 from ..tasks.release.changes.compare import Comparison
-from ..tasks.release.changes.examinees import ALSO_REPORTED, band_of
-from ..tasks.reports.changes import section, signed
+from ..tasks.release.changes.examinees import ALSO_REPORTED, name_band_columns
+from ..tasks.reports.changes import describe_comparison, format_signed
 from ..tasks.reports.documents.document import Block, Section, Table, Terms
 from .plain_text import plain_text
 
@@ -18,7 +18,7 @@ ROWS_SHOWN = 40
 _ALSO_SHOWN = ("status", *ALSO_REPORTED)
 
 
-def as_json(found: Comparison, new_run: str | None) -> str:
+def format_json(found: Comparison, new_run: str | None) -> str:
     """The comparison as JSON, with every changed examinee. An open end of a band is null."""
     changes = asdict(found.changes)
     effects = changes.pop("effects")
@@ -30,11 +30,11 @@ def as_json(found: Comparison, new_run: str | None) -> str:
     return f'{text[:-2]},\n  "examinees": [\n    {rows}\n  ]\n}}'
 
 
-def as_text(found: Comparison, everything: bool) -> str:
+def format_text(found: Comparison, everything: bool) -> str:
     """The comparison for a terminal. Lists stop at `ROWS_SHOWN` unless `everything` is set."""
     most = None if everything else ROWS_SHOWN
     examinees = Section("Examinees", _examinee_blocks(found, most))
-    return plain_text([section(found.changes, 1, most), examinees])
+    return plain_text([describe_comparison(found.changes, 1, most), examinees])
 
 
 def _examinee_blocks(comparison: Comparison, most: int | None) -> list[Block]:
@@ -91,8 +91,8 @@ def _examinee_cells(row: dict[str, Any], score: str) -> dict[str, str]:
         "Raw score": pair(*raw, between="/"),
         "Mean rating": pair("mean_score"),
         words(score): pair(score),
-        "Change": signed(row["score_change"]),
-        "Band": pair(*band_of(score), between=" to "),
+        "Change": format_signed(row["score_change"]),
+        "Band": pair(*name_band_columns(score), between=" to "),
         "Level": pair("level"),
         **{words(name): pair(name, if_changed=name != "flags") for name in _ALSO_SHOWN},
         "Held harmless from": " ".join(map(text, computed)) if row.get("new_held_harmless") else "",

@@ -14,11 +14,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from ..tasks.release.changes.compare import compare, paired
+    from ..tasks.release.changes.compare import compare, pair_runs
     from ..tasks.release.runs import Run
-    from .comparison import as_json, as_text
+    from .comparison import format_json, format_text
 
     old, new = (Run.at(folder.expanduser()) for folder in (arguments.old, arguments.new))
-    found = compare(*paired(old, new))
-    print(as_json(found, new.id) if arguments.json else as_text(found, arguments.all))
+    found = compare(*pair_runs(old, new))
+    print(format_json(found, new.id) if arguments.json else format_text(found, arguments.all))
     return 0

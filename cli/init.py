@@ -26,12 +26,12 @@ def _sheet(text: str) -> str | int:
 
 def _patterns(given: list[str], kind: str | None) -> tuple[str, ...]:
     from ..schemas.errors import refusal
-    from ..schemas.study.source import facets_in, usable_patterns
+    from ..schemas.study.source import check_patterns, facets_in
 
     if kind == "items" and facets_in(given):
         raise refusal("--columns", "items have no facets", "Write * for any text.")
     try:
-        return usable_patterns(tuple(given))
+        return check_patterns(tuple(given))
     except ValueError as error:
         raise refusal("--columns", str(error), "Correct it.") from None
 
@@ -61,12 +61,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from .inference import Told, write_study
+    from .inference import InitOptions, write_study
 
     data: Path = arguments.file.expanduser()
     study: Path = (arguments.out or data.parent / "study.toml").expanduser()
     given = {name: value for name in READING if (value := getattr(arguments, name)) is not None}
-    told = Told(arguments.id, arguments.kind, _patterns(arguments.columns, arguments.kind))
+    told = InitOptions(arguments.id, arguments.kind, _patterns(arguments.columns, arguments.kind))
     draft = write_study(data.absolute(), study, told, **given)
     print(f"Wrote {study}." if draft.items is None else f"Wrote {study} and {draft.items_path}.")
     for heading, points in (("Check these guesses", draft.guesses), ("To do", draft.questions)):

@@ -13,7 +13,7 @@ from ..schemas.study import ItemStudy, RatingStudy, Study
 from ..tasks.cache.store import count_rows, using_cache
 from ..tasks.calibration.items import require_calibratable
 from ..tasks.calibration.ratings import calibrate_ratings
-from ..tasks.release.gate import decide_release, in_words, preview
+from ..tasks.release.gate import decide_release, preview_checks, word_checks
 from ..tasks.release.history import History, check_against_history, consult_history
 from ..tasks.release.items.screen import Screening, screen_test
 from ..tasks.release.ratings.screen import screen_ratings
@@ -24,7 +24,7 @@ from ..tasks.scoring.reported import read_norm_table
 from ..tasks.scoring.theta import read_supplied_thetas
 from ..tasks.sems.calibrated_band import load_mixtures
 from ..tasks.sems.composite import count_weighted
-from ..tasks.sems.gstudy import estimate_components, project
+from ..tasks.sems.gstudy import estimate_components, run_d_studies
 
 
 @contextmanager
@@ -70,7 +70,7 @@ def _check_item_test(study: ItemStudy, runs: Path) -> list[str]:
         record |= record_marks(cohort.chunks) if history.released else {}
         findings = check_inputs(study, blueprint, cohort, history, record)
         findings += screen_test(blueprint, cohort, study.missing, Screening.of(study))[1]
-        lines += preview(decide_release(findings, history.gate).checks)
+        lines += preview_checks(decide_release(findings, history.gate).checks)
     with noting(problems):
         read_norm_table(study)
     with noting(problems):
@@ -86,7 +86,7 @@ def _check_rated_assessment(study: RatingStudy, runs: Path) -> list[str]:
     fit = calibrate_ratings(data.panel, model=given.model, parts=given.parts)
     find_cuts(study, given, fit)
     if given.gstudy.asks_for_designs and not design.obstacle:
-        project(
+        run_d_studies(
             estimate_components(design, given.gstudy.method), given.gstudy, [], data.panel.rater
         )
     record = record_ratings(data, given.model.options, given.norms)
@@ -97,7 +97,7 @@ def _check_rated_assessment(study: RatingStudy, runs: Path) -> list[str]:
         f"from {ratings['score'].min():g} to {ratings['score'].max():g}",
         *(f"{f}: {counted(ratings[f].n_unique(), 'level')}" for f in data.panel.facets),
         *([] if design.obstacle else [f"G study: {design.design}"]),
-        *preview(decide_release(findings, history.gate).checks),
+        *preview_checks(decide_release(findings, history.gate).checks),
     ]
 
 
@@ -106,7 +106,7 @@ def audit_study(study: Study, examinees: int, seed: int) -> Audit:
     if isinstance(study, RatingStudy):
         given = validate_assessment(study)
         fit = calibrate_ratings(given.data.panel, model=given.model, parts=given.parts)
-        if holds := in_words(fit.checks, "held"):
+        if holds := word_checks(fit.checks, "held"):
             return Audit([], tuple(holds))
         found = audit_ratings(given.audit_rules(study, fit), examinees, seed)
         return Audit(found, () if found else ("No examinee has a measure.",))
@@ -116,7 +116,7 @@ def audit_study(study: Study, examinees: int, seed: int) -> Audit:
     batteries = count_weighted(study.composite, blueprint.batteries)
     for sittings in cohort.by_battery(blueprint, study.missing):
         battery = calibrate_battery(study, blueprint, sittings)
-        if holds := in_words([check for own in battery.findings for check in own], "held"):
+        if holds := word_checks([check for own in battery.findings for check in own], "held"):
             return Audit([], tuple(holds))
         for scorer in battery.scorers:
             found += audit_form(scorer, level, rate, batteries, examinees, seed)

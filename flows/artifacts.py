@@ -19,13 +19,13 @@ def publish_artifacts(manifest: dict[str, Any]) -> None:
     """The results are already safe, so a server that refuses these does not fail the run."""
     study = "-".join(re.findall("[a-z0-9]+", manifest["name"].lower()))[:200] or "study"
     try:
-        for key, (description, rows) in tables(manifest).items():
+        for key, (description, rows) in tabulate_artifacts(manifest).items():
             TableArtifact(key=f"{study}-{key}", description=description, table=rows).create()
     except httpx.HTTPError as error:
         get_run_logger().warning("The artifacts were not saved: %s", type(error).__name__)
 
 
-def tables(manifest: dict[str, Any]) -> dict[str, tuple[str, Rows]]:
+def tabulate_artifacts(manifest: dict[str, Any]) -> dict[str, tuple[str, Rows]]:
     # Holds and notes name items and raters, and can give away a key: only their number is shown.
     holds = {
         "scores_released": not manifest["holds"],

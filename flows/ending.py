@@ -8,27 +8,26 @@ from ..tasks.cache.store import StoredFile
 from ..tasks.cache.task import unmapped
 from ..tasks.groups import Naming
 from ..tasks.release.changes.findings import count_changes, summarise_changes
-from ..tasks.release.gate import decide_release, in_words, manifest_entry, summary_line
-from ..tasks.release.history import History
+from ..tasks.release.gate import decide_release, describe_release, summarise_checks, word_checks
+from ..tasks.release.history import History, Rescore, find_changes, hold_harmless
 from ..tasks.release.publish import Publication
-from ..tasks.release.rescoring import Rescore, find_changes, hold_harmless
 from ..tasks.release.result import Result, describe_for_manifest, summarise
 from ..tasks.release.review import review_result
 from ..tasks.release.runs import Output, Run
-from ..tasks.reports.audit import Rules, compact_item_audit, compact_rating_audit
+from ..tasks.reports.audit import AuditRules, audit_items_briefly, audit_ratings_briefly
 from ..tasks.reports.documents.document import Heading
 from ..tasks.reports.items.listing import ItemParts
 from ..tasks.reports.items.subject import ItemSetup
 from ..tasks.reports.listing import Ruler, list_examinees, split_into_groups
 from ..tasks.reports.ratings.examinee_tables import add_examinee_tables
 from ..tasks.reports.ratings.listing import RatedParts
-from ..tasks.reports.ratings.rater_pages import RaterTables, rater_pages
-from ..tasks.reports.ratings.subject import RatingSetup, ruler_of
-from ..tasks.reports.roster import roster, roster_notes
-from ..tasks.reports.student_pdf import Style, check_fonts, student_pages
+from ..tasks.reports.ratings.rater_pages import RaterTables, write_rater_pages
+from ..tasks.reports.ratings.subject import RatingSetup, build_ruler
+from ..tasks.reports.roster import word_earlier_results, write_roster
+from ..tasks.reports.student_pdf import Style, check_fonts, write_student_pages
 from ..tasks.reports.technical import write_report
 from ..tasks.scoring.reported import add_norms, classify_scores
-from ..tasks.scoring.scale import real_cuts
+from ..tasks.scoring.scale import find_cut_thetas
 from ..tasks.tables import read_columns
 
 MOST_RATER_PAGES = 500
@@ -43,7 +42,7 @@ def report_scores(
 ) -> dict[str, pl.LazyFrame]:
     """`scores` held harmless and with their norms, and the `classification` of their levels."""
     tables = {"scores": scores}
-    if study.scale and real_cuts(study.scale):
+    if study.scale and find_cut_thetas(study.scale):
         tables["classification"] = classify_scores(scores, battery, study.scale)
     if study.scale and history.hold_harmless:
         scores = hold_harmless(scores, battery, history.hold_harmless, study.scale)
@@ -58,7 +57,7 @@ def conclude(
     findings: list[list[Check]],
     record: dict[str, Output],
     history: History,
-    rules: Rules | None = None,
+    rules: AuditRules | None = None,
 ) -> Publication:
     """Review the result, compare it with the run before, decide the release, and report.
 
@@ -77,7 +76,7 @@ def conclude(
     manifest = describe_for_manifest(result) | {
         "changes": changes and count_changes(changes),
         "same_results_as": same,
-        "release": manifest_entry(checks, history.gate.reason),
+        "release": describe_release(checks, history.gate.reason),
     }
     summary = summarise(result, manifest["examinees"])
     summary += [f"The results are the same as those of run {same}"] if same else []
@@ -86,21 +85,21 @@ def conclude(
     return Publication(
         tables=result.tables | changed | {"checks": decision.table},
         files=record | reports,
-        holds=in_words(checks, "held"),
-        notes=in_words(checks, "accepted", "noted"),
-        summary=[*summary, summary_line(checks)],
+        holds=word_checks(checks, "held"),
+        notes=word_checks(checks, "accepted", "noted"),
+        summary=[*summary, summarise_checks(checks)],
         manifest=manifest,
     )
 
 
 def write_reports(
-    study: Study, result: Result, checks: list[Check], rescore: Rescore, rules: Rules | None
+    study: Study, result: Result, checks: list[Check], rescore: Rescore, rules: AuditRules | None
 ) -> dict[str, StoredFile]:
     """Each report's file, by its path in the run's folder. A held run has report.html alone."""
     setup = ItemSetup.of(study) if isinstance(study, ItemStudy) else RatingSetup.of(study)
     scorers = [battery.commonest for battery in result.batteries if battery.commonest]
-    audits = [compact_item_audit(scorer, study.scoring.level) for scorer in scorers]
-    audits += compact_rating_audit(rules) if rules and result.scores is not None else []
+    audits = [audit_items_briefly(scorer, study.scoring.level) for scorer in scorers]
+    audits += audit_ratings_briefly(rules) if rules and result.scores is not None else []
     report = write_report.submit(
         result.scores,
         result.tables.get("bank"),
@@ -117,7 +116,7 @@ def write_reports(
         if "roster.html" in files:
             files["roster.html"] = add_examinee_tables(files["roster.html"], result, setup)
         if _plan_rater_pages(study, result)[0]:
-            files |= rater_pages(setup.heading, RaterTables.of(result, setup.adjacent))
+            files |= write_rater_pages(setup.heading, RaterTables.of(result, setup.adjacent))
     return {"report.html": report.result(), **files}
 
 
@@ -138,7 +137,7 @@ def _write_examinee_reports(
         assert result.ratings is not None
         kept, ruler = (
             study.ratings.keep,
-            ruler_of(result.ratings.calibration.record, study.scale, level),
+            build_ruler(result.ratings.calibration.record, study.scale, level),
         )
         shown = result.tables.get("parts") if settings.students else None
         parts = RatedParts(shown, result.tables["thresholds"], result.ratings.panel.rater)
@@ -154,11 +153,11 @@ def _write_examinee_reports(
     earlier: list[pl.LazyFrame | None] = [None] * len(listings)
     if listings and rescore.table is not None and rescore.changes and rescore.changes.effects:
         score = rescore.changes.effects.score
-        earlier = roster_notes(rescore.table, score, ruler, [*listings.values()][1:])
-    rosters = roster.map([*listings.values()], unmapped(by), heading, ruler, earlier)
+        earlier = word_earlier_results(rescore.table, score, ruler, [*listings.values()][1:])
+    rosters = write_roster.map([*listings.values()], unmapped(by), heading, ruler, earlier)
     pages = {f"students/{group.stem}.pdf": group.rows for group in groups if settings.students}
     files = dict(
-        zip(pages, student_pages.map([*pages.values()], ruler, style).result(), strict=True)
+        zip(pages, write_student_pages.map([*pages.values()], ruler, style).result(), strict=True)
     )
     for stem, made in zip(listings, rosters.result(), strict=True):
         files |= {f"{stem}.html": made.html, f"{stem}.xlsx": made.xlsx}

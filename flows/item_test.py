@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from ..psychometrics.irt.person_fit import rate_for_each
+from ..psychometrics.irt.person_fit import sidak_rate
 from ..schemas.checks import Check, not_run, noted
 from ..schemas.errors import InputError, raise_if_any
 from ..schemas.study import ItemStudy
@@ -33,16 +33,16 @@ from ..tasks.sems.calibrated_band import (
     load_mixtures,
     record_mixtures,
 )
-from ..tasks.sems.composite import battery_weights, combine_batteries, count_weighted
+from ..tasks.sems.composite import combine_batteries, count_weighted, weigh_batteries
 from ..tasks.sems.items import ChunkSems, compute_classical_sems, compute_sems, find_flag_cuts
 from ..tasks.sems.scores import PersonTables, assemble_scores
-from ..tasks.validation.bank import parameters_of
+from ..tasks.validation.bank import read_parameters
 from ..tasks.validation.forms import Sitting, for_each_chunk, group_by_sitting, split_into_chunks
 from ..tasks.validation.plan import Blueprint, plan_test
 from ..tasks.validation.responses import (
     Cohort,
-    keys_among_missing_codes,
-    response_problems,
+    find_keys_among_codes,
+    find_response_problems,
     validate_responses,
 )
 from .ending import conclude, report_scores
@@ -67,13 +67,15 @@ def run_item_test(study: ItemStudy, runs: Path) -> Publication:
         calibrated = [calibrate_battery(study, blueprint, own.sittings) for own in screened]
         findings += [found for battery in calibrated for found in battery.findings]
     if history.gate.holds(findings):
-        return conclude(study, diagnose(cohort, screened, calibrated), findings, record, history)
+        return conclude(
+            study, collect_held(cohort, screened, calibrated), findings, record, history
+        )
 
-    shared = Shared(study, blueprint, cohort, history, norms, mixtures)
+    shared = ItemInput(study, blueprint, cohort, history, norms, mixtures)
     scored = [score_battery(shared, *own) for own in zip(screened, calibrated, strict=True)]
     estimated = [rows for battery in calibrated for rows in battery.estimated]
     new_bank = update_bank(blueprint, estimated, study.model.recalibrate)
-    result = combine(shared, scored, new_bank.bank)
+    result = collect_scored(shared, scored, new_bank.bank)
     findings += [*(found for battery in scored for found in battery.findings), new_bank.checks]
     record |= record_scoring({own.name: own.prior for own in result.batteries}, norms)
     record |= record_mixtures("items", mixtures, [own.mixture for own in result.batteries])
@@ -87,12 +89,12 @@ def validate_test(study: ItemStudy) -> tuple[Blueprint, Cohort]:
         blueprint = plan_test(
             study.items or source, model.bank, model.type, model.recalibrate, study.key_check.accept
         )
-        battery_weights(study.composite, blueprint.batteries)
+        weigh_batteries(study.composite, blueprint.batteries)
         if "D" in model.model_fields_set:
             blueprint.require_metric(model.D)
-        raise_if_any(keys_among_missing_codes(source, blueprint.forms))
+        raise_if_any(find_keys_among_codes(source, blueprint.forms))
     except InputError as error:
-        more = response_problems(source, study.items, has_bank=bool(model.bank))
+        more = find_response_problems(source, study.items, has_bank=bool(model.bank))
         raise InputError(*error.problems, *more) from None
     return blueprint, validate_responses(source, items=blueprint.sheets, full_output=True)
 
@@ -168,7 +170,7 @@ def calibrate_battery(
 
 
 @dataclass(frozen=True)
-class Shared:
+class ItemInput:
     """What every battery of a test is scored with."""
 
     study: ItemStudy
@@ -194,7 +196,7 @@ class ScoredBattery:
 
 
 def score_battery(
-    shared: Shared, screened: ScreenedBattery, calibrated: CalibratedBattery
+    shared: ItemInput, screened: ScreenedBattery, calibrated: CalibratedBattery
 ) -> ScoredBattery:
     """Score every form, and make the battery's tables of examinees, items and forms."""
     study, sittings, scorers = shared.study, screened.sittings, calibrated.scorers
@@ -230,7 +232,7 @@ def score_battery(
 
 
 def score_forms(
-    shared: Shared,
+    shared: ItemInput,
     screened: ScreenedBattery,
     calibration: ItemCalibration,
     scorers: list[Scorer],
@@ -271,7 +273,7 @@ def score_forms(
 
 
 def compare_models(
-    shared: Shared, screened: ScreenedBattery
+    shared: ItemInput, screened: ScreenedBattery
 ) -> tuple[dict[str, PersonTables], list[str]]:
     """The paper's three models, each calibrated on these data alone, and notes on any left out."""
     study, compared, notes = shared.study, {}, []
@@ -283,13 +285,13 @@ def compare_models(
         if fit.failed:
             notes.append(f"The {model.upper()} did not converge, so it is not in the comparison.")
             continue
-        parameters = parameters_of(fit.bank)
+        parameters = read_parameters(fit.bank)
         scorers = [Scorer.of(s.booklet, parameters, fit.prior, study.scoring) for s in sittings]
         compared[model] = score_forms(shared, screened, fit, scorers)[0]
     return compared, notes
 
 
-def combine(shared: Shared, scored: list[ScoredBattery], bank: pl.DataFrame) -> Result:
+def collect_scored(shared: ItemInput, scored: list[ScoredBattery], bank: pl.DataFrame) -> Result:
     """The result of a scored test: its one battery, or the composite of several."""
     study, names = shared.study, shared.blueprint.batteries
     batteries = [own.battery for own in scored]
@@ -297,7 +299,7 @@ def combine(shared: Shared, scored: list[ScoredBattery], bank: pl.DataFrame) -> 
     if len(names) == 1:
         examinees = vars(*people.values())
     else:
-        weights = {name or "": w for name, w in battery_weights(study.composite, names).items()}
+        weights = {name or "": w for name, w in weigh_batteries(study.composite, names).items()}
         examinees = combine_batteries(
             shared.cohort.people, people, weights, study.scoring, study.scale
         )
@@ -310,11 +312,11 @@ def combine(shared: Shared, scored: list[ScoredBattery], bank: pl.DataFrame) -> 
         examinees=count_rows(shared.cohort.people),
         tables=collect_tables(parts),
         batteries=batteries,
-        flag_rate=rate_for_each(study.scoring.false_alarm_rate, shared.flag_tests),
+        flag_rate=sidak_rate(study.scoring.false_alarm_rate, shared.flag_tests),
     )
 
 
-def diagnose(
+def collect_held(
     cohort: Cohort, screened: list[ScreenedBattery], calibrated: list[CalibratedBattery]
 ) -> Result:
     """The result of a held test: statistics of items and forms, and nothing on any examinee."""

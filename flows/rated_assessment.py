@@ -23,31 +23,30 @@ from ..tasks.release.ratings.screen import screen_ratings
 from ..tasks.release.record import record_ratings
 from ..tasks.release.result import Battery, RatingDetails, Result
 from ..tasks.release.runs import FITTED, Run
-from ..tasks.reports.audit import Rules
-from ..tasks.scoring.cuts import Cut, compare_at_cuts, locate_cuts
-from ..tasks.scoring.ratings import score_ratings
+from ..tasks.reports.audit import AuditRules
+from ..tasks.scoring.ratings import Cut, compare_at_cuts, locate_cuts, score_ratings
 from ..tasks.scoring.reported import read_norm_table
-from ..tasks.scoring.scale import cuts_of
-from ..tasks.sems.agreement import checked_settings, measure_agreement
+from ..tasks.scoring.scale import name_cut_columns
+from ..tasks.sems.agreement import measure_agreement, resolve_agreement
 from ..tasks.sems.calibrated_band import (
     SavedMixtures,
+    compute_rating_band,
+    find_task_facets,
     load_mixtures,
-    rating_band,
     record_mixtures,
-    task_facets,
 )
 from ..tasks.sems.gstudy import (
-    OwnErrors,
-    Projections,
-    checked_projections,
+    DStudies,
+    PersonCsems,
+    compute_csems,
     estimate_components,
-    own_errors,
-    project,
+    resolve_d_studies,
+    run_d_studies,
 )
 from ..tasks.sems.ratings import compute_rating_sems
 from ..tasks.validation.facets_model import FacetsPlan, plan_model, read_anchors
 from ..tasks.validation.g_design import GDesign, plan_design
-from ..tasks.validation.ratings import Validated, validate_ratings
+from ..tasks.validation.ratings import CheckedRatings, validate_ratings
 from .ending import conclude, report_scores
 
 
@@ -71,7 +70,7 @@ def run_rated_assessment(study: RatingStudy, runs: Path) -> Publication:
     findings.append(noted("reliability", agreed.notes))
     if components:
         g_study = components.result()
-        d_study = project(g_study, given.gstudy, cuts, data.panel.rater)
+        d_study = run_d_studies(g_study, given.gstudy, cuts, data.panel.rater)
         tables |= {"components": g_study.components, **d_study.tables}
         findings.append(noted("g_study", [*g_study.notes, *d_study.notes]))
     details = RatingDetails(
@@ -105,7 +104,7 @@ def run_rated_assessment(study: RatingStudy, runs: Path) -> Publication:
 class RatingInput:
     """The checked ratings, and the settings with facets spelt as the ratings spell them."""
 
-    data: Validated
+    data: CheckedRatings
     model: FacetsPlan
     design: GDesign
     gstudy: GStudySettings
@@ -123,9 +122,9 @@ class RatingInput:
             notes.append(f"There is no G study. {self.design.obstacle}")
         return noted("input", notes)
 
-    def audit_rules(self, study: RatingStudy, fit: RatingCalibration) -> Rules:
+    def audit_rules(self, study: RatingStudy, fit: RatingCalibration) -> AuditRules:
         """How the study turns ratings into bands, for an audit to try on simulated ones."""
-        return Rules(
+        return AuditRules(
             panel=self.data.panel,
             options=fit.options,
             parts=self.parts,
@@ -154,11 +153,11 @@ def validate_assessment(study: RatingStudy) -> RatingInput:
         data=data,
         model=model,
         design=design,
-        gstudy=checked_projections(data.panel, design, gstudy),
-        agreement=checked_settings(data.panel, study.agreement),
+        gstudy=resolve_d_studies(data.panel, design, gstudy),
+        agreement=resolve_agreement(data.panel, study.agreement),
         parts=name_parts(data.panel, study.scoring.parts),
         norms=read_norm_table(study),
-        tasks=task_facets(study, data.panel, design),
+        tasks=find_task_facets(study, data.panel, design),
         mixtures=load_mixtures(study),
     )
 
@@ -175,20 +174,20 @@ def score_assessment(
     study: RatingStudy,
     given: RatingInput,
     details: RatingDetails,
-    d_study: Projections | None,
+    d_study: DStudies | None,
     history: History,
 ) -> tuple[Battery, dict[str, pl.LazyFrame], list[list[Check]]]:
     """Each examinee's measure and every method's error, as tables, with notes on them."""
     data, design, scoring, fit = given.data, given.design, study.scoring, details.calibration
-    band, csems = None, OwnErrors()
+    band, csems = None, PersonCsems()
     if scoring.band == "calibrated":
-        cuts = cuts_of(study.scale)
-        band = rating_band(
+        cuts = name_cut_columns(study.scale)
+        band = compute_rating_band(
             data.panel, fit.options, given.tasks, given.mixtures, scoring.level, cuts
         )
     if design.scores is not None:
         sizes = d_study.sizes if d_study else ()
-        csems = own_errors(design, data.people, given.gstudy.csem, sizes, given.gstudy.d_design)
+        csems = compute_csems(design, data.people, given.gstudy.csem, sizes, given.gstudy.d_design)
     scores = compute_rating_sems(
         data,
         score_ratings(data, fit),

@@ -27,7 +27,7 @@ def check_level(level: float) -> None:
         raise ValueError(f"level must lie between 0 and 1, not {level}")
 
 
-def z_of(level: float) -> float:
+def critical_z(level: float) -> float:
     """Return how many standard errors a normal band of this level reaches on each side."""
     return NormalDist().inv_cdf(0.5 + level / 2)
 
@@ -62,7 +62,7 @@ class PersonalErrors:
     def band(self, level: float = 0.95, *, personal: bool = True) -> tuple[Floats, Floats]:
         """Lower and upper limits of theta; infinite on the outer side of an extreme score."""
         check_level(level)
-        half = z_of(level) * (self.se_personal if personal else self.se_theta)
+        half = critical_z(level) * (self.se_personal if personal else self.se_theta)
         return (
             np.where(self.extreme < 0, -np.inf, self.theta - half),
             np.where(self.extreme > 0, np.inf, self.theta + half),

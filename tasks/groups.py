@@ -62,7 +62,7 @@ class Naming:
         return columns
 
 
-def file_stems(keys: list[Key]) -> dict[Key, str]:
+def name_files(keys: list[Key]) -> dict[Key, str]:
     """Letters and digits of any script. Names that a file system could confuse get a hash."""
     stems = {key: _letters(group_name(key)) for key in keys}
     uses = Counter(stem.casefold() for stem in stems.values())

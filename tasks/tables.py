@@ -1,4 +1,4 @@
-"""Making and joining the tables that stages hand on."""
+"""Making, joining and counting the tables that tasks hand on."""
 
 import io
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +11,7 @@ import polars as pl
 from ..schemas.errors import listed, refusal
 from ..schemas.study.load import parse_keywords
 from ..schemas.study.source import TableSource
-from ..schemas.tables.rules import checked
+from ..schemas.tables.rules import check_table
 from .cache.store import Frame, StoredFile, count_rows, store, store_bytes
 
 
@@ -28,7 +28,7 @@ def count_by(table: pl.LazyFrame, *by: str | pl.Expr) -> pl.DataFrame:
 Source = TypeVar("Source", bound=TableSource)
 
 
-def frame_of(columns: Mapping[str, Any]) -> pl.DataFrame:
+def build_frame(columns: Mapping[str, Any]) -> pl.DataFrame:
     """Arrays as a table, with null for NaN."""
 
     def series(values: Any) -> Any:
@@ -44,46 +44,46 @@ def read_columns(table: pl.LazyFrame, names: Sequence[str]) -> pl.DataFrame:
     return table.select(pl.nth([position[name] for name in names])).collect()
 
 
-def types_of(schema: pa.DataFrameSchema) -> pl.Schema:
+def list_types(schema: pa.DataFrameSchema) -> pl.Schema:
     return pl.Schema({name: dtype.type for name, dtype in schema.dtypes.items()})
 
 
-def stored(frame: pl.DataFrame, schema: pa.DataFrameSchema) -> pl.LazyFrame:
+def store_checked(frame: pl.DataFrame, schema: pa.DataFrameSchema) -> pl.LazyFrame:
     """A table in the schema's types, once checked. Its other columns pass through."""
-    return store(checked(frame.cast(types_of(schema)), schema))
+    return store(check_table(frame.cast(list_types(schema)), schema))
 
 
-def table_of(rows: Iterable[Mapping[str, Any]], schema: pa.DataFrameSchema) -> pl.LazyFrame:
+def store_rows(rows: Iterable[Mapping[str, Any]], schema: pa.DataFrameSchema) -> pl.LazyFrame:
     """Rows as a checked table in the schema's columns, with null for what a row lacks."""
     rows = list(rows)
     columns = {
         name: pl.Series([_plain(row.get(name)) for row in rows], dtype=dtype)
-        for name, dtype in types_of(schema).items()
+        for name, dtype in list_types(schema).items()
     }
-    return stored(frame_of(columns), schema)
+    return store_checked(build_frame(columns), schema)
 
 
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic | np.ndarray) else value
 
 
-def rows_of(columns: Mapping[str, Iterable[Any]], **constants: Any) -> list[dict[str, Any]]:
+def zip_rows(columns: Mapping[str, Iterable[Any]], **constants: Any) -> list[dict[str, Any]]:
     """Columns of equal length as rows, each with the constants too."""
     values = zip(*columns.values(), strict=True)
     return [constants | dict(zip(columns, row, strict=True)) for row in values]
 
 
-def joined(parts: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+def stack_tables(parts: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
     """One below another. It is streamed, so they need not fit in memory."""
     if len(parts) == 1:
         return parts[0]
     return store(pl.concat(list(parts), how="diagonal"))
 
 
-def joined_if_any(parts: Iterable[Frame | None]) -> pl.LazyFrame | None:
+def stack_if_any(parts: Iterable[Frame | None]) -> pl.LazyFrame | None:
     """`joined`, of the parts that have rows. None if none has."""
     present = [part.lazy() for part in parts if part is not None and count_rows(part)]
-    return joined(present) if present else None
+    return stack_tables(present) if present else None
 
 
 def store_arrays(arrays: Mapping[str, Any]) -> StoredFile:

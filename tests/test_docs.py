@@ -134,7 +134,7 @@ def test_python_runs(page, clone, request, monkeypatch):
 
 def old_and_new_runs(clone):
     """Where the docs have them, with the examinee that they name. Made without Prefect."""
-    run = runpy.run_path(ROOT / "tests/rescoring/conftest.py")["run_study_file"]
+    run = runpy.run_path(str(ROOT / "tests/rescoring/conftest.py"))["run_study_file"]
     for name, file, edit in (
         ("OLD", "responses.csv", ("p00001", "2027-02212")),
         ("NEW", "study.toml", ("intercept = 100", "intercept = 101")),

@@ -13,10 +13,10 @@ from ...psychometrics.mixture.band import composite_band
 from ...schemas.errors import counted, listed
 from ...schemas.study.items import Missing, Scoring
 from ...tasks.formats import number, percent, whole, words
-from ...tasks.release.runs import PRIORS, Run, recorded_forms, rows_on
+from ...tasks.release.runs import PRIORS, Run, is_on_form, read_forms
 from ...tasks.reports.documents.document import Block, Column, Section, Subheading, Table, Text
-from ...tasks.scoring.theta import Scorer, thetas_of
-from ...tasks.validation.bank import ItemParameters, parameters_of
+from ...tasks.scoring.theta import Scorer, estimate_thetas
+from ...tasks.validation.bank import ItemParameters, read_parameters
 from ...tasks.validation.forms import NOT_ADMINISTERED, OTHER, STATES, Booklet, Item, Marks
 from .steps import (
     Examinee,
@@ -230,9 +230,9 @@ def _explain_composite(
 
 def explain_examinee(run: Run, examinee: Examinee) -> tuple[list[Section], list[Working]]:
     """Explain an item test's result. Returns the sections, and the working of each score."""
-    forms = recorded_forms(run)
+    forms = read_forms(run)
     form = forms[None] if None in forms else forms[examinee.details["form"]]
-    place = int(rows_on(form.name, examinee.people).head(examinee.place).sum())
+    place = int(is_on_form(form.name, examinee.people).head(examinee.place).sum())
     chunks = pl.concat(map(run.scan, form.chunks))
     marks = chunks.slice(place, 1).collect().to_numpy().T
     missing = Missing.model_validate(run.settings["missing"])
@@ -272,7 +272,7 @@ def _rebuild_scorer(run: Run, booklet: Booklet) -> Scorer:
     scoring = Scoring.model_construct(**stated)
     bank = run.read("bank").filter(pl.col("item_id").is_in([item.id for item in booklet.items]))
     priors = run.read(PRIORS).filter(pl.col("battery").eq_missing(booklet.battery))
-    scorer = Scorer.of(booklet, parameters_of(bank), Population(*priors.row(0)[1:]), scoring)
+    scorer = Scorer.of(booklet, read_parameters(bank), Population(*priors.row(0)[1:]), scoring)
     if not stated["table"]:
         return scorer
     same_booklet = [pl.col(name).eq_missing(value) for name, value in booklet.place.items()]
@@ -287,7 +287,7 @@ def _explain_battery(
     `subtests` is the examinee's row of the run's subtest table, if there is one.
     """
     scorer = _rebuild_scorer(run, booklet)
-    theta, se, side = (float(values[0]) for values in thetas_of(marks, scorer))
+    theta, se, side = (float(values[0]) for values in estimate_thetas(marks, scorer))
     attempts = int(booklet.attempts(marks)[0])
     working.check("n_attempted", attempts)
     working.check("theta", theta)

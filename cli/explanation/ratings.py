@@ -9,7 +9,7 @@ from ...schemas.errors import counted
 from ...tasks.formats import ABSENT, words
 from ...tasks.release.runs import FITTED, MODEL, RATINGS, Run
 from ...tasks.reports.documents.document import Block, Section, Subheading, Table, Text
-from ...tasks.validation.panel import known_names
+from ...tasks.validation.panel import match_facets
 from .steps import (
     Examinee,
     Working,
@@ -75,7 +75,7 @@ def _group_by_part(run: Run, facets: list[str], used: FittedRatings) -> Parts:
     """Group the ratings by element, for each facet that divides an examinee's work into parts."""
     named = run.settings["scoring"]["parts"]
     parts: Parts = {}
-    for facet in facets if named is None else known_names(named, facets, "`parts`"):
+    for facet in facets if named is None else match_facets(named, facets, "`parts`"):
         for pair in used:
             parts.setdefault(facet, {}).setdefault(pair[0][facet], []).append(pair)
     return {facet: elements for facet, elements in parts.items() if len(elements) > 1}

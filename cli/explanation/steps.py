@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from ...psychometrics.residuals import z_of
+from ...psychometrics.residuals import critical_z
 from ...schemas.errors import InputError, Problem, counted, listed
 from ...schemas.study.shared import ScaleSettings
 from ...schemas.tables.shared import SCALE_SCORES
 from ...tasks.formats import number, percent
 from ...tasks.release.runs import PEOPLE, Run
 from ...tasks.reports.documents.document import Block, Terms
-from ...tasks.scoring.scale import levels_of, scale_of
+from ...tasks.scoring.scale import assign_levels, build_scale
 
 TOLERANCE = 1e-6
 
@@ -182,7 +182,7 @@ def explain_band(
     below, and above.
     """
     scoring = run.settings["scoring"]
-    z, is_personal = z_of(scoring["level"]), scoring["band"] == "personal"
+    z, is_personal = critical_z(scoring["level"]), scoring["band"] == "personal"
     se = errors[is_personal]
     lower = -math.inf if open_ends[0] else theta - z * se
     upper = math.inf if open_ends[1] else theta + z * se
@@ -269,7 +269,7 @@ def explain_reporting(
 def _explain_scale_score(
     working: Working, settings: ScaleSettings, theta: float, limits: tuple[float, float]
 ) -> None:
-    scale, row = scale_of(settings), working.row
+    scale, row = build_scale(settings), working.row
     prefix = "computed_" if "held_harmless" in row else ""
     values = np.array([theta, *limits])
     unrounded, reported = scale.unrounded(values).tolist(), scale.report(values).tolist()
@@ -286,7 +286,7 @@ def _explain_scale_score(
     working.step("Scale score", text)
     if not settings.levels:
         return
-    level = levels_of(np.array(reported[:1]), settings)[0]
+    level = assign_levels(np.array(reported[:1]), settings)[0]
     working.check(prefix + "level", level)
     cuts = sorted(settings.levels.items(), key=lambda cut: cut[1])
     reached = [f"{name} ({plain(cut)})" for name, cut in cuts if reported[0] >= cut]

@@ -4,8 +4,8 @@ Start at study.py. It samples the file (columns.py), and hands it to responses.p
 which write their settings to a `Draft`.
 """
 
-from .columns import Told
+from .columns import InitOptions
 from .draft import Draft
 from .study import write_study
 
-__all__ = ["Draft", "Told", "write_study"]
+__all__ = ["Draft", "InitOptions", "write_study"]

@@ -10,12 +10,12 @@ import numpy as np
 import polars as pl
 
 from ...schemas.errors import listed, raise_if_any
-from ...schemas.study.source import TableSource, facets_in, picked
+from ...schemas.study.source import TableSource, facets_in, match_headings
 from ...schemas.tables.items import RESERVED_COLUMNS
 from ...tasks.files.codes import response_code
 from ...tasks.files.delimited import open_lines
 from ...tasks.files.formats import is_text
-from ...tasks.files.names import Spellings, unnamed
+from ...tasks.files.names import Spellings, drop_name
 from ...tasks.files.rows import (
     ROW_NAMES,
     ROW_NUMBERS,
@@ -50,7 +50,7 @@ class FileSample:
     def ids(self, column: str) -> pl.Series:
         """The cells of `column`, or the row numbers from 1 if there is no such column."""
         numbers = pl.int_range(1, self.frame.height + 1, eager=True).cast(pl.String)
-        return unnamed(self.frame.get_column(column, default=numbers))
+        return drop_name(self.frame.get_column(column, default=numbers))
 
     def filter(self, rows: pl.Series) -> Self:
         """The sample with only the rows that are marked true."""
@@ -139,7 +139,7 @@ def depends_on(cells: pl.Series, other: pl.Series) -> bool:
 
 def as_numbers(cells: pl.Series) -> pl.Series:
     """Parse text as numbers, with null for anything else and for numbers as long as ids."""
-    numbers = unnamed(cells).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    numbers = drop_name(cells).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     return numbers.set(~(numbers.abs() < 1e9), None)
 
 
@@ -245,7 +245,7 @@ def write_long_keep_and_ignore(
     return varying
 
 
-class Told(NamedTuple):
+class InitOptions(NamedTuple):
     """What the user said with --id, --kind and --columns."""
 
     id: str | None = None
@@ -268,7 +268,7 @@ class RatingColumns(NamedTuple):
 
 
 def infer_shape(
-    sample: FileSample, id_column: str, told: Told
+    sample: FileSample, id_column: str, told: InitOptions
 ) -> LongResponses | RatingColumns | None:
     """Decide whether the file holds long responses or ratings. None means a row per examinee."""
     frame, ids = sample.frame, sample.ids(id_column)
@@ -284,7 +284,9 @@ def infer_shape(
     criteria = [name for name in numeric if name != named_score]
     scores = [named_score] if named_score and len(criteria) < 2 else criteria
     if told.columns:
-        scores = [n for n in picked(told.columns, others) if n in told.columns or n in numeric]
+        scores = [
+            n for n in match_headings(told.columns, others) if n in told.columns or n in numeric
+        ]
 
     by_rater = sum(names.mentions(name, names.RATER) for name in scores) > max(1, len(scores) / 3)
     mentions_ratings = rater or sample.file.name.lower().startswith("rating")

@@ -9,7 +9,7 @@ import polars as pl
 
 from ...schemas.errors import listed
 from ...tasks.files.codes import response_code
-from ...tasks.files.names import unnamed
+from ...tasks.files.names import drop_name
 from . import names
 from .columns import depends_on, rows_per_value
 from .draft import Draft
@@ -20,7 +20,7 @@ def ask_if_transposed(
 ) -> None:
     """Ask if rows are named like items or raters, or are fewer than the unexplained `columns`."""
     first = frame.to_series()
-    heading, first = first.name, unnamed(first)
+    heading, first = first.name, drop_name(first)
     labels = first.drop_nulls().head(50).to_list()
     is_named = names.means_only(heading, names.ITEM | names.RATER | names.CRITERION)
     names_people = names.mentions(id_column, names.PERSON | names.PERSONAL)
@@ -66,7 +66,7 @@ def drop_answer_columns(draft: Draft, frame: pl.DataFrame, items: list[str]) -> 
         by_numbers.setdefault(numbers, []).append(series)
     parallel = max(by_numbers.values(), key=len, default=[])
     values = [
-        {*pl.concat(unnamed(frame[name]).drop_nulls().unique() for name in series)}
+        {*pl.concat(drop_name(frame[name]).drop_nulls().unique() for name in series)}
         for series in parallel
     ]
     scored = [
@@ -114,7 +114,7 @@ def find_odd_rows(frame: pl.DataFrame, labels: pl.Series, columns: Sequence[str]
 
     This finds rows of totals whatever language their label is in.
     """
-    cells = (unnamed(frame[name]) for name in columns)
+    cells = (drop_name(frame[name]) for name in columns)
     share_unique = np.mean([column.is_unique() & column.is_not_null() for column in cells], axis=0)
     odd = (share_unique >= 0.5) & (np.median(share_unique) < 0.1)
     for is_usual in (labels.is_not_null(), labels.str.contains(r"\d").fill_null(False)):
@@ -125,7 +125,7 @@ def find_odd_rows(frame: pl.DataFrame, labels: pl.Series, columns: Sequence[str]
 
 def ask_if_totals(draft: Draft, labels: pl.Series, odd: Iterable[str | None] = ()) -> None:
     """Ask about labels such as `Total` among examinees, items or raters, and any that are `odd`."""
-    labels = unnamed(labels).unique(maintain_order=True)
+    labels = drop_name(labels).unique(maintain_order=True)
     totals = labels.filter(labels.str.contains(rf"(?i)\b({names.TOTAL})\b"))
     suspects = dict.fromkeys([*totals, *odd])
     if text := listed(label or "a row with no id" for label in suspects):

@@ -13,10 +13,10 @@ import polars as pl
 from ...schemas.errors import InputError, counted, listed
 from ...schemas.study.source import TableSource
 from ...schemas.tables.items import ITEM_MAP
-from ...tasks.files.names import Spellings, folded
+from ...tasks.files.names import Spellings, fold_name
 from ...tasks.files.rows import ROW_NAMES
 from ...tasks.files.table import read_table
-from ...tasks.validation.items_file import key_options
+from ...tasks.validation.items_file import split_key
 from . import names
 from .answers import (
     MOST_OPTIONS,
@@ -93,7 +93,11 @@ def _read_key_file(path: Path, columns: Sequence[str], lengths: Lengths) -> KeyF
     frame = table.rename(renames, strict=False)  # its other columns stay, for `check` to judge
     # A table of parameters says nothing about scoring, and nor does a key that is still blank.
     is_blank = "key" in frame and sum(cells.count() > 0 for cells in frame) == 1
-    if "item_id" not in frame or is_blank or {"a", "b", "b1", "a1"} & {*map(folded, frame.columns)}:
+    if (
+        "item_id" not in frame
+        or is_blank
+        or {"a", "b", "b1", "a1"} & {*map(fold_name, frame.columns)}
+    ):
         return None
     ids = Spellings(columns).respell(frame["item_id"])
     key_file = KeyFile(path, frame.with_columns(ids), frame.columns == table.columns)
@@ -125,7 +129,7 @@ def write_scoring(
     answer_words = set(answers.values) - {None, "INCORRECT", "WRONG", *find_missing_codes(answers)}
     if answer_words in ({"CORRECT"}, {"RIGHT"}):
         table = table.with_columns(pl.col("key").fill_null(answer_words.pop()))
-    keys = {option for key in table["key"] for option in key_options(key)}
+    keys = {option for key in table["key"] for option in split_key(key)}
     codes = find_missing_codes(answers, keys)
 
     # Sort the items by what they hold: options with a key, 0/1 scores or graded scores.

@@ -8,13 +8,13 @@ import polars as pl
 
 from ...schemas.errors import counted, listed
 from ...schemas.study.source import facets_in
-from ...tasks.validation.ratings_file import heading_labels, stray_scores
+from ...tasks.validation.ratings_file import find_stray_scores, heading_labels
 from . import doubts, names
 from .answers import SampledResponses, find_doubtful_end, find_missing_codes, find_unrelated
 from .columns import (
     FileSample,
+    InitOptions,
     RatingColumns,
-    Told,
     as_numbers,
     count_distinct,
     depends_on,
@@ -26,7 +26,7 @@ STEPS = (1.0, 0.5, 0.25, 0.1)
 
 
 def write_ratings(
-    draft: Draft, sample: FileSample, id_column: str, shape: RatingColumns, told: Told
+    draft: Draft, sample: FileSample, id_column: str, shape: RatingColumns, told: InitOptions
 ) -> None:
     """Write the facets, the score columns and the scale. Raises InputError if they are unclear."""
     frame, ids, scores = sample.frame, sample.ids(id_column), shape.scores
@@ -92,7 +92,7 @@ def _find_facets(
 
 
 def _write_scores(
-    draft: Draft, sample: FileSample, scores: list[str], facets: list[str], told: Told
+    draft: Draft, sample: FileSample, scores: list[str], facets: list[str], told: InitOptions
 ) -> list[str]:
     """Write which columns hold the scores. Return the facets whose labels are in the headings."""
     if facets_in(told.columns):
@@ -144,7 +144,7 @@ def _write_scale(
         raise sample.file.refusal(f"no two numbers differ in {listed(columns)}", "Check the file.")
     step = next((s for s in STEPS if np.allclose(score / s, np.round(score / s), 0, 1e-6)), 1.0)
     steps = np.round(score / step).astype(np.int64)
-    is_stray = np.isin(steps, stray_scores(steps))
+    is_stray = np.isin(steps, find_stray_scores(steps))
     person = sample.ids(id_column).rank("dense").fill_null(0).to_numpy()[row]
     is_stray |= score == find_doubtful_end(person[~is_stray], column[~is_stray], score[~is_stray])
     seen = f"The scores seen run from {score.min():g} to {score.max():g}, in steps of {step:g}."

@@ -7,9 +7,9 @@ from itertools import groupby
 import polars as pl
 
 from ...schemas.errors import counted, listed
-from ...schemas.study.source import picked
+from ...schemas.study.source import match_headings
 from ...tasks.files.codes import response_code
-from ...tasks.files.names import folded, one_spelling, unnamed
+from ...tasks.files.names import drop_name, fold_name, unify_spellings
 from ...tasks.files.people import KEY_LABELS, NOT_EXAMINEES
 from ...tasks.files.rows import ROW_NAMES, no_column_names
 from ...tasks.files.wide import check_item_count
@@ -17,8 +17,8 @@ from . import doubts, names
 from .answers import Forms, SampledResponses
 from .columns import (
     FileSample,
+    InitOptions,
     LongResponses,
-    Told,
     depends_on,
     find_form,
     find_items,
@@ -30,7 +30,9 @@ from .draft import Draft
 from .items import KeyFile, find_key_file, write_scoring
 
 
-def write_row_per_examinee(draft: Draft, sample: FileSample, id_column: str, told: Told) -> None:
+def write_row_per_examinee(
+    draft: Draft, sample: FileSample, id_column: str, told: InitOptions
+) -> None:
     """Write the settings of a wide or packed file, and then [items] and [model]."""
     frame, (form, forms) = sample.frame, _write_form(draft, sample)
     others = [name for name in frame.columns if name not in (id_column, form)]
@@ -45,7 +47,7 @@ def write_row_per_examinee(draft: Draft, sample: FileSample, id_column: str, tol
         items, doubtful = packed, [name for name in (*item_like, *doubtful) if name not in packed]
         cells, subtests, key_file = _unpack_strings(draft, sample, packed, forms)
     else:
-        items = picked(told.columns, others) or item_like
+        items = match_headings(told.columns, others) or item_like
         key_file = find_key_file(draft, sample.file.path, items if told.columns else others)
         if told.columns:
             doubtful, item_like = [], item_like + doubtful
@@ -80,7 +82,7 @@ def _write_form(draft: Draft, sample: FileSample) -> tuple[str | None, Forms]:
     """Write `form` if a column names it. Return that column, and each row's form."""
     if not (form := find_form(sample.frame)):
         return None, pl.repeat(None, sample.frame.height, dtype=pl.String, eager=True)
-    forms = one_spelling(sample.frame[form])
+    forms = unify_spellings(sample.frame[form])
     form_names = forms.drop_nulls().unique(maintain_order=True)
     draft.guess(
         f"{form} names {counted(len(form_names), 'form')}: {listed(form_names)}.", form=form
@@ -88,7 +90,7 @@ def _write_form(draft: Draft, sample: FileSample) -> tuple[str | None, Forms]:
     return form, forms
 
 
-def _write_items(draft: Draft, sample: FileSample, items: list[str], told: Told) -> None:
+def _write_items(draft: Draft, sample: FileSample, items: list[str], told: InitOptions) -> None:
     """Report which columns are the items. Raises InputError if there are fewer than two."""
     if len(items) < 2:
         raise sample.file.refusal(
@@ -141,7 +143,7 @@ def _unpack_strings(
     for form in forms.drop_nulls().unique(maintain_order=True).to_list() or [None]:
         strings = sample.written.filter(forms.eq_missing(form))
         usual = {
-            n: unnamed(strings[n]).str.len_chars().replace(0, None).quantile(0.95) for n in packed
+            n: drop_name(strings[n]).str.len_chars().replace(0, None).quantile(0.95) for n in packed
         }
         places[form] = [
             (name, offset) for name in packed for offset in range(int(usual[name] or 0))
@@ -165,14 +167,14 @@ def _unpack_strings(
 
 
 def write_long(
-    draft: Draft, sample: FileSample, id_column: str, shape: LongResponses, told: Told
+    draft: Draft, sample: FileSample, id_column: str, shape: LongResponses, told: InitOptions
 ) -> None:
     """Write the settings of a file with a row for each response, and then [items] and [model]."""
     item, response = shape
     sample = sample.filter(sample.ids(id_column).is_not_null() & sample.ids(item).is_not_null())
     if (frame := sample.frame).is_empty():
         raise sample.file.refusal(f"no row has both {id_column} and {item}", "Check the file.")
-    ids, items = sample.ids(id_column), one_spelling(sample.ids(item)).alias("item")
+    ids, items = sample.ids(id_column), unify_spellings(sample.ids(item)).alias("item")
     check_item_count(sample.file.name, items.n_unique())
     text = f"A row for each response, to {counted(items.n_unique(), 'item')}."
     draft.guess(f"{text} An absent row counts as a blank.", item=item, response=response)
@@ -185,7 +187,7 @@ def write_long(
     answers = SampledResponses.from_long(sample, ids, items, sample.ids(response), forms)
     for name in (name for name in varying if depends_on(frame[name], items)):
         by_item = dict(pl.DataFrame([items, sample.ids(name)]).drop_nulls().iter_rows())
-        is_key = "key" in names.words_in(name) or folded(name).startswith("correct_")
+        is_key = "key" in names.words_in(name) or fold_name(name).startswith("correct_")
         if is_key and not names.mentions(response, names.SCORE):
             draft.guess(f"Each item's key is copied to the items file from {name}.")
             answers = replace(answers, keys={None: by_item})

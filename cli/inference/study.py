@@ -8,12 +8,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from ...schemas.errors import InputError, Problem, SetupError, refusal
-from ...schemas.study.source import TableSource, idle_patterns
+from ...schemas.study.source import TableSource, unmatched_patterns
 from ...tasks.files.wide import no_column_matches
 from .columns import (
+    InitOptions,
     LongResponses,
     RatingColumns,
-    Told,
     detect_text_format,
     find_id,
     infer_shape,
@@ -26,7 +26,7 @@ from .responses import write_long, write_row_per_examinee
 _SETTING = re.compile(r"`(sheet|header_line|delimiter|encoding|positions)(?: = ([^`]+))?`")
 
 
-def write_study(data: Path, study: Path, told: Told, **reading: Any) -> Draft:
+def write_study(data: Path, study: Path, told: InitOptions, **reading: Any) -> Draft:
     """Infer a study from the file `data`, save it as `study` with any items file, and return it.
 
     `reading` has the user's settings of a `TableSource`. Raises SetupError if `study` exists, and
@@ -66,9 +66,11 @@ def _reword_as_options(problem: Problem) -> Problem:
     return replace(problem, remedy=remedy.replace(", which is relative to the study file", ""))
 
 
-def _write_tables(draft: Draft, source: TableSource, told: Told, reading: dict[str, Any]) -> None:
+def _write_tables(
+    draft: Draft, source: TableSource, told: InitOptions, reading: dict[str, Any]
+) -> None:
     sample = read_sample(source)
-    if idle := idle_patterns(told.columns, sample.frame.columns):
+    if idle := unmatched_patterns(told.columns, sample.frame.columns):
         raise no_column_matches(sample.file.name, idle, sample.frame.columns)
     id_column, why = find_id(sample, told.id)
     shape = infer_shape(sample, id_column, told)

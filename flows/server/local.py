@@ -9,7 +9,7 @@ from typing import Self
 
 from ...schemas.errors import SetupError
 from ...tasks.files.disk import private_folder, writing_to
-from .guard import is_loopback
+from .process import is_loopback
 from .settings import isolated_environment
 
 STOP_SECONDS = 20

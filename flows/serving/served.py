@@ -19,12 +19,12 @@ from typing import Any, Self
 
 from ...schemas.errors import InputError, listed
 from ...schemas.study import ItemStudy
-from ...schemas.study.load import files_of, load_study, read_settings
+from ...schemas.study.load import list_files, load_study, read_settings
 from ...schemas.study.shared import YEAR, MissingFiles, Schedule
 from ...tasks.files.disk import draft_in, file_sha256, file_stamp
-from ...tasks.sems.calibrated_band import mixture_path
+from ...tasks.sems.calibrated_band import locate_mixtures
 from ...tasks.validation.forms import CREDIT_TO_ALL
-from ...tasks.validation.items_file import key_options
+from ...tasks.validation.items_file import split_key
 from ...tasks.validation.plan import read_items_and_bank
 from ..runner import run_name
 
@@ -73,8 +73,8 @@ class Served:
             with suppress(InputError):
                 study = load_study(self.path, year)
                 data = getattr(study, "responses" if study.kind == "items" else "ratings")
-                unwatched = [*files_of(getattr(data, "file", None)), *files_of(study.report)]
-                files, saved = files_of(study), mixture_path(study)
+                unwatched = [*list_files(getattr(data, "file", None)), *list_files(study.report)]
+                files, saved = list_files(study), locate_mixtures(study)
                 files += [saved] if saved and saved.exists() else []
                 return year, [file for file in files if file not in unwatched]
         return None
@@ -85,14 +85,14 @@ class Served:
             study = load_study(self.path, year)
             if isinstance(study, ItemStudy) and (source := study.model.bank):
                 items = study.items or study.responses
-                if any(file.is_fifo() for file in files_of([items, source])):
+                if any(file.is_fifo() for file in list_files([items, source])):
                     return None
                 item_map, bank = read_items_and_bank(items, source, study.model.type)
                 rows = item_map.frame.select("item_id", "role", "key").iter_rows()
                 used = {
                     item
                     for item, role, key in rows
-                    if role != "dropped" and key_options(key) != CREDIT_TO_ALL
+                    if role != "dropped" and split_key(key) != CREDIT_TO_ALL
                 }
                 # As written, so that a pattern is the same bank when one of its files is gone.
                 place = repr(read_settings(self.path)[1]["model"]["bank"]).replace(YEAR, str(year))
@@ -145,7 +145,7 @@ class Watch:
     def is_arriving(self, served: Served, year: int | None) -> bool:
         """Whether any file that a run would read is still being written."""
         try:
-            files = files_of(load_study(served.path, year))
+            files = list_files(load_study(served.path, year))
             ages = [time.time() - file.stat().st_mtime for file in files]
         except (InputError, OSError):
             return False  # the run will say what is wrong

@@ -226,13 +226,13 @@ def rater_agreement(
     )
 
 
-def reliability_named(name: str) -> str | None:
+def find_reliability(name: str) -> str | None:
     """Look up a name in `RELIABILITIES`, ignoring case and spaces; None if it is not there."""
     return {known.lower(): known for known in RELIABILITIES}.get(name.lower().replace(" ", ""))
 
 
 def _require_reliability(name: str) -> str:
-    if known := reliability_named(name):
+    if known := find_reliability(name):
         return known
     raise ValueError(f"The reliability must be one of {', '.join(RELIABILITIES)}, not {name!r}.")
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ..arrays import Floats, ratio
 from .design import Design
 from .mixed_model import keep_complete_scripts
-from .observations import Observations, observe
+from .observations import Observations, check_observations
 from .reml import fit_reml
 
 ALWAYS_IN_FULL = 10_000  # scores; up to this many, "auto" leaves no incomplete script out
@@ -76,7 +76,7 @@ def g_study(
     """
     if method not in ("auto", "anova", "reml"):
         raise ValueError(f"The method must be 'auto', 'anova' or 'reml', not {method!r}.")
-    data = observe(scores, facets, design, fixed, rater=rater)
+    data = check_observations(scores, facets, design, fixed, rater=rater)
     parts, name = data.partitions, data.design.name
     require_estimable(data)
     used = data

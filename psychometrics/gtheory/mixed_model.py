@@ -20,7 +20,7 @@ from ..long import first_rows, renumber
 from ..solvers import column_dots, conjugate_gradients
 from .anova import Partitions, contrasts, group_by_arrangement
 from .design import Design, Effect
-from .observations import Observations, observe
+from .observations import Observations, check_observations
 
 _CHUNK = 2_000_000  # array entries handled at a time
 _PROBES = 16  # per effect; one with no more levels than this is probed exactly
@@ -310,7 +310,7 @@ def keep_complete_scripts(data: Observations) -> Observations:
             break
         if full.mean() >= MIN_COMPLETE_SHARE:
             codes = {name: code[full] for name, code in parts.codes.items()}
-            rest = observe(data.scores[full], codes, design, (), checked=False)
+            rest = check_observations(data.scores[full], codes, design, (), checked=False)
             if rest.partitions.kept == parts.kept and rest.partitions.separable:
                 return rest
     return data

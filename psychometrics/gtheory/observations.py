@@ -97,7 +97,7 @@ class Observations:
         return parts.counts(joint) / parts.counts(self.person)[owner]
 
 
-def observe(
+def check_observations(
     scores: ArrayLike,
     facets: Mapping[str, ArrayLike],
     design: Design | str | None,

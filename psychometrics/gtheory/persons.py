@@ -13,7 +13,7 @@ from ..long import Labels, first_rows
 from .anova import Partitions, group_by_arrangement
 from .design import PERSON, Design, Effect
 from .dstudy import check_sizes, effect_role, effect_weight, resolve_design, sum_components
-from .observations import Observations, observe
+from .observations import Observations, check_observations
 from .reml import balanced_reml, unbalanced_reml
 
 
@@ -74,7 +74,7 @@ def person_study(
     """
     if method not in ("reml", "anova"):
         raise ValueError(f"The method must be 'reml' or 'anova', not {method!r}.")
-    data = observe(scores, facets, design, fixed, checked, rater)
+    data = check_observations(scores, facets, design, fixed, checked, rater)
     design, parts, count = data.design, data.partitions, len(data.persons)
     named = _within_person(design)
     effects, person = list(named.values()), parts.codes[PERSON]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..arrays import Bools, Floats
 from .characteristic import Characteristic
 from .items import Items, Population
-from .linking import Link, Weights, link, shift_items
+from .linking import Link, LinkWeights, link, shift_items
 
 SIZE = 0.3  # theta units
 ALPHA = 0.05  # for all anchors together
@@ -50,7 +50,7 @@ def anchor_drift(
     counts = np.broadcast_to(np.asarray(n, dtype=float), len(bank))
     if not ((counts > 0).all() and size > 0):
         raise ValueError("size and each anchor's n must be above 0")
-    cohort, alpha = Weights.normal(population, 61), ALPHA / max(len(bank), 1)
+    cohort, alpha = LinkWeights.normal(population, 61), ALPHA / max(len(bank), 1)
 
     def link_without(suspect: Bools) -> Drift:
         return _displacements(bank, free, cohort, population.sd, counts, ~suspect, shift_only)
@@ -76,7 +76,13 @@ def anchor_drift(
 
 
 def _displacements(
-    bank: Items, free: Items, cohort: Weights, sd: float, n: Floats, kept: Bools, shift_only: bool
+    bank: Items,
+    free: Items,
+    cohort: LinkWeights,
+    sd: float,
+    n: Floats,
+    kept: Bools,
+    shift_only: bool,
 ) -> Drift:
     """Compute displacements under the kept anchors' Stocking-Lord link, weighted by the cohort."""
     to_free = link(bank.take(kept), free.take(kept), weights=cohort, shift_only=shift_only)
@@ -112,7 +118,7 @@ def _displacements(
 
 
 def _gap_variance(
-    slopes: Floats, noise: Floats, cohort: Weights, kept: Bools, shift_only: bool
+    slopes: Floats, noise: Floats, cohort: LinkWeights, kept: Bools, shift_only: bool
 ) -> Floats:
     """Return the delta-method variance of each anchor's mean score less the linked bank's.
 

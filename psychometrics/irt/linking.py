@@ -40,7 +40,7 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Weights:
+class LinkWeights:
     """The thetas at which curves are compared, and how much each counts."""
 
     nodes: Floats
@@ -64,7 +64,7 @@ def link(
     base: Items,
     method: LinkMethod = "stocking_lord",
     *,
-    weights: Weights | None = None,
+    weights: LinkWeights | None = None,
     symmetric: bool = False,
     shift_only: bool = False,
 ) -> Link:
@@ -81,7 +81,7 @@ def link(
         raise ValueError("a link needs the same items on both scales, with the same categories")
     if method in ("mean_mean", "mean_sigma"):
         return _link_by_moments(new, base, method, shift_only)
-    quadrature = weights or Weights.normal()
+    quadrature = weights or LinkWeights.normal()
 
     def curves(items: Items) -> Floats:
         if method == "stocking_lord":

@@ -97,7 +97,7 @@ class FlagCuts:
     lz_star: float
 
 
-def rate_for_each(false_alarm_rate: float, tests: int) -> float:
+def sidak_rate(false_alarm_rate: float, tests: int) -> float:
     """Return the rate per test that gives this rate on any of `tests` (Sidak, 1967)."""
     return false_alarm_rate if tests == 1 else 1 - (1 - false_alarm_rate) ** (1 / tests)
 
@@ -116,7 +116,7 @@ def flag_cuts(
     On tests of ordinary length the chi-square and normal tails are too far off to use. Where each
     examinee takes several `tests`, the share is of those flagged on any of them.
     """
-    random, rate = np.random.default_rng(0), rate_for_each(false_alarm_rate, tests)
+    random, rate = np.random.default_rng(0), sidak_rate(false_alarm_rate, tests)
     size = int(np.clip(200 / rate / np.sqrt(tests), 10_000, 400_000))
     abilities = random.normal(population.mean, population.sd, size)
     draws = [items.draw(part, random) for part in np.array_split(abilities, size // 2000)]

@@ -49,7 +49,7 @@ def score(
         by_pattern = vars(score(distinct, items, theta, subtests, prior=prior))
         return Scores(**{name: values.take(index, axis=-1) for name, values in by_pattern.items()})
     estimates = estimate_theta(responses, items, theta, prior)
-    return errors_at(responses, items, subtest_numbers(subtests, len(items)), *estimates)
+    return compute_sems_at(responses, items, subtest_numbers(subtests, len(items)), *estimates)
 
 
 def subtest_numbers(labels: ArrayLike | None, items: int) -> Ints:
@@ -66,7 +66,7 @@ def subtest_members(subtests: Ints) -> Floats:
     return np.eye(int(subtests.max()) + 1)[subtests]
 
 
-def errors_at(
+def compute_sems_at(
     responses: Responses, items: Items, subtests: Ints, theta: Floats, se: Floats, side: Floats
 ) -> Scores:
     """Compute the model and personal SEMs (Eqs. 2, 4 and 6) at thetas already estimated.

@@ -82,7 +82,7 @@ def raw_score_table(
     return RawScoreTable(theta, se, side.astype(np.int8))
 
 
-def table_at(items: Items, theta: ArrayLike) -> RawScoreTable:
+def complete_raw_score_table(items: Items, theta: ArrayLike) -> RawScoreTable:
     """Complete a table whose theta for each raw score is given, by adding the SEs.
 
     Given thetas may tie, or lie far out at the ends. There the test characteristic curve is flat

@@ -16,7 +16,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints, over_items, ratio
-from ..residuals import z_of
+from ..residuals import critical_z
 from ..solvers import find_roots
 from . import polynomials
 from .curves import LOWEST_LOG_P
@@ -26,7 +26,7 @@ from .quadrature import node_spacing, normal_log_weights, space_nodes
 from .responses import Block, Responses, group_equal_rows, map_blocks, round_for_exact_sums
 
 ADJUSTMENT = 0.3  # score points, as in Winsteps and FACETS
-Z_95 = z_of(0.95)
+Z_95 = critical_z(0.95)
 
 
 Method = Literal["ml", "wle", "eap", "map"]

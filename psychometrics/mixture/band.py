@@ -8,7 +8,7 @@ import scipy
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints, over_items
-from ..residuals import PersonalErrors, z_of
+from ..residuals import PersonalErrors, critical_z
 
 PATTERNS = ("consistent", "careless", "chance", "rapid_guessing", "uneven", "erratic_rater")
 CONSISTENT, CARELESS, CHANCE, RAPID_GUESSING, UNEVEN, ERRATIC_RATER = range(len(PATTERNS))
@@ -160,7 +160,7 @@ def composite_band(
     Each battery's band is read as a normal curve with the same limits, and the batteries as
     independent. Where a band is open, theta and `se` stand in for its missing limit.
     """
-    z, share = z_of(level), np.divide(weights, np.sum(weights))
+    z, share = critical_z(level), np.divide(weights, np.sum(weights))
     low = np.where(np.isinf(lower), theta - z * se, lower)
     high = np.where(np.isinf(upper), theta + z * se, upper)
     centre = over_items((share * (low + high) / 2).T)

@@ -141,7 +141,7 @@ def sum_by_unit(values: Floats, unit: Ints, units: int) -> Floats:
     return scipy.sparse.csc_array((ones, unit, column_starts), (units, len(unit))) @ values
 
 
-def without_ability(sums: Floats, slope: Floats) -> Floats:
+def remove_ability_shift(sums: Floats, slope: Floats) -> Floats:
     """Remove from residual sums the part that a higher or lower mean theta would explain.
 
     `sums` is as in `Misfit.of`, and `slope` has one value per item.

@@ -10,7 +10,7 @@ from ..arrays import Floats, Ints
 BLOCK = 8  # rows; windows are two, four, eight... blocks long, and overlap by half
 
 
-def best_stretch(gains: Floats) -> tuple[int, int, float]:
+def find_best_stretch(gains: Floats) -> tuple[int, int, float]:
     """Return the start, stop and sum of the contiguous stretch of `gains` with the largest sum."""
     totals = np.concatenate([[0], np.cumsum(gains)])
     stop = int(np.argmax(totals - np.minimum.accumulate(totals)))
@@ -18,7 +18,7 @@ def best_stretch(gains: Floats) -> tuple[int, int, float]:
     return start, stop, float(totals[stop] - totals[start])
 
 
-def outstanding_windows(cells: Floats, strength: Callable[[Floats], Floats]) -> list[slice]:
+def find_outlying_windows(cells: Floats, strength: Callable[[Floats], Floats]) -> list[slice]:
     """Windows of rows that do not overlap, the strongest first.
 
     `cells` is sums x rows x columns. `strength` takes them summed within windows, and gives each
@@ -49,13 +49,13 @@ def _sum_row_blocks(cells: Floats, step: int) -> Floats:
     return sums
 
 
-def sharpened(values: Floats, window: slice) -> slice:
+def refine_window(values: Floats, window: slice) -> slice:
     """Refine a window of rows x columns `values` to the rows nearer its mean than zero."""
     reach = window.stop - window.start
     low = max(window.start - reach, 0)
     typical = values[window].mean(axis=0)
     likeness = values[low : window.stop + reach] @ typical - typical @ typical / 2
-    start, stop, _ = best_stretch(likeness)
+    start, stop, _ = find_best_stretch(likeness)
     return slice(low + start, low + stop) if stop > start else window
 
 
@@ -81,7 +81,7 @@ class RowRun:
         return float(self.pattern @ earlier.pattern) > 0.6 * max(sizes)
 
 
-def joined_runs(runs: Iterable[RowRun]) -> list[tuple[int, int, float]]:
+def join_runs(runs: Iterable[RowRun]) -> list[tuple[int, int, float]]:
     """Join runs that continue one another, and return each group's start, stop and strength."""
     groups: list[list[RowRun]] = []
     for run in sorted(runs, key=lambda run: run.start):

@@ -24,7 +24,9 @@ class Split:
     z: float  # against a true correlation of 1
 
 
-def clearest_split(scores: Floats, fewest: int = 3, named: Sequence[Bools] = ()) -> Split | None:
+def find_clearest_split(
+    scores: Floats, fewest: int = 3, named: Sequence[Bools] = ()
+) -> Split | None:
     """Find the two sets of parts that most clearly measure different things, if any qualify.
 
     `scores` is persons x parts, with NaN for missing. Each set has at least `fewest` parts.

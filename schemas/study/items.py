@@ -14,9 +14,9 @@ from pydantic import (
 from .section import Settings
 from .shared import (
     Band,
+    BaseStudy,
     FalseAlarmRate,
     Norms,
-    Operated,
     ReportSettings,
     ScaleSettings,
     Share,
@@ -177,7 +177,7 @@ class ItemReportSettings(ReportSettings):
     compare_models: bool = False
 
 
-class ItemStudy(Operated):
+class ItemStudy(BaseStudy):
     """The whole study file of an item test."""
 
     kind: ClassVar[str] = "items"

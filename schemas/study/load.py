@@ -48,7 +48,7 @@ def load_study(path: Path | str, year: int | None = None) -> Study:
     year = year or date.today().year
     settings = _parse_toml(path, text.replace(YEAR, str(year))) | {"year": year}
     study = _validate_study(path, text, settings)
-    if absent := [file for file in files_of(study) if not file.exists()]:
+    if absent := [file for file in list_files(study) if not file.exists()]:
         raise _missing_files(path, year, absent)
     return study
 
@@ -62,12 +62,12 @@ def _refuse_open_questions(file: str, to_do: Any) -> None:
     )
 
 
-def files_of(settings: Any) -> list[Path]:
+def list_files(settings: Any) -> list[Path]:
     """Every file that a study, or one of its tables, names."""
     if isinstance(settings, BaseModel):
         settings = [value for _, value in settings]
     if isinstance(settings, list | tuple):
-        return list(dict.fromkeys(file for member in settings for file in files_of(member)))
+        return list(dict.fromkeys(file for member in settings for file in list_files(member)))
     return [settings] if isinstance(settings, Path) else []
 
 

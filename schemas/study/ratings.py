@@ -16,15 +16,15 @@ from .. import limits
 from .section import Settings, StudyPath
 from .shared import (
     Band,
+    BaseStudy,
     FalseAlarmRate,
     Norms,
-    Operated,
     ReportSettings,
     ScaleSettings,
     Share,
     check_reporting,
 )
-from .source import Codes, Names, Patterns, TableSource, as_list, facets_in, plain_names
+from .source import Codes, Names, Patterns, TableSource, as_list, check_plain_names, facets_in
 from .wording import Wording
 
 RESERVED = ("person", "person_id", "score", "expected", "residual", "z", "threshold")
@@ -113,7 +113,7 @@ class RatingSource(TableSource):
         names = [self.id, *self.facet_columns, *scores, *kept, *self.ignore]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"column {twice[0]!r} is named twice")
-        plain_names([self.id, *self.all_facets, *self.score, *kept])
+        check_plain_names([self.id, *self.all_facets, *self.score, *kept])
         return self
 
     @model_validator(mode="after")
@@ -226,7 +226,7 @@ class RatingReportSettings(ReportSettings):
     raters: bool | None = None  # a feedback page for each; by default unless there are very many
 
 
-class RatingStudy(Operated):
+class RatingStudy(BaseStudy):
     """The whole study file of a rated assessment."""
 
     kind: ClassVar[str] = "ratings"

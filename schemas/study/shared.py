@@ -22,7 +22,7 @@ from pydantic import (
 
 from ..errors import InputError
 from .section import Settings, StudyPath
-from .source import Names, TableSource, plain_names
+from .source import Names, TableSource, check_plain_names
 from .wording import Wording
 
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -74,7 +74,7 @@ class Norms(Settings):
     table: TableSource | None = None
     local: bool = False
     # Kept columns, such as grade, each of whose groups has its own norms.
-    by: Annotated[Names, AfterValidator(plain_names)] = ()
+    by: Annotated[Names, AfterValidator(check_plain_names)] = ()
 
 
 class ReportSettings(Settings):
@@ -229,7 +229,7 @@ class Schedule(Settings):
         return _timezones()[name.lower()]
 
 
-class Operated(Settings):
+class BaseStudy(Settings):
     """The tables that every kind of study has: its schedule, rescoring and release."""
 
     schedule: Schedule = Schedule()

@@ -38,7 +38,7 @@ def facets_in(patterns: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for pattern in patterns for name in _FACET.findall(pattern)))
 
 
-def usable_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
+def check_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
     """Return `patterns`, or raise a ValueError that says what is wrong with them."""
     for pattern in patterns:
         facets = _FACET.findall(pattern)
@@ -51,19 +51,19 @@ def usable_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
     return patterns
 
 
-def picked(patterns: Sequence[str], headings: Sequence[str]) -> list[str]:
+def match_headings(patterns: Sequence[str], headings: Sequence[str]) -> list[str]:
     """The headings that match, in their own order. A pattern that equals one picks it alone."""
     exact = set(patterns) & set(headings)
     wild = [pattern for pattern in patterns if pattern not in exact]
     return [name for name in headings if name in exact or _match_heading(wild, name) is not None]
 
 
-def idle_patterns(patterns: Sequence[str], headings: Sequence[str]) -> list[str]:
+def unmatched_patterns(patterns: Sequence[str], headings: Sequence[str]) -> list[str]:
     """The patterns that match no heading."""
-    return [p for p in patterns if p not in headings and not picked([p], headings)]
+    return [p for p in patterns if p not in headings and not match_headings([p], headings)]
 
 
-def split(patterns: Sequence[str], headings: Sequence[str]) -> Labels:
+def split_headings(patterns: Sequence[str], headings: Sequence[str]) -> Labels:
     """Split matching headings into their facets' labels. Raises ValueError if that is ambiguous.
 
     `Ann_word_choice` can be split in two ways. The way that makes the facets fully crossed is
@@ -123,10 +123,10 @@ def _one_or_many(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], BeforeValidator(_one_or_many)]
 """One column name or a list of them."""
 
-Patterns = Annotated[Names, AfterValidator(usable_patterns)]
+Patterns = Annotated[Names, AfterValidator(check_patterns)]
 
 
-def plain_names(names: Sequence[str]) -> Sequence[str]:
+def check_plain_names(names: Sequence[str]) -> Sequence[str]:
     """Return `names`, or raise ValueError for one that Polars would take for a pattern."""
     if odd := [name for name in names if re.fullmatch(r"\*|\^.*\$", name)]:
         raise ValueError(f"a column cannot be called {odd[0]!r}: rename it in the file")

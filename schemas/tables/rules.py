@@ -71,7 +71,7 @@ class OutputError(Exception):
     """A table that scoreband made breaks its own schema: a bug, never the user's fault."""
 
 
-def checked(frame: pl.DataFrame, schema: pa.DataFrameSchema) -> pl.DataFrame:
+def check_table(frame: pl.DataFrame, schema: pa.DataFrameSchema) -> pl.DataFrame:
     """The frame, once it is known to satisfy the schema."""
     frame, failures = validated(frame, schema)
     if failures:

@@ -28,6 +28,10 @@ Leaf = Path | pl.DataFrame | pl.LazyFrame | StoredFile
 OUR_PACKAGE = __name__.partition(".")[0]
 
 
+class _EmptyTuple(tuple[()]):
+    """Python has only one (), and Prefect would draw an arrow to every task that is given it."""
+
+
 @dataclass(frozen=True, repr=False)  # its arguments can hold examinee data
 class Call:
     """A function with its arguments, and the key of its result."""
@@ -112,8 +116,12 @@ class Call:
             return value
         ((tag, members),) = value.items()
         match tag, self._decode(members, verify):
-            case "tuple" | "set" | "dict", members:
-                return {"tuple": tuple, "set": frozenset, "dict": dict}[tag](members)
+            case "tuple", members:
+                return tuple(members) or _EmptyTuple()
+            case "set", members:
+                return frozenset(members)
+            case "dict", members:
+                return dict(members)
             case "record", [module, name, values, given]:
                 kind = _record_class(module, name, self.function)
                 if issubclass(kind, BaseModel):

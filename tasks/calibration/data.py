@@ -16,7 +16,7 @@ from ...psychometrics.irt.responses import Booklets, Responses
 from ...schemas.checks import Check
 from ...schemas.errors import InputError, Problem, listed
 from ...schemas.study.items import AlphaAndBeta, Fitting, PriorSettings
-from ..validation.bank import ItemParameters, as_items, bank_table, step_cells
+from ..validation.bank import ItemParameters, build_bank, build_items, step_cells
 from ..validation.forms import Booklet, Item, Sitting, read_marks
 
 OWN_POPULATION = 50  # examinees that a form needs for a mean and SD of its own
@@ -108,7 +108,9 @@ class CalibrationData:
     ) -> tuple[Calibration, dict[str | None, int]]:
         """The fit, and each form's group in it. With one population there are no groups."""
         used = [anchor for anchor in anchors if anchor.id in self.ids]
-        fixed = ([self.ids.index(anchor.id) for anchor in used], as_items(used)) if used else None
+        fixed = (
+            ([self.ids.index(anchor.id) for anchor in used], build_items(used)) if used else None
+        )
         if not self.forms:
             raise InputError(NOBODY)
         sizes = np.array(self.responded)
@@ -199,7 +201,7 @@ def _priors(settings: PriorSettings) -> Priors:
     return Priors(**chosen, all_items=settings.all_items)
 
 
-def fit_record(fit: Calibration, groups: dict[str | None, int]) -> ItemFitRecord:
+def record_fit(fit: Calibration, groups: dict[str | None, int]) -> ItemFitRecord:
     """What is kept of a fit. `groups` has each form's population in it, if they differ."""
     return ItemFitRecord(
         loglik=fit.loglik,
@@ -217,7 +219,7 @@ def fit_record(fit: Calibration, groups: dict[str | None, int]) -> ItemFitRecord
     )
 
 
-def rescaled(
+def rescale_bank(
     rows: pl.DataFrame, record: ItemFitRecord, line: Link, prior: Population | None
 ) -> tuple[pl.DataFrame, ItemFitRecord]:
     """Bank rows and their record on another scale. Without a `prior`, the cohort is theirs."""
@@ -233,4 +235,4 @@ def rescaled(
         replace(form, **vars(line.population(Population(form.mean, form.sd))))
         for form in record.by_form
     )
-    return bank_table(rows.to_dicts()), replace(record, population=cohort, by_form=by_form)
+    return build_bank(rows.to_dicts()), replace(record, population=cohort, by_form=by_form)

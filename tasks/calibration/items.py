@@ -19,17 +19,31 @@ from ..cache.store import Frame
 from ..cache.task import cached_task
 from ..validation.bank import (
     ItemParameters,
-    as_items,
-    bank_table,
-    parameters_of,
-    prior_of,
+    build_bank,
+    build_items,
+    read_parameters,
+    read_prior,
     select_parameters,
 )
 from ..validation.forms import Sitting, list_operational_ids
 from ..validation.frames import open_responses
 from ..validation.plan import Blueprint
-from .data import NOBODY, RESPONSES, CalibrationData, ItemFit, ItemFitRecord, fit_record, rescaled
-from .linking import calibrate_freely, can_show_drift, drift_not_run, link_new_items, linked_sets
+from .data import (
+    NOBODY,
+    RESPONSES,
+    CalibrationData,
+    ItemFit,
+    ItemFitRecord,
+    record_fit,
+    rescale_bank,
+)
+from .linking import (
+    calibrate_freely,
+    can_show_drift,
+    find_linked_forms,
+    link_new_items,
+    skip_drift_check,
+)
 from .new_bank import FEW_EXAMINEES, calibrate_field_test, update_bank
 
 
@@ -81,24 +95,24 @@ def plan_calibration(
     # Forms that nobody took count too, so that who sits the test does not move the prior.
     on_any_form = [i for form in blueprint.forms for i in form.items if i.battery == battery]
     in_use = {item.id: fixed[item.id] for item in on_any_form if item.counts and item.id in fixed}
-    prior = prior_of(blueprint.bank, (item.id for item in on_any_form))
-    presumed = presumed_population(as_items([*in_use.values()])) if in_use else Population()
+    prior = read_prior(blueprint.bank, (item.id for item in on_any_form))
+    presumed = presumed_population(build_items([*in_use.values()])) if in_use else Population()
     drift = model.drift * (1.0 if "drift" in model.model_fields_set else presumed.sd)
 
     linked, checks = [], []
-    for forms in linked_sets(counted) if anchors.height else []:
+    for forms in find_linked_forms(counted) if anchors.height else []:
         is_fixed = [item in fixed for item in list_operational_ids(forms)]
         needs_link = model.link != "fixed" and not all(is_fixed)
         if needs_link or (any(is_fixed) and can_show_drift(forms, drift)):
             linked.append(forms)
         elif any(is_fixed):
-            checks.append(drift_not_run(battery))
+            checks.append(skip_drift_check(battery))
 
     from_bank = None
     if anchors.height == len(ids):
         notes = _note_presumed_prior(presumed) if prior is None else []
         from_bank = ItemCalibration(
-            bank=anchors, rows=bank_table([]), prior=prior or presumed, record=None, checks=notes
+            bank=anchors, rows=build_bank([]), prior=prior or presumed, record=None, checks=notes
         )
     on_trial = {item.id: None for s in sittings for item in s.booklet.field_test}
     return CalibrationPlan(
@@ -147,7 +161,7 @@ def calibrate_items(
     """
     chosen = parse_keywords(ModelSettings, {"type": model, **settings})
     if isinstance(responses, list):
-        anchors = bank_table([]) if bank is None else bank.lazy().collect()
+        anchors = build_bank([]) if bank is None else bank.lazy().collect()
         return _calibrate_battery(responses, anchors, prior, chosen.fitting, chosen.link, free)
 
     blueprint, cohort = open_responses(
@@ -182,22 +196,22 @@ def _calibrate_battery(
     free: Sequence[ItemFit] | None,
 ) -> ItemCalibration:
     """With the anchors fixed, or by a link for each set of forms that has new items."""
-    anchors, fits = parameters_of(bank), []
-    for forms in linked_sets(sittings) if anchors and link != "fixed" else []:
+    anchors, fits = read_parameters(bank), []
+    for forms in find_linked_forms(sittings) if anchors and link != "fixed" else []:
         ids = list_operational_ids(forms)
         if set(ids) - anchors.keys():
             done = (fit for fit in free or () if fit.rows["item_id"].is_in(ids).any())
             unlinked = next(done, None) or calibrate_freely(forms, settings)
             own = [anchors[item] for item in ids if item in anchors]
             fits.append(link_new_items(forms, unlinked, own, link, prior))
-            prior = prior or prior_of(fits[-1].rows, ids)
+            prior = prior or read_prior(fits[-1].rows, ids)
     fits = fits or [_fit_with_anchors(sittings, list(anchors.values()), prior, settings)]
-    rows = bank_table([row for fit in fits for row in fit.rows.to_dicts()])
+    rows = build_bank([row for fit in fits for row in fit.rows.to_dicts()])
     ids = list_operational_ids(sittings)
     return ItemCalibration(
         bank=select_parameters(pl.concat([bank, rows], how="diagonal"), ids),
         rows=rows,
-        prior=prior or prior_of(rows, ids) or Population(),
+        prior=prior or read_prior(rows, ids) or Population(),
         record=fits[0].record,
         checks=[check for fit in fits for check in fit.checks],
     )
@@ -212,7 +226,7 @@ def _fit_with_anchors(
     data = _operational_data(sittings, anchors)
     fit, groups = data.fit(anchors, settings)
     errors = fit.standard_errors() if fit.converged else None
-    record = fit_record(fit, groups)
+    record = record_fit(fit, groups)
     if errors and np.isnan(errors.offsets).all():
         record = replace(
             record, converged=False, reason="the data leave some parameter undetermined"
@@ -231,11 +245,11 @@ def _fit_with_anchors(
             "Drop such items; or use a simpler model, or `all_items = true` under [model.priors].",
             can_accept=False,
         )
-    table = bank_table(rows)
+    table = build_bank(rows)
     if groups and not anchors and settings.populations == "auto":
         # The scale that one population gives, so that no score jumps with the test's verdict.
         unit = 1.0 if any(i.model in ("rasch", "pcm") for i in data.items) else fit.population.sd
-        table, record = rescaled(table, record, Link(unit, fit.population.mean).inverse, prior)
+        table, record = rescale_bank(table, record, Link(unit, fit.population.mean).inverse, prior)
     return ItemFit(table, record, [check, *_note_few_examinees(rows)])
 
 

@@ -13,22 +13,28 @@ import scipy
 from ...psychometrics import Items, Population
 from ...psychometrics.irt.cohort import presumed_population
 from ...psychometrics.irt.drift import anchor_drift
-from ...psychometrics.irt.linking import Link, LinkMethod, Weights, link
+from ...psychometrics.irt.linking import Link, LinkMethod, LinkWeights, link
 from ...schemas.checks import Check, not_run, passed, subject_of
 from ...schemas.errors import InputError, Problem
 from ...schemas.study.items import Fitting
 from ...schemas.tables.items import DRIFT, LINKING
 from ..cache.task import cached_task
-from ..tables import rows_of, table_of
-from ..validation.bank import ItemParameters, as_items, bank_table, parameters_of, select_parameters
+from ..tables import store_rows, zip_rows
+from ..validation.bank import (
+    ItemParameters,
+    build_bank,
+    build_items,
+    read_parameters,
+    select_parameters,
+)
 from ..validation.forms import Sitting, list_operational_ids
-from .data import CalibrationData, ItemFit, fit_record, rescaled
+from .data import CalibrationData, ItemFit, record_fit, rescale_bank
 
 FEWEST_EXAMINEES = 200  # below this a free calibration says little about drift
 FEWEST_ANCHORS = 3  # among fewer, none can be told to be the odd one
 
 
-def linked_sets(sittings: Sequence[Sitting]) -> list[list[Sitting]]:
+def find_linked_forms(sittings: Sequence[Sitting]) -> list[list[Sitting]]:
     """Forms that reach one another through shared items, and so can be calibrated together."""
     ids = [{item.id for item in sitting.booklet.operational} for sitting in sittings]
     shared = np.array([[bool(one & other) for other in ids] for one in ids])
@@ -50,9 +56,9 @@ def calibrate_freely(sittings: list[Sitting], settings: Fitting) -> ItemFit:
             )
         fit, groups = data.fit([], settings.model_copy(update={"populations": "by_form"}))
     except InputError:
-        return ItemFit(bank_table([]))
+        return ItemFit(build_bank([]))
     rows = data.bank_rows(fit, None, [], fit.population)
-    return ItemFit(bank_table(rows), fit_record(fit, groups))
+    return ItemFit(build_bank(rows), record_fit(fit, groups))
 
 
 @dataclass(frozen=True)
@@ -75,12 +81,14 @@ class _Anchors:
 
     @classmethod
     def of(cls, free: ItemFit, anchors: Sequence[ItemParameters]) -> "_Anchors | None":
-        ours = parameters_of(free.rows)
+        ours = read_parameters(free.rows)
         both = [anchor for anchor in anchors if anchor.id in ours]
         if not (both and free.record and free.record.converged):
             return None
         ids = np.array([anchor.id for anchor in both])
-        return cls(ids, as_items(both), as_items([ours[i] for i in ids]), free.record.population)
+        return cls(
+            ids, build_items(both), build_items([ours[i] for i in ids]), free.record.population
+        )
 
     @property
     def same_unit(self) -> bool:
@@ -89,7 +97,7 @@ class _Anchors:
 
     def link(self, method: Any, used: np.ndarray) -> Link:
         free, bank = self.free.take(used), self.bank.take(used)
-        weights = Weights.normal(presumed_population(self.bank))
+        weights = LinkWeights.normal(presumed_population(self.bank))
         return link(free, bank, method, weights=weights, shift_only=self.same_unit)
 
     def for_linking(self, sittings: Sequence[Sitting]) -> np.ndarray:
@@ -99,7 +107,7 @@ class _Anchors:
         return chosen | ~chosen.any()
 
 
-def drift_not_run(battery: str | None) -> Check:
+def skip_drift_check(battery: str | None) -> Check:
     """The row that says why anchors were not checked."""
     why = (
         f"Anchor drift was not checked. That needs {FEWEST_EXAMINEES} examinees, {FEWEST_ANCHORS} "
@@ -121,8 +129,10 @@ def compare_with_bank(
 
     `size` is the displacement, in theta, that marks an anchor as drifting. At 0 none is looked for.
     """
-    anchors = list(parameters_of(select_parameters(bank, list_operational_ids(sittings))).values())
-    unchecked = BankComparison([drift_not_run(sittings[0].booklet.battery)])
+    anchors = list(
+        read_parameters(select_parameters(bank, list_operational_ids(sittings))).values()
+    )
+    unchecked = BankComparison([skip_drift_check(sittings[0].booklet.battery)])
     place = {
         "battery": sittings[0].booklet.battery,
         "forms": ", ".join(sitting.booklet.form or "" for sitting in sittings) or None,
@@ -153,8 +163,8 @@ def compare_with_bank(
     checked = passed("drift", "No anchor has drifted from the bank.")
     return BankComparison(
         checks=[checked] if len(anchors) >= FEWEST_ANCHORS else unchecked.checks,
-        linking=table_of(links, LINKING),
-        drift=table_of(rows_of({"item_id": both.ids, "n": counts} | columns, **place), DRIFT),
+        linking=store_rows(links, LINKING),
+        drift=store_rows(zip_rows({"item_id": both.ids, "n": counts} | columns, **place), DRIFT),
     )
 
 
@@ -176,5 +186,5 @@ def link_new_items(
         remedy = 'Set `link = "fixed"` in [model], which names any item at fault.'
         raise InputError(Problem("the responses", f"no {method} link: {error}", remedy)) from None
     rows = rows.filter(pl.col("item_id").is_in(list(wanted)))
-    rows, record = rescaled(rows, free.record, line, prior)
+    rows, record = rescale_bank(rows, free.record, line, prior)
     return ItemFit(rows, record)

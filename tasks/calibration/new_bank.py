@@ -12,7 +12,7 @@ from ...schemas.errors import InputError, listed
 from ...schemas.study.items import Fitting
 from ...schemas.tables.items import BANK
 from ..cache.task import cached_task
-from ..validation.bank import ItemParameters, bank_table, parameters_of, written_keys
+from ..validation.bank import ItemParameters, build_bank, format_keys, read_parameters
 from ..validation.forms import Booklet, Item, Sitting
 from ..validation.plan import Blueprint
 from .data import CalibrationData, ItemFit
@@ -28,7 +28,7 @@ def calibrate_field_test(
 
     One that cannot be calibrated is left out with a note, and holds nothing.
     """
-    anchors = list(parameters_of(pl.concat(known, how="diagonal")).values())
+    anchors = list(read_parameters(pl.concat(known, how="diagonal")).values())
     left_out: dict[str, str] = {}
     rows: list[dict[str, Any]] = []
 
@@ -60,7 +60,7 @@ def calibrate_field_test(
     ]
     if negative := [row["item_id"] for row in rows if row["a"] < 0]:
         notes.append(f"These field-test items have a negative slope: {listed(negative)}.")
-    return ItemFit(bank_table(rows), None, noted("field_test", notes))
+    return ItemFit(build_bank(rows), None, noted("field_test", notes))
 
 
 def _unfit_for_the_bank(
@@ -90,7 +90,7 @@ def update_bank(
     new = {row["item_id"]: row for table in estimated for row in table.iter_rows(named=True)}
     kept, keys = (
         [i for i in recalibrate if i in rows and i not in new],
-        written_keys(blueprint.forms),
+        format_keys(blueprint.forms),
     )
     for item, row in new.items():
         carried = {name: value for name, value in rows.get(item, {}).items() if not _is_ours(name)}
@@ -99,7 +99,7 @@ def update_bank(
         "Some items under `recalibrate` were not estimated again this time, so the bank keeps "
         f"their old parameters: {listed(kept)}."
     )
-    return NewBank(bank_table(list(rows.values())), noted("bank", [note] if kept else []))
+    return NewBank(build_bank(list(rows.values())), noted("bank", [note] if kept else []))
 
 
 def _is_ours(column: str) -> bool:

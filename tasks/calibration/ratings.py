@@ -26,16 +26,16 @@ from ...schemas.tables.ratings import (
 from ..cache.store import Frame, StoredFile, store, store_bytes, store_json
 from ..cache.task import cached_task
 from ..facets_file import write_specification
-from ..tables import as_source, frame_of, stored, table_of
-from ..validation.facets_model import FacetsPlan, anchors_table, plan_model, read_anchors
-from ..validation.panel import ID, PERSON, Panel, in_steps, shown
-from ..validation.ratings import Validated
+from ..tables import as_source, build_frame, store_checked, store_rows
+from ..validation.facets_model import FacetsPlan, plan_model, read_anchors, tabulate_anchors
+from ..validation.panel import ID, PERSON, RatingPanel, convert_to_steps, name_facet
+from ..validation.ratings import CheckedRatings
 
 IN_POINTS = ("total_score", "observed_average", "fair_average")
 FIT = ("infit", "outfit", "infit_z", "outfit_z")
 
 
-def first_seen(labels: pl.Expr, column: pl.Series) -> pl.Expr:
+def order_as_first_seen(labels: pl.Expr, column: pl.Series) -> pl.Expr:
     """Labels as their places in the order in which they first appear in the input."""
     return labels.cast(pl.Enum(column.unique(maintain_order=True))).to_physical().cast(pl.Int64)
 
@@ -49,25 +49,25 @@ def tabulate_elements(
         columns = {
             **vars(own),
             **{n: step * getattr(own, n) for n in IN_POINTS},
-            "facet": shown(facet),
+            "facet": name_facet(facet),
             "element": own.labels,
             "extreme": np.array([None, "maximum", "minimum"])[own.extreme],
             "anchor": np.array([None, "element", "group"])[own.anchored + 2 * own.group_anchored],
         }
-        table = frame_of({name: columns[name] for name in ELEMENTS.columns})
-        tables.append(table.sort(first_seen(pl.col("element"), ratings[facet])))
-    return stored(pl.concat(tables), ELEMENTS)
+        table = build_frame({name: columns[name] for name in ELEMENTS.columns})
+        tables.append(table.sort(order_as_first_seen(pl.col("element"), ratings[facet])))
+    return store_checked(pl.concat(tables), ELEMENTS)
 
 
 def tabulate_separation(fit: FacetsFit) -> pl.LazyFrame:
     rows = (
-        {"facet": shown(facet), "variance": variance, "with_extremes": extremes}
+        {"facet": name_facet(facet), "variance": variance, "with_extremes": extremes}
         | vars(own.separation(population=variance == "population", extremes=extremes))
         for facet, own in fit.elements.items()
         for extremes in (True, False)
         for variance in ("sample", "population")
     )
-    return table_of(rows, SEPARATION)
+    return store_rows(rows, SEPARATION)
 
 
 def tabulate_thresholds(fit: FacetsFit, ratings: pl.DataFrame, step: float) -> pl.LazyFrame:
@@ -75,11 +75,11 @@ def tabulate_thresholds(fit: FacetsFit, ratings: pl.DataFrame, step: float) -> p
     for name, scale in fit.scales.items():
         columns = {"scale": name, "category": step * scale.categories, "n": scale.count}
         rest = {n: getattr(scale, n) for n in THRESHOLDS.columns if n not in columns}
-        tables[name] = frame_of(columns | rest)
+        tables[name] = build_frame(columns | rest)
     by = fit.options.partial_credit
     order = [*(ratings[by].unique(maintain_order=True) if by else ()), *tables]
     ordered = [tables[name] for name in dict.fromkeys(order) if name in tables]
-    return stored(pl.concat(ordered), THRESHOLDS)
+    return store_checked(pl.concat(ordered), THRESHOLDS)
 
 
 def tabulate_persons(
@@ -92,7 +92,7 @@ def tabulate_persons(
     for row, facet in enumerate(parts, 1):
         found = mfrm.part_scores(fit, facet)
         by_facet[row], p_values[row] = mfrm.personal_errors(fit, facet).psem_subtest, found.p
-        table = frame_of(
+        table = build_frame(
             {
                 ID: pl.Series(own.labels.tolist()).gather(found.person),
                 "facet": facet,
@@ -102,7 +102,7 @@ def tabulate_persons(
                 "expected": step * found.expected,
             }
         )
-        tables.append(table.sort(first_seen(pl.col("element"), ratings[facet])))
+        tables.append(table.sort(order_as_first_seen(pl.col("element"), ratings[facet])))
     tests = np.isfinite(p_values).sum(axis=0)
     columns = {
         ID: own.labels,
@@ -122,16 +122,18 @@ def tabulate_persons(
         "subtest_p": np.minimum(np.fmin.reduce(p_values) * tests, 1),  # Bonferroni
     }
     if not tables:
-        return store(frame_of(columns)), None
-    by_part = pl.concat(tables).sort(first_seen(pl.col(ID), ratings[ID]), maintain_order=True)
-    return store(frame_of(columns)), stored(by_part, PARTS)
+        return store(build_frame(columns)), None
+    by_part = pl.concat(tables).sort(
+        order_as_first_seen(pl.col(ID), ratings[ID]), maintain_order=True
+    )
+    return store(build_frame(columns)), store_checked(by_part, PARTS)
 
 
 def tabulate_unexpected(fit: FacetsFit, beyond: float, step: float) -> pl.LazyFrame:
     found = mfrm.unexpected_ratings(fit, beyond)
     score, expected = step * found.score, step * found.expected
     columns = {"score": score, "expected": expected, "residual": score - expected, "z": found.z}
-    return stored(frame_of(found.labels | columns), UNEXPECTED)
+    return store_checked(build_frame(found.labels | columns), UNEXPECTED)
 
 
 def tabulate_bias(
@@ -144,20 +146,23 @@ def tabulate_bias(
         found = mfrm.bias(fit, *facets, extreme_adjustment=model.bias_adjustment)
         columns, order = {}, []
         for number, facet in enumerate(facets, 1):
-            columns |= {f"facet_{number}": shown(facet), f"element_{number}": found.labels[facet]}
-            order.append(first_seen(pl.col(f"element_{number}"), ratings[facet]))
+            columns |= {
+                f"facet_{number}": name_facet(facet),
+                f"element_{number}": found.labels[facet],
+            }
+            order.append(order_as_first_seen(pl.col(f"element_{number}"), ratings[facet]))
         columns |= {name: getattr(found, name) for name in BIAS.columns}
         columns |= {name: step * columns[name] / found.n for name in ("observed", "expected")}
-        tables.append(frame_of(columns).sort(order))
+        tables.append(build_frame(columns).sort(order))
     table = pl.concat(tables, how="diagonal")
     statistics = list(BIAS.columns)
-    return stored(table.select(pl.exclude(statistics), *statistics), BIAS)
+    return store_checked(table.select(pl.exclude(statistics), *statistics), BIAS)
 
 
 def tabulate_fair_curve(fit: FacetsFit, step: float) -> pl.LazyFrame:
     """The fair average along the scale, finely enough to carry a cut from one to the other."""
     measure = fit.options.origin + fit.options.units * np.linspace(-25, 25, 10_001)
-    return store(frame_of({"measure": measure, "rating": step * mfrm.fair_curve(fit, measure)}))
+    return store(build_frame({"measure": measure, "rating": step * mfrm.fair_curve(fit, measure)}))
 
 
 def tabulate_category_curves(fit: FacetsFit, step: float) -> pl.LazyFrame:
@@ -172,7 +177,7 @@ def tabulate_category_curves(fit: FacetsFit, step: float) -> pl.LazyFrame:
             "measure": np.tile(measure, len(curves)),
             "probability": curves.ravel(),
         }
-        tables.append(frame_of(columns))
+        tables.append(build_frame(columns))
     return store(pl.concat(tables))
 
 
@@ -212,7 +217,7 @@ def _hold(finding: str, remedy: str | None = None) -> tuple[Check]:
 
 @cached_task("calibrate")
 def calibrate_ratings(
-    ratings: Validated | Panel,
+    ratings: CheckedRatings | RatingPanel,
     *,
     model: FacetsPlan | None = None,
     anchors: Frame | None = None,
@@ -225,7 +230,7 @@ def calibrate_ratings(
     are the other keys of [mfrm], and `parts` is that of [scoring]. If there is no solution, the
     result's `checks` say why. A study's run gives it the `Panel` alone, and its planned `model`.
     """
-    if isinstance(ratings, Validated):
+    if isinstance(ratings, CheckedRatings):
         source = None if anchors is None else as_source(TableSource, anchors, "anchors")
         mfrm = parse_keywords(FacetsModel, settings | {"anchors": source})
         fixed = read_anchors(source, mfrm.anchored) if source else None
@@ -234,12 +239,14 @@ def calibrate_ratings(
     return _calibrate_panel(ratings, model, name_parts(ratings, parts))
 
 
-def name_parts(panel: Panel, parts: Sequence[str] | None) -> tuple[str, ...]:
+def name_parts(panel: RatingPanel, parts: Sequence[str] | None) -> tuple[str, ...]:
     """The facets behind `psem_subtest`, spelt as in the data. By default, all."""
     return panel.facets if parts is None else tuple(panel.named(parts, "`parts`"))
 
 
-def _calibrate_panel(panel: Panel, model: FacetsPlan, parts: tuple[str, ...]) -> RatingCalibration:
+def _calibrate_panel(
+    panel: RatingPanel, model: FacetsPlan, parts: tuple[str, ...]
+) -> RatingCalibration:
     ratings, options = panel.ratings.collect(), model.options.read_json()
     try:
         fit, notes = _fitted(ratings, panel, options)
@@ -261,7 +268,7 @@ def _calibrate_panel(panel: Panel, model: FacetsPlan, parts: tuple[str, ...]) ->
         fit.options.origin,
         fit.options.units,
         fit.options.partial_credit,
-        tuple(map(shown, fit.options.positive or ())),
+        tuple(map(name_facet, fit.options.positive or ())),
     )
     notes += _notes(fit, panel)
     measured = [ID, *panel.facets] if fit.converged else panel.facets
@@ -283,7 +290,7 @@ def _calibrate_panel(panel: Panel, model: FacetsPlan, parts: tuple[str, ...]) ->
     persons, by_part = tabulate_persons(fit, ratings, parts, panel.step)
     derived = {
         "separation": tabulate_separation(fit),
-        "anchors": anchors_table(fit, panel.step),
+        "anchors": tabulate_anchors(fit, panel.step),
         "parts": by_part,
         "unexpected": tabulate_unexpected(fit, model.unexpected, panel.step),
         "bias": tabulate_bias(fit, ratings, model, panel.step),
@@ -293,7 +300,7 @@ def _calibrate_panel(panel: Panel, model: FacetsPlan, parts: tuple[str, ...]) ->
         tables=tables | {name: table for name, table in derived.items() if table is not None},
         checks=(passed("calibration", "The many-facet fit converged."), *found.checks),
         persons=persons,
-        fitted=fitted_table(fit, panel.step),
+        fitted=tabulate_residuals(fit, panel.step),
         fair_curve=tabulate_fair_curve(fit, panel.step),
         category_curves=tabulate_category_curves(fit, panel.step),
     )
@@ -309,13 +316,13 @@ def keep_diagnostics(fit: RatingCalibration) -> RatingCalibration:
     return RatingCalibration(fit.record, fit.options, tables, checks=fit.checks)
 
 
-def fit_panel(ratings: pl.DataFrame, panel: Panel, options: dict[str, Any]) -> FacetsFit:
+def fit_panel(ratings: pl.DataFrame, panel: RatingPanel, options: dict[str, Any]) -> FacetsFit:
     facets = {facet: ratings[facet].to_numpy() for facet in (ID, *panel.facets)}
-    return fit_facets(in_steps(ratings["score"], panel.step).to_numpy(), facets, **options)
+    return fit_facets(convert_to_steps(ratings["score"], panel.step).to_numpy(), facets, **options)
 
 
 def _fitted(
-    ratings: pl.DataFrame, panel: Panel, options: dict[str, Any]
+    ratings: pl.DataFrame, panel: RatingPanel, options: dict[str, Any]
 ) -> tuple[FacetsFit, list[str]]:
     """Facets that are confounded only with each other leave examinees comparable: no hold."""
     notes: list[str] = []
@@ -362,7 +369,7 @@ def _worded(message: object) -> str:
     return text[0].upper() + text[1:]
 
 
-def _notes(fit: FacetsFit, panel: Panel) -> list[str]:
+def _notes(fit: FacetsFit, panel: RatingPanel) -> list[str]:
     steps = f" Categories count steps of {panel.step:g}." if panel.step != 1 else ""
     notes = [_worded(note) + (steps if note.startswith("Scale") else "") for note in fit.notes]
     for facet in panel.facets:
@@ -376,27 +383,27 @@ def _notes(fit: FacetsFit, panel: Panel) -> list[str]:
 
 def _subsets_table(error: DisconnectedError) -> pl.LazyFrame:
     rows = (
-        {"subset": number, "facet": shown(facet), "element": element}
+        {"subset": number, "facet": name_facet(facet), "element": element}
         for number, subset in enumerate(error.subsets, 1)
         for facet in error.facets
         for element in subset.elements[facet]
     )
-    return table_of(rows, SUBSETS)
+    return store_rows(rows, SUBSETS)
 
 
 @cached_task("export")
-def export_specification(panel: Panel, options: StoredFile, title: str) -> StoredFile:
+def export_specification(panel: RatingPanel, options: StoredFile, title: str) -> StoredFile:
     ratings = panel.ratings.collect()
-    ratings = ratings.with_columns(in_steps(ratings["score"], panel.step))
+    ratings = ratings.with_columns(convert_to_steps(ratings["score"], panel.step))
     facets = [ID, *panel.facets]
     text = write_specification(ratings, facets, options.read_json(), rater=panel.rater, title=title)
     return store_bytes(text.encode(), ".txt")
 
 
-def fitted_table(fit: FacetsFit, step: float) -> pl.LazyFrame:
+def tabulate_residuals(fit: FacetsFit, step: float) -> pl.LazyFrame:
     """Each rating's residual and model variance, in score points. Null where it does not count."""
     counted = fit.counts_for_person
     rows, (residual, variance) = fit.ratings.row[counted], np.full((2, len(counted)), np.nan)
     residual[rows] = step * fit.fitted.residual[counted]
     variance[rows] = step**2 * fit.fitted.variance[counted]
-    return store(frame_of({"residual": residual, "variance": variance}))
+    return store(build_frame({"residual": residual, "variance": variance}))

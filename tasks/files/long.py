@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...schemas.errors import Place, listed
 from .codes import Cells, Codebook, ResponseBatch
 from .formats import InputFiles, OpenFile
-from .names import Spellings, folded
+from .names import Spellings, fold_name
 from .people import PersonColumns, report_unused
 from .rows import BLOCK_CELLS, Rows, SourceFile, first_few
 from .wide import check_item_count, report_absent_items
@@ -90,7 +90,7 @@ class LongReader:
         """The item that `text` stands for. With no items file, new text is a new item."""
         if self.people.forms:
             return self._spellings.find(text)
-        name = self._first_spellings.setdefault(folded(text), text)
+        name = self._first_spellings.setdefault(fold_name(text), text)
         self.items.setdefault(name, len(self.items))
         return name
 

@@ -21,12 +21,12 @@ def strip_cells(text: pl.Expr) -> pl.Expr:
     return pl.when(text != "").then(text)
 
 
-def unnamed(column: pl.Series) -> pl.Series:
+def drop_name(column: pl.Series) -> pl.Series:
     """Return `column` without its name, since Polars takes a name such as ^a$ for a pattern."""
     return column.alias("")
 
 
-def folded(name: str) -> str:
+def fold_name(name: str) -> str:
     """Reduce a name for matching: lower case, underscores for spaces, and 1 for 1.0."""
     name = unicodedata.normalize("NFKC", name).strip(SPACES).casefold()
     return re.sub(r"[\s_]+", "_", re.sub(r"^(\d+)[.,]0$", r"\1", name))
@@ -37,13 +37,13 @@ class Spellings:
 
     def __init__(self, known: Iterable[str]) -> None:
         self._exact = dict.fromkeys(known)
-        folds = {name: folded(name) for name in self._exact}
+        folds = {name: fold_name(name) for name in self._exact}
         shared = Counter(folds.values())
         self._by_fold = {fold: name for name, fold in folds.items() if shared[fold] == 1}
 
     def find(self, text: str) -> str | None:
         """The known name that `text` matches exactly, or alone once folded; otherwise None."""
-        return text if text in self._exact else self._by_fold.get(folded(text))
+        return text if text in self._exact else self._by_fold.get(fold_name(text))
 
     def respell(self, texts: pl.Series) -> pl.Series:
         """Replace each text that stands for a known name with that name, and leave the rest."""
@@ -51,16 +51,16 @@ class Spellings:
         return texts.replace(spellings) if spellings else texts
 
 
-def one_spelling(cells: pl.Series) -> pl.Series:
+def unify_spellings(cells: pl.Series) -> pl.Series:
     """Respell the variants of each name, such as "a" and "A", as the first of them."""
     texts = cells.drop_nulls().unique(maintain_order=True).reverse()
-    return Spellings({folded(text): text for text in texts}.values()).respell(cells)
+    return Spellings({fold_name(text): text for text in texts}.values()).respell(cells)
 
 
 def nearest_hint(name: str, candidates: Iterable[str]) -> str:
     """Text such as " (the nearest is 'x')" for a message, or "" if no candidate is close."""
-    by_fold = {folded(candidate): candidate for candidate in candidates}
-    close = difflib.get_close_matches(folded(name), by_fold, n=1, cutoff=0.5)
+    by_fold = {fold_name(candidate): candidate for candidate in candidates}
+    close = difflib.get_close_matches(fold_name(name), by_fold, n=1, cutoff=0.5)
     return f" (the nearest is {by_fold[close[0]]!r})" if close else ""
 
 

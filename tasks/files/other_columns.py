@@ -15,15 +15,18 @@ from ...schemas.tables.field_names import Meaning, meanings_of, squashed
 from .codes import response_code
 from .table import TextTable
 
-Scored = Mapping[str, Any]
+ScoringValues = Mapping[str, Any]
 """The values used in scoring one row, keyed by `Meaning.of`. Anything absent has no effect on it.
 
 A tuple holds several acceptable values. An answer key is a function that tests a cell's text.
 """
 
 
-def disagreements(
-    table: TextTable, others: Iterable[str], scored: Callable[[int], Scored], ours: Collection[str]
+def find_contradictions(
+    table: TextTable,
+    others: Iterable[str],
+    scored: Callable[[int], ScoringValues],
+    ours: Collection[str],
 ) -> Iterator[Problem]:
     """Yield a problem for each unread column in `others` that contradicts the scoring.
 
@@ -74,7 +77,7 @@ def _parse_number(text: str) -> float | None:
     return float(plain) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", plain) else None
 
 
-def _differs(meaning: Meaning, name: str, text: str, scored: Scored) -> bool:
+def _differs(meaning: Meaning, name: str, text: str, scored: ScoringValues) -> bool:
     """Whether a cell contradicts the scoring. A step such as b2 matters only if `b` is used."""
     is_step = name != meaning.of
     if ("b" if is_step else name) not in scored:

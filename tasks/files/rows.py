@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ...schemas import limits
 from ...schemas.errors import PLACES_SHOWN, InputError, Place, listed, refusal
 from ...schemas.study.source import TableSource
-from .names import SPACES, Faults, Spellings, nearest_hint, strip_cells, unnamed
+from .names import SPACES, Faults, Spellings, drop_name, nearest_hint, strip_cells
 
 BLOCK_CELLS = 4_000_000
 
@@ -132,7 +132,7 @@ class Rows:
 
     def column(self, name: str) -> pl.Series:
         """The cells of one column, as a Series with no name."""
-        return unnamed(self.frame[name])
+        return drop_name(self.frame[name])
 
     def places(self, rows: RowNumbers, column: str | None = None) -> tuple[Place, ...]:
         """The first few of these rows (numbered from 0), with the column's value in each."""
@@ -338,7 +338,9 @@ def limit_memory(
     """
     room = limits.FREE_LONG_CELLS + limits.LONG_CELL_EXPANSION * file.size
     for number, rows in enumerate(blocks):
-        for sizes in (unnamed(cells).str.len_bytes() for cells in rows.frame if cells.name in held):
+        for sizes in (
+            drop_name(cells).str.len_bytes() for cells in rows.frame if cells.name in held
+        ):
             room -= int(sizes.filter(sizes > limits.LONG_CELL).cast(pl.Int64).sum())
         if room < 0:
             what = "its long cells unpack to far more than its own size"
@@ -357,7 +359,7 @@ def limit_memory(
 def _is_much_copied(frame: pl.DataFrame, row: int) -> bool:
     """Whether `row` occurs in `frame` more often than the limit."""
     same = None
-    for cells in map(unnamed, frame):
+    for cells in map(drop_name, frame):
         equal = cells.eq_missing(cells[row])
         same = equal if same is None else same & equal
         if same.sum() <= limits.ROW_COPIES:

@@ -20,7 +20,7 @@ from ..spreadsheet import unescape_formulas
 from .codes import BLANKS, SPREADSHEET_ERRORS, blank_declared_codes
 from .fixed_width import Field
 from .formats import InputFiles, OpenFile
-from .names import Spellings, missing_column, unnamed
+from .names import Spellings, drop_name, missing_column
 from .rows import Origins, RowNumbers, Rows, drop_blank_row_names, limit_memory
 
 _TRUTH = dict.fromkeys(("TRUE", "T", "YES", "Y", "1", "1.0", "1,0"), True) | dict.fromkeys(
@@ -117,7 +117,7 @@ def _read_layout(path: Path) -> list[Field]:
     """Read the table that lists a fixed-width file's fields."""
     table = read_table(TableSource(file=(path,)), _LAYOUT.columns)
     by_width = pl.col("start") + pl.coalesce("width", "length") - 1
-    frame = typed(table, _LAYOUT).select(
+    frame = convert_table(table, _LAYOUT).select(
         "name", "start", last=pl.coalesce("end", by_width), by_width=by_width
     )
     sound = (frame["last"] >= frame["start"]) & (frame["last"] == frame["by_width"]).fill_null(True)
@@ -146,7 +146,7 @@ class NumberFormat:
             return cls(grouping="," if table.decimal == "." else ".")
 
         def is_decimal(mark: str) -> bool:
-            texts = (unnamed(table.frame[name]) for name in columns)
+            texts = (drop_name(table.frame[name]) for name in columns)
             marked = (cells.filter(cells.str.contains(mark, literal=True)) for cells in texts)
             decimal, thousands = rf"^[^.,]*[{mark}]\d+$", _thousands_regex(mark, "$")
             return any((c.str.contains(decimal) & ~c.str.contains(thousands)).any() for c in marked)
@@ -179,17 +179,17 @@ class NumberFormat:
         return text.to_frame().select(values).to_series()
 
 
-def typed(table: TextTable, schema: pa.DataFrameSchema) -> pl.DataFrame:
+def convert_table(table: TextTable, schema: pa.DataFrameSchema) -> pl.DataFrame:
     """Convert the table to the schema's types, or raise an InputError that lists every problem.
 
     A column's `description` is the remedy shown for it. Unknown columns stay text.
     """
-    frame, problems = typed_with_problems(table, schema)
+    frame, problems = convert_with_problems(table, schema)
     raise_if_any(problems)
     return frame
 
 
-def typed_with_problems(
+def convert_with_problems(
     table: TextTable, schema: pa.DataFrameSchema
 ) -> tuple[pl.DataFrame, list[Problem]]:
     """As `typed`, but return the problems. What is absent or unreadable is null in the frame."""
@@ -206,7 +206,7 @@ def typed_with_problems(
         if name not in table.frame:
             frame = frame.with_columns(pl.lit(None, _dtype(column)).alias(name))
             continue
-        values, faults = _convert_column(unnamed(table.frame[name]), column, numbers)
+        values, faults = _convert_column(drop_name(table.frame[name]), column, numbers)
         frame = frame.with_columns(values.alias(name))
         for what, remedy, bad in faults:
             if len(rows := bad.arg_true()):

@@ -8,7 +8,7 @@ import polars as pl
 
 from ...schemas import limits
 from ...schemas.errors import InputError, Place, listed, refusal
-from ...schemas.study.source import idle_patterns, picked
+from ...schemas.study.source import match_headings, unmatched_patterns
 from .codes import BLANKS, Cells, Codebook, ResponseBatch
 from .formats import OpenFile
 from .names import SPACES, Faults, Spellings, nearest_hint
@@ -72,16 +72,18 @@ class WideReader:
     def _item_columns(self, opened: OpenFile, others: list[str]) -> list[str]:
         """The columns that `columns` picks. The rest must be ignored, so that no item is lost."""
         source, file = self.people.source, opened.file
-        items = picked(source.columns, others)
+        items = match_headings(source.columns, others)
         # With an items file, one form's own file may have nothing for one of the patterns.
-        if (idle := idle_patterns(source.columns, others)) and not (items and self.people.forms):
+        if (idle := unmatched_patterns(source.columns, others)) and not (
+            items and self.people.forms
+        ):
             raise no_column_matches(file.name, idle, others)
         taken = set(items)
         rest = [name for name in others if name not in taken]
         if self.people.forms and (left_out := [name for name in rest if name in self.items]):
             what = f"`columns` leaves out {listed(map(repr, left_out))}, which the items file lists"
             raise file.refusal(what, "Make the two agree, or remove `columns`.")
-        ignored = set(picked(source.ignore, opened.columns))
+        ignored = set(match_headings(source.ignore, opened.columns))
         unused = [name for name in rest if name not in ignored]
         report_unused(opened, unused, " If it is an item, add it to `columns`.")
         return items

@@ -15,14 +15,14 @@ from ..calibration.items import plan_calibration
 from ..calibration.ratings import RatingCalibration
 from ..scoring.items import plan_scoring
 from ..scoring.scale import parse_scale
-from ..sems.calibrated_band import default_task_facets
+from ..sems.calibrated_band import guess_task_facets
 from ..tables import require_columns
 from ..validation.forms import Sitting
 from ..validation.frames import open_responses
 from ..validation.plan import Blueprint
-from ..validation.ratings import Validated
+from ..validation.ratings import CheckedRatings
 from .gate import Gate, decide_release
-from .items.completeness import Declared
+from .items.completeness import DeclaredItems
 from .items.drift import judge_drift
 from .items.screen import Screening, compare_anchors, screen_test
 from .ratings.screen import screen_ratings
@@ -30,7 +30,7 @@ from .ratings.screen import screen_ratings
 
 @cached_task("release checks")
 def check_release(
-    responses: Frame | Validated,
+    responses: Frame | CheckedRatings,
     calibration: Frame | RatingCalibration,
     *,
     items: Frame | None = None,
@@ -51,16 +51,16 @@ def check_release(
         parse_keywords(ReportSettings, {"group_by": group_by}).group_by,
         parse_scale(scale),
     )
-    if isinstance(responses, Validated) and isinstance(calibration, RatingCalibration):
+    if isinstance(responses, CheckedRatings) and isinstance(calibration, RatingCalibration):
         require_columns(responses.people, groups)
-        tasks = default_task_facets(responses.panel)
+        tasks = guess_task_facets(responses.panel)
         findings = screen_ratings(responses, calibration, tasks, groups, reporting)
-    elif isinstance(responses, Validated) or isinstance(calibration, RatingCalibration):
+    elif isinstance(responses, CheckedRatings) or isinstance(calibration, RatingCalibration):
         raise TypeError("Give responses with their bank, or ratings with their calibration.")
     else:
         blueprint, cohort = open_responses(responses, items, calibration)
         require_columns(cohort.people, groups)
-        declared = Declared(
+        declared = DeclaredItems(
             has_bank=True, has_items_file=items is not None, new_items=False, recalibrate=()
         )
         settings = Screening(declared=declared, group_by=groups, scale=reporting, checks_drift=True)

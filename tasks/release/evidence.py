@@ -10,13 +10,13 @@ import polars as pl
 
 from ...psychometrics.arrays import Floats, Ints
 from ...psychometrics.screening.misfit import sum_by_unit
-from ...psychometrics.screening.runs import RowRun, joined_runs
+from ...psychometrics.screening.runs import RowRun, join_runs
 from ...psychometrics.screening.structure import Split
 from ...schemas.checks import Check, not_run, passed
 from ...schemas.errors import counted, listed
 from ...schemas.study.shared import ScaleSettings
 from ..groups import NO_GROUP
-from ..scoring.scale import real_cuts, scale_of
+from ..scoring.scale import build_scale, find_cut_thetas
 from ..tables import read_columns
 
 MATERIAL = 0.025  # SDs of the scores, or the share of the examinees who change level
@@ -56,8 +56,8 @@ class Harm:
             return cls(0, 0.0, 0.0, None)
         moved = (mended - now) / max(sd or max(now.std(), mended.std()), 1e-9)
         levels = None
-        if scale and real_cuts(scale):
-            ruler = scale_of(scale)
+        if scale and find_cut_thetas(scale):
+            ruler = build_scale(scale)
             levels = int(
                 (ruler.level(ruler.report(now)) != ruler.level(ruler.report(mended))).sum()
             )
@@ -93,10 +93,10 @@ class Suspect:
     strength: float  # the strongest suspect is looked at first, and takes the blame
 
 
-def in_order_of_blame(units: list[Suspect], runs: Iterable[RowRun]) -> list[Suspect]:
+def rank_suspects(units: list[Suspect], runs: Iterable[RowRun]) -> list[Suspect]:
     """The strongest first. A run that is also a group or a file goes by that name."""
     found = list(units)
-    for start, stop, strength in joined_runs(runs):
+    for start, stop, strength in join_runs(runs):
         if stop - start >= FEWEST_IN_A_UNIT and not any(_is_run(u, start, stop) for u in units):
             title = f"the batch from about examinee {start + 1:,} to {stop:,} in the input"
             found.append(
@@ -148,7 +148,7 @@ class Partition:
         return zip(units.tolist(), np.split(rows, ends)[:-1], strict=True)
 
 
-def group_partitions(people: pl.LazyFrame, group_by: Sequence[str]) -> list[Partition]:
+def partition_groups(people: pl.LazyFrame, group_by: Sequence[str]) -> list[Partition]:
     """One for each depth of `group_by`: districts, then the schools within them."""
     partitions = []
     columns = read_columns(people, group_by).get_columns() if group_by else []
@@ -171,7 +171,7 @@ def partition_by(labels: pl.Series, check: str, noun: str) -> Partition:
     return Partition(check, noun, names.to_list(), codes)
 
 
-def unit_checks(partitions: Sequence[Partition]) -> list[Check]:
+def pass_partitions(partitions: Sequence[Partition]) -> list[Check]:
     """The rows that say how many units were checked, and how many were too small."""
     checks = []
     for partition in partitions:
@@ -187,7 +187,7 @@ def unit_checks(partitions: Sequence[Partition]) -> list[Check]:
     return checks
 
 
-def dimension_check(
+def judge_split(
     split: Split | None,
     names: Sequence[str],
     noun: str,

@@ -12,7 +12,7 @@ from ...schemas.checks import QUESTIONS, Check
 from ...schemas.errors import listed
 from ...schemas.tables.shared import CHECKS, Verdict
 from ..cache.task import cached_task
-from ..tables import table_of
+from ..tables import store_rows
 
 # A fault in the data makes sound items and anchors look wrong, so its own remedy must come first.
 # A check explains only those that are listed after it, so some hold always remains.
@@ -147,10 +147,12 @@ def decide_release(findings: list[list[Check]], gate: Gate, is_complete: bool = 
     """
     everything = [check for found in findings for check in found]
     checks = gate.decide([*everything, *(gate.unused(everything) if is_complete else [])])
-    return Decision(checks, table_of((vars(check) | {"id": check.id} for check in checks), CHECKS))
+    return Decision(
+        checks, store_rows((vars(check) | {"id": check.id} for check in checks), CHECKS)
+    )
 
 
-def in_words(checks: Sequence[Check], *verdicts: Verdict) -> list[str]:
+def word_checks(checks: Sequence[Check], *verdicts: Verdict) -> list[str]:
     """A line for each check with one of these verdicts, but only the first few of each kind."""
     by_kind = defaultdict[tuple[str, str], list[Check]](list)
     for check in checks:
@@ -177,14 +179,14 @@ def count_verdicts(checks: Sequence[Check]) -> dict[str, int]:
     return {verdict: counts[verdict] for verdict in VERDICTS}
 
 
-def summary_line(checks: Sequence[Check]) -> str:
+def summarise_checks(checks: Sequence[Check]) -> str:
     """The count of each verdict, with the names of the checks that could not be run."""
     counts = [f"{n:,} {name.replace('_', ' ')}" for name, n in count_verdicts(checks).items() if n]
     skipped = dict.fromkeys(check.check for check in checks if check.verdict == "not_run")
     return f"Checks: {', '.join(counts)}" + (f" (not run: {listed(skipped, 20)})" * bool(skipped))
 
 
-def manifest_entry(checks: Sequence[Check], reason: str | None) -> dict[str, Any]:
+def describe_release(checks: Sequence[Check], reason: str | None) -> dict[str, Any]:
     """The manifest's `release`: the count of each verdict, and what was accepted and why."""
     accepted = [check.id for check in checks if check.verdict == "accepted"]
     return {
@@ -195,10 +197,10 @@ def manifest_entry(checks: Sequence[Check], reason: str | None) -> dict[str, Any
     }
 
 
-def preview(checks: Sequence[Check]) -> list[str]:
+def preview_checks(checks: Sequence[Check]) -> list[str]:
     """The lines that `scoreband check` prints of the checks that it could run."""
     return [
-        summary_line(checks),
-        *(f"Note: {line}" for line in in_words(checks, "accepted", "noted")),
-        *(f"A run would be held: {line}" for line in in_words(checks, "held")),
+        summarise_checks(checks),
+        *(f"Note: {line}" for line in word_checks(checks, "accepted", "noted")),
+        *(f"A run would be held: {line}" for line in word_checks(checks, "held")),
     ]

@@ -1,20 +1,26 @@
-"""Checks against the runs that the same results folder has already released."""
+"""What earlier runs mean for this one: reused responses, changes, and who is held harmless."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
 
 from ...schemas.checks import Check, not_run, passed
-from ...schemas.errors import STUDY, InputError, counted, refusal
+from ...schemas.errors import STUDY, InputError, Problem, counted, listed, refusal
 from ...schemas.study import ItemStudy, Study
-from ...schemas.study.shared import RUN_ID
+from ...schemas.study.shared import RUN_ID, ScaleSettings
+from ...schemas.tables.shared import SCALE_SCORES, SCALED
+from ..cache.store import store
 from ..cache.task import cached_task
+from ..scoring.scale import assign_levels, list_levels
+from ..tables import read_columns
+from .changes.compare import compare, is_one_sitting, pair_runs
+from .changes.examinees import list_batteries, scan_scores
+from .changes.findings import Changes
 from .gate import Gate
-from .rescoring import require_comparable, require_same_sitting
-from .runs import PEOPLE, RATINGS, Run, released_runs
+from .runs import PEOPLE, RATINGS, Run, list_released_runs
 
 REUSED_SHARE = 0.05  # retakers repeat a whole pattern far less often, even on a short test
 FEWEST_REUSED = 10
@@ -37,7 +43,7 @@ def consult_history(study: Study, runs: Path, by_id: bool = True) -> History:
     Without `by_id`, a run that is named by its id alone is passed over.
     """
     new = Run.under_way(study, {})
-    released = [run for run in released_runs(runs) if _is_same_study(run, new)]
+    released = [run for run in list_released_runs(runs) if _is_same_study(run, new)]
     gate = Gate(
         accept=study.release.accept,
         reason=study.release.reason,
@@ -61,7 +67,7 @@ def check_against_history(new: Run, history: History) -> list[Check]:
         # With only the responses in it, no other edit to the study repeats the comparison.
         return check_reuse(new.responses_only(), earlier)
     why = "This results folder has no earlier year's run."
-    return [not_run("reused_responses", why)] if year_of(new) else []
+    return [not_run("reused_responses", why)] if find_year(new) else []
 
 
 def _named_run(study: Study, setting: str, runs: Path | None) -> Run | None:
@@ -76,7 +82,7 @@ def _named_run(study: Study, setting: str, runs: Path | None) -> Run | None:
         raise refusal(STUDY, what, found.remedy) from None
 
 
-def year_of(run: Run) -> int | None:
+def find_year(run: Run) -> int | None:
     """What `{year}` stood for, or else a year in the study's name."""
     named = _YEAR.search(run.name)
     return run.year or (int(named[0]) if named else None)
@@ -89,8 +95,8 @@ def _is_same_study(one: Run, other: Run) -> bool:
 
 def _earlier_years(new: Run, released: Sequence[Run]) -> list[Run]:
     """The last released run of each earlier year. `released` has the study's, the latest first."""
-    year = year_of(new)
-    by_year = {year_of(run): run for run in reversed(released)}
+    year = find_year(new)
+    by_year = {find_year(run): run for run in reversed(released)}
     return [run for own, run in by_year.items() if year and own and own < year]
 
 
@@ -103,7 +109,7 @@ def _past_decisions(new: Run, released: Sequence[Run]) -> dict[str, str | None]:
     for run in reversed(released):
         if reason and run.settings.get("release", {}).get("reason") == reason:
             accepted = run.read("checks").filter(verdict="accepted").select("id", "likely_cause")
-            is_this_year = year_of(run) == year_of(new)
+            is_this_year = find_year(run) == find_year(new)
             decided |= {
                 name: (cause or "") if is_this_year else None for name, cause in accepted.rows()
             }
@@ -127,10 +133,10 @@ def check_reuse(new: Run, earlier: list[Run]) -> list[Check]:
         found.append(
             Check(
                 "reused_responses",
-                str(year_of(old)),
+                str(find_year(old)),
                 "held",
                 f"{same:,} of the {counted(now.height, 'examinee')} have the very responses that "
-                f"were scored for {year_of(old)}, in run {old.id}.",
+                f"were scored for {find_year(old)}, in run {old.id}.",
                 same,
                 "That year's file was delivered or copied again.",
                 "Supply this year's responses.",
@@ -160,3 +166,127 @@ def _fingerprints(run: Run) -> pl.DataFrame:
             hashes = pl.concat(run.read(chunk).hash_rows() for chunk in chunks)
             parts.append(own.select("person_id", fingerprint=hashes))
     return pl.concat(parts)
+
+
+@dataclass(frozen=True)
+class Rescore:
+    """A comparison with an earlier run. Without `changes`, there was none of this sitting."""
+
+    changes: Changes | None = None
+    table: pl.LazyFrame | None = None  # a row for each examinee who changed
+    notes: list[str] = field(default_factory=list)
+    same_results_as: str | None = None  # for the manifest alone: a cached report cannot know it
+
+
+def find_changes(new: Run, released: list[Run], named: Run | None) -> Rescore:
+    """Compare with the `named` run, or else the latest of this sitting that has other results.
+
+    Passing over runs with the same results makes an unchanged rerun repeat the last comparison.
+    """
+    earlier = [run for run in released if (run.name, run.year) == (new.name, new.year)]
+    same = next((run.id for run in earlier if run.results == new.results), None)
+    other_sittings, notes = [], []
+    for old in [named] if named else [run for run in earlier if run.results != new.results]:
+        if old.data not in other_sittings:
+            found = compare_with_earlier(old, new)
+            if found.changes or found.notes:
+                return replace(found, same_results_as=same)
+            other_sittings.append(old.data)
+    if named:
+        notes.append(
+            f"This run is not compared with run {named.id}, which [rescoring] compare_with "
+            "names: that is of another year, other examinees or other responses."
+        )
+    return Rescore(notes=notes, same_results_as=same)
+
+
+@cached_task("changes")
+def compare_with_earlier(old: Run, new: Run) -> Rescore:
+    """A damaged earlier run is no reason to withhold this one's scores."""
+    try:
+        pairing, responses = pair_runs(old, new)
+        if not is_one_sitting(pairing, responses):
+            return Rescore()
+        found = compare(pairing, responses)
+    except InputError as error:
+        fault = f"{error.problems[0].file} {error.problems[0].what}"
+        return Rescore(notes=[f"This run is not compared with run {old.id}: {fault}."])
+    table = found.examinees.lazy() if found.changes.effects else None
+    is_held_harmless = new.settings["rescoring"]["hold_harmless"]
+    return Rescore(found.changes, table, _note_losses(found.changes) if is_held_harmless else [])
+
+
+def _note_losses(changes: Changes) -> list[str]:
+    """What the hold-harmless rule did not prevent."""
+    notes = []
+    if changes.effects and (changes.effects.overall.down or changes.effects.overall.level_down):
+        notes.append(
+            f"Some scores are lower than in run {changes.old_run}. To keep those as well, name "
+            "that run as [rescoring] hold_harmless."
+        )
+    if changes.effects and changes.effects.scores_lost:
+        notes.append("Some examinees no longer have a score. Holding harmless gives them none.")
+    return notes
+
+
+def _refusal(released: Run, what: str, remedy: str) -> InputError:
+    return InputError(
+        Problem(STUDY, f"[rescoring] hold_harmless: run {released.id} {what}", remedy)
+    )
+
+
+@cached_task("hold-harmless check")
+def require_same_sitting(released: Run, new: Run) -> bool:
+    """A rule left in the study file must not carry one year's scores into the next."""
+    if not is_one_sitting(*pair_runs(released, new)):
+        raise _refusal(
+            released,
+            "is of another year, other examinees or other responses",
+            "Take the rule out. If it is this sitting, and most responses were read wrongly then, "
+            "set responses_replaced = true.",
+        )
+    return True
+
+
+def require_comparable(released: Run, scale: ScaleSettings | None) -> None:
+    """Raise InputError unless the scores of `released` can be reported on this scale."""
+    before = released.scale
+    if not released.released:
+        raise _refusal(released, "was held, and released no scores", "Name a released run.")
+    if scale is None or before is None:
+        raise _refusal(released, "and this study do not both have a [scale]", "Take the rule out.")
+    ranges = [(*own.ends, own.decimals) for own in (before, scale)]
+    if ranges[0] != ranges[1]:
+        what = "has a scale with another `lowest`, `highest` or `decimals`"
+        raise _refusal(released, what, "Its scores cannot be reported on this one.")
+    shared = [name for name in list_levels(scale) if name in list_levels(before)]
+    if shared != list_levels(before):
+        what = f"has the levels {listed(list_levels(before)[1:])}, unlike this study"
+        raise _refusal(released, what, "Keep their names and their order.")
+
+
+@cached_task("hold harmless")
+def hold_harmless(
+    scores: pl.LazyFrame, battery: str | None, released: Run, scale: ScaleSettings
+) -> pl.LazyFrame:
+    """Whoever would fall keeps the score and band that `released` reported, and its level.
+
+    What it reported may itself have been held, so the rule carries through successive reruns.
+    """
+    own = list_batteries(released)
+    if battery is not None and own and battery not in own:
+        raise _refusal(released, f"has no battery {battery}", "Keep the batteries' names.")
+    computed = read_columns(scores, ["person_id", *SCALED])
+    earlier = scan_scores(released, battery if own else None).select("person_id", *SCALED).collect()
+    earlier = computed.select("person_id").join(
+        earlier, on="person_id", how="left", maintain_order="left"
+    )
+    falls = (earlier["scale_score"] > computed["scale_score"]).fill_null(False)
+    reported = {name: earlier[name].zip_with(falls, computed[name]) for name in SCALE_SCORES}
+    level = assign_levels(reported["scale_score"].cast(pl.Float64).to_numpy(), scale)
+    order = pl.Enum(list_levels(scale))
+    was_higher = earlier["level"].cast(order).to_physical() > level.cast(order).to_physical()
+    reported["level"] = earlier["level"].zip_with(was_higher.fill_null(False), level)
+    beside = {f"computed_{name}": computed[name] for name in SCALED}
+    held = falls | reported["level"].ne_missing(computed["level"])
+    return store(scores.collect().with_columns(**reported, **beside, held_harmless=held))

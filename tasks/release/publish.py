@@ -25,7 +25,7 @@ DRAFT = ".publishing"
 WRITERS = 3  # much of their time is spent waiting for the disk
 
 
-def stamped(pdf: bytes, run_id: str) -> bytes:
+def stamp_pdf(pdf: bytes, run_id: str) -> bytes:
     if len(run_id) != len(RUN_ID_MARK):
         raise ValueError("A run's id must be as long as its mark.")
     return pdf.replace(b"(%b) Tj" % RUN_ID_MARK, b"(%b) Tj" % run_id.encode("ascii"))
@@ -111,7 +111,7 @@ def _write_outputs(outcome: Publication, folder: Path, run_id: str) -> dict[str,
 def _copy(stored: StoredFile, path: Path, run_id: str) -> None:
     stored.require_intact()
     if stored.suffix == ".pdf":
-        path.write_bytes(stamped(stored.read_bytes(), run_id))
+        path.write_bytes(stamp_pdf(stored.read_bytes(), run_id))
     else:
         shutil.copyfile(stored.path, path)
     _flush(path)

@@ -9,7 +9,7 @@ from ..cache.store import Frame, StoredFile, store
 from ..cache.task import cached_task
 from ..validation.forms import read_marks
 from ..validation.plan import Blueprint
-from ..validation.ratings import Validated
+from ..validation.ratings import CheckedRatings
 from ..validation.responses import Cohort
 from .runs import BANK, ITEM_MAP, ITEM_MAP_COLUMNS, MODEL, NORMS, PEOPLE, PRIORS, RATINGS, Output
 
@@ -50,7 +50,7 @@ def record_scoring(
 
 
 def record_ratings(
-    data: Validated, options: StoredFile, norms: pl.LazyFrame | None
+    data: CheckedRatings, options: StoredFile, norms: pl.LazyFrame | None
 ) -> dict[str, Output]:
     """The examinees, their ratings, the norm table, and the `options` of the many-facet model."""
     tables = {PEOPLE: data.people, RATINGS: data.panel.ratings, NORMS: norms}

@@ -14,13 +14,13 @@ from ..cache.task import cached_task
 from ..calibration.data import ItemFitRecord
 from ..calibration.ratings import RatingCalibration
 from ..formats import span
-from ..scoring.cuts import Cut
+from ..scoring.ratings import Cut
 from ..scoring.theta import Scorer
 from ..sems.agreement import AgreementTables
-from ..sems.gstudy import Reliability
+from ..sems.gstudy import GReliability
 from ..sems.scores import PersonTables
-from ..tables import joined_if_any
-from ..validation.panel import Panel
+from ..tables import stack_if_any
+from ..validation.panel import RatingPanel
 
 ITEM_TABLES = (
     *("scores", "battery_scores", "sems", "subtests", "bank", "items", "forms", "options"),
@@ -55,11 +55,11 @@ class Battery:
 class RatingDetails:
     """What only a rated assessment has."""
 
-    panel: Panel
+    panel: RatingPanel
     left_out: dict[str, int]  # cells or observations that hold no rating, by reason
     calibration: RatingCalibration
     agreement: AgreementTables
-    gstudy: Reliability | None
+    gstudy: GReliability | None
     summed: tuple[str, ...]  # the facets that a G-study score adds up
     cuts: list[Cut]
 
@@ -170,5 +170,5 @@ def _rating_reliability(details: RatingDetails, separation: pl.LazyFrame | None)
 @cached_task("results")
 def collect_tables(parts: Sequence[Mapping[str, Frame | None]]) -> dict[str, pl.LazyFrame]:
     """An item test's tables, each joined from its forms and batteries. Empty ones are left out."""
-    tables = {name: joined_if_any(part.get(name) for part in parts) for name in ITEM_TABLES}
+    tables = {name: stack_if_any(part.get(name) for part in parts) for name in ITEM_TABLES}
     return {name: table for name, table in tables.items() if table is not None}

@@ -57,7 +57,7 @@ def review_result(result: Result, fewest: int) -> list[Check]:
     return [*checks, *fit]
 
 
-def flag_counts(scores: pl.LazyFrame) -> dict[str, int]:
+def count_flags(scores: pl.LazyFrame) -> dict[str, int]:
     """From the `flags` column, whose codes are joined by semicolons."""
     counts: Counter[str] = Counter()
     for flags, n in count_by(scores, "flags").rows():
@@ -88,7 +88,7 @@ def _review_flags(
     """A note on each flag that is raised clearly more often than its false-alarm rate."""
     scored, checks = count_scored(scores), []
     by_chance = rate * scored
-    for flag, n in sorted(flag_counts(scores).items()):
+    for flag, n in sorted(count_flags(scores).items()):
         if (
             scored >= fewest
             and flag in meanings
@@ -165,7 +165,7 @@ def _items(items: pl.DataFrame, fewest: int) -> Iterator[Check]:
             yield Check("item_statistics", subject, "noted", finding)
 
 
-def without_examinees(bias: pl.DataFrame) -> pl.DataFrame:
+def drop_examinees(bias: pl.DataFrame) -> pl.DataFrame:
     """The rows of the `bias` table that name no examinee."""
     return bias.filter(~pl.any_horizontal(pl.col(r"^facet_\d+$") == PERSON).fill_null(False))
 
@@ -213,6 +213,6 @@ def _fit(tables: dict[str, pl.LazyFrame], record: FacetsRecord) -> Iterator[tupl
             f"Thresholds are out of order{where}: some category is never the most likely.",
         )
     if "bias" in tables:
-        p = without_examinees(tables["bias"].collect())["p"].drop_nulls()
+        p = drop_examinees(tables["bias"].collect())["p"].drop_nulls()
         if clear := int((p < 0.05 / max(len(p), 1)).sum()):
             yield "bias", f"{counted(clear, 'interaction')} with clear bias."

@@ -159,7 +159,7 @@ class Run:
         return self.read(table) if table in self.tables else None
 
 
-def released_runs(runs: Path) -> Iterator[Run]:
+def list_released_runs(runs: Path) -> Iterator[Run]:
     """Those in an out folder's `runs/`, the latest first. Anything else there is passed over."""
     for folder in sorted(runs.glob("*"), reverse=True):
         try:
@@ -170,7 +170,7 @@ def released_runs(runs: Path) -> Iterator[Run]:
             yield run
 
 
-def only(table: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
+def select_present(table: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
     """Those of the columns that the table has. By position, as a name can look like a pattern."""
     position = {name: index for index, name in enumerate(table.collect_schema())}
     return table.select(pl.nth([position[n] for n in dict.fromkeys(names) if n in position]))
@@ -213,7 +213,7 @@ class RecordedForm(Form):
         return pl.concat(map(run.read, self.chunks)).to_numpy(order="fortran").T
 
 
-def recorded_forms(run: Run) -> dict[str | None, RecordedForm]:
+def read_forms(run: Run) -> dict[str | None, RecordedForm]:
     forms = {}
     item_map = run.read(ITEM_MAP).rename({"item_id": "id"})
     for (name, folder), rows in item_map.group_by("form", "marks", maintain_order=True):
@@ -236,6 +236,6 @@ def _member(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
-def rows_on(form: str | None, people: pl.DataFrame) -> pl.Series:
+def is_on_form(form: str | None, people: pl.DataFrame) -> pl.Series:
     """Whether each examinee took the form. A test without forms has one, named None."""
     return pl.repeat(True, people.height, eager=True) if form is None else people["form"] == form

@@ -10,12 +10,12 @@ from ...psychometrics.arrays import Floats, Ints
 from ...psychometrics.facets import FacetsFit
 from ...psychometrics.irt.person_fit import FlagCuts
 from ...psychometrics.irt.responses import Responses
-from ...psychometrics.irt.scoring import errors_at, subtest_numbers
+from ...psychometrics.irt.scoring import compute_sems_at, subtest_numbers
 from ...psychometrics.mixture import Rated, calibrated_rating_band, estimate_rating_mixture
 from ...psychometrics.mixture.band import CONSISTENT
 from ...psychometrics.mixture.grid import SAMPLE
 from ...psychometrics.mixture.items import FEWEST
-from ...psychometrics.residuals import z_of
+from ...psychometrics.residuals import critical_z
 from ...psychometrics.simulation.coverage import FITS, Coverage, FlagRate, Limits, Trial
 from ...psychometrics.simulation.items import CHANCE, USUAL_SHARES, item_trial, simulate_cohort
 from ...psychometrics.simulation.ratings import Unevenness, simulate_rated, universe_scores
@@ -25,17 +25,16 @@ from ...schemas.tables.shared import FLAGS
 from ..cache.store import StoredFile, store
 from ..cache.task import cached_task
 from ..calibration.ratings import fit_panel, tabulate_persons
-from ..scoring.cuts import NO_SPREAD
-from ..scoring.ratings import measures_as_thetas
-from ..scoring.theta import Scorer, thetas_of
+from ..scoring.ratings import NO_SPREAD, list_measures
+from ..scoring.theta import Scorer, estimate_thetas
 from ..sems.agreement import measure_agreement
-from ..sems.gstudy import own_errors
+from ..sems.gstudy import compute_csems
 from ..sems.items import find_flag_cuts
 from ..sems.ratings import flag_signs, read_personal_errors
 from ..sems.scores import join_flags
 from ..validation.forms import Booklet, Marks
 from ..validation.g_design import GDesign, plan_design
-from ..validation.panel import ID, Panel
+from ..validation.panel import ID, RatingPanel
 
 AUDIT_FORMAT_VERSION = 1
 SEED = 1
@@ -49,7 +48,7 @@ MOST_RATINGS, COMPACT_RATINGS, FEWEST_EXAMINEES = 300_000, 10_000, 200
 
 
 @dataclass(frozen=True)
-class Audited:
+class AuditedCohort:
     """One simulated cohort on one form."""
 
     battery: str | None
@@ -70,7 +69,7 @@ class Audited:
         units: str,
         battery: str | None = None,
         form: str | None = None,
-    ) -> "Audited":
+    ) -> "AuditedCohort":
         found = trial.coverage(level), trial.flag_rates()
         return cls(battery, form, cohort, len(trial.truth), level, units, *found)
 
@@ -96,11 +95,11 @@ class Audited:
 
 @dataclass(frozen=True)
 class Audit:
-    cohorts: list[Audited]
+    cohorts: list[AuditedCohort]
     holds: tuple[str, ...] = ()  # why there is no calibration to simulate from
 
 
-def format_audit(found: Audited) -> Iterator[str]:
+def format_audit(found: AuditedCohort) -> Iterator[str]:
     yield f"{found.title} ({found.examinees:,} simulated examinees)"
     yield f"  Coverage of {100 * found.level:g}% bands; width and interval score in {found.units}"
     rows = [["", "n", *found.bands]]
@@ -146,7 +145,7 @@ def _audited(
     random: np.random.Generator,
     cuts: FlagCuts | None = None,
     sample: int = SAMPLE,
-) -> Audited:
+) -> AuditedCohort:
     """With no `format_sd`, everyone fits the model."""
     items, prior, booklet = scorer.items, scorer.prior, scorer.booklet
     subtests = subtest_numbers(booklet.subtests, len(items))
@@ -159,19 +158,19 @@ def _audited(
         shares=None if format_sd is None else USUAL_SHARES,
         guess=float(items.floor[items.floor > 0].mean()) if items.floor.any() else CHANCE,
     )
-    estimates = thetas_of(_marks(booklet, cohort.scores), scorer)
-    people = errors_at(Responses(cohort.scores), items, subtests, *estimates)
+    estimates = estimate_thetas(_marks(booklet, cohort.scores), scorer)
+    people = compute_sems_at(Responses(cohort.scores), items, subtests, *estimates)
     trial = item_trial(
         cohort, items, subtests, people, prior, level=level, cuts=cuts, sample=sample
     )
     name = "Everyone fits the model" if format_sd is None else "15% are disturbed"
     name += f", with format effects of {format_sd:g} SD" if format_sd else ""
-    return Audited.of(trial, name, level, "theta units", booklet.battery, booklet.form)
+    return AuditedCohort.of(trial, name, level, "theta units", booklet.battery, booklet.form)
 
 
 def audit_form(
     scorer: Scorer, level: float, false_alarm_rate: float, batteries: int, examinees: int, seed: int
-) -> list[Audited]:
+) -> list[AuditedCohort]:
     """Format effects need subtests. The test's `batteries` share the flags' false alarms."""
     cuts, random = find_flag_cuts(scorer, false_alarm_rate, batteries), np.random.default_rng(seed)
     sds = FORMAT_SDS if len(set(scorer.booklet.subtests)) > 1 else FORMAT_SDS[:1]
@@ -179,7 +178,7 @@ def audit_form(
 
 
 @cached_task("audit")
-def compact_item_audit(scorer: Scorer, level: float) -> Audited:
+def audit_items_briefly(scorer: Scorer, level: float) -> AuditedCohort:
     """One small disturbed cohort, for the technical report."""
     examinees = int(np.clip(COMPACT_RESPONSES // len(scorer.parameters), *COMPACT_EXAMINEES))
     subtests, random = len(set(scorer.booklet.subtests)), np.random.default_rng(SEED)
@@ -189,10 +188,10 @@ def compact_item_audit(scorer: Scorer, level: float) -> Audited:
 
 
 @dataclass(frozen=True)
-class Rules:
+class AuditRules:
     """How the study turns ratings into bands."""
 
-    panel: Panel
+    panel: RatingPanel
     options: StoredFile  # of its calibration
     parts: tuple[str, ...]
     tasks: tuple[str, ...]
@@ -203,7 +202,9 @@ class Rules:
     false_alarm_rate: float
 
 
-def _g_theory(rules: Rules, panel: Panel, people: pl.LazyFrame, z: float) -> dict[str, Limits]:
+def _g_theory(
+    rules: AuditRules, panel: RatingPanel, people: pl.LazyFrame, z: float
+) -> dict[str, Limits]:
     """As at the cuts, one whose scores are all equal takes the cohort's SEM in place of 0."""
     if rules.plan.scores is None:
         return {}
@@ -215,7 +216,7 @@ def _g_theory(rules: Rules, panel: Panel, people: pl.LazyFrame, z: float) -> dic
         return {}
     if plan.persons is None:
         return {}
-    if (own := own_errors(plan, people, rules.gstudy.csem, (), None).components) is None:
+    if (own := compute_csems(plan, people, rules.gstudy.csem, (), None).components) is None:
         return {}
     found = (
         people.collect().join(own.collect(), on=ID, how="left").join(plan.persons.collect(), on=ID)
@@ -230,7 +231,11 @@ def _g_theory(rules: Rules, panel: Panel, people: pl.LazyFrame, z: float) -> dic
 
 
 def _trial(
-    rules: Rules, fit: FacetsFit, examinees: int, uneven: Unevenness, random: np.random.Generator
+    rules: AuditRules,
+    fit: FacetsFit,
+    examinees: int,
+    uneven: Unevenness,
+    random: np.random.Generator,
 ) -> Trial:
     """Every band is put into rating points, where the truth is the universe score."""
     given, level, step = rules.panel, rules.level, rules.panel.step
@@ -244,7 +249,7 @@ def _trial(
 
     own = fit_panel(ratings, panel, fit.as_anchors())
     measured, _ = tabulate_persons(own, ratings, rules.parts, step)
-    scored = measures_as_thetas(people, measured).with_columns(**flag_signs(rules.false_alarm_rate))
+    scored = list_measures(people, measured).with_columns(**flag_signs(rules.false_alarm_rate))
     scored = scored.with_columns(join_flags()).collect()
     errors, rated = read_personal_errors(scored), Rated.of(own, rules.tasks, panel.rater)
     mixture = estimate_rating_mixture(rated, has_tasks=bool(rules.tasks)).mixture
@@ -257,7 +262,7 @@ def _trial(
     def universe(location: Floats) -> Floats:
         return universe_scores(real, points, location, uneven)
 
-    z, bands = z_of(level), {}
+    z, bands = critical_z(level), {}
     if sem := measure_agreement(panel, rules.agreement, rules.plan.summed).sem:
         mean = scored["mean_score"].to_numpy()
         bands["classical"] = (mean - z * sem, mean + z * sem)
@@ -280,12 +285,12 @@ def _name(uneven: Unevenness) -> str:
 
 
 def audit_ratings(
-    rules: Rules,
+    rules: AuditRules,
     examinees: int,
     seed: int,
     cohorts: tuple[Unevenness, ...] = COHORTS,
     most_ratings: int = MOST_RATINGS,
-) -> list[Audited]:
+) -> list[AuditedCohort]:
     """Empty if nobody has a measure. Task effects need tasks, and the others need raters."""
     ratings = rules.panel.ratings.collect()
     ratings = ratings.sort(ratings.columns)  # so that the order of the rows changes nothing
@@ -300,12 +305,14 @@ def audit_ratings(
         Unevenness(c.task_sd * tasks, c.rater_sd * raters, c.erratic * raters) for c in cohorts
     )
     return [
-        Audited.of(_trial(rules, fit, examinees, c, random), _name(c), rules.level, "rating points")
+        AuditedCohort.of(
+            _trial(rules, fit, examinees, c, random), _name(c), rules.level, "rating points"
+        )
         for c in possible
     ]
 
 
 @cached_task("audit")
-def compact_rating_audit(rules: Rules) -> list[Audited]:
+def audit_ratings_briefly(rules: AuditRules) -> list[AuditedCohort]:
     """One small uneven cohort, for the technical report."""
     return audit_ratings(rules, 2000, SEED, COHORTS[-1:], COMPACT_RATINGS)

@@ -29,7 +29,7 @@ NO_SCORE = "No score"
 ROWS_SHOWN = 300
 
 
-def signed(value: float | None, places: int | None = None) -> str:
+def format_signed(value: float | None, places: int | None = None) -> str:
     """By default a whole number has no decimals."""
     if places is None:
         places = 0 if value is None or value == round(value) else 3
@@ -92,7 +92,7 @@ def _moves(
     cells = []
     for own, n, hides in zip(rows, counts, hidden, strict=True):
         places = 3 if own.largest_change is None or own.largest_change % 1 else 2
-        sizes = [signed(own.mean_change, places), signed(own.largest_change)]
+        sizes = [format_signed(own.mean_change, places), format_signed(own.largest_change)]
         if minimum > 1 and (hides[2] or own.up + own.down < minimum):
             sizes = [HIDDEN, HIDDEN]
         examinees = whole(own.examinees) if own.examinees >= minimum or minimum == 1 else HIDDEN
@@ -174,7 +174,9 @@ def _percent(cut: str, counts: dict[str, int], hidden: Hidden) -> str:
     return HIDDEN if splits else number(percent_from(cut, counts), 1)
 
 
-def section(changes: Changes | None, minimum: int, most: int | None = ROWS_SHOWN) -> Section:
+def describe_comparison(
+    changes: Changes | None, minimum: int, most: int | None = ROWS_SHOWN
+) -> Section:
     """Lists stop at `most` rows. It has no blocks for a run that is compared with none."""
     if changes is None:
         return Section("What changed", [])
@@ -187,7 +189,7 @@ def section(changes: Changes | None, minimum: int, most: int | None = ROWS_SHOWN
     return Section("What changed", blocks)
 
 
-def headline(changes: Changes, minimum: int) -> str:
+def write_headline(changes: Changes, minimum: int) -> str:
     """One sentence on the comparison, with small counts hidden."""
     return f"Against run {changes.old_run}: {_headline(changes, minimum)}"
 

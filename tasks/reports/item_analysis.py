@@ -13,7 +13,12 @@ from ...psychometrics.dif import FOCAL, REFERENCE, dif, dif_sums, pool_forms, pu
 from ...psychometrics.irt.cohort import population_from_raw_scores
 from ...psychometrics.irt.item_fit import item_fit
 from ...psychometrics.irt.responses import Responses
-from ...psychometrics.irt.sum_scores import NoTable, number_correct_csem, raw_score_table, table_at
+from ...psychometrics.irt.sum_scores import (
+    NoTable,
+    complete_raw_score_table,
+    number_correct_csem,
+    raw_score_table,
+)
 from ...psychometrics.residuals import mean_squares
 from ...schemas.checks import Check, noted
 from ...schemas.errors import STUDY, InputError, Problem, listed
@@ -24,11 +29,11 @@ from ..cache.store import StoredFile
 from ..cache.task import cached_task
 from ..calibration.items import ItemCalibration
 from ..calibration.tally import Tally
-from ..files.names import folded
-from ..scoring.scale import levels_of, real_cuts, scale_of
+from ..files.names import fold_name
+from ..scoring.scale import assign_levels, build_scale, find_cut_thetas
 from ..scoring.theta import Scorer
 from ..sems.items import ChunkSems
-from ..tables import read_columns, rows_of, table_of
+from ..tables import read_columns, store_rows, zip_rows
 from ..validation.forms import STATES, Booklet, Item, Sitting, read_marks
 
 Row = dict[str, Any]
@@ -76,7 +81,7 @@ def tabulate_form(
         "alpha": item_statistics(tally.operational).alpha,
     }
     if fitted is None:
-        return {"items": table_of(items.values(), ITEMS), "forms": table_of([form], FORMS)}
+        return {"items": store_rows(items.values(), ITEMS), "forms": store_rows([form], FORMS)}
     scorer, frequencies = fitted.scorer, tally.by_raw_score[:, 0].sum(axis=0)
     cohort = fitted.population or scorer.prior
     if fitted.population is None and frequencies.sum() >= OWN_POPULATION:
@@ -85,12 +90,14 @@ def tabulate_form(
         items[item.id] |= row
     form["marginal_reliability"] = marginal_reliability(scorer.items, cohort)
     tables = {
-        "items": table_of(items.values(), ITEMS),
-        "forms": table_of([form], FORMS),
-        "raw_to_scale": table_of(_raw_score_rows(scorer, frequencies, fitted.scale), RAW_TO_SCALE),
+        "items": store_rows(items.values(), ITEMS),
+        "forms": store_rows([form], FORMS),
+        "raw_to_scale": store_rows(
+            _raw_score_rows(scorer, frequencies, fitted.scale), RAW_TO_SCALE
+        ),
     }
     if fitted.scale:
-        tables["cuts"] = table_of(_cut_rows(scorer, fitted.scale), CUTS)
+        tables["cuts"] = store_rows(_cut_rows(scorer, fitted.scale), CUTS)
     return tables
 
 
@@ -128,7 +135,7 @@ def _fit_rows(tally: Tally, fitted: FormFit, cohort: Population) -> list[Row]:
     estimated = [free_parameters(item) for item in fitted.scorer.booklet.operational]
     fit = item_fit(tally.by_raw_score, fitted.scorer.items, cohort, estimated)
     s_x2 = {"s_x2": fit.s_x2, "s_x2_df": fit.df, "s_x2_p": fit.p, "s_x2_rmsd": fit.rmsd}
-    return rows_of(
+    return zip_rows(
         vars(mean_squares(np.sum([chunk.item_sums for chunk in fitted.chunks], axis=0))) | s_x2
     )
 
@@ -140,7 +147,7 @@ def _raw_score_rows(
     items = scorer.items
     equal_slopes = items.has_sufficient_score.all() and np.ptp(items.slope) == 0
     if scorer.supplied:
-        table = table_at(items, scorer.supplied)
+        table = complete_raw_score_table(items, scorer.supplied)
     elif scorer.by_raw_score or equal_slopes:
         try:
             table = raw_score_table(items, scorer.theta, scorer.prior)
@@ -152,14 +159,14 @@ def _raw_score_rows(
     raw = scorer.booklet.lowest_raw_score + np.arange(len(theta))
     columns: Row = {"raw_score": raw, "n": frequencies, "theta": theta, "se_theta": se}
     if settings:
-        scale = scale_of(settings)
+        scale = build_scale(settings)
         columns |= {
             "unrounded": scale.unrounded(theta),
             "scale_score": scale.report(theta),
             "csem": scale.slope * se,
-            "level": levels_of(scale.report(theta), settings),
+            "level": assign_levels(scale.report(theta), settings),
         }
-    return rows_of(columns, **scorer.booklet.place)
+    return zip_rows(columns, **scorer.booklet.place)
 
 
 def _cut_rows(scorer: Scorer, settings: ScaleSettings) -> list[Row]:
@@ -178,7 +185,7 @@ def _cut_rows(scorer: Scorer, settings: ScaleSettings) -> list[Row]:
                 else np.maximum(items.information(theta), 1e-12) ** -0.5
             ),
         }
-        for level, theta in real_cuts(settings).items()
+        for level, theta in find_cut_thetas(settings).items()
     ]
 
 
@@ -197,11 +204,13 @@ def find_dif(people: pl.LazyFrame, sittings: list[Sitting], settings: DifSetting
     if sittings[0].booklet.form is not None:
         who = who.hstack(read_columns(people, ["form"]))
     names = who["group"].drop_nulls().unique().sort()
-    spelt = {folded(name): name for name in names}
-    if (reference := spelt.get(folded(settings.reference))) is None:
+    spelt = {fold_name(name): name for name in names}
+    if (reference := spelt.get(fold_name(settings.reference))) is None:
         what = f"[dif] reference {settings.reference!r} is not among {listed(spelt.values())}"
         raise InputError(Problem(STUDY, what, f"Name a value of the column {settings.by!r}."))
-    who = who.with_columns(pl.col("group").replace({name: spelt[folded(name)] for name in names}))
+    who = who.with_columns(
+        pl.col("group").replace({name: spelt[fold_name(name)] for name in names})
+    )
     sizes = dict(who["group"].drop_nulls().value_counts(name="n").iter_rows())
     rows = []
     for focal in sorted(name for name, n in sizes.items() if n >= settings.min_group):
@@ -209,14 +218,14 @@ def find_dif(people: pl.LazyFrame, sittings: list[Sitting], settings: DifSetting
             codes = {reference: REFERENCE, focal: FOCAL}
             groups = who.with_columns(pl.col("group").replace_strict(codes, default=-1))
             common = {"by": settings.by, "reference": reference, "focal": focal}
-            rows += rows_of(_compare(groups, sittings, settings), **common)
+            rows += zip_rows(_compare(groups, sittings, settings), **common)
     battery = sittings[0].booklet.battery
     large = dict.fromkeys(row["item_id"] for row in rows if row["ets_class"] in ("C", "CC"))
     notes = [f"These items show large DIF by {settings.by}: {listed(large)}."] if large else []
     if not rows:
         notes.append(f"No DIF by {settings.by}: no focal group has {settings.min_group} examinees.")
     return DifFindings(
-        table_of((row | {"battery": battery} for row in rows), DIF), noted("dif", notes)
+        store_rows((row | {"battery": battery} for row in rows), DIF), noted("dif", notes)
     )
 
 

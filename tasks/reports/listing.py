@@ -25,13 +25,13 @@ from typing import Any, Protocol, Self
 
 import polars as pl
 
-from ...psychometrics.residuals import z_of
+from ...psychometrics.residuals import critical_z
 from ...schemas.study.shared import ScaleSettings
 from ...schemas.tables.shared import NORM_COLUMNS
 from ..cache.store import store
 from ..cache.task import cached_task
-from ..groups import Key, Naming, file_stems, group_key, group_name
-from ..scoring.scale import possible_levels, real_cuts
+from ..groups import Key, Naming, group_key, group_name, name_files
+from ..scoring.scale import find_cut_thetas, list_possible_levels
 from ..tables import collect_streaming, count_by
 
 PHRASES = {
@@ -63,7 +63,7 @@ def widened_by(names: pl.Schema, otherwise: pl.Expr, level: float) -> pl.Expr:
     """A calibrated band against the model's. It counts as wider only where a pattern widens it."""
     if "pattern_probability" not in names:
         return otherwise
-    z = z_of(level)
+    z = critical_z(level)
     ratio = (pl.col("theta_upper") - pl.col("theta_lower")) / (2 * z * pl.col("se_theta"))
     return pl.when(_DISTURBED & ratio.is_finite()).then(ratio).otherwise(1.0)
 
@@ -107,8 +107,8 @@ class Ruler:
         """Where the scale has no ends, it is drawn for a theta or measure of -4 to 4."""
         if scale is None:
             return cls(-4, 4, 2, coverage)
-        cuts = {name: scale.levels[name] for name in real_cuts(scale)}
-        first = possible_levels(scale)[0] if scale.levels else None
+        cuts = {name: scale.levels[name] for name in find_cut_thetas(scale)}
+        first = list_possible_levels(scale)[0] if scale.levels else None
         marks = [scale.intercept, *cuts.values(), *(end for end in scale.ends if end is not None)]
         low = min(scale.intercept - 4 * scale.slope, min(marks) - scale.slope)
         high = max(scale.intercept + 4 * scale.slope, max(marks) + scale.slope)
@@ -179,16 +179,16 @@ class Group:
     rows: pl.LazyFrame
 
 
-def keyed(listing: pl.LazyFrame, by: tuple[str, ...]) -> pl.LazyFrame:
+def add_group_key(listing: pl.LazyFrame, by: tuple[str, ...]) -> pl.LazyFrame:
     return listing.with_columns(group=group_key(listing, (f"who:{name}" for name in by)))
 
 
 @cached_task("groups")
 def split_into_groups(listing: pl.LazyFrame, by: tuple[str, ...]) -> list[Group]:
     """A group's table has the same bytes whoever else is listed, so later stages stay cached."""
-    table = keyed(listing, by)
+    table = add_group_key(listing, by)
     sizes = {tuple(key): n for key, n in count_by(table, "group").rows()}
-    stems, groups = file_stems(list(sizes)), []
+    stems, groups = name_files(list(sizes)), []
     for keys in _batches(sizes):
         wanted = pl.LazyFrame({"group": [[*key] for key in keys]}, {"group": pl.List(pl.String)})
         own = table.join(wanted, on="group", how="semi", maintain_order="left")

@@ -9,11 +9,11 @@ from ..cache.store import StoredFile, count_rows, store, store_bytes
 from ..cache.task import cached_task
 from ..formats import number, percent, whole, words
 from ..groups import group_name
-from ..release.changes.examinees import band_of
+from ..release.changes.examinees import name_band_columns
 from ..tables import collect_streaming
-from .documents.document import Heading, templates
-from .documents.workbook import Worksheet, workbook
-from .listing import MUCH_WIDER, Ruler, keyed, pattern_in_words, prefixed
+from .documents.document import Heading, load_templates
+from .documents.workbook import Worksheet, write_workbook
+from .listing import MUCH_WIDER, Ruler, add_group_key, pattern_in_words, prefixed
 
 LISTED_IN_FULL = 20_000  # examinees; nobody reads more in one file, and browsers slow down
 LISTED_OTHERWISE = 5_000
@@ -30,7 +30,7 @@ class Roster:
 
 
 @cached_task("roster")
-def roster(
+def write_roster(
     listing: pl.LazyFrame,
     by: tuple[str, ...],
     heading: Heading,
@@ -55,7 +55,7 @@ def roster(
             f'{whole(LISTED_OTHERWISE)} at most. Set roster = "by_group" under [report] for a '
             "full roster of each group."
         )
-    rows = collect_streaming(keyed(table, by)).sort(order)
+    rows = collect_streaming(add_group_key(table, by)).sort(order)
     if was is not None:
         rows = rows.join(was.collect(), on="person_id", how="left", maintain_order="left")
         notes.append(f'Changed or added by the rescore, under "{WAS}": {whole(count_rows(was))}.')
@@ -68,14 +68,14 @@ def roster(
     else:
         sheets = [Worksheet("Examinees", _shown(rows, (), ruler.decimals))]
     decimals = {words(name): 0 for name in ("raw_score", *NORM_COLUMNS)}
-    page = templates().get_template("roster.html")
+    page = load_templates().get_template("roster.html")
     text = page.render(
         heading=heading,
         kind="Roster",
         notes=notes,
         sheets=[_for_page(sheet, decimals, ruler.decimals) for sheet in sheets],
     )
-    book = workbook(sheets, heading.title, decimals, ruler.decimals)
+    book = write_workbook(sheets, heading.title, decimals, ruler.decimals)
     return Roster(store_bytes(text.encode(), ".html"), store_bytes(book, ".xlsx"))
 
 
@@ -170,7 +170,7 @@ def _for_page(sheet: Worksheet, decimals: dict[str, int], default: int) -> dict[
 
 
 @cached_task("roster changes")
-def roster_notes(
+def word_earlier_results(
     changes: pl.LazyFrame, score: str, ruler: Ruler, groups: list[pl.LazyFrame]
 ) -> list[pl.LazyFrame | None]:
     """`person_id` and `was`: for everyone, then for each group. None where nobody changed."""
@@ -182,7 +182,7 @@ def roster_notes(
         finite = pl.when(value.is_finite()).then(value).cast(pl.Decimal(38, ruler.decimals))
         return finite.cast(pl.String).fill_null("open")
 
-    earlier = pl.format("Was {} ({} to {})", *map(printed, (score, *band_of(score))))
+    earlier = pl.format("Was {} ({} to {})", *map(printed, (score, *name_band_columns(score))))
     parts = [
         pl.when(pl.col(f"old_{score}").is_null()).then(pl.lit("Had no score")).otherwise(earlier)
     ]

@@ -29,9 +29,9 @@ from ..formats import (
 )
 from ..groups import group_key, group_name
 from ..release.result import Result
-from ..release.review import count_scored, flag_counts
+from ..release.review import count_flags, count_scored
 from ..tables import collect_streaming, count_by
-from .audit import Audited
+from .audit import AuditedCohort
 from .documents.charts import Chart, Rule, histogram
 from .documents.document import Block, Cell, Column, Fact, Figure, Heading, Section, Table, Text
 from .listing import MUCH_WIDER, Ruler
@@ -58,7 +58,7 @@ VALUES = {
 }
 
 
-def too_few(examinees: int, minimum: int) -> Text:
+def explain_too_few(examinees: int, minimum: int) -> Text:
     return Text(
         f"With {counted(examinees, 'examinee')}, fewer than the minimum group size of {minimum}, "
         "a summary would give away individual results. They are in the roster and the tables."
@@ -94,7 +94,7 @@ class Grouping:
         return cls(settings.group_by, settings.min_group_size)
 
 
-def group_table(
+def tabulate_groups(
     scores: pl.LazyFrame, grouping: Grouping, score: str, label: str, levels: Sequence[str] = ()
 ) -> Table:
     """Mean and SD of the column `score`, and the count at each `level`, overall and by group."""
@@ -138,7 +138,7 @@ def _group_row(name: str, sums: np.ndarray, hidden: np.ndarray, minimum: int) ->
     return [name, whole(n), number(total / n), number(sd), *at_levels]
 
 
-def accuracy_table(title: str, classification: pl.DataFrame, note: str, *first: Column) -> Table:
+def tabulate_accuracy(title: str, classification: pl.DataFrame, note: str, *first: Column) -> Table:
     """The run's `classification` table, after the columns `first`."""
     table = classification.with_columns(
         pl.col("level").fill_null("All levels"), pl.col("error").str.to_titlecase()
@@ -170,7 +170,7 @@ class Report:
 
     setup: ReportSetup
     result: Result
-    audits: Sequence[Audited] = ()
+    audits: Sequence[AuditedCohort] = ()
 
     @property
     def tables(self) -> dict[str, pl.LazyFrame]:
@@ -214,7 +214,7 @@ def describe_distribution(
     if scores is None:
         return Section("Scores", [])
     if not report.can_summarise:
-        return Section("Scores", [too_few(report.n_scored, report.minimum)])
+        return Section("Scores", [explain_too_few(report.n_scored, report.minimum)])
     if "scale_score" in scores.collect_schema():
         column, title, axis = "scale_score", "Scale score", "Scale score (points)"
     else:
@@ -222,11 +222,11 @@ def describe_distribution(
     bars = histogram(scores, column, 10**-scale.decimals if scale else 0, bins)
     cuts = [Rule(x=cut, label=name) for name, cut in ruler.cuts.items()]
     charts = [Chart(axis, "Examinees (%)", [bars, *cuts]), *more_charts()]
-    groups = group_table(scores, report.setup.grouping, column, title, ruler.levels)
+    groups = tabulate_groups(scores, report.setup.grouping, column, title, ruler.levels)
     return Section("Scores", [Figure("Distribution of scores", reading, charts), groups])
 
 
-def flag_table(title: str, scores: pl.LazyFrame, result: Result) -> Table:
+def tabulate_flags(title: str, scores: pl.LazyFrame, result: Result) -> Table:
     """How many of one battery's examinees have each flag, beside how many would by chance."""
     is_wide = pl.col("se_personal") / pl.col("se_theta") >= MUCH_WIDER
     sums = scores.select(pl.count("theta"), pl.sum("extreme"), pl.count("subtest_p"), is_wide.sum())
@@ -239,7 +239,7 @@ def flag_table(title: str, scores: pl.LazyFrame, result: Result) -> Table:
             "n": n,
             "chance": result.flag_rate,
         }
-        for flag, n in (dict.fromkeys(possible, 0) | flag_counts(scores)).items()
+        for flag, n in (dict.fromkeys(possible, 0) | count_flags(scores)).items()
     ]
     wider = f"Personal error at least {MUCH_WIDER} times the model's"
     rows.append({"what": "Large personal error", "means": wider, "n": wide})
@@ -256,13 +256,13 @@ def flag_table(title: str, scores: pl.LazyFrame, result: Result) -> Table:
     return Table.of(title, [row | {"share": row["n"] / scored} for row in rows], columns, note)
 
 
-def count_fact(report: Report) -> Fact:
+def state_count(report: Report) -> Fact:
     """The first figure of the summary."""
     read = whole(report.result.examinees)
     return Fact("Examinees scored", whole(report.n_scored), f"of {read} read")
 
 
-def score_facts(report: Report, level: float | None, unit: str) -> list[Fact]:
+def state_scores(report: Report, level: float | None, unit: str) -> list[Fact]:
     """The mean score, the average band and the share flagged. `unit` is that of theta."""
     scores = report.result.scores
     if scores is None or not report.can_summarise:
@@ -307,7 +307,7 @@ def describe_audit(subject: Report) -> Section:
     return Section("Do the bands hold?", blocks)
 
 
-def _coverage(found: Audited) -> Table:
+def _coverage(found: AuditedCohort) -> Table:
     rows = [
         {"group": words(group), "n": max(row.n for row in own.values())}
         | {band: row.coverage for band, row in own.items()}

@@ -160,7 +160,7 @@ class Typesetter:
 
 
 @contextmanager
-def typesetter(style: Style) -> Iterator[Typesetter]:
+def open_typesetter(style: Style) -> Iterator[Typesetter]:
     """Typst can read only its own folder, which holds no examinee's data."""
     with TemporaryDirectory(prefix="scoreband-") as folder:
         yield Typesetter(style, Path(folder))
@@ -177,17 +177,17 @@ def check_fonts(listing: pl.LazyFrame, style: Style) -> None:
     for rows in batches([listing.select(TEXT)]):
         characters |= set(_characters(_printable(rows), style))
     forget_fonts()  # one may have been installed since an earlier run in this process
-    with typesetter(style) as typst:
+    with open_typesetter(style) as typst:
         typst.require_glyphs("".join(characters))
 
 
 @cached_task("students")
-def student_pages(listing: pl.LazyFrame, ruler: Ruler, style: Style) -> StoredFile:
+def write_student_pages(listing: pl.LazyFrame, ruler: Ruler, style: Style) -> StoredFile:
     """`listing` is one group's rows, as `groups.split` gives them."""
     import pikepdf
 
     rows, file = _printable(listing.collect()), io.BytesIO()
-    with typesetter(style) as typst, ExitStack() as stack:
+    with open_typesetter(style) as typst, ExitStack() as stack:
         typst.require_glyphs(_characters(rows, style))  # a font may have gone since the check
         parts = [
             stack.enter_context(_one_page_each(typst, ruler, some))

@@ -17,15 +17,15 @@ from ..cache.task import cached_task
 from ..files.disk import writing_to
 from ..formats import number, whole, words
 from ..release.changes.findings import Changes
-from ..release.gate import in_words, summary_line
+from ..release.gate import summarise_checks, word_checks
 from ..release.result import Battery, Result
 from ..scoring.scale import parse_scale
 from ..tables import as_source, require_columns
 from ..validation.bank import step_columns
 from ..validation.bank_file import read_bank
-from .audit import Audited
-from .changes import headline
-from .changes import section as what_changed
+from .audit import AuditedCohort
+from .changes import describe_comparison as what_changed
+from .changes import write_headline
 from .documents.document import (
     Block,
     Column,
@@ -38,7 +38,7 @@ from .documents.document import (
     Table,
     Terms,
     Text,
-    page,
+    render_page,
 )
 from .items import contents as items
 from .items.subject import THETA, ItemReport, ItemSetup
@@ -50,10 +50,10 @@ from .sections import (
     Report,
     ReportSetup,
     account_for_examinees,
-    count_fact,
     describe_distribution,
-    flag_table,
-    score_facts,
+    state_count,
+    state_scores,
+    tabulate_flags,
 )
 
 LINES_IN_SUMMARY = 8
@@ -74,7 +74,7 @@ def write_report(
     result: Result | None = None,
     setup: ReportSetup | None = None,
     changes: Changes | None = None,
-    audits: Sequence[Audited] = (),
+    audits: Sequence[AuditedCohort] = (),
     **settings: Any,
 ) -> StoredFile:
     """Write the technical report, one HTML page that names no examinee, to `path`.
@@ -95,9 +95,9 @@ def write_report(
         facts, sections = ratings.list_facts(report), [own(report) for own in ratings.SECTIONS]
     else:
         report = _report_on_tables(scores, bank, parse_scale(scale), settings)
-        facts = [count_fact(report), *score_facts(report, None, "theta")]
+        facts = [state_count(report), *state_scores(report, None, "theta")]
         sections = _describe_tables(report)
-    compared = [Text(headline(changes, report.minimum))] if changes else []
+    compared = [Text(write_headline(changes, report.minimum))] if changes else []
     sections = [
         _summary(facts, checks, compared),
         _release_checks(checks),
@@ -105,7 +105,7 @@ def write_report(
         *sections,
         *([_provenance(report)] if result else []),
     ]
-    html = page(report.setup.heading, "Technical report", sections)
+    html = render_page(report.setup.heading, "Technical report", sections)
     if path is not None:
         with writing_to(Path(path).parent):
             Path(path).write_bytes(html)
@@ -140,7 +140,9 @@ def _describe_tables(report: Report) -> list[Section]:
     scores, ruler = report.tables["scores"], Ruler.of(report.setup.scale, 0.95)
     reading = "A pile at either end would mean that the test is too easy or too hard for some."
     flags = (
-        [flag_table("Counts of the flags", scores, report.result)] if report.can_summarise else []
+        [tabulate_flags("Counts of the flags", scores, report.result)]
+        if report.can_summarise
+        else []
     )
     parameters = []
     if (bank := report.table("bank")) is not None:
@@ -160,7 +162,7 @@ def _describe_tables(report: Report) -> list[Section]:
 def _summary(facts: Sequence[Fact], checks: Sequence[Check], compared: list[Text]) -> Section:
     """One screen of holds, facts, changes, acceptances and what needs attention."""
     blocks: list[Block] = []
-    holds, accepted, notes = (in_words(checks, own) for own in ("held", "accepted", "noted"))
+    holds, accepted, notes = (word_checks(checks, own) for own in ("held", "accepted", "noted"))
     if holds:
         blocks.append(Notice("This run is held: no scores are released", holds, "stop"))
     blocks += [Facts(facts), *compared]
@@ -174,7 +176,7 @@ def _summary(facts: Sequence[Fact], checks: Sequence[Check], compared: list[Text
         return Section("Summary", [*blocks, Notice("Not checked", ["No release check was run."])])
     elif not (holds or accepted):
         blocks.append(Notice("Needs attention", ["No check raised anything."], "calm"))
-    return Section("Summary", [*blocks, Text(f"{summary_line(checks)}.")])
+    return Section("Summary", [*blocks, Text(f"{summarise_checks(checks)}.")])
 
 
 def _release_checks(checks: Sequence[Check]) -> Section:

@@ -13,16 +13,16 @@ from ...schemas.study.load import parse_keywords
 from ...schemas.study.shared import ScaleSettings
 from ...schemas.study.source import TableSource
 from ...schemas.tables.items import THETAS
-from ...schemas.tables.rules import checked
+from ...schemas.tables.rules import check_table
 from ..cache.store import Frame
 from ..cache.task import cached_task
 from ..calibration.items import plan_calibration
-from ..tables import as_source, frame_of, lazy_like, read_columns, types_of
-from ..validation.bank import parameters_of, select_parameters
+from ..tables import as_source, build_frame, lazy_like, list_types, read_columns
+from ..validation.bank import read_parameters, select_parameters
 from ..validation.forms import Booklet, Sitting, list_operational_ids, read_marks
 from ..validation.frames import open_responses
 from .scale import parse_scale
-from .theta import Scorer, read_supplied_thetas, thetas_of
+from .theta import Scorer, estimate_thetas, read_supplied_thetas
 
 
 def narrow_bank(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def score_thetas(
 
 def _score_chunk(chunk: pl.LazyFrame, scorer: Scorer) -> pl.DataFrame:
     marks, booklet = read_marks(chunk), scorer.booklet
-    theta, se, side = thetas_of(marks, scorer)
+    theta, se, side = estimate_thetas(marks, scorer)
     attempts = booklet.attempts(marks)
     columns = {
         "person_id": read_columns(chunk, ["person_id"]).to_series(),
@@ -73,8 +73,8 @@ def _score_chunk(chunk: pl.LazyFrame, scorer: Scorer) -> pl.DataFrame:
         "se_theta": se,
         "side": side.astype(float),
     }
-    estimator = pl.lit(scorer.theta, types_of(THETAS)["estimator"])
-    return checked(frame_of(columns).with_columns(estimator=estimator), THETAS)
+    estimator = pl.lit(scorer.theta, list_types(THETAS)["estimator"])
+    return check_table(build_frame(columns).with_columns(estimator=estimator), THETAS)
 
 
 @cached_task("scoring rules")
@@ -86,7 +86,7 @@ def plan_scoring(
     scale: ScaleSettings | None,
 ) -> list[Scorer]:
     """How each booklet of one battery is scored, with its part of any supplied table."""
-    parameters = parameters_of(bank)
+    parameters = read_parameters(bank)
     scorers = [Scorer.of(booklet, parameters, prior, scoring) for booklet in booklets]
     if scoring.table is None:
         return scorers
@@ -116,7 +116,7 @@ class ScoredTest:
     ) -> Self:
         """From the arguments of `score_thetas`. Raises InputError if the bank lacks an item."""
         if isinstance(items, Booklet):
-            parameters = parameters_of(bank.lazy().collect())
+            parameters = read_parameters(bank.lazy().collect())
             scorer = Scorer.of(items, parameters, prior or Population(), scoring)
             return cls([[(Sitting(items, (responses.lazy(),)), scorer)]])
         blueprint, cohort = open_responses(responses, items, bank)

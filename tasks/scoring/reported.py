@@ -18,9 +18,9 @@ from ...schemas.tables.rules import optional
 from ...schemas.tables.shared import CLASSIFICATION, NORMS
 from ..cache.store import store
 from ..cache.task import cached_task
-from ..files.table import read_table, typed
-from ..tables import read_columns, rows_of, table_of
-from .scale import real_cuts
+from ..files.table import convert_table, read_table
+from ..tables import read_columns, store_rows, zip_rows
+from .scale import find_cut_thetas
 
 _LINE, _COUNT, _KEY = " line", " examinees", " key"  # no kept column starts with a space
 PART_ROWS = 20_000  # so that a part's arrays stay in the processor's cache
@@ -41,7 +41,7 @@ def read_norms(source: TableSource, by: tuple[str, ...]) -> pl.LazyFrame:
     """A row's rank holds from its scale score up to the next row's."""
     schema = NORMS.add_columns({name: optional(pl.String, "Name the group.") for name in by})
     table = read_table(source, schema.columns)
-    frame = typed(table, schema).select(list(schema.columns)).with_row_index(_LINE)
+    frame = convert_table(table, schema).select(list(schema.columns)).with_row_index(_LINE)
     groups = ["battery", *by]
     frame = frame.sort("scale_score", maintain_order=True)
     falls = pl.col("percentile_rank").diff().over(groups) < 0
@@ -128,7 +128,7 @@ def classify_scores(
     scores: pl.LazyFrame, battery: str | None, settings: ScaleSettings
 ) -> pl.LazyFrame:
     """Rudner's accuracy and consistency, by the model's errors and by the personal ones."""
-    cuts, rows = real_cuts(settings), []
+    cuts, rows = find_cut_thetas(settings), []
 
     def add_up(part: pl.DataFrame) -> Floats:
         return classification_sums(part[:, 0], part[:, 1], list(cuts.values()))
@@ -139,6 +139,6 @@ def classify_scores(
         common = {"battery": battery, "error": error, "n": found.n}
         rows += [
             common | vars(found.overall),
-            *rows_of({"level": cuts} | vars(found.by_cut), **common),
+            *zip_rows({"level": cuts} | vars(found.by_cut), **common),
         ]
-    return table_of(rows, CLASSIFICATION)
+    return store_rows(rows, CLASSIFICATION)

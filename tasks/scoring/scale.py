@@ -17,7 +17,7 @@ def parse_scale(scale: ScaleSettings | dict[str, Any] | None) -> ScaleSettings |
     return parse_keywords(ScaleSettings, scale) if isinstance(scale, dict) else scale
 
 
-def scale_of(settings: ScaleSettings) -> Scale:
+def build_scale(settings: ScaleSettings) -> Scale:
     return Scale(
         settings.slope,
         settings.intercept,
@@ -28,46 +28,46 @@ def scale_of(settings: ScaleSettings) -> Scale:
     )
 
 
-def level_names(settings: ScaleSettings) -> list[str]:
+def list_levels(settings: ScaleSettings) -> list[str]:
     """By how many cuts are reached, so the first is for a score below them all."""
     names = sorted(settings.levels, key=settings.levels.__getitem__)
     return [f"Below {names[0]}", *names] if names else []
 
 
-def real_cuts(settings: ScaleSettings) -> dict[str, float]:
+def find_cut_thetas(settings: ScaleSettings) -> dict[str, float]:
     """The theta at which each level begins, without a first level that everyone reaches."""
-    cuts = zip(level_names(settings)[1:], scale_of(settings).cut_thetas.tolist(), strict=True)
+    cuts = zip(list_levels(settings)[1:], build_scale(settings).cut_thetas.tolist(), strict=True)
     return {name: theta for name, theta in cuts if np.isfinite(theta)}
 
 
-def possible_levels(settings: ScaleSettings) -> list[str]:
+def list_possible_levels(settings: ScaleSettings) -> list[str]:
     """Those that a score can have, from the lowest."""
-    return level_names(settings)[-len(real_cuts(settings)) - 1 :]
+    return list_levels(settings)[-len(find_cut_thetas(settings)) - 1 :]
 
 
-def levels_of(reported: Floats, settings: ScaleSettings) -> pl.Series:
-    names = pl.Series([*(level_names(settings) or [None]), None], dtype=pl.String)
-    return names.gather(scale_of(settings).level(reported))
+def assign_levels(reported: Floats, settings: ScaleSettings) -> pl.Series:
+    names = pl.Series([*(list_levels(settings) or [None]), None], dtype=pl.String)
+    return names.gather(build_scale(settings).level(reported))
 
 
-def with_scale_scores(scores: pl.DataFrame, settings: ScaleSettings, band: str) -> pl.DataFrame:
+def add_scale_scores(scores: pl.DataFrame, settings: ScaleSettings, band: str) -> pl.DataFrame:
     """Adds the reported score, band, level and errors, and the chance of reaching each cut."""
-    scale = scale_of(settings)
+    scale = build_scale(settings)
     theta, lower, upper, model, personal = (
         scores[name].to_numpy()
         for name in ("theta", "theta_lower", "theta_upper", "se_theta", "se_personal")
     )
     reported = scale.report(theta)
     chances = scale.chances(theta, model if band == "model" else personal).T
-    by_level = dict(zip(level_names(settings)[1:], chances, strict=True))
+    by_level = dict(zip(list_levels(settings)[1:], chances, strict=True))
     columns = {
         "scale_score": reported,
         "scale_lower": scale.report(lower),
         "scale_upper": scale.report(upper),
-        "level": levels_of(reported, settings),
+        "level": assign_levels(reported, settings),
         "csem": scale.slope * model,
         "csem_personal": scale.slope * personal,
-        **{f"p_{name}": by_level[name] for name in real_cuts(settings)},
+        **{f"p_{name}": by_level[name] for name in find_cut_thetas(settings)},
     }
     added = pl.DataFrame(columns, nan_to_null=True)
     if settings.decimals == 0 and None not in settings.ends:
@@ -75,6 +75,6 @@ def with_scale_scores(scores: pl.DataFrame, settings: ScaleSettings, band: str) 
     return scores.hstack(added)
 
 
-def cuts_of(scale: ScaleSettings | None) -> dict[str, float]:
+def name_cut_columns(scale: ScaleSettings | None) -> dict[str, float]:
     """The theta of each cut, by the column that holds the chance of reaching it."""
-    return {f"p_{name}": theta for name, theta in real_cuts(scale).items()} if scale else {}
+    return {f"p_{name}": theta for name, theta in find_cut_thetas(scale).items()} if scale else {}

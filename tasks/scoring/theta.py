@@ -8,17 +8,17 @@ import polars as pl
 
 from ...psychometrics import Items, Population
 from ...psychometrics.arrays import Floats
-from ...psychometrics.irt.sum_scores import score_by_raw, table_at
+from ...psychometrics.irt.sum_scores import complete_raw_score_table, score_by_raw
 from ...psychometrics.irt.theta import estimate_theta
 from ...schemas.errors import Problem, listed, raise_if_any
 from ...schemas.study.items import Scoring, ThetaMethod
 from ...schemas.study.shared import ScaleSettings
 from ...schemas.study.source import TableSource
 from ...schemas.tables.items import SUPPLIED_TABLE
-from ..files.table import read_table, typed
-from ..validation.bank import ItemParameters, as_items
+from ..files.table import convert_table, read_table
+from ..validation.bank import ItemParameters, build_items
 from ..validation.forms import NOT_ADMINISTERED, Booklet, Marks
-from .scale import scale_of
+from .scale import build_scale
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Scorer:
     @property
     def items(self) -> Items:
         """The item model of the operational items."""
-        return as_items(self.parameters)
+        return build_items(self.parameters)
 
     @property
     def supplied(self) -> tuple[float, ...] | None:
@@ -64,14 +64,14 @@ class Scorer:
         return replace(self, booklet=replace(self.booklet, supplied=thetas))
 
 
-def thetas_of(marks: Marks, scorer: Scorer) -> tuple[Floats, Floats, Floats]:
+def estimate_thetas(marks: Marks, scorer: Scorer) -> tuple[Floats, Floats, Floats]:
     """For each examinee: theta, its SE, and the side (-1, 0 or 1) on which it is unbounded.
 
     All are NaN for one who has no score. No result depends on who else is in `marks`.
     """
     items, responses = scorer.items, scorer.booklet.scored(marks, "scoring")
     if scorer.supplied:
-        table, raw = table_at(items, scorer.supplied), responses.codes.sum(axis=1)
+        table, raw = complete_raw_score_table(items, scorer.supplied), responses.codes.sum(axis=1)
         # The table is for the whole form, so it gives no score to one who was spared an item.
         spared = marks[[item.column for item in scorer.booklet.items]] == NOT_ADMINISTERED
         raw[spared.any(axis=0) | (responses.codes < 0).any(axis=1)] = -1
@@ -87,8 +87,12 @@ def read_supplied_thetas(
 ) -> list[tuple[float, ...]]:
     """For each booklet, the theta behind the scale score of each raw score."""
     table = read_table(source, SUPPLIED_TABLE.columns)
-    frame = typed(table, SUPPLIED_TABLE).select(list(SUPPLIED_TABLE.columns)).with_row_index("row")
-    scale, problems, thetas = scale_of(settings), [], []
+    frame = (
+        convert_table(table, SUPPLIED_TABLE)
+        .select(list(SUPPLIED_TABLE.columns))
+        .with_row_index("row")
+    )
+    scale, problems, thetas = build_scale(settings), [], []
     for booklet in booklets:
         for_it = [
             pl.col(name).eq_missing(own) | pl.col(name).is_null()

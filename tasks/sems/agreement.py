@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from ...psychometrics.agreement import RELIABILITIES, RaterAgreement, rater_agreement
-from ...psychometrics.agreement.reliability import SHROUT_FLEISS, reliability_named
+from ...psychometrics.agreement.reliability import SHROUT_FLEISS, find_reliability
 from ...psychometrics.arrays import Floats, Ints
 from ...psychometrics.gtheory import sum_over
 from ...schemas.errors import STUDY, counted, listed, refusal
 from ...schemas.study.ratings import AgreementSettings
 from ...schemas.tables.ratings import AGREEMENT, ICC, RATER_PAIRS
 from ..cache.task import cached_task
-from ..calibration.ratings import first_seen
-from ..tables import frame_of, rows_of, stored, table_of
-from ..validation.panel import ID, PERSON, Panel, coded, labels_of
+from ..calibration.ratings import order_as_first_seen
+from ..tables import build_frame, store_checked, store_rows, zip_rows
+from ..validation.panel import ID, PERSON, RatingPanel, encode_facets, sort_labels
 
 MOST_PAIRED_RATINGS = 30_000_000
 MOSTLY_COMPLETE = 0.8
@@ -32,8 +32,8 @@ class AgreementTables:
     notes: tuple[str, ...] = ()
 
 
-def checked_settings(panel: Panel, settings: AgreementSettings) -> AgreementSettings:
-    if (name := reliability_named(settings.reliability)) is None:
+def resolve_agreement(panel: RatingPanel, settings: AgreementSettings) -> AgreementSettings:
+    if (name := find_reliability(settings.reliability)) is None:
         what = f"`reliability` is {settings.reliability!r}, which is not known"
         raise refusal(STUDY, what, f"Choose from {listed(RELIABILITIES, 20)}.")
     over = settings.average_over and tuple(panel.named(settings.average_over, "`average_over`"))
@@ -44,7 +44,7 @@ def checked_settings(panel: Panel, settings: AgreementSettings) -> AgreementSett
 
 @cached_task("agreement")
 def measure_agreement(
-    panel: Panel, settings: AgreementSettings, summed: tuple[str, ...]
+    panel: RatingPanel, settings: AgreementSettings, summed: tuple[str, ...]
 ) -> AgreementTables:
     """`summed` are the facets that the G study adds up, which make a script here too."""
     if panel.rater is None:
@@ -55,7 +55,7 @@ def measure_agreement(
     each = ratings.group_by(ID, *(f for f in panel.facets if f != rater)).len("score")["score"]
     if (each.cast(pl.Int64) * (each - 1) // 2).sum() > MOST_PAIRED_RATINGS:
         return _without(f"There are more than {MOST_PAIRED_RATINGS:,} pairs of ratings.")
-    scores, codes, over = ratings["score"].to_numpy(), coded(ratings), settings.average_over
+    scores, codes, over = ratings["score"].to_numpy(), encode_facets(ratings), settings.average_over
     if over is None:
         over = [f for f in summed if f != rater] or _scored_together(scores, codes, rater)
     try:
@@ -72,7 +72,7 @@ def measure_agreement(
         notes.append(f"The ICCs leave out {scripts} that lack a {' or '.join(over)}.")
     tables = {
         "rater_pairs": _pairs(found, ratings[rater]),
-        "icc": table_of(rows_of({name: getattr(found.icc, name) for name in ICC.columns}), ICC),
+        "icc": store_rows(zip_rows({name: getattr(found.icc, name) for name in ICC.columns}), ICC),
         "agreement": _overall(found),
     }
     return AgreementTables(tables, name, value, sem, tuple(over), found.pooled, tuple(notes))
@@ -95,15 +95,15 @@ def _scored_together(scores: Floats, codes: dict[str, Ints], rater: str) -> list
 
 
 def _pairs(found: RaterAgreement, raters: pl.Series) -> pl.LazyFrame:
-    labels, names = labels_of(raters), ("rater_1", "rater_2")
+    labels, names = sort_labels(raters), ("rater_1", "rater_2")
     columns = vars(found.pairs) | {n: labels.gather(getattr(found.pairs, n)) for n in names}
-    first, second = (first_seen(pl.col(name), raters) for name in names)
+    first, second = (order_as_first_seen(pl.col(name), raters) for name in names)
     # Every statistic is symmetric, so the rater who appears first in the input can lead.
-    table = frame_of(columns).with_columns(
+    table = build_frame(columns).with_columns(
         rater_1=pl.when(first < second).then("rater_1").otherwise("rater_2"),
         rater_2=pl.when(first < second).then("rater_2").otherwise("rater_1"),
     )
-    return stored(table.sort(first, second), RATER_PAIRS)
+    return store_checked(table.sort(first, second), RATER_PAIRS)
 
 
 def _overall(found: RaterAgreement) -> pl.LazyFrame:
@@ -115,4 +115,4 @@ def _overall(found: RaterAgreement) -> pl.LazyFrame:
     rest = {name: v for name, v in found.overall.items() if "agreement" in name or "kappa" in name}
     for name in ("standardized_alpha", "kendall_w", "mean", "sd_single", "sd_average"):
         rest[name] = getattr(found, name)
-    return table_of([*rows, *rows_of({"statistic": rest, "value": rest.values()})], AGREEMENT)
+    return store_rows([*rows, *zip_rows({"statistic": rest, "value": rest.values()})], AGREEMENT)

@@ -29,16 +29,16 @@ from ...psychometrics.mixture.band import ERRATIC_RATER, UNEVEN, composite_band
 from ...schemas.errors import InputError, Problem, counted, listed
 from ...schemas.study import ItemStudy, RatingStudy, Study
 from ...schemas.study.shared import ScaleSettings
-from ...schemas.tables.rules import checked
+from ...schemas.tables.rules import check_table
 from ...schemas.tables.shared import PATTERN, MixtureFile, SavedMixture
 from ..cache.store import StoredFile, store, store_bytes
 from ..cache.task import cached_task
 from ..calibration.ratings import fit_panel
-from ..scoring.scale import cuts_of
+from ..scoring.scale import name_cut_columns
 from ..scoring.theta import Scorer
 from ..validation.forms import Sitting, read_marks
 from ..validation.g_design import GDesign
-from ..validation.panel import ID, Panel
+from ..validation.panel import ID, RatingPanel
 
 Kind = Literal["items", "ratings"]
 SUFFIX = ".mixture.json"
@@ -61,7 +61,7 @@ class ChosenMixture:
     notes: tuple[str, ...]
 
 
-def mixture_path(study: Study) -> Path | None:
+def locate_mixtures(study: Study) -> Path | None:
     """For `bank.csv` that is `bank.mixture.json`, so that banks can share a folder."""
     source = study.model.bank if isinstance(study, ItemStudy) else study.mfrm.anchors
     wanted = study.scoring.band == "calibrated"
@@ -69,7 +69,7 @@ def mixture_path(study: Study) -> Path | None:
 
 
 def load_mixtures(study: Study) -> SavedMixtures:
-    if (path := mixture_path(study)) is None:
+    if (path := locate_mixtures(study)) is None:
         return SavedMixtures()
     kind = "items" if isinstance(study, ItemStudy) else "ratings"
     return read_mixtures(path, kind) if path.exists() else SavedMixtures(path.name)
@@ -151,20 +151,20 @@ def record_mixtures(
     return {name: store_bytes(file.model_dump_json(indent=2).encode() + b"\n", ".json")}
 
 
-def band_columns(band: CalibratedBand, parts: pl.Series, cuts: Iterable[str]) -> pl.DataFrame:
+def tabulate_band(band: CalibratedBand, parts: pl.Series, cuts: Iterable[str]) -> pl.DataFrame:
     """`parts` names where each examinee's pattern is."""
     columns = {
         "theta_lower": band.lower,
         "theta_upper": band.upper,
-        "pattern": named(band.pattern, PATTERNS),
+        "pattern": name_places(band.pattern, PATTERNS),
         "pattern_part": parts,
         "pattern_probability": band.probability,
         **dict(zip(cuts, band.above.T, strict=True)),
     }
-    return checked(pl.DataFrame(columns, nan_to_null=True), PATTERN)
+    return check_table(pl.DataFrame(columns, nan_to_null=True), PATTERN)
 
 
-def named(places: np.ndarray, names: Iterable[str | None]) -> pl.Series:
+def name_places(places: np.ndarray, names: Iterable[str | None]) -> pl.Series:
     """Null where a place is -1."""
     return pl.Series([*names, None], dtype=pl.String).gather(places)
 
@@ -202,7 +202,7 @@ def compute_item_band(
     scale: ScaleSettings | None,
 ) -> pl.DataFrame:
     """The calibrated band, likeliest pattern and chances at the cuts of some examinees."""
-    subtests, cuts = scorer.booklet.subtests, cuts_of(scale)
+    subtests, cuts = scorer.booklet.subtests, name_cut_columns(scale)
     band = calibrated_band(
         responses,
         scorer.items,
@@ -213,10 +213,10 @@ def compute_item_band(
         cuts=list(cuts.values()),
     )
     names = [name or None for name in np.unique(subtests).tolist()]
-    return band_columns(band, named(band.part, names), cuts)
+    return tabulate_band(band, name_places(band.part, names), cuts)
 
 
-def composite_columns(
+def tabulate_composite_band(
     theta: np.ndarray,
     parts: dict[str, pl.DataFrame],
     weights: list[float],
@@ -260,34 +260,34 @@ def composite_columns(
     )
 
 
-def task_facets(study: RatingStudy, panel: Panel, plan: GDesign) -> tuple[str, ...]:
+def find_task_facets(study: RatingStudy, panel: RatingPanel, plan: GDesign) -> tuple[str, ...]:
     """Those whose levels are separate performances: by default, all but raters and criteria."""
     if study.scoring.tasks is not None:
         return tuple(panel.named(study.scoring.tasks, "`tasks`"))
-    return default_task_facets(panel, study.ratings.score_facet, *plan.summed, *plan.fixed)
+    return guess_task_facets(panel, study.ratings.score_facet, *plan.summed, *plan.fixed)
 
 
-def default_task_facets(panel: Panel, *others: str) -> tuple[str, ...]:
+def guess_task_facets(panel: RatingPanel, *others: str) -> tuple[str, ...]:
     """Every facet but the raters, the criteria and these `others`."""
     excluded = (panel.rater, *others)
     return tuple(f for f in panel.facets if f not in excluded and f.lower() not in CRITERIA)
 
 
 @dataclass(frozen=True)
-class Banded:
+class RatingBands:
     people: pl.LazyFrame  # by person_id
     chosen: ChosenMixture
 
 
 @cached_task("band")
-def rating_band(
-    panel: Panel,
+def compute_rating_band(
+    panel: RatingPanel,
     options: StoredFile,
     tasks: tuple[str, ...],
     found: SavedMixtures,
     level: float,
     cuts: dict[str, float],
-) -> Banded:
+) -> RatingBands:
     """`options` are those of the study's calibration."""
     fit = fit_panel(panel.ratings.collect(), panel, options.read_json())
     rated = Rated.of(fit, tasks, panel.rater)
@@ -303,13 +303,13 @@ def rating_band(
         rated, personal_errors(fit), mixture, level=level, cuts=list(cuts.values())
     )
     raters = fit.ratings.texts(panel.rater) if panel.rater else [None]
-    by_rater = named(np.where(band.pattern == ERRATIC_RATER, band.part, -1), raters)
-    by_task = named(np.where(band.pattern == UNEVEN, band.part, -1), rated.task_names)
-    table = band_columns(band, by_rater.fill_null(by_task), cuts)
+    by_rater = name_places(np.where(band.pattern == ERRATIC_RATER, band.part, -1), raters)
+    by_task = name_places(np.where(band.pattern == UNEVEN, band.part, -1), rated.task_names)
+    table = tabulate_band(band, by_rater.fill_null(by_task), cuts)
     ids = pl.Series(ID, fit.ratings.texts(ID), dtype=pl.String)
     what = f"the levels of {' and '.join(tasks)}" if tasks else "no facet"
     note = f"It takes {what} as separate tasks; `tasks` in [scoring] changes that."
-    return Banded(
+    return RatingBands(
         store(table.insert_column(0, ids)),
         ChosenMixture(used.mixture, (f"{used.notes[0]} {note}",)),
     )

@@ -13,15 +13,15 @@ from ...schemas.tables.items import PERSON_FIT, SCORES
 from ...schemas.tables.shared import FLAGS
 from ..cache.store import count_rows, store
 from ..cache.task import cached_task
-from ..scoring.scale import cuts_of
-from ..tables import joined
-from .calibrated_band import composite_columns
-from .scores import WINDOW_ROWS, PersonTables, scores_table
+from ..scoring.scale import name_cut_columns
+from ..tables import stack_tables
+from .calibrated_band import tabulate_composite_band
+from .scores import WINDOW_ROWS, PersonTables, tabulate_scores
 
 _STANDINGS = pl.Series(["weakness", "even", "strength", None])
 
 
-def battery_weights(
+def weigh_batteries(
     settings: CompositeSettings, batteries: list[str | None]
 ) -> dict[str | None, float]:
     """Each battery's weight in the composite. Raises InputError if one named is unknown."""
@@ -35,7 +35,7 @@ def battery_weights(
 
 def count_weighted(settings: CompositeSettings, batteries: list[str | None]) -> int:
     """The batteries that are in the composite, and so can raise its flags."""
-    return sum(map(bool, battery_weights(settings, batteries).values()))
+    return sum(map(bool, weigh_batteries(settings, batteries).values()))
 
 
 @cached_task("composite")
@@ -92,21 +92,23 @@ def _combine(
         if band == "calibrated":
             each_band = dict(zip(batteries, parts, strict=True))
             found = found.with_columns(
-                composite_columns(mean.theta, each_band, weights, level, cuts_of(scale))
+                tabulate_composite_band(
+                    mean.theta, each_band, weights, level, name_cut_columns(scale)
+                )
             )
         standing = profile(theta, personal, side, level)
         calls = np.where(np.isnan(standing.difference), 3, standing.call + 1).T
         standings = {
             name: _STANDINGS.gather(call) for name, call in zip(batteries, calls, strict=True)
         }
-        scores = scores_table(who, found.with_columns(who["person_id"]), SCORES, scale, band)
+        scores = tabulate_scores(who, found.with_columns(who["person_id"]), SCORES, scale, band)
         whole.append(store(scores.with_columns(profile=_in_words(standings))))
         for (name, own), part, gap in zip(each.items(), parts, standing.difference.T, strict=True):
             part = part.with_columns(
                 difference=pl.Series(gap, nan_to_null=True), standing=standings[name]
             )
             own.append(store(part.insert_column(1, pl.lit(name).alias("battery"))))
-    return joined(whole), joined([part for own in each.values() for part in own])
+    return stack_tables(whole), stack_tables([part for own in each.values() for part in own])
 
 
 def _not_administered(who: pl.DataFrame, like: pl.DataFrame) -> pl.DataFrame:

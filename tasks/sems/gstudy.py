@@ -26,10 +26,10 @@ from ...schemas.study.ratings import GStudySettings
 from ...schemas.tables.ratings import CHEAPEST_DESIGN, COMPONENTS, CSEMS, D_STUDY
 from ..cache.store import StoredFile, store_json
 from ..cache.task import cached_task
-from ..scoring.cuts import Cut
-from ..tables import frame_of, read_columns, stored
-from ..validation.g_design import GDesign, refusing, stated_design
-from ..validation.panel import ID, PERSON, Panel
+from ..scoring.ratings import Cut
+from ..tables import build_frame, read_columns, store_checked
+from ..validation.g_design import GDesign, blaming_setting, read_design
+from ..validation.panel import ID, PERSON, RatingPanel
 
 MOST_DESIGNS = 10_000
 _ARRAYS = ("variance", "se", "df", "mean_square")
@@ -38,7 +38,7 @@ MOST_PROJECTED_ROWS = 2_000_000
 
 
 @dataclass(frozen=True)
-class Estimated:
+class VarianceComponents:
     components: pl.LazyFrame
     study: StoredFile  # JSON: the fields of `GStudy`
     notes: tuple[str, ...]
@@ -51,19 +51,23 @@ class Estimated:
 
 
 @cached_task("g study")
-def estimate_components(plan: GDesign, method: Literal["auto", "anova", "reml"]) -> Estimated:
+def estimate_components(
+    plan: GDesign, method: Literal["auto", "anova", "reml"]
+) -> VarianceComponents:
     study = g_study(*plan.read(), plan.design, fixed=plan.fixed, method=method, rater=plan.rater)
     includes = [
         "; ".join(part for part, holder in study.confounded.items() if holder == effect) or None
         for effect in study.effects
     ]
     own = {"effect": study.effects, "includes": pl.Series(includes, dtype=pl.String)}
-    table = frame_of({n: own[n] if n in own else getattr(study, n) for n in COMPONENTS.columns})
+    table = build_frame({n: own[n] if n in own else getattr(study, n) for n in COMPONENTS.columns})
     fields: dict[str, Any] = vars(study) | {"fixed": sorted(study.fixed)}
     for name in ("design", "layout"):
         nests = {facet: sorted(own) for facet, own in fields[name].nested_in.items()}
         fields[name] = {"facets": fields[name].facets, "nested_in": nests}
-    return Estimated(stored(table, COMPONENTS), store_json(fields), tuple(_notes(study)))
+    return VarianceComponents(
+        store_checked(table, COMPONENTS), store_json(fields), tuple(_notes(study))
+    )
 
 
 def _notes(study: GStudy) -> Iterator[str]:
@@ -92,7 +96,7 @@ def _notes(study: GStudy) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Reliability:
+class GReliability:
     """The study as it was run, for the manifest. Errors are in the points of a G-study score."""
 
     design: str
@@ -110,14 +114,16 @@ class Reliability:
 
 
 @dataclass(frozen=True)
-class Projections:
-    as_run: Reliability
+class DStudies:
+    as_run: GReliability
     tables: dict[str, pl.LazyFrame] = field(default_factory=dict)
     sizes: tuple[dict[str, float], ...] = ()  # of each projected design
     notes: tuple[str, ...] = ()
 
 
-def checked_projections(panel: Panel, plan: GDesign, settings: GStudySettings) -> GStudySettings:
+def resolve_d_studies(
+    panel: RatingPanel, plan: GDesign, settings: GStudySettings
+) -> GStudySettings:
     """The settings with facets spelt as in the data. Which sizes are possible shows later."""
     update: dict[str, Any] = {}
     for setting in ("d_study", "costs", "limits"):
@@ -130,26 +136,26 @@ def checked_projections(panel: Panel, plan: GDesign, settings: GStudySettings) -
     if math.prod(map(len, settings.d_study.values())) > MOST_DESIGNS:
         raise refusal(STUDY, f"`d_study` has more than {MOST_DESIGNS:,} designs", "Try fewer.")
     if settings.d_design is not None:
-        update["d_design"] = str(stated_design(panel, settings.d_design, "d_design"))
+        update["d_design"] = str(read_design(panel, settings.d_design, "d_design"))
     return settings.model_copy(update=update)
 
 
 @cached_task("d study")
-def project(
-    estimated: Estimated, settings: GStudySettings, located: list[Cut], rater: str | None
-) -> Projections:
+def run_d_studies(
+    estimated: VarianceComponents, settings: GStudySettings, located: list[Cut], rater: str | None
+) -> DStudies:
     """The D study of the design as it was run, and of those that the settings ask for."""
     cuts = {cut.name: cut.g_score for cut in located}
     study, notes = estimated.read(), []
     run = d_study(study)
     if settings.d_study or settings.d_design:
-        with refusing("d_study"):
+        with blaming_setting("d_study"):
             designs = [d_study(study, settings.d_study, design=settings.d_design)]
     else:
         designs = [run, *_nearby(study, rater)]
     table = pl.concat(_rows(found, run, cuts) for found in designs)
-    tables = {"d_study": stored(table, D_STUDY)}
-    with refusing("costs or limits"):
+    tables = {"d_study": store_checked(table, D_STUDY)}
+    with blaming_setting("costs or limits"):
         try:
             tables["cheapest_design"] = _cheapest(study, settings, cuts)
         except ValueError as error:
@@ -157,14 +163,14 @@ def project(
                 raise
             notes.append(f"There is no cheapest design. {error}")
     figures = _rows(run, run, {}).fill_null(math.nan).row(0, named=True)
-    as_run = Reliability(
+    as_run = GReliability(
         design=str(study.design),
         layout=str(study.layout),
         **{n: getattr(study, n) for n in ("sizes", "method", "converged", "exact", "grand_mean")},
-        **{name: figures[name] for name in figures.keys() & Reliability.__annotations__},
+        **{name: figures[name] for name in figures.keys() & GReliability.__annotations__},
     )
     sizes = [{f: row[f"n_{f}"] for f in run.sizes} for row in table.iter_rows(named=True)]
-    return Projections(as_run, tables, tuple(sizes), tuple(notes))
+    return DStudies(as_run, tables, tuple(sizes), tuple(notes))
 
 
 def _nearby(study: GStudy, rater: str | None) -> Iterator[DStudy]:
@@ -186,7 +192,7 @@ def _rows(found: DStudy, run: DStudy, cuts: dict[str, float]) -> pl.DataFrame:
         "sem_relative": np.sqrt(found.relative_error_variance),
         "sem_absolute": np.sqrt(found.absolute_error_variance),
     }
-    return frame_of(
+    return build_frame(
         {f"n_{facet}": sizes.astype(float) for facet, sizes in found.sizes.items()}
         | {name: own[name] if name in own else getattr(found, name) for name in D_STUDY.columns}
         | {f"dependability_at_{name}": found.dependability_at(at) for name, at in cuts.items()}
@@ -209,24 +215,24 @@ def _cheapest(study: GStudy, settings: GStudySettings, cuts: dict[str, float]) -
         aim = {"coefficient": settings.coefficient, "cut": name, "target": settings.target}
         result = {"value": found.coefficient, "reached": found.reached, "cost": found.cost}
         rows.append(aim | {f"n_{facet}": n for facet, n in found.sizes.items()} | result)
-    return stored(pl.DataFrame(rows), CHEAPEST_DESIGN)
+    return store_checked(pl.DataFrame(rows), CHEAPEST_DESIGN)
 
 
 @dataclass(frozen=True)
-class OwnErrors:
+class PersonCsems:
     components: pl.LazyFrame | None = None
     projected: pl.LazyFrame | None = None
     notes: tuple[str, ...] = ()
 
 
 @cached_task("csem")
-def own_errors(
+def compute_csems(
     plan: GDesign,
     people: pl.LazyFrame,
     method: Literal["reml", "anova"],
     sizes: tuple[dict[str, float], ...],
     layout: str | None,
-) -> OwnErrors:
+) -> PersonCsems:
     """At each examinee's own numbers of ratings, and at each of `sizes`."""
     assert plan.persons is not None
     try:
@@ -239,7 +245,7 @@ def own_errors(
             rater=plan.rater,
         )
     except ValueError as error:
-        return OwnErrors(notes=(f"There are no conditional SEMs. {error}",))
+        return PersonCsems(notes=(f"There are no conditional SEMs. {error}",))
     ids = plan.persons.collect()[ID].gather(study.persons)
     place = read_columns(people, [ID]).join(
         ids.to_frame().with_row_index(), on=ID, maintain_order="left"
@@ -250,7 +256,7 @@ def own_errors(
         relative = found.relative * (np.nan if plan.obstacle else 1)
         errors = {"csem_absolute": found.absolute, "csem_relative": relative}
         columns = {ID: ids, **first, "g_score": study.mean_score, **errors}
-        frame = frame_of(columns | {"csem_reason": found.reason} | last)
+        frame = build_frame(columns | {"csem_reason": found.reason} | last)
         return frame.with_columns(pl.col("csem_reason").replace("", None))[place["index"]]
 
     components = {f"variance_{effect}": own for effect, own in study.components.items()}
@@ -261,8 +267,8 @@ def own_errors(
         for n in kept
     ]
     note = f"projected_csems has the first {len(kept):,} of the D study's designs only."
-    return OwnErrors(
-        stored(own, CSEMS),
-        stored(pl.concat(projected), CSEMS) if projected else None,
+    return PersonCsems(
+        store_checked(own, CSEMS),
+        store_checked(pl.concat(projected), CSEMS) if projected else None,
         (note,) if len(kept) < len(sizes) else (),
     )

@@ -11,7 +11,7 @@ from ...psychometrics.arrays import Floats
 from ...psychometrics.classical import item_statistics
 from ...psychometrics.irt.person_fit import FlagCuts
 from ...psychometrics.irt.responses import MISSING, Responses
-from ...psychometrics.irt.scoring import errors_at, subtest_numbers
+from ...psychometrics.irt.scoring import compute_sems_at, subtest_numbers
 from ...psychometrics.mixture.band import Reported
 from ...schemas.errors import listed, refusal
 from ...schemas.study.items import Scoring
@@ -25,10 +25,10 @@ from ..calibration.tally import Tally
 from ..scoring.items import ScoredTest, narrow_bank
 from ..scoring.scale import parse_scale
 from ..scoring.theta import Scorer
-from ..tables import frame_of, lazy_like, read_columns
+from ..tables import build_frame, lazy_like, read_columns
 from ..validation.forms import NOT_ADMINISTERED, Booklet, Marks, read_marks
 from .calibrated_band import compute_item_band, find_item_mixture
-from .scores import add_status, scores_table
+from .scores import add_status, tabulate_scores
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def compute_sems(
     keys = found.select("person_id", *["battery"] * ("battery" in found))
     who = keys.join(test.people, on="person_id", maintain_order="left")
     return lazy_like(
-        responses, scores_table(who, add_status(found), SCORES, reporting, scoring.band)
+        responses, tabulate_scores(who, add_status(found), SCORES, reporting, scoring.band)
     )
 
 
@@ -133,7 +133,7 @@ def _compute_chunk(
         "variable_subtests": fit.subtest_p < cuts.subtest_p,
         "misfit": fit.lz_star < cuts.lz_star,
     }
-    columns = columns.hstack(frame_of({name: getattr(fit, name) for name in PERSON_FIT} | signs))
+    columns = columns.hstack(build_frame({name: getattr(fit, name) for name in PERSON_FIT} | signs))
     if mixture:
         # It is open wherever the personal band is.
         lower, upper = columns["theta_lower", "theta_upper"].to_numpy().T
@@ -149,7 +149,7 @@ def _personal_errors(
     """Raw and true scores, the personal SEMs and the band, and each subtest's part in them."""
     items, booklet = scorer.items, scorer.booklet
     subtests = subtest_numbers(booklet.subtests, len(items))
-    people = errors_at(responses, items, subtests, *estimates)
+    people = compute_sems_at(responses, items, subtests, *estimates)
     lower, upper = people.band(scoring.level, personal=scoring.band != "model")
     given, possible = _points_outside_theta(booklet, marks, responses)
     unscored = people.raw_score * 0  # NaN or 0
@@ -170,7 +170,7 @@ def _personal_errors(
             columns[f"observed_{name}"] = people.subtest_scores[number] + given[name]
             columns[f"expected_{name}"] = people.subtest_true_scores[number] + given[name]
     whole = dict.fromkeys(("raw_score", "max_raw_score"), pl.Int32)
-    return frame_of(columns).cast({**whole, "extreme": pl.Boolean})
+    return build_frame(columns).cast({**whole, "extreme": pl.Boolean})
 
 
 def _points_outside_theta(
@@ -204,4 +204,4 @@ def compute_classical_sems(
     responses = booklet.scored(read_marks(chunk), "scoring")
     points = [item.points for item in booklet.operational]
     sems = classical_sems(responses, booklet.subtests, item_means=item_means, max_scores=points)
-    return store(frame_of(vars(sems)))
+    return store(build_frame(vars(sems)))

@@ -14,10 +14,10 @@ from ...schemas.tables.ratings import CSEMS, SCORES
 from ..cache.store import Frame
 from ..cache.task import cached_task
 from ..scoring.scale import parse_scale
-from ..tables import frame_of, lazy_like, read_columns, types_of
+from ..tables import build_frame, lazy_like, list_types, read_columns
 from ..validation.panel import ID
-from ..validation.ratings import Validated
-from .scores import scores_table
+from ..validation.ratings import CheckedRatings
+from .scores import tabulate_scores
 
 
 def read_personal_errors(scored: pl.DataFrame) -> PersonalErrors:
@@ -36,7 +36,7 @@ def flag_signs(false_alarm_rate: float) -> dict[str, pl.Expr]:
 
 @cached_task("sem")
 def compute_rating_sems(
-    ratings: Validated,
+    ratings: CheckedRatings,
     thetas: Frame,
     *,
     band: str = "personal",
@@ -62,12 +62,12 @@ def compute_rating_sems(
     errors = read_personal_errors(found)
     lower, upper = errors.band(scoring.level, personal=scoring.band == "personal")
     personal = {"psem": errors.psem, "se_personal": errors.se_personal}
-    found = found.hstack(frame_of(personal | {"theta_lower": lower, "theta_upper": upper}))
+    found = found.hstack(build_frame(personal | {"theta_lower": lower, "theta_upper": upper}))
     if calibrated is not None:
         found = found.drop("theta_lower", "theta_upper")
         found = found.join(calibrated.collect(), on=ID, how="left", maintain_order="left")
 
-    types = types_of(CSEMS)
+    types = list_types(CSEMS)
     own = read_columns(csems, list(types)) if csems is not None else pl.DataFrame(schema=types)
     rated = pl.col("n_ratings") > 0
     reason = (
@@ -81,4 +81,6 @@ def compute_rating_sems(
         sem_ctt=pl.when(rated).then(pl.lit(sem_ctt, pl.Float64)),
         csem_reason=reason,
     )
-    return lazy_like(thetas, scores_table(people, found, SCORES, parse_scale(scale), scoring.band))
+    return lazy_like(
+        thetas, tabulate_scores(people, found, SCORES, parse_scale(scale), scoring.band)
+    )

@@ -9,12 +9,12 @@ import polars as pl
 
 from ...schemas.study.shared import ScaleSettings
 from ...schemas.tables.items import SCORES, SEMS
-from ...schemas.tables.rules import checked
+from ...schemas.tables.rules import check_table
 from ...schemas.tables.shared import FLAGS, PATTERN
 from ..cache.store import Frame, count_rows, store
 from ..cache.task import cached_task
-from ..scoring.scale import cuts_of, with_scale_scores
-from ..tables import joined, joined_if_any
+from ..scoring.scale import add_scale_scores, name_cut_columns
+from ..tables import stack_if_any, stack_tables
 
 WINDOW_ROWS = 1_000_000  # held in memory at once
 BY_SUBTEST = ("observed_", "expected_")
@@ -40,7 +40,7 @@ def join_flags() -> pl.Expr:
     return pl.concat_str(raised, separator=";", ignore_nulls=True).alias("flags")
 
 
-def scores_table(
+def tabulate_scores(
     who: pl.DataFrame,
     found: pl.DataFrame,
     schema: pa.DataFrameSchema,
@@ -52,10 +52,12 @@ def scores_table(
     `found` has the schema's columns, where `flags` may still be as `join_flags` takes it.
     """
     found = found if "flags" in found else found.with_columns(join_flags())
-    scores = checked(found.select(list(schema.columns)), schema).drop("person_id")
-    scores = with_scale_scores(scores, scale, band) if scale else scores
+    scores = check_table(found.select(list(schema.columns)), schema).drop("person_id")
+    scores = add_scale_scores(scores, scale, band) if scale else scores
     if "pattern" in found:  # the calibrated band's own chances replace the normal curve's
-        scores = scores.with_columns(found[name] for name in (*PATTERN.columns, *cuts_of(scale)))
+        scores = scores.with_columns(
+            found[name] for name in (*PATTERN.columns, *name_cut_columns(scale))
+        )
     return who.hstack(scores)
 
 
@@ -85,17 +87,17 @@ def assemble_scores(
     parts: dict[str, list[pl.LazyFrame]] = {"scores": [], "sems": [], "subtests": []}
     for who, found in _windows(people, results):
         found = add_status(found.with_columns(who["person_id"]))
-        parts["scores"].append(store(scores_table(who, found, SCORES, scale, band)))
+        parts["scores"].append(store(tabulate_scores(who, found, SCORES, scale, band)))
         # Not `select`, which copies each column to line up their chunks.
         sems = pl.DataFrame([found[name] for name in SEMS.columns])
-        parts["sems"].append(store(checked(sems, SEMS)))
+        parts["sems"].append(store(check_table(sems, SEMS)))
         by_subtest = pl.DataFrame([own for own in found if own.name.startswith(BY_SUBTEST)])
         if by_subtest.width:
             parts["subtests"].append(store(by_subtest.insert_column(0, who["person_id"])))
     return PersonTables(
-        scores=joined(parts["scores"]),
-        sems=joined(parts["sems"]),
-        subtests=joined_if_any(parts["subtests"]),
+        scores=stack_tables(parts["scores"]),
+        sems=stack_tables(parts["sems"]),
+        subtests=stack_if_any(parts["subtests"]),
     )
 
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from ...psychometrics import Items, Population
 from ...schemas.tables.items import BANK
-from ...schemas.tables.rules import checked
+from ...schemas.tables.rules import check_table
 from ..files.names import Spellings
 from .forms import Form
 
@@ -36,7 +36,7 @@ def step_columns(columns: Iterable[str], prefix: str = "b") -> list[str]:
     return sorted(steps, key=lambda name: int(name[len(prefix) :]))
 
 
-def parameters_of(bank: pl.DataFrame) -> dict[str, ItemParameters]:
+def read_parameters(bank: pl.DataFrame) -> dict[str, ItemParameters]:
     steps = ["b", *step_columns(bank.columns)]
     return {
         row["item_id"]: ItemParameters(
@@ -51,7 +51,7 @@ def parameters_of(bank: pl.DataFrame) -> dict[str, ItemParameters]:
     }
 
 
-def as_items(parameters: Sequence[ItemParameters]) -> Items:
+def build_items(parameters: Sequence[ItemParameters]) -> Items:
     steps = np.full((len(parameters), max(len(item.b) for item in parameters)), np.nan)
     for row, item in zip(steps, parameters, strict=True):
         row[: len(item.b)] = item.b
@@ -71,7 +71,7 @@ def step_cells(prefix: str, model: str, values: Sequence[Any]) -> dict[str, Any]
     return {f"{prefix}{step}": value for step, value in enumerate(values, start=1)}
 
 
-def written_keys(forms: Iterable[Form]) -> dict[str, str]:
+def format_keys(forms: Iterable[Form]) -> dict[str, str]:
     """`B`, or `B (form 1) / C (form 2)` where forms order an item's options differently."""
     by_item = defaultdict[str, dict[str | None, str]](dict)
     for form in forms:
@@ -86,14 +86,14 @@ def written_keys(forms: Iterable[Form]) -> dict[str, str]:
     }
 
 
-def keys_for(form: str | None, written: str) -> list[str]:
+def parse_keys(form: str | None, written: str) -> list[str]:
     """Of a written key, this form's own, or all of them for a form that it does not name."""
     pairs = re.findall(r"(?i)(.+?) *\(form (.+?)\)(?: */ *|$)", written)
     own = Spellings(name for _, name in pairs).find(form or "")
     return [key for key, name in pairs if own in (name, None)] or [written]
 
 
-def bank_table(rows: Sequence[dict[str, Any]]) -> pl.DataFrame:
+def build_bank(rows: Sequence[dict[str, Any]]) -> pl.DataFrame:
     """The rows in the bank's own columns and order, followed by any columns of the user's."""
     given = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
     numbers = ["a", "b", "c", *step_columns(given)]
@@ -103,7 +103,7 @@ def bank_table(rows: Sequence[dict[str, Any]]) -> pl.DataFrame:
     schema |= {"n": pl.Int64, "prior_mean": pl.Float64, "prior_sd": pl.Float64}
     schema |= {name: pl.String for name in given if name not in schema}
     columns = {name: [row.get(name) for row in rows] for name in schema}
-    return checked(pl.DataFrame(columns, schema).fill_nan(None), BANK)
+    return check_table(pl.DataFrame(columns, schema).fill_nan(None), BANK)
 
 
 def select_parameters(bank: pl.DataFrame, item_ids: Sequence[str]) -> pl.DataFrame:
@@ -114,7 +114,7 @@ def select_parameters(bank: pl.DataFrame, item_ids: Sequence[str]) -> pl.DataFra
     return rows.select("item_id", "model", "D", "a", "b", "c", *steps)
 
 
-def prior_of(bank: pl.DataFrame, item_ids: Iterable[str]) -> Population | None:
+def read_prior(bank: pl.DataFrame, item_ids: Iterable[str]) -> Population | None:
     """The distribution of theta that is saved with these items, if one is."""
     own = bank.filter(pl.col("item_id").is_in(list(item_ids)))
     stated = own.select("prior_mean", "prior_sd").drop_nulls()

@@ -13,8 +13,8 @@ from ...schemas.errors import Problem, counted, listed, raise_if_any, refusal
 from ...schemas.study.items import BankSource
 from ...schemas.tables.items import MIRT_BANK, MOST_POINTS
 from ..files.rows import ROW_NAMES
-from ..files.table import TextTable, read_table, typed
-from .bank import POLYTOMOUS, bank_table, step_cells, step_columns
+from ..files.table import TextTable, convert_table, read_table
+from .bank import POLYTOMOUS, build_bank, step_cells, step_columns
 
 Row = dict[str, Any]
 MIRT_COLUMNS = r"a\d+|ak\d+|d\d*|g|u|se_d"
@@ -29,8 +29,8 @@ def read_bank(
     source: BankSource, models: dict[str, str], default_model: str | None
 ) -> pl.DataFrame:
     """`models` (the items file's) and `default_model` serve where the bank names no model."""
-    table = bank_text(source)
-    frame = typed(table, MIRT_BANK).drop(ROW_NAMES, strict=False)
+    table = read_bank_text(source)
+    frame = convert_table(table, MIRT_BANK).drop(ROW_NAMES, strict=False)
     from_mirt = "a1" in frame or {"g", "u"} <= set(table.frame.columns)
     rows, faults = [], defaultdict[tuple[str, ...], list[int]](list)
     for number, row in enumerate(frame.iter_rows(named=True)):
@@ -53,10 +53,10 @@ def read_bank(
         what = f"its D is {listed(metrics)}, but the study says that it is {source.D:g}"
         remedy = "Take `D` out of `bank` in [model], or correct the bank. With `a1`, D is 1."
         raise refusal(table.name, what, remedy)
-    return bank_table(rows)
+    return build_bank(rows)
 
 
-def bank_text(source: BankSource) -> TextTable:
+def read_bank_text(source: BankSource) -> TextTable:
     """The bank as text, with the columns that are read under our own names."""
     names = [name for name, column in MIRT_BANK.columns.items() if not column.regex]
     prefixes = ("b", "d", "a", "ak")

@@ -15,13 +15,21 @@ from ...schemas.study.source import TableSource
 from ...schemas.tables.ratings import ANCHORS
 from ..cache.store import StoredFile, store, store_json
 from ..cache.task import cached_task
-from ..files.names import Spellings, folded, nearest_hint, one_spelling
-from ..files.other_columns import Scored, disagreements
-from ..files.table import read_table, typed
-from ..tables import table_of
-from .panel import ID, PERSON, Panel, between_steps, in_steps, known_names, shown
-from .ratings import Validated
-from .ratings_file import Located
+from ..files.names import Spellings, fold_name, nearest_hint, unify_spellings
+from ..files.other_columns import ScoringValues, find_contradictions
+from ..files.table import convert_table, read_table
+from ..tables import store_rows
+from .panel import (
+    ID,
+    PERSON,
+    RatingPanel,
+    convert_to_steps,
+    is_between_steps,
+    match_facets,
+    name_facet,
+)
+from .ratings import CheckedRatings
+from .ratings_file import LocatedRatings
 
 THRESHOLD = "threshold"  # in place of a facet, for the thresholds of the one rating scale
 SETTINGS = ("origin", "units", "step", "positive")  # that the measures depend on
@@ -39,7 +47,7 @@ class Anchors:
     partial_credit: str | None  # the facet whose elements have thresholds of their own
 
 
-def anchors_table(fit: FacetsFit, step: float) -> pl.LazyFrame:
+def tabulate_anchors(fit: FacetsFit, step: float) -> pl.LazyFrame:
     held, options = fit.as_anchors(), fit.options
     rows: list[dict[str, Any]] = [
         {"facet": facet, "element": element, "measure": measure}
@@ -53,17 +61,17 @@ def anchors_table(fit: FacetsFit, step: float) -> pl.LazyFrame:
             place | {"category": k * step, "measure": value, "squeezed": options.squeezes(scale)}
             for k, value in held["thresholds"].get(scale, {}).items()
         ]
-    positive = ";".join(map(shown, options.positive or ())) or NOBODY
+    positive = ";".join(map(name_facet, options.positive or ())) or NOBODY
     same = {"origin": options.origin, "units": options.units, "step": step, "positive": positive}
-    return table_of((row | same for row in rows), ANCHORS)
+    return store_rows((row | same for row in rows), ANCHORS)
 
 
 @cached_task("anchors")
 def read_anchors(source: TableSource, wanted: tuple[str, ...] | None) -> Anchors:
     table = read_table(source, ANCHORS.columns, limits.ANCHOR_ROWS)
-    frame = typed(table, ANCHORS)
+    frame = convert_table(table, ANCHORS)
     facets = frame["facet"].replace({name: _facet(name) for name in frame["facet"].unique()})
-    frame = frame.with_columns(facet=one_spelling(facets))
+    frame = frame.with_columns(facet=unify_spellings(facets))
     is_common = pl.col("facet").str.to_lowercase() == THRESHOLD
     is_threshold = pl.col("category").is_not_null()
     frame = frame.with_columns(
@@ -93,21 +101,23 @@ def read_anchors(source: TableSource, wanted: tuple[str, ...] | None) -> Anchors
     )
     others = [name for name in table.frame.columns if name not in ANCHORS.columns]
     raise_if_any(
-        disagreements(table, others, lambda n: _scored(frame.row(n, named=True)), ANCHORS.columns)
+        find_contradictions(
+            table, others, lambda n: _scored(frame.row(n, named=True)), ANCHORS.columns
+        )
     )
     settings = {name: own[0] for name in SETTINGS if len(own := frame[name].drop_nulls())}
     if wanted is not None:
         kind = frame.select(pl.when(is_threshold).then(pl.lit(THRESHOLD)).otherwise("facet"))
         kinds = kind.to_series()
         known = kinds.unique(maintain_order=True).to_list()
-        chosen = known_names(map(_facet, wanted), known, "`anchored`")
+        chosen = match_facets(map(_facet, wanted), known, "`anchored`")
         frame = frame.filter(kinds.is_in(chosen))
     by = frame.filter(is_threshold)["facet"].first()
     partial_credit = None if by in (None, THRESHOLD) else str(by)
     return Anchors(table.name, store(frame), settings, by is not None, partial_credit)
 
 
-def _scored(row: dict[str, Any]) -> Scored:
+def _scored(row: dict[str, Any]) -> ScoringValues:
     """A row is held at its measure, in a Rasch model without weights."""
     return {
         **dict.fromkeys(("a", "D", "d", "upper", "weight"), 1),
@@ -121,17 +131,17 @@ def _scored(row: dict[str, Any]) -> Scored:
 
 
 def _facet(name: str) -> str:
-    return PERSON if folded(name) == ID else name
+    return PERSON if fold_name(name) == ID else name
 
 
-def contradictions(anchors: Anchors, stated: dict[str, Any]) -> list[Problem]:
+def find_anchor_conflicts(anchors: Anchors, stated: dict[str, Any]) -> list[Problem]:
     """Measures mean something else under other settings, so none may differ."""
     theirs = dict(anchors.settings)
     if anchors.has_thresholds:
         theirs["partial_credit"] = anchors.partial_credit
 
     def plain(value: Any) -> Any:
-        return sorted(map(folded, value.split(";"))) if isinstance(value, str) else value
+        return sorted(map(fold_name, value.split(";"))) if isinstance(value, str) else value
 
     return [
         Problem(
@@ -154,7 +164,7 @@ class FacetsPlan:
 
 
 @cached_task("model")
-def plan_model(data: Validated, settings: FacetsModel, anchors: Anchors | None) -> FacetsPlan:
+def plan_model(data: CheckedRatings, settings: FacetsModel, anchors: Anchors | None) -> FacetsPlan:
     panel, specified = data.panel, data.specified.read_json()
     options = {"person": ID, **specified["options"], **settings.stated}
     options |= {"tolerance": settings.tolerance, "max_iterations": settings.max_iterations}
@@ -188,11 +198,11 @@ def plan_model(data: Validated, settings: FacetsModel, anchors: Anchors | None) 
     )
 
 
-def anchor_names(anchors: Mapping[str, Iterable[Any]]) -> dict[tuple[str, Any], str]:
+def name_anchors(anchors: Mapping[str, Iterable[Any]]) -> dict[tuple[str, Any], str]:
     """How the study names each facet's anchors: "R7", or "rater 7" if two facets have a 7."""
     uses = Counter(str(label) for own in anchors.values() for label in own)
     return {
-        (facet, label): str(label) if uses[str(label)] == 1 else f"{shown(facet)} {label}"
+        (facet, label): str(label) if uses[str(label)] == 1 else f"{name_facet(facet)} {label}"
         for facet, own in anchors.items()
         for label in own
     }
@@ -201,8 +211,8 @@ def anchor_names(anchors: Mapping[str, Iterable[Any]]) -> dict[tuple[str, Any], 
 def _free_anchors(options: dict[str, Any], names: tuple[str, ...]) -> None:
     """Takes the elements that [mfrm] recalibrate names out of the anchors in `options`."""
     anchors = options.get("anchors", {})
-    known = {name: place for place, name in anchor_names(anchors).items()}
-    known |= {f"{shown(facet)} {label}": (facet, label) for facet, label in known.values()}
+    known = {name: place for place, name in name_anchors(anchors).items()}
+    known |= {f"{name_facet(facet)} {label}": (facet, label) for facet, label in known.values()}
     for name in names:
         if name not in known:
             hint = nearest_hint(name, list(known))
@@ -211,18 +221,18 @@ def _free_anchors(options: dict[str, Any], names: tuple[str, ...]) -> None:
         facet, label = known[name]
         anchors[facet].pop(label, None)
         if not anchors[facet]:
-            what = f"[mfrm] recalibrate leaves {shown(facet)} with no anchor"
+            what = f"[mfrm] recalibrate leaves {name_facet(facet)} with no anchor"
             raise refusal(STUDY, what, _CHOOSE)
 
 
 def _add_anchors(
-    options: dict[str, Any], anchors: Anchors, panel: Panel, found: Located
+    options: dict[str, Any], anchors: Anchors, panel: RatingPanel, found: LocatedRatings
 ) -> list[str]:
     """Adds the file's anchors and settings to `options`. Returns notes on what is left free."""
     stated = options | {"step": panel.step}
     if "positive" in options:
-        stated["positive"] = ";".join(map(shown, options["positive"])) or NOBODY
-    raise_if_any(contradictions(anchors, stated))
+        stated["positive"] = ";".join(map(name_facet, options["positive"])) or NOBODY
+    raise_if_any(find_anchor_conflicts(anchors, stated))
     options |= {k: v for k, v in anchors.settings.items() if k in ("origin", "units")}
     if positive := anchors.settings.get("positive"):
         names = [] if positive == NOBODY else positive.split(";")
@@ -243,7 +253,9 @@ def _add_anchors(
             (held.setdefault(group, {}) if group else held)[element] = measure
         free = labels.filter(~labels.is_in(elements.implode()))
         if len(free) == len(labels):
-            what = f"no {shown(facet)} that it anchors is in the ratings, so nothing links them"
+            what = (
+                f"no {name_facet(facet)} that it anchors is in the ratings, so nothing links them"
+            )
             problems.append(Problem(anchors.name, what, f"Check the labels. {_CHOOSE}"))
         elif len(free) and facet != ID:
             notes.append(f"Not anchored, so estimated from these ratings: {facet} {listed(free)}.")
@@ -264,7 +276,7 @@ def _spelt_twice(anchors: Anchors, elements: pl.Series, twice: pl.Series) -> lis
 
 
 def _add_thresholds(
-    options: dict[str, Any], anchors: Anchors, panel: Panel, found: Located
+    options: dict[str, Any], anchors: Anchors, panel: RatingPanel, found: LocatedRatings
 ) -> list[Problem]:
     rows = anchors.rows.collect().drop_nulls("category")
     labels = pl.repeat(COMMON_SCALE, found.ratings.height, eager=True)
@@ -272,8 +284,8 @@ def _add_thresholds(
         (options["partial_credit"],) = panel.named([anchors.partial_credit], anchors.name)
         labels = found.ratings[options["partial_credit"]]
     scales = Spellings(labels.unique()).respell(rows["element"])
-    categories = in_steps(rows["category"], panel.step).cast(pl.Int64)
-    between = rows["category"].filter(between_steps(rows["category"], panel.step))
+    categories = convert_to_steps(rows["category"], panel.step).cast(pl.Int64)
+    between = rows["category"].filter(is_between_steps(rows["category"], panel.step))
     if len(between):
         what = f"some categories are off the steps of {panel.step:g}: {listed(between)}"
         raise refusal(anchors.name, what, "Correct them, or `step` in [ratings].")
@@ -285,7 +297,7 @@ def _add_thresholds(
     options["thresholds"] = options.get("thresholds", {}) | thresholds
     squeezed = scales.filter(rows["squeezed"].fill_null(False)).unique().sort().to_list()
     options["squeeze"] = [s for s in options.get("squeeze", ()) if s not in thresholds] + squeezed
-    steps = in_steps(found.ratings["score"], panel.step).cast(pl.Int64)
+    steps = convert_to_steps(found.ratings["score"], panel.step).cast(pl.Int64)
     unheld = pl.repeat(False, len(steps), eager=True)
     for scale, own in thresholds.items():
         unheld |= (labels == scale) & ~steps.is_in(list(own))

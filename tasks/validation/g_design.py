@@ -10,12 +10,12 @@ import polars as pl
 from ...psychometrics.arrays import Floats, Ints
 from ...psychometrics.gtheory import Design, infer_design, parse_design, sum_over
 from ...psychometrics.gtheory.gstudy import require_estimable
-from ...psychometrics.gtheory.observations import observe
+from ...psychometrics.gtheory.observations import check_observations
 from ...psychometrics.long import combine
 from ...schemas.errors import STUDY, counted, listed, refusal
 from ..cache.store import store
 from ..cache.task import cached_task
-from .panel import ID, PERSON, Panel, coded, labels_of
+from .panel import ID, PERSON, RatingPanel, encode_facets, sort_labels
 
 MOST_DEFAULT_FACETS = 4  # each further one doubles the number of effects
 FEW_EXAMINEES = 30  # scored on anchors, so few can seem to contradict a design that is right
@@ -48,7 +48,7 @@ class GDesign:
 
 
 @contextmanager
-def refusing(setting: str) -> Iterator[None]:
+def blaming_setting(setting: str) -> Iterator[None]:
     """What the mathematics refuses here is a fault in the study file."""
     try:
         yield
@@ -56,8 +56,8 @@ def refusing(setting: str) -> Iterator[None]:
         raise refusal(STUDY, f"[gstudy] {setting} cannot be used", str(error)) from None
 
 
-def stated_design(panel: Panel, formula: str, setting: str) -> Design:
-    with refusing(setting):
+def read_design(panel: RatingPanel, formula: str, setting: str) -> Design:
+    with blaming_setting(setting):
         design = parse_design(formula)
         own = {facet: panel.named([facet], f"`{setting}`", PERSON)[0] for facet in design.facets}
         nests = {own[f]: frozenset(own[n] for n in nests) for f, nests in design.nested_in.items()}
@@ -66,10 +66,14 @@ def stated_design(panel: Panel, formula: str, setting: str) -> Design:
 
 @cached_task("design")
 def plan_design(
-    panel: Panel, formula: str | None, over: tuple[str, ...], fixed: tuple[str, ...], anchored: bool
+    panel: RatingPanel,
+    formula: str | None,
+    over: tuple[str, ...],
+    fixed: tuple[str, ...],
+    anchored: bool,
 ) -> GDesign:
     over, fixed = tuple(panel.named(over, "`sum_over`")), tuple(panel.named(fixed, "`fixed`"))
-    design = stated_design(panel, formula, "design") if formula is not None else None
+    design = read_design(panel, formula, "design") if formula is not None else None
     if both := [facet for facet in over if facet in fixed or (design and facet in design.facets)]:
         what = f"[gstudy] sums over {listed(both)}, so it cannot be in `design` or `fixed`"
         raise refusal(STUDY, what, "Take it out of one of them.")
@@ -85,20 +89,20 @@ def plan_design(
         what = f"[gstudy] design leaves out {rest}, so an examinee has several scores in a cell"
         raise refusal(STUDY, what, "Add it to `design`, or list it under `sum_over`.")
     plan, persons = _with_design(plan, design), table[PERSON].n_unique()
-    with refusing("design"):
+    with blaming_setting("design"):
         try:
-            require_estimable(observe(scores, codes, design, fixed))
+            require_estimable(check_observations(scores, codes, design, fixed))
         except ValueError as error:
             if persons > 1 and not (anchored and persons < FEW_EXAMINEES):
                 raise
-            observe(scores, codes, design, fixed, checked=False)
+            check_observations(scores, codes, design, fixed, checked=False)
             return replace(plan, obstacle=f"There are too few examinees. {error}")
     return plan
 
 
 def _scores(ratings: pl.DataFrame, plan: GDesign) -> tuple[pl.DataFrame, GDesign]:
     """The scores that G theory sees: ratings, or their complete sums."""
-    scores, codes, over = ratings["score"].to_numpy(), coded(ratings), plan.summed
+    scores, codes, over = ratings["score"].to_numpy(), encode_facets(ratings), plan.summed
     counts, notes = np.ones(len(scores)), []
     if over:
         # Tasks may each have their own criteria. A rater, or one examinee's own script, may not.
@@ -114,7 +118,7 @@ def _scores(ratings: pl.DataFrame, plan: GDesign) -> tuple[pl.DataFrame, GDesign
             notes.append(f"G theory leaves out {lacking} with a {' or '.join(over)} missing.")
         scores, counts = sums.scores[complete], sums.counts[complete]
         codes = {facet: own[complete] for facet, own in sums.facets.items()}
-    ids, table = labels_of(ratings[ID]), pl.DataFrame({"score": scores, **codes})
+    ids, table = sort_labels(ratings[ID]), pl.DataFrame({"score": scores, **codes})
     made, added = (np.bincount(codes[PERSON], weights, len(ids)) for weights in (None, counts))
     persons = ids.to_frame().with_columns(ratings_per_score=added / np.maximum(made, 1))
     return table, replace(plan, scores=store(table), persons=store(persons), notes=tuple(notes))
@@ -149,11 +153,11 @@ def _default(scores: Floats, codes: dict[str, Ints], plan: GDesign) -> GDesign:
         notes.append(f"The ratings are nested, so the G study's design is {design}.")
     fixed = tuple(facet for facet in plan.fixed if facet in design.facets)
     if fixed:
-        with refusing("fixed"):
-            observe(scores, codes, design, fixed, checked=False)
+        with blaming_setting("fixed"):
+            check_observations(scores, codes, design, fixed, checked=False)
     plan = replace(_with_design(plan, design), fixed=fixed, notes=tuple(notes))
     try:
-        require_estimable(observe(scores, codes, design, fixed))
+        require_estimable(check_observations(scores, codes, design, fixed))
     except ValueError as error:
         return replace(plan, obstacle=str(error))
     return plan

@@ -11,9 +11,9 @@ from ...schemas.errors import Problem, counted, raise_if_any
 from ...schemas.study.items import ItemSettings, ResponseSettings
 from ...schemas.tables.items import ITEM_MAP
 from ..files.codes import response_code
-from ..files.names import folded, nearest_hint
+from ..files.names import fold_name, nearest_hint
 from ..files.responses import read_responses
-from ..files.table import TextTable, read_table, typed_with_problems
+from ..files.table import TextTable, convert_with_problems, read_table
 from ..files.wide import check_item_count
 
 
@@ -34,7 +34,7 @@ class ItemMap:
             yield Problem(name, f"{column}: {counted(len(rows), 'row')} {what}", remedy, places)
 
 
-def key_options(key: str | None) -> tuple[str, ...]:
+def split_key(key: str | None) -> tuple[str, ...]:
     """The accepted options of a key such as `A`, `A|C`, `a, c` or `New York`."""
     options = []
     for piece in re.split(r"[|;]", response_code(key) or ""):
@@ -49,26 +49,26 @@ def read_item_map(source: ItemSettings | ResponseSettings) -> ItemMap:
         ids = next(read_responses(source, None)).items
         empty = pl.DataFrame(schema={name: kind.type for name, kind in ITEM_MAP.dtypes.items()})
         return ItemMap(pl.concat([empty, pl.DataFrame({"item_id": ids})], how="diagonal"), None)
-    table = items_text(source)
+    table = read_items_text(source)
     if "role" in table.frame:
         roles = pl.col("role").str.replace(r"(?i)^field[ -]?test$", "field_test")
         table = replace(table, frame=table.frame.with_columns(roles))
-    frame, problems = typed_with_problems(table, ITEM_MAP)
-    problems += misspelt_columns(table)
+    frame, problems = convert_with_problems(table, ITEM_MAP)
+    problems += find_misspelt_columns(table)
     raise_if_any(problems)
     item_map = ItemMap(frame, table)
     raise_if_any(_inconsistencies(item_map))
     return item_map
 
 
-def items_text(source: ItemSettings) -> TextTable:
+def read_items_text(source: ItemSettings) -> TextTable:
     table = read_table(source, ITEM_MAP.columns)
     if "item_id" in table.frame:
         check_item_count(table.name, table.frame["item_id"].n_unique())
     return table
 
 
-def misspelt_columns(table: TextTable) -> Iterator[Problem]:
+def find_misspelt_columns(table: TextTable) -> Iterator[Problem]:
     """Other columns are the user's own notes, but one like `subtests` or `keys` is a slip."""
     absent = [name for name in ITEM_MAP.columns if name not in table.frame]
     for name in table.frame.columns:
@@ -78,7 +78,7 @@ def misspelt_columns(table: TextTable) -> Iterator[Problem]:
 
 
 def _resembles(name: str, known: list[str]) -> bool:
-    return bool(get_close_matches(folded(name), known, cutoff=0.8))
+    return bool(get_close_matches(fold_name(name), known, cutoff=0.8))
 
 
 def _inconsistencies(item_map: ItemMap) -> Iterator[Problem]:

@@ -16,7 +16,7 @@ OFF_STEP = 1e-6  # of a step; a score that is further from a category lies betwe
 
 
 @dataclass(frozen=True)
-class Panel:
+class RatingPanel:
     ratings: pl.LazyFrame  # person_id, a text column for each facet, and score in the user's points
     facets: tuple[str, ...]  # without the examinees
     rater: str | None
@@ -24,14 +24,14 @@ class Panel:
 
     def named(self, names: Iterable[str], setting: str, *also: str) -> list[str]:
         """The facets that a setting names, spelt as in the data."""
-        return known_names(names, [*self.facets, *also], setting)
+        return match_facets(names, [*self.facets, *also], setting)
 
     def columns(self, names: Iterable[str], setting: str) -> list[str]:
         """The same, where the setting may name the examinees too."""
         return [ID if name == PERSON else name for name in self.named(names, setting, PERSON, ID)]
 
 
-def known_names(names: Iterable[str], known: list[str], setting: str) -> list[str]:
+def match_facets(names: Iterable[str], known: list[str], setting: str) -> list[str]:
     spellings, found = Spellings(known), []
     for name in names:
         if (own := spellings.find(name)) is None:
@@ -41,28 +41,28 @@ def known_names(names: Iterable[str], known: list[str], setting: str) -> list[st
     return list(dict.fromkeys(found))
 
 
-def shown(facet: str) -> str:
+def name_facet(facet: str) -> str:
     return PERSON if facet == ID else facet
 
 
-def coded(ratings: pl.DataFrame) -> dict[str, Ints]:
+def encode_facets(ratings: pl.DataFrame) -> dict[str, Ints]:
     """Each facet as places among its sorted labels, so that the order of rows changes no digit."""
 
     def codes(column: pl.Series) -> Ints:
-        return column.cast(pl.Enum(labels_of(column))).to_physical().to_numpy().astype(np.intp)
+        return column.cast(pl.Enum(sort_labels(column))).to_physical().to_numpy().astype(np.intp)
 
-    return {shown(column.name): codes(column) for column in ratings.drop("score")}
+    return {name_facet(column.name): codes(column) for column in ratings.drop("score")}
 
 
-def labels_of(column: pl.Series) -> pl.Series:
+def sort_labels(column: pl.Series) -> pl.Series:
     """The labels that `coded` numbers."""
     return column.unique().sort()
 
 
-def in_steps(scores: pl.Series, step: float) -> pl.Series:
+def convert_to_steps(scores: pl.Series, step: float) -> pl.Series:
     """Scores as the whole category numbers that the model takes."""
     return (scores / step).round()
 
 
-def between_steps(scores: pl.Series, step: float) -> pl.Series:
-    return (scores / step - in_steps(scores, step)).abs() > OFF_STEP
+def is_between_steps(scores: pl.Series, step: float) -> pl.Series:
+    return (scores / step - convert_to_steps(scores, step)).abs() > OFF_STEP

@@ -15,16 +15,16 @@ from ..cache.task import cached_task
 from ..files.codes import response_code
 from ..files.names import Spellings
 from ..tables import as_source
-from .bank import ItemParameters, bank_table, parameters_of, step_columns
+from .bank import ItemParameters, build_bank, read_parameters, step_columns
 from .bank_file import read_bank
 from .forms import CREDIT_TO_ALL, OTHER, AnswerSheet, Form, Item
-from .items_file import ItemMap, key_options, read_item_map
+from .items_file import ItemMap, read_item_map, split_key
 from .plan_checks import (
-    bank_problems,
-    item_problems,
-    stated_otherwise,
-    unkeyed_options,
-    unknown_items,
+    find_bank_problems,
+    find_conflicting_columns,
+    find_item_problems,
+    find_unkeyed_options,
+    find_unknown_items,
 )
 
 _AS_POLYTOMOUS = {"rasch": "pcm", "1pl": "gpcm", "2pl": "gpcm", "3pl": "gpcm"}
@@ -42,7 +42,7 @@ class Blueprint:
 
     def fixed_parameters(self) -> dict[str, ItemParameters]:
         """By id, the parameters of the items in `fixed`."""
-        return parameters_of(self.bank.filter(pl.col("item_id").is_in(self.fixed)))
+        return read_parameters(self.bank.filter(pl.col("item_id").is_in(self.fixed)))
 
     def require_metric(self, stated: float) -> None:
         """Refuse a study whose D is not the bank's: one of the two is a mistake."""
@@ -72,21 +72,21 @@ def plan_test(
     other arguments are [model] type, [model] recalibrate and [key_check] accept.
     """
     item_map, bank = read_items_and_bank(items, bank_source, model)
-    frame = completed(item_map.frame, bank, model, recalibrate)
+    frame = fill_item_defaults(item_map.frame, bank, model, recalibrate)
     item_map = ItemMap(frame, item_map.table)
     setting = items.options if isinstance(items, ItemSettings) else None
-    options = options_of(frame["accepted"].to_list(), setting)
+    options = list_options(frame["accepted"].to_list(), setting)
     raise_if_any(
         [
-            *item_problems(item_map, options),
-            *(unkeyed_options(item_map) if setting else []),
-            *unknown_items(item_map, "[model] recalibrate", recalibrate),
-            *unknown_items(item_map, "[key_check] accept", accepted),
-            *(bank_problems(item_map, bank, bank_source.file[0].name) if bank_source else []),
-            *stated_otherwise(item_map, bank, bank_source),
+            *find_item_problems(item_map, options),
+            *(find_unkeyed_options(item_map) if setting else []),
+            *find_unknown_items(item_map, "[model] recalibrate", recalibrate),
+            *find_unknown_items(item_map, "[key_check] accept", accepted),
+            *(find_bank_problems(item_map, bank, bank_source.file[0].name) if bank_source else []),
+            *find_conflicting_columns(item_map, bank, bank_source),
         ]
     )
-    forms = forms_of(frame, options)
+    forms = build_forms(frame, options)
     return Blueprint(
         forms=list(forms),
         sheets=[AnswerSheet.of(form) for form in forms],
@@ -112,7 +112,7 @@ def plan_frames(
     return plan_test(source, bank_source, model, recalibrate, ())
 
 
-def forms_of(frame: pl.DataFrame, options: tuple[str, ...]) -> tuple[Form, ...]:
+def build_forms(frame: pl.DataFrame, options: tuple[str, ...]) -> tuple[Form, ...]:
     return tuple(
         Form(
             name,
@@ -128,7 +128,7 @@ def forms_of(frame: pl.DataFrame, options: tuple[str, ...]) -> tuple[Form, ...]:
 def read_items_and_bank(
     items: ItemSettings | ResponseSettings, bank_source: BankSource | None, model: str | None
 ) -> tuple[ItemMap, pl.DataFrame]:
-    problems, models, item_map, bank = [], {}, None, bank_table([])
+    problems, models, item_map, bank = [], {}, None, build_bank([])
     try:
         item_map = read_item_map(items)
         models = dict(item_map.frame.select("item_id", "model").drop_nulls().iter_rows())
@@ -164,7 +164,7 @@ def _model_by_default(stated: pl.DataFrame, model: str | None, polytomous: pl.Ex
     return pl.when(polytomous).then(as_polytomous).otherwise(as_right_wrong)
 
 
-def completed(
+def fill_item_defaults(
     frame: pl.DataFrame, bank: pl.DataFrame, model: str | None, recalibrate: tuple[str, ...] = ()
 ) -> pl.DataFrame:
     """The item map with its blanks filled in from the bank, or else with the defaults."""
@@ -179,7 +179,7 @@ def completed(
         .join(stated, on="item_id", how="left", maintain_order="left")
         .with_columns(
             pl.col("role").fill_null("operational"),
-            accepted=pl.Series(map(key_options, frame["key"]), dtype=pl.List(pl.String)),
+            accepted=pl.Series(map(split_key, frame["key"]), dtype=pl.List(pl.String)),
             banked=pl.col("bank_points").is_not_null() & kept,
             min_score=pl.coalesce("min_score", "bank_min", 0),
         )
@@ -192,7 +192,7 @@ def completed(
     )
 
 
-def options_of(keys: list[list[str]], setting: str | tuple[str, ...] | None) -> tuple[str, ...]:
+def list_options(keys: list[list[str]], setting: str | tuple[str, ...] | None) -> tuple[str, ...]:
     """What can be marked on a keyed item: by default A to E, or 1 to 5, and up to the last key."""
     used = {option for key in keys for option in key} - set(CREDIT_TO_ALL)
     if setting == "any":

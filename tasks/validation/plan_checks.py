@@ -11,11 +11,11 @@ from ...schemas.errors import STUDY, Problem, listed
 from ...schemas.study.items import BankSource
 from ...schemas.tables.field_names import meanings_of
 from ...schemas.tables.items import BANK, ITEM_MAP, MOST_POINTS
-from ..files.other_columns import Scored, disagreements
-from .bank import POLYTOMOUS, keys_for, step_columns
-from .bank_file import bank_text, is_as_written, is_bank_column
+from ..files.other_columns import ScoringValues, find_contradictions
+from .bank import POLYTOMOUS, parse_keys, step_columns
+from .bank_file import is_as_written, is_bank_column, read_bank_text
 from .forms import CREDIT_TO_ALL, OTHER
-from .items_file import ItemMap, key_options
+from .items_file import ItemMap, split_key
 
 MOST_OPTIONS = 120
 
@@ -30,7 +30,7 @@ Row = dict[str, Any]
 _NEVER_SCORED = {"weight": 1, "upper": 1, "zero": 0}  # at any other value
 
 
-def item_problems(item_map: ItemMap, options: tuple[str, ...]) -> Iterator[Problem]:
+def find_item_problems(item_map: ItemMap, options: tuple[str, ...]) -> Iterator[Problem]:
     yield from item_map.problems(
         ~_points.is_between(1, MOST_POINTS),
         "max_score",
@@ -72,7 +72,7 @@ def item_problems(item_map: ItemMap, options: tuple[str, ...]) -> Iterator[Probl
     )
 
 
-def unkeyed_options(item_map: ItemMap) -> Iterator[Problem]:
+def find_unkeyed_options(item_map: ItemMap) -> Iterator[Problem]:
     """The study lists `options`, so something must have a key, unless all are scores."""
     is_blank = pl.col("key").is_null() & (_points == 1) & (pl.col("min_score") == 0)
     yield from item_map.problems(
@@ -84,13 +84,13 @@ def unkeyed_options(item_map: ItemMap) -> Iterator[Problem]:
     )
 
 
-def unknown_items(item_map: ItemMap, setting: str, names: Sequence[str]) -> Iterator[Problem]:
+def find_unknown_items(item_map: ItemMap, setting: str, names: Sequence[str]) -> Iterator[Problem]:
     if unknown := [name for name in names if name not in item_map.frame["item_id"]]:
         what = f"{setting} names items that are not in the test: {listed(unknown)}"
         yield Problem(STUDY, what, "Spell them as the items file does.")
 
 
-def bank_problems(item_map: ItemMap, bank: pl.DataFrame, name: str) -> Iterator[Problem]:
+def find_bank_problems(item_map: ItemMap, bank: pl.DataFrame, name: str) -> Iterator[Problem]:
     if twice := bank.filter(pl.col("item_id").is_duplicated())["item_id"].unique().to_list():
         yield Problem(name, f"these items have two rows: {listed(twice)}", "Give each one row.")
     yield from item_map.problems(
@@ -129,7 +129,7 @@ def bank_problems(item_map: ItemMap, bank: pl.DataFrame, name: str) -> Iterator[
 def _changed_keys(item_map: ItemMap, name: str) -> Iterator[Problem]:
     compared = item_map.frame.select(_keyed & _measures, "form", "bank_key", now="accepted")
     changed = pl.Series(
-        bool(used and then) and tuple(now) not in map(key_options, keys_for(form, then))
+        bool(used and then) and tuple(now) not in map(split_key, parse_keys(form, then))
         for used, form, then, now in compared.iter_rows()
     )
     items = listed(item_map.frame.filter(changed)["item_id"].unique(maintain_order=True))
@@ -142,7 +142,7 @@ def _changed_keys(item_map: ItemMap, name: str) -> Iterator[Problem]:
     )
 
 
-def stated_otherwise(
+def find_conflicting_columns(
     item_map: ItemMap, bank: pl.DataFrame, source: BankSource | None
 ) -> Iterator[Problem]:
     """`item_map` has its blanks filled in, and `bank` is what was read from `source`."""
@@ -161,7 +161,7 @@ def stated_otherwise(
                 else _on_test(row, source)
                 for row in item_map.frame.iter_rows(named=True)
             ]
-            yield from disagreements(table, names, scored.__getitem__, ITEM_MAP.columns)
+            yield from find_contradictions(table, names, scored.__getitem__, ITEM_MAP.columns)
         if is_bank:
             return
     if source and any(meanings_of(name) for name in bank.columns if not is_bank_column(name)):
@@ -169,13 +169,13 @@ def stated_otherwise(
 
 
 def _in_bank(item_map: ItemMap, bank: pl.DataFrame, source: BankSource) -> Iterator[Problem]:
-    table = bank_text(source)
+    table = read_bank_text(source)
     by_item = defaultdict[str, list[Row]](list)
     for row in item_map.frame.iter_rows(named=True):
         # Without a key the responses are scores already, whatever the bank's key is.
         own = _on_test(row, source).items()
         by_item[row["item_id"]].append({n: v for n, v in own if n != "key" or row["key"]})
-    scored: list[Scored] = []
+    scored: list[ScoringValues] = []
     for row in bank.iter_rows(named=True):
         forms = by_item[row["item_id"]]
         on_test = {name: tuple(f[name] for f in forms if name in f) for f in forms for name in f}
@@ -184,7 +184,7 @@ def _in_bank(item_map: ItemMap, bank: pl.DataFrame, source: BankSource) -> Itera
         # A run carries the user's columns along, so they may describe an earlier year.
         scored = [{n: v for n, v in each.items() if n in _NEVER_SCORED} for each in scored]
     names = [name for name in table.frame.columns if not is_bank_column(name)]
-    yield from disagreements(table, names, scored.__getitem__, BANK.columns)
+    yield from find_contradictions(table, names, scored.__getitem__, BANK.columns)
 
 
 def _on_test(row: Row, bank: BankSource | None) -> Row:
@@ -194,7 +194,7 @@ def _on_test(row: Row, bank: BankSource | None) -> Row:
     if row["role"] == "dropped":
         return scored
     scored |= {
-        "key": lambda text: set(key_options(text)) <= set(row["accepted"]),
+        "key": lambda text: set(split_key(text)) <= set(row["accepted"]),
         "model": row["used_model"],
         "reverse": bool(row["reverse"]),
         "min_score": row["min_score"],

@@ -14,24 +14,24 @@ from ..cache.store import Frame, StoredFile, store, store_json
 from ..cache.task import cached_task
 from ..facets_file import read_specification
 from ..files.names import Spellings
-from ..tables import as_source, stored
-from .panel import ID, Panel, known_names
+from ..tables import as_source, store_checked
+from .panel import ID, RatingPanel, match_facets
 from .ratings_file import (
-    Located,
-    Read,
-    off_the_scale,
-    rare_ends,
-    rare_labels,
+    LocatedRatings,
+    RatingsRead,
+    find_off_scale,
+    find_repeats,
+    note_rare_ends,
+    note_rare_labels,
     read_ratings,
-    repeats,
 )
 
 
 @dataclass(frozen=True)
-class Validated:
+class CheckedRatings:
     """Checked ratings, with the examinees and where each rating came from."""
 
-    panel: Panel
+    panel: RatingPanel
     people: pl.LazyFrame  # person_id and the kept columns, with those who have no rating
     origins: pl.LazyFrame  # where each rating was written
     input_name: str
@@ -39,9 +39,9 @@ class Validated:
     specified: StoredFile  # JSON: the model as a FACETS file or `score_range` states it
     notes: tuple[str, ...]
 
-    def located(self) -> Located:
+    def located(self) -> LocatedRatings:
         """The ratings with their places in the file, for messages."""
-        return Located(self.input_name, self.panel.ratings.collect(), self.origins.collect())
+        return LocatedRatings(self.input_name, self.panel.ratings.collect(), self.origins.collect())
 
 
 @cached_task("validate")
@@ -52,7 +52,7 @@ def validate_ratings(
     has_thresholds: bool = False,
     data_files: tuple[Path, ...] = (),
     **settings: Any,
-) -> Validated:
+) -> CheckedRatings:
     """Check every rating, and raise InputError with all that is wrong.
 
     `ratings` is a table as its file would be, and `settings` are those of [ratings]. The facet
@@ -66,20 +66,22 @@ def validate_ratings(
     return _validate_table(source, scale_facet, has_thresholds)
 
 
-def _validate_table(source: RatingSource, scale_facet: str | None, anchored: bool) -> Validated:
+def _validate_table(
+    source: RatingSource, scale_facet: str | None, anchored: bool
+) -> CheckedRatings:
     facets = list(source.all_facets)
     raise_if_any(_clashes(facets, source.keep))
     rater = _rater(source, facets, None)
     if scale_facet:
-        (scale_facet,) = known_names([scale_facet], facets, "`partial_credit`")
+        (scale_facet,) = match_facets([scale_facet], facets, "`partial_credit`")
     read = read_ratings(source, rater)
     ratings, declared = read.located.ratings, source.score_range
     if scale_facet == rater and not declared:
         scale_facet = None  # raters share one rubric, however little of it each uses
-    read.problems.extend(off_the_scale(read.located, source, scale_facet, anchored))
+    read.problems.extend(find_off_scale(read.located, source, scale_facet, anchored))
     if not (declared or anchored or ratings.is_empty()):
-        read.notes.extend(rare_ends(ratings["score"]))
-    read.notes.extend(note for f in facets if f != rater for note in rare_labels(ratings[f]))
+        read.notes.extend(note_rare_ends(ratings["score"]))
+    read.notes.extend(note for f in facets if f != rater for note in note_rare_labels(ratings[f]))
     read.notes.extend(
         f"{counted(n, 'cell')} held no rating: {why}." for why, n in read.left_out.items() if n
     )
@@ -96,13 +98,13 @@ def _validate_table(source: RatingSource, scale_facet: str | None, anchored: boo
     return _validated(read, source, facets, rater, {"options": {"score_range": ranges}})
 
 
-def _validate_specification(source: RatingSource) -> Validated:
+def _validate_specification(source: RatingSource) -> CheckedRatings:
     assert source.facets_spec is not None
     name = source.facets_spec.name
     spec = read_specification(source.facets_spec, person=source.person, encoding=source.encoding)
     facets = [facet for facet in spec.facets if facet != ID]
     raise_if_any(_clashes(facets, ()))
-    stated = known_names(source.facets, facets, "`facets`") or facets
+    stated = match_facets(source.facets, facets, "`facets`") or facets
     if unlisted := [facet for facet in facets if facet not in stated]:
         what = f"`facets` leaves out {listed(unlisted)}, which {name} has"
         raise refusal(STUDY, what, "List every facet but the examinees, or remove `facets`.")
@@ -118,21 +120,27 @@ def _validate_specification(source: RatingSource) -> Validated:
         # Without its value, which could name an examinee in the report.
         where = f"{first.file or ''} line {first.line}".strip()
         notes.append(f"First dropped where {why}: {where}.")
-    read = Read(Located(name, ratings, origins), ids.to_frame(), spec.dropped, notes, [])
+    read = RatingsRead(
+        LocatedRatings(name, ratings, origins), ids.to_frame(), spec.dropped, notes, []
+    )
     model = {"options": spec.options, "bias": spec.bias, "bias_adjustment": spec.bias_adjustment}
     return _validated(read, source, facets, _rater(source, facets, spec.rater), model)
 
 
 def _validated(
-    read: Read, source: RatingSource, facets: list[str], rater: str | None, model: dict[str, Any]
-) -> Validated:
+    read: RatingsRead,
+    source: RatingSource,
+    facets: list[str],
+    rater: str | None,
+    model: dict[str, Any],
+) -> CheckedRatings:
     found = read.located
-    raise_if_any([*read.problems, *([] if source.allow_repeats else repeats(found))])
+    raise_if_any([*read.problems, *([] if source.allow_repeats else find_repeats(found))])
     if found.ratings.is_empty():
         raise refusal(found.name, "no row has a score", "Check `score` and `missing` in [ratings].")
-    ratings = stored(found.ratings, long_ratings(facets))
-    return Validated(
-        panel=Panel(ratings, tuple(facets), rater, source.step),
+    ratings = store_checked(found.ratings, long_ratings(facets))
+    return CheckedRatings(
+        panel=RatingPanel(ratings, tuple(facets), rater, source.step),
         people=store(read.people),
         origins=store(found.origins),
         input_name=found.name,
@@ -144,7 +152,7 @@ def _validated(
 
 def _rater(source: RatingSource, facets: list[str], specified: str | None) -> str | None:
     if source.rater:
-        return known_names([source.rater], facets, "`rater`")[0]
+        return match_facets([source.rater], facets, "`rater`")[0]
     return specified or Spellings(facets).find("rater")
 
 

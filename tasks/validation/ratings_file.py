@@ -10,14 +10,20 @@ from ...psychometrics.facets.ratings import LARGEST_SCORE
 from ...schemas import limits
 from ...schemas.errors import STUDY, Place, Problem, counted, listed, raise_if_any, refusal
 from ...schemas.study.ratings import RatingSource
-from ...schemas.study.source import Labels, idle_patterns, picked, plain_names, split
+from ...schemas.study.source import (
+    Labels,
+    check_plain_names,
+    match_headings,
+    split_headings,
+    unmatched_patterns,
+)
 from ...schemas.tables.ratings import NOT_A_RATING, ratings_file
 from ..files.codes import response_code
-from ..files.names import Spellings, folded, missing_column, one_spelling
+from ..files.names import Spellings, fold_name, missing_column, unify_spellings
 from ..files.rows import ROW_NAMES, RowNumbers, first_few
-from ..files.table import TextTable, read_table, typed_with_problems
+from ..files.table import TextTable, convert_with_problems, read_table
 from ..files.wide import no_column_matches
-from .panel import ID, between_steps, in_steps
+from .panel import ID, convert_to_steps, is_between_steps
 
 RARE = 0.01  # of the ratings
 VERY_RARE = 0.002
@@ -31,7 +37,7 @@ _CORRECT_OR_DECLARE = (
 
 
 @dataclass(frozen=True)
-class Located:
+class LocatedRatings:
     """Ratings, with where each was written."""
 
     name: str
@@ -54,15 +60,15 @@ class Located:
 
 
 @dataclass(frozen=True)
-class Read:
-    located: Located
+class RatingsRead:
+    located: LocatedRatings
     people: pl.DataFrame  # person_id and the kept columns, in order of first appearance
     left_out: dict[str, int]  # cells without a rating, by reason
     notes: list[str]
     problems: list[Problem]
 
 
-def read_ratings(source: RatingSource, rater: str | None) -> Read:
+def read_ratings(source: RatingSource, rater: str | None) -> RatingsRead:
     named = [*source.keep, *source.facet_columns, source.id]
     table = read_table(source, [*named, *(() if source.columns else source.score), *source.ignore])
     if source.columns:
@@ -70,7 +76,7 @@ def read_ratings(source: RatingSource, rater: str | None) -> Read:
     schema = ratings_file(source)
     raise_if_any(_absent_columns(table, source, list(schema.columns)))
     blanked, coded_missing = _without_missing_codes(table, source)
-    frame, problems = typed_with_problems(replace(table, frame=blanked), schema)
+    frame, problems = convert_with_problems(replace(table, frame=blanked), schema)
     problems += _unused_columns(table, [*schema.columns, *source.ignore], source.id)
     has_score = pl.any_horizontal(frame[name].is_not_null() for name in source.score)
     rated = frame.select(has_score).to_series()
@@ -93,18 +99,21 @@ def read_ratings(source: RatingSource, rater: str | None) -> Read:
     located = _long(table, frame, source, usable)
     blank = frame.height * len(source.score) - located.ratings.height - coded_missing
     left_out = {"the score is blank": blank, "the score is a missing code": coded_missing}
-    return Read(located, _people(frame, source), left_out, notes, problems)
+    return RatingsRead(located, _people(frame, source), left_out, notes, problems)
 
 
 def _with_columns_named(table: TextTable, source: RatingSource, named: list[str]) -> RatingSource:
     """The settings, with `score` and `ignore` as the columns that the patterns pick."""
     taken = {*named, *source.ignore, ROW_NAMES}
     others = [name for name in table.frame.columns if name not in taken]
-    if idle := idle_patterns(source.columns, others):
+    if idle := unmatched_patterns(source.columns, others):
         raise no_column_matches(table.name, idle, others)
-    scores, ignored = picked(source.columns, others), picked(source.ignore, table.frame.columns)
+    scores, ignored = (
+        match_headings(source.columns, others),
+        match_headings(source.ignore, table.frame.columns),
+    )
     try:
-        plain_names(scores)
+        check_plain_names(scores)
     except ValueError as error:
         raise refusal(table.name, str(error), "Or list it under `ignore`.") from None
     return source.model_copy(update={"score": tuple(scores), "ignore": tuple(ignored)})
@@ -113,7 +122,7 @@ def _with_columns_named(table: TextTable, source: RatingSource, named: list[str]
 def heading_labels(file: str, patterns: Sequence[str], headings: Sequence[str]) -> Labels:
     """For each facet that the patterns name, the label of each score column."""
     try:
-        return split(patterns, headings)
+        return split_headings(patterns, headings)
     except ValueError as error:
         remedy = "Put more of the headings' fixed text in the pattern, or rename the columns."
         raise refusal(file, str(error), remedy) from None
@@ -177,7 +186,7 @@ def _respellings(labels: pl.Series) -> dict[str, str]:
     counts = labels.drop_nulls().alias("label").value_counts()
     usual: dict[str, str] = {}
     ranked = counts.sort("count", "label", descending=[True, False])["label"]
-    found = {label: usual.setdefault(folded(label.rstrip(".")), label) for label in ranked}
+    found = {label: usual.setdefault(fold_name(label.rstrip(".")), label) for label in ranked}
     return {variant: label for variant, label in found.items() if variant != label}
 
 
@@ -203,7 +212,7 @@ def _people(frame: pl.DataFrame, source: RatingSource) -> pl.DataFrame:
 
 def _long(
     table: TextTable, frame: pl.DataFrame, source: RatingSource, usable: pl.Series
-) -> Located:
+) -> LocatedRatings:
     scores = np.column_stack([frame[name].to_numpy() for name in source.score])
     row, column = np.nonzero(~np.isnan(scores) & usable.to_numpy()[:, None])
     headings = pl.Series(source.score).gather(column)
@@ -211,15 +220,15 @@ def _long(
     labels |= {facet: frame[facet].gather(row) for facet in source.facet_columns}
     for facet, by_column in heading_labels(table.name, source.columns, source.score).items():
         own = pl.Series(list(by_column.values()))
-        labels[facet] = (own if source.exact_labels else one_spelling(own)).gather(column)
+        labels[facet] = (own if source.exact_labels else unify_spellings(own)).gather(column)
     ratings = {ID: frame[source.id].gather(row), **labels, "score": scores[row, column]}
     files = pl.Series([file.place(None).file for file in table.origins.files], dtype=pl.String)
     lines = table.origins.frame[row]
     origins = {"file": files.gather(lines["file"]), "line": lines["line"], "column": headings}
-    return Located(table.name, pl.DataFrame(ratings), pl.DataFrame(origins))
+    return LocatedRatings(table.name, pl.DataFrame(ratings), pl.DataFrame(origins))
 
 
-def repeats(found: Located) -> list[Problem]:
+def find_repeats(found: LocatedRatings) -> list[Problem]:
     cells = found.ratings.drop("score")
     rows = cells.is_duplicated().arg_true()
     if rows.is_empty():
@@ -234,12 +243,12 @@ def repeats(found: Located) -> list[Problem]:
     return [found.problem(rows.filter(first), what + listed(cells.columns, 20), remedy)]
 
 
-def off_the_scale(
-    found: Located, source: RatingSource, scale_facet: str | None, anchored: bool
+def find_off_scale(
+    found: LocatedRatings, source: RatingSource, scale_facet: str | None, anchored: bool
 ) -> list[Problem]:
     """`anchored` thresholds say which scores there are, as a declared range does."""
     score, declared = found.ratings["score"], source.score_range
-    nearest, between = in_steps(score, source.step), between_steps(score, source.step)
+    nearest, between = convert_to_steps(score, source.step), is_between_steps(score, source.step)
     problems = found.where(
         between,
         "between two categories",
@@ -275,7 +284,7 @@ def off_the_scale(
     return problems
 
 
-def stray_scores(steps: np.ndarray) -> list[float]:
+def find_stray_scores(steps: np.ndarray) -> list[float]:
     """The scores, counted in steps, that would be refused on a scale with no declared range."""
     return _strays(steps) or _lone_ends(steps)
 
@@ -312,7 +321,11 @@ def _lone_ends(steps: np.ndarray) -> list[float]:
 
 
 def _outside(
-    found: Located, source: RatingSource, ends: tuple[float, float], among: pl.Series, of: str = ""
+    found: LocatedRatings,
+    source: RatingSource,
+    ends: tuple[float, float],
+    among: pl.Series,
+    of: str = "",
 ) -> list[Problem]:
     scale = f"{ends[0]:g} to {ends[1]:g}{of}"
     outside = among & ~found.ratings["score"].is_between(ends[0] - 1e-9, ends[1] + 1e-9)
@@ -325,7 +338,10 @@ def _outside(
 
 
 def _outside_own_range(
-    found: Located, source: RatingSource, ranges: dict[str, tuple[float, float]], facet: str | None
+    found: LocatedRatings,
+    source: RatingSource,
+    ranges: dict[str, tuple[float, float]],
+    facet: str | None,
 ) -> list[Problem]:
     if facet is None:
         remedy = "Name their facet with `partial_credit` in [mfrm]."
@@ -340,7 +356,7 @@ def _outside_own_range(
     return problems
 
 
-def rare_ends(score: pl.Series) -> list[str]:
+def note_rare_ends(score: pl.Series) -> list[str]:
     """Notes for an undeclared scale, on which a slip of the finger becomes a new end category."""
     ends = {"lowest": score.min(), "highest": score.max()}
     return [
@@ -351,7 +367,7 @@ def rare_ends(score: pl.Series) -> list[str]:
     ]
 
 
-def rare_labels(labels: pl.Series) -> list[str]:
+def note_rare_labels(labels: pl.Series) -> list[str]:
     """A note for tasks or criteria so seldom used that they look mistyped."""
     counts = labels.alias("label").value_counts().sort("label")
     rare = counts.filter(pl.col("count") <= MOST_SLIPS, pl.col("count") < RARE * pl.max("count"))

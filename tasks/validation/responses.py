@@ -14,15 +14,15 @@ import polars as pl
 from ...schemas.errors import STUDY, InputError, Problem, listed, raise_if_any
 from ...schemas.study.items import ItemSettings, Missing, ResponseSettings
 from ...schemas.tables.items import ITEM_MAP, MOST_POINTS, RESERVED_COLUMNS, ROLES, marks_schema
-from ...schemas.tables.rules import checked
+from ...schemas.tables.rules import check_table
 from ..cache.store import Frame, store
 from ..cache.task import cached_task
 from ..files.codes import SPREADSHEET_ERRORS, ResponseBatch, response_code
 from ..files.names import Faults
 from ..files.responses import read_responses
-from ..files.table import typed_with_problems
+from ..files.table import convert_with_problems
 from ..tables import as_source, lazy_like
-from .bank import bank_table
+from .bank import build_bank
 from .forms import (
     MULTIPLE,
     NOT_ADMINISTERED,
@@ -38,8 +38,8 @@ from .forms import (
     frame_marks,
     response_type,
 )
-from .items_file import items_text, misspelt_columns
-from .plan import Blueprint, completed, forms_of, options_of, plan_frames
+from .items_file import find_misspelt_columns, read_items_text
+from .plan import Blueprint, build_forms, fill_item_defaults, list_options, plan_frames
 from .plan_checks import MOST_OPTIONS
 
 CHUNK_ROWS = 100_000
@@ -104,7 +104,7 @@ def validate_responses(
         sheets = items
     else:
         blueprint = plan_frames(source if items is None else items, bank, options=options)
-        raise_if_any(keys_among_missing_codes(source, blueprint.forms))
+        raise_if_any(find_keys_among_codes(source, blueprint.forms))
         sheets = blueprint.sheets
     states = _states(source)
     raise_if_any(_setting_problems(source, sheets, states))
@@ -179,7 +179,7 @@ def _states(source: ResponseSettings) -> dict[str | None, int]:
     return states
 
 
-def keys_among_missing_codes(source: ResponseSettings, forms: Iterable[Form]) -> Iterator[Problem]:
+def find_keys_among_codes(source: ResponseSettings, forms: Iterable[Form]) -> Iterator[Problem]:
     """Everyone who gave such a key would be read as not having answered."""
     states, items = _states(source), (item for form in forms for item in form.items)
     if lost := [i.id for i in items if i.measures and any(key in states for key in i.key)]:
@@ -301,14 +301,14 @@ class _ChunkWriter:
 
     def _write(self, ids: pl.Series, marks: Marks) -> pl.LazyFrame:
         types = {options: response_type(options) for options in set(self.sheet.options)}
-        frame = checked(frame_marks(marks), self.schema).select(
+        frame = check_table(frame_marks(marks), self.schema).select(
             pl.nth(place).cat.to(types[options]) for place, options in enumerate(self.sheet.options)
         )
         frame.columns = list(self.sheet.ids)
         return store(frame.insert_column(0, ids))
 
 
-def response_problems(
+def find_response_problems(
     responses: ResponseSettings, items: ItemSettings | None, *, has_bank: bool
 ) -> tuple[Problem, ...]:
     """Those that would remain once the other faults were corrected."""
@@ -325,12 +325,12 @@ def response_problems(
 
 def _sheets(items: ItemSettings, has_bank: bool, *, packed: bool) -> list[AnswerSheet]:
     """An item whose scoring is in doubt takes any response."""
-    table = items_text(items)
-    frame, _ = typed_with_problems(table, ITEM_MAP)
+    table = read_items_text(items)
+    frame, _ = convert_with_problems(table, ITEM_MAP)
     unread = [
         frame[n].is_null() & table.frame[n].is_not_null() for n in _SCORING if n in table.frame
     ]
-    doubtful = pl.any_horizontal(pl.lit(any(misspelt_columns(table))), *unread)
+    doubtful = pl.any_horizontal(pl.lit(any(find_misspelt_columns(table))), *unread)
     doubtful |= pl.lit(has_bank) & pl.col("key").is_null() & pl.col("max_score").is_null()
     doubtful |= pl.col("role").is_not_null() & ~pl.col("role").is_in(ROLES)
     in_doubt = set(frame.filter(doubtful)["item_id"])
@@ -340,12 +340,12 @@ def _sheets(items: ItemSettings, has_bank: bool, *, packed: bool) -> list[Answer
         return []
     if items.options and not frame["key"].count():
         in_doubt = set(frame["item_id"])
-    frame = completed(once, bank_table([]), "2pl")
+    frame = fill_item_defaults(once, build_bank([]), "2pl")
     in_doubt |= set(frame.filter(~pl.col("points").is_between(1, MOST_POINTS))["item_id"])
-    options = options_of(frame["accepted"].to_list(), items.options)
+    options = list_options(frame["accepted"].to_list(), items.options)
     frame = frame.with_columns(pl.col("max_score").clip(None, pl.col("min_score") + MOST_POINTS))
     sheets = []
-    for sheet in map(AnswerSheet.of, forms_of(frame, options)):
+    for sheet in map(AnswerSheet.of, build_forms(frame, options)):
         own = zip(sheet.ids, sheet.options, strict=True)
         loose = ((OTHER,) if i in in_doubt or len(o) > MOST_OPTIONS else o for i, o in own)
         sheets.append(replace(sheet, options=tuple(loose)))

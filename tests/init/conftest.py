@@ -85,7 +85,7 @@ class Folder:
             plan, cohort = validate_test(study)
             return [
                 int(total) + sitting.booklet.lowest_raw_score
-                for sitting in cohort.sittings(plan, None, study.missing)
+                for sitting in cohort.by_battery(plan, study.missing)[0]
                 for marks in map(read_marks, sitting.chunks)
                 for total in sitting.booklet.scored(marks, "scoring").codes.clip(0).sum(axis=1)
             ]

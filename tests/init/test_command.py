@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scoreband.cli.inference import Draft, Told, write_study
+from scoreband.cli.inference import Draft, InitOptions, write_study
 from scoreband.schemas.errors import InputError
 
 
@@ -48,7 +48,7 @@ def test_any_table_gives_a_study_or_a_message(tmp_path_factory, data):
     rows = [headings, *data.draw(st.lists(row, max_size=12))]
     (folder / "data.csv").write_text("".join(",".join(cells) + "\n" for cells in rows))
     try:
-        write_study(folder / "data.csv", folder / "study.toml", Told())
+        write_study(folder / "data.csv", folder / "study.toml", InitOptions())
     except InputError:
         assert not (folder / "study.toml").exists()
     else:

@@ -2,7 +2,7 @@
 
 import polars as pl
 import pytest
-from scoreband.schemas.study.source import picked, split
+from scoreband.schemas.study.source import match_headings, split_headings
 
 
 @pytest.fixture
@@ -70,12 +70,16 @@ def test_a_pattern_without_facets_picks_criteria(folder):
 def test_a_heading_that_splits_in_two_ways():
     headings = ["Ann_Lee_word_choice", "Bo_ideas"]
     with pytest.raises(ValueError, match="more than one way"):
-        split(["{rater}_{criterion}"], headings)
+        split_headings(["{rater}_{criterion}"], headings)
 
 
 def test_only_the_wildcards_are_special():
     headings = ["Q. 1 [a]", "Qx 1 a", "Q1*", "Q10", "my_item 2"]
-    assert picked(["Q. ? [a]", "Q1*", "My item*"], headings) == ["Q. 1 [a]", "Q1*", "my_item 2"]
+    assert match_headings(["Q. ? [a]", "Q1*", "My item*"], headings) == [
+        "Q. 1 [a]",
+        "Q1*",
+        "my_item 2",
+    ]
 
 
 @pytest.mark.parametrize(

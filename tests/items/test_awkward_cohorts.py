@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 from scoreband.psychometrics import Items, score
-from scoreband.psychometrics.irt.sum_scores import number_correct_csem, table_at
-from scoreband.tasks.validation.bank import keys_for
+from scoreband.psychometrics.irt.sum_scores import complete_raw_score_table, number_correct_csem
+from scoreband.tasks.validation.bank import parse_keys
 
 SCALE = "[scale]\nslope = 16\nintercept = 100\nlowest = 50\nhighest = 160\nlevels = { Mid = 100 }\n"
 FORM = 'form = "form"'
@@ -121,7 +121,7 @@ def test_the_bank_has_the_key_of_a_form_that_nobody_has_taken_yet(study):
     ],
 )
 def test_the_banks_keys_for_a_form(form, written, keys):
-    assert keys_for(form, written) == keys
+    assert parse_keys(form, written) == keys
 
 
 def test_a_bank_on_another_scale_gives_the_same_results(study):
@@ -186,7 +186,7 @@ def test_the_band_opens_where_negative_slopes_leave_theta_unbounded():
 def test_a_supplied_table_gives_no_low_score_a_band_to_the_top():
     items = Items.from_abc(np.full(12, 1.3), np.linspace(-1.5, 1.2, 12), 0.2)
     theta = np.array([-5, -5, -5, *np.linspace(-2, 2, 9), 6])
-    table = table_at(items, theta)
+    table = complete_raw_score_table(items, theta)
     for sign in (-1, 1):
         assert (np.diff(theta + sign * NormalDist().inv_cdf(0.975) * table.se) > -1e-9).all()
     assert_allclose(table.se[6:10], number_correct_csem(items, theta[6:10]))

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scoreband.psychometrics import score
 from scoreband.schemas.study import load_study
 from scoreband.schemas.study.items import BankSource
-from scoreband.tasks.validation.bank import as_items, parameters_of
+from scoreband.tasks.validation.bank import build_items, read_parameters
 from scoreband.tasks.validation.bank_file import read_bank
 from scoreband.tasks.validation.items_file import read_item_map
 
@@ -17,7 +17,7 @@ THETA = np.linspace(-2, 2, 5)
 def curves(tmp_path, text, **settings):
     (tmp_path / "bank.csv").write_text(text)
     bank = read_bank(BankSource(file=tmp_path / "bank.csv", **settings), {}, "2pl")
-    return as_items(list(parameters_of(bank).values())).probabilities(THETA)[:, 0]
+    return build_items(list(read_parameters(bank).values())).probabilities(THETA)[:, 0]
 
 
 @pytest.mark.parametrize(

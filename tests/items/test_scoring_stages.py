@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 from scoreband.psychometrics import Items, calibrate, score
 from scoreband.schemas.tables.items import SCORES
-from scoreband.schemas.tables.rules import OutputError, checked
+from scoreband.schemas.tables.rules import OutputError, check_table
 
 
 def test_tables_hold_what_the_library_computes(study):
@@ -101,7 +101,7 @@ def test_priors_are_adjustable(study):
 def test_a_band_that_misses_its_score_cannot_leave(study):
     scores = study.run(bank=True).scores
     with pytest.raises(OutputError, match="band holds theta"):
-        checked(scores.with_columns(theta_upper=pl.col("theta") - 1), SCORES)
+        check_table(scores.with_columns(theta_upper=pl.col("theta") - 1), SCORES)
 
 
 @pytest.mark.parametrize(

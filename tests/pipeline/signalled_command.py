@@ -43,6 +43,5 @@ records.Call._recall = recall
 store.file_sha256 = signalling(
     store.file_sha256, lambda: in_target() and sys._getframe(2).f_code.co_name == "_keep"
 )
-records._as_json = signalling(records._as_json, in_target)
 run_folder._flush = signalling(run_folder._flush, lambda: target == "publish")
 sys.exit(cli.main(arguments))

@@ -172,7 +172,7 @@ def test_a_change_of_permissions_is_no_change(tmp_path):
     with logging_to(RunLog()):
         echo(path)
         path.chmod(0o400)
-        assert read(source(path)).value == "one"
+        assert read(source(path)) == "one"
 
 
 @pytest.mark.parametrize("folder", ["data", "records"])

@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from scoreband.schemas.errors import SetupError
-from scoreband.tasks.cache import store
-from scoreband.tasks.cache.store import store_bytes
+from scoreband.tasks.cache.store import store, store_bytes
 from scoreband.tasks.release.publish import Publication, publish
 from scoreband.tasks.spreadsheet import escape_formulas, unescape_formulas
 

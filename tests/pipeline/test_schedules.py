@@ -7,8 +7,8 @@ from datetime import UTC, date, datetime
 import polars as pl
 import pytest
 from scoreband.cli import main as cli
-from scoreband.flows.server.guard import refusal
 from scoreband.flows.server.local import Ui
+from scoreband.flows.server.process import find_objection
 from scoreband.flows.serving import served as watch
 from scoreband.flows.serving.served import Served
 from scoreband.schemas.errors import InputError, SetupError
@@ -175,8 +175,10 @@ def test_serve_refuses_before_it_starts_anything(desk, monkeypatch, capsys):
 
 def test_with_a_password_any_name_is_answered_but_no_other_origin():
     own = {b"host": b"scores.example", b"origin": b"https://scores.example"}
-    assert refusal("/api/hello", own, has_password=True) is None
-    assert refusal("/api/hello", own, has_password=False)
-    assert refusal("/api/hello", own | {b"origin": b"https://other.example"}, has_password=True)
-    assert refusal("/api/hello", {b"host": b"[::1]:4270"}, has_password=False) is None
-    assert refusal("/api/collections/views/any", own, has_password=True)
+    assert find_objection("/api/hello", own, has_password=True) is None
+    assert find_objection("/api/hello", own, has_password=False)
+    assert find_objection(
+        "/api/hello", own | {b"origin": b"https://other.example"}, has_password=True
+    )
+    assert find_objection("/api/hello", {b"host": b"[::1]:4270"}, has_password=False) is None
+    assert find_objection("/api/collections/views/any", own, has_password=True)

@@ -5,12 +5,12 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from scoreband.tasks.cache import store
 from scoreband.tasks.cache.store import (
     StoredFile,
     count_rows,
     file_of,
     hash_of,
+    store,
     store_bytes,
     store_json,
 )

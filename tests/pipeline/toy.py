@@ -7,13 +7,13 @@ from pathlib import Path
 
 import polars as pl
 from scoreband.schemas.errors import InputError, Place, Problem
-from scoreband.schemas.study.shared import Operated
+from scoreband.schemas.study.shared import BaseStudy
 from scoreband.tasks.cache.store import count_rows, store, store_bytes
 from scoreband.tasks.cache.task import cached_task, unmapped
 from scoreband.tasks.release.publish import Publication
 
 
-class Study(Operated):
+class Study(BaseStudy):
     name: str = "toy"
     kind: str = "items"
     file: Path

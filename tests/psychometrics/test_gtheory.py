@@ -13,7 +13,7 @@ from scoreband.psychometrics.gtheory import (
     parse_design,
     person_study,
 )
-from scoreband.psychometrics.gtheory.observations import observe
+from scoreband.psychometrics.gtheory.observations import check_observations
 from scoreband.psychometrics.gtheory.reml import fit_reml
 
 
@@ -107,7 +107,7 @@ def test_reml_with_every_criterion_present_reaches_the_same_maximum(formula):
     assert study.reml_criterion == pytest.approx(criterion(study.variance), abs=1e-6)
     assert study.reml_criterion <= best + 1e-6
     # With so few levels the iterative solver probes every one, so it is exact too.
-    iterative = fit_reml(observe(scores, facets, formula, ()), direct_limit=0)
+    iterative = fit_reml(check_observations(scores, facets, formula, ()), direct_limit=0)
     assert criterion(iterative.variances) <= best + 1e-3
 
 
@@ -120,7 +120,7 @@ def test_raters_who_always_agree_leave_only_person_variance():
 
 def test_the_solver_for_large_pools_agrees_with_the_exact_one():
     facets = from_pool(1200, 200)
-    data = observe(simulate(facets, "person x task x rater"), facets, None, ())
+    data = check_observations(simulate(facets, "person x task x rater"), facets, None, ())
     exact, estimated = fit_reml(data), fit_reml(data, direct_limit=0)
     assert (exact.exact, estimated.exact, estimated.converged) == (True, False, True)
     assert (np.abs(estimated.variances - exact.variances) <= 0.1 * exact.se).all()

@@ -4,16 +4,20 @@ import numpy as np
 import pytest
 import scipy.stats
 from scoreband.psychometrics import Items
-from scoreband.psychometrics.screening.misfit import ItemCurves, Misfit, without_ability
-from scoreband.psychometrics.screening.runs import best_stretch, is_sorted_by_responses
-from scoreband.psychometrics.screening.structure import PartMeans, alpha_upper_limit, clearest_split
+from scoreband.psychometrics.screening.misfit import ItemCurves, Misfit, remove_ability_shift
+from scoreband.psychometrics.screening.runs import find_best_stretch, is_sorted_by_responses
+from scoreband.psychometrics.screening.structure import (
+    PartMeans,
+    alpha_upper_limit,
+    find_clearest_split,
+)
 
 ITEMS = Items.from_abc(np.linspace(0.8, 1.8, 30), np.random.default_rng(0).normal(size=30))
 
 
 def misfit(codes):
     grid = ItemCurves.of(ITEMS)
-    sums = without_ability(grid.residuals(codes).cells.sum(axis=1), grid.slope)
+    sums = remove_ability_shift(grid.residuals(codes).cells.sum(axis=1), grid.slope)
     return Misfit.of(sums, np.ones(30))
 
 
@@ -36,7 +40,7 @@ def test_the_size_of_misfit_is_the_rms_gap_in_item_means():
 def test_the_best_stretch_is_the_best_of_all():
     gains = np.random.default_rng(3).normal(size=40)
     sums = {(a, b): gains[a:b].sum() for a in range(40) for b in range(a, 41)}
-    start, stop, total = best_stretch(gains)
+    start, stop, total = find_best_stretch(gains)
     assert (start, stop) == max(sums, key=sums.get)
     assert total == pytest.approx(sums[start, stop])
 
@@ -52,7 +56,7 @@ def test_the_split_recovers_two_factors_and_their_correlation():
     random = np.random.default_rng(6)
     factors = random.multivariate_normal([0, 0], [[1, 0.4], [0.4, 1]], 4000)
     second = random.random(16) < 0.5
-    split = clearest_split(factors[:, second * 1] + random.normal(size=(4000, 16)))
+    split = find_clearest_split(factors[:, second * 1] + random.normal(size=(4000, 16)))
     assert len(set(split.first ^ second)) == 1
     assert split.correlation == pytest.approx(0.4, abs=0.04)
 

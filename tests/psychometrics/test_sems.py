@@ -16,7 +16,7 @@ from scoreband.psychometrics import (
     score,
 )
 from scoreband.psychometrics.irt.responses import Responses
-from scoreband.psychometrics.irt.scoring import errors_at
+from scoreband.psychometrics.irt.scoring import compute_sems_at
 from scoreband.psychometrics.residuals import mean_squares
 
 SUBTESTS = np.repeat([0, 1, 2], [20, 20, 25])
@@ -146,7 +146,9 @@ def test_sums_at_theta_keep_their_digits_in_the_tails_and_beside_a_very_steep_it
     variance = expit(logit) * expit(-logit) + 0 * x
 
     items = Items.from_abc(a, b)
-    people = errors_at(Responses.of(x), items, np.zeros(20, dtype=int), theta, theta, 0 * theta)
+    people = compute_sems_at(
+        Responses.of(x), items, np.zeros(20, dtype=int), theta, theta, 0 * theta
+    )
     assert_allclose(people.sem_irt**2, np.nansum(variance, axis=1), rtol=1e-9)
     assert_allclose(people.psem_item**2, np.nansum(residual**2, axis=1), rtol=1e-9, atol=1e-13)
     squares = (residual**2 / variance)[:500]

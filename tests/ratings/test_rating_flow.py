@@ -73,7 +73,7 @@ def test_a_study_without_rater_agreement_has_artifacts(panel):
     found = panel.run().outcome.manifest
     assert found["agreement"]["reliability"] is None
     manifest = found | {"kind": "ratings", "holds": [], "notes": [], "outputs": {}}
-    shown = {row["measure"] for row in artifacts.tables(manifest)["reliability"][1]}
+    shown = {row["measure"] for row in artifacts.tabulate_artifacts(manifest)["reliability"][1]}
     assert "G study: dependability" in shown
     assert "classical SEM" not in shown
 

@@ -5,7 +5,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from scoreband.schemas.errors import InputError
 from scoreband.schemas.study.ratings import RatingSource
-from scoreband.tasks.validation.ratings_file import Located, off_the_scale
+from scoreband.tasks.validation.ratings_file import LocatedRatings, find_off_scale
 
 ROW = pl.int_range(pl.len())
 WIDE = {"facets": 'facets = ["task", "rater"]'}
@@ -76,7 +76,7 @@ def test_strays_are_told_from_rare_and_unused_categories(counts, refused):
     scores = pl.DataFrame({"score": [float(k) for k, n in counts.items() for _ in range(n)]})
     origins = scores.select(file=None, line=ROW, column=pl.lit("score"))
     source = RatingSource(file="r.csv", facets="rater")
-    problems = off_the_scale(Located("r.csv", scores, origins), source, None, False)
+    problems = find_off_scale(LocatedRatings("r.csv", scores, origins), source, None, False)
     assert [int(problem.what.split()[0]) for problem in problems] == [refused][:refused]
     assert all("score_range" in p.remedy and "`missing" in p.remedy for p in problems)
 

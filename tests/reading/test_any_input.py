@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scoreband.schemas.errors import InputError
-from scoreband.tasks.files.table import typed
+from scoreband.tasks.files.table import convert_table
 
 SCHEMA = pa.DataFrameSchema(
     {
@@ -72,7 +72,7 @@ def test_any_bytes(table):
     )
     def check(content):
         with suppress(InputError):
-            frame = typed(table(content, SCHEMA.columns), SCHEMA)
+            frame = convert_table(table(content, SCHEMA.columns), SCHEMA)
             assert frame.height
             assert (frame["a"] > 0).all()
 

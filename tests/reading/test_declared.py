@@ -13,7 +13,7 @@ from scoreband.schemas.study.items import ResponseSettings
 from scoreband.schemas.study.ratings import RatingSource
 from scoreband.schemas.tables.ratings import ratings_file
 from scoreband.tasks.files.responses import read_responses
-from scoreband.tasks.files.table import typed
+from scoreband.tasks.files.table import convert_table
 
 SAVED = Path(__file__).with_name("saved")
 FRAME = pl.DataFrame({"ID": list("abcde"), "Q": [1.0, 0.0, 9.0, None, 2.0], "S": list("xyxxx")})
@@ -139,10 +139,12 @@ def test_a_failed_formula_in_an_opendocument_sheet(responses, tmp_path, rest, re
 def test_an_error_is_not_a_label_unless_it_is_only_carried(table, refused):
     text = table("person_id,rater,score,school\na,#N/A,1,#REF!\n")
     schema = ratings_file(RatingSource(file="a.csv", facets=["rater"], keep=["school"]))
-    message = refused(typed, text, schema)
+    message = refused(convert_table, text, schema)
     assert "(1 problem)" in message
     assert "rater: 1 value with a spreadsheet's error" in message
-    assert "error" in refused(typed, text, pa.DataFrameSchema({"school": pa.Column(pl.String)}))
+    assert "error" in refused(
+        convert_table, text, pa.DataFrameSchema({"school": pa.Column(pl.String)})
+    )
 
 
 def test_a_skip_must_match_a_row(responses, refused):

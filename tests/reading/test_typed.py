@@ -2,8 +2,8 @@ import pandera.polars as pa
 import polars as pl
 import pytest
 from pandera.config import ValidationDepth, config_context
-from scoreband.schemas.tables.rules import OutputError, checked
-from scoreband.tasks.files.table import typed, typed_with_problems
+from scoreband.schemas.tables.rules import OutputError, check_table
+from scoreband.tasks.files.table import convert_table, convert_with_problems
 
 OPTIONAL = {"nullable": True, "required": False}
 BANK = pa.DataFrameSchema(
@@ -20,7 +20,7 @@ BANK = pa.DataFrameSchema(
 
 @pytest.fixture
 def bank(table):
-    return lambda text, **settings: typed(table(text, BANK.columns, **settings), BANK)
+    return lambda text, **settings: convert_table(table(text, BANK.columns, **settings), BANK)
 
 
 def test_text_becomes_the_schemas_types(bank):
@@ -41,7 +41,7 @@ def test_absent_optional_columns_are_null(bank):
 
 def test_every_problem_is_listed_once_with_its_lines(table):
     text = "item_id,model,a,top\nx,3pl,-1,1.5\nx,2pl,abc,300\n,2pl,,1\n,grm,inf,1\n"
-    _, problems = typed_with_problems(table(text, BANK.columns), BANK)
+    _, problems = convert_with_problems(table(text, BANK.columns), BANK)
     assert {p.what: [(at.line, at.value) for at in p.places] for p in problems} == {
         "a: 2 values other than a number": [(3, "abc"), (5, "inf")],
         "top: 2 values other than a whole number": [(2, "1.5"), (3, "300")],
@@ -64,7 +64,7 @@ def test_rules_across_columns(table, refused):
     )
     columns = {name: pa.Column(pl.Int64) for name in ("low", "high")}
     schema = pa.DataFrameSchema(columns, checks=[ordered], unique=["low", "high"])
-    message = refused(typed, table("low,high\n1,2\n3,2\n1,2\n"), schema)
+    message = refused(convert_table, table("low,high\n1,2\n3,2\n1,2\n"), schema)
     assert "1 row against the rule: low < high\n      line 3" in message
     assert "low and high: 2 rows with the same value as another" in message
 
@@ -105,9 +105,9 @@ def test_outputs_are_checked_by_value_and_never_quoted(weakened):
         {"id": pa.Column(pl.String, unique=True), "se": pa.Column(pl.Float64, pa.Check.ge(0))}
     )
     good = pl.DataFrame({"id": ["Ann", "Bo"], "se": [0.1, 0.2]})
-    assert checked(good, schema).equals(good)
+    assert check_table(good, schema).equals(good)
     with config_context(**weakened), pytest.raises(OutputError) as caught:
-        checked(pl.DataFrame({"id": ["Ann", "Ann"], "se": [0.1, -1.0]}), schema)
+        check_table(pl.DataFrame({"id": ["Ann", "Ann"], "se": [0.1, -1.0]}), schema)
     assert "se: greater_than_or_equal_to (1 row)" in str(caught.value)
     assert "Ann" not in str(caught.value)
     assert caught.value.__context__ is None
@@ -116,4 +116,4 @@ def test_outputs_are_checked_by_value_and_never_quoted(weakened):
 def test_outputs_with_wrong_types_or_columns_fail():
     schema = pa.DataFrameSchema({"a": pa.Column(pl.Float64), "b": pa.Column(pl.Int8)}, strict=True)
     with pytest.raises(OutputError, match="a: wrong_datatype"):
-        checked(pl.DataFrame({"a": ["x"], "c": [1]}), schema)
+        check_table(pl.DataFrame({"a": ["x"], "c": [1]}), schema)

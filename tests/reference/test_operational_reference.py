@@ -8,7 +8,7 @@ from scoreband.psychometrics.classical import item_statistics, item_sums
 from scoreband.psychometrics.dif import dif, dif_sums
 from scoreband.psychometrics.irt.item_fit import item_fit, item_fit_sums
 from scoreband.psychometrics.irt.items import Items, Population
-from scoreband.psychometrics.irt.linking import Weights, link
+from scoreband.psychometrics.irt.linking import LinkWeights, link
 from scoreband.psychometrics.irt.responses import Responses
 from scoreband.psychometrics.irt.sum_scores import raw_score_probabilities, raw_score_table
 from scoreband.psychometrics.keys import (
@@ -111,7 +111,7 @@ def test_links_match_equateirt_and_plink(reference):
     anchors = table(reference, "fims/anchors")
     japan = table(reference, "fims/expected_items_2pl_jpn")
     japan = anchors.select("item_id").join(japan, on="item_id", maintain_order="left")
-    weights = {"uniform_40": Weights.uniform(), "gauss_hermite_30": Weights.normal()}
+    weights = {"uniform_40": LinkWeights.uniform(), "gauss_hermite_30": LinkWeights.normal()}
     rows = table(reference, "fims/expected_linking").rows()
     assert len(rows) == 8
     for method, at, symmetric, slope, intercept, _ in rows:

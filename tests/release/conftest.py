@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "benchmarks"))
-run_study_file = runpy.run_path(ROOT / "tests/rescoring/conftest.py")["run_study_file"]
+run_study_file = runpy.run_path(str(ROOT / "tests/rescoring/conftest.py"))["run_study_file"]
 
 
 class Desk:

@@ -81,6 +81,26 @@ def test_a_task_that_the_whole_cohort_finds_uneven_accuses_no_batch(desk):
     assert desk.run_file(path).held == []
 
 
+def test_the_wrong_d_is_found_on_a_hard_multiple_choice_test(desk):
+    test = desk.items(600)
+    test.marks = test.answers(test.theta - 0.7)
+    assert (test.marks == test.key).mean() < 0.45
+    test.bank = test.bank.with_columns(D=1.7)
+    assert "D is 1, not 1.7" in desk.run(test).checks["form_fit"]["likely_cause"]
+
+
+def test_one_item_holds_a_school_only_if_its_sheets_are_all_alike_on_it(desk):
+    test = desk.items(1500, 150, keyed=False)
+    test.settings["schools"] = ""
+    test.a[0], test.b[0] = 3, -1.5
+    test.bank[0, "a"], test.bank[0, "b"] = 3, -1.5
+    test.marks = test.answers(test.theta)
+    test.marks[:150, 0] = np.arange(150) % 4 == 0
+    assert desk.run(test).checks["group_fit:0"]["verdict"] == "noted"
+    test.marks[:150, 0] = 0
+    assert desk.run(test).held == ["group_fit:0"]
+
+
 def test_an_acceptance_lapses_with_another_cause_or_year(desk, schools):
     settings = accept("group_fit:1")
     assert not desk.run(schools, settings, "maths-2026").held

@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scoreband.schemas.errors import InputError
-from scoreband.tasks.cache import store
+from scoreband.tasks.cache.store import store
+from scoreband.tasks.groups import name_files
 from scoreband.tasks.reports import listing as groups
 from scoreband.tasks.reports import roster
 from scoreband.tasks.reports.documents.document import Heading
-from scoreband.tasks.reports.documents.workbook import Worksheet, workbook
+from scoreband.tasks.reports.documents.workbook import Worksheet, write_workbook
 from scoreband.tasks.reports.listing import Ruler
 
 
@@ -73,7 +74,7 @@ def listing(size):
 def test_a_large_cohort_lists_only_the_most_doubtful(cache, monkeypatch):
     monkeypatch.setattr(roster, "LISTED_IN_FULL", 50)
     monkeypatch.setattr(roster, "LISTED_OTHERWISE", 3)
-    made = roster.roster(store(listing(60)), (), Heading("t"), Ruler.of(None, 0.95))
+    made = roster.write_roster(store(listing(60)), (), Heading("t"), Ruler.of(None, 0.95))
     assert sheets(made.xlsx.read_bytes())["Examinees"]["ID"].to_list() == ["50", "40", "30"]
     assert b"Of 60 examinees" in made.html.read_bytes()
 
@@ -82,7 +83,7 @@ def test_a_large_cohort_lists_only_the_most_doubtful(cache, monkeypatch):
 def test_large_groups_are_cut_into_files_and_nobody_is_lost(cache, monkeypatch, by):
     monkeypatch.setattr(groups, "FILE_ROWS", 4)
     monkeypatch.setattr(groups, "HELD_ROWS", 24)
-    found = groups.split(store(listing(100)), by)
+    found = groups.split_into_groups(store(listing(100)), by)
     assert len({group.stem for group in found}) == len(found) == (26 + 1 if by else 25)
     expected = listing(100).sort("who:school", maintain_order=True) if by else listing(100)
     assert pl.concat(group.rows.collect() for group in found).equals(expected)
@@ -94,7 +95,7 @@ group_names = st.none() | st.sampled_from(awkward_names) | st.text(max_size=40)
 
 @given(st.lists(st.tuples(group_names, group_names) | st.tuples(group_names), unique=True))
 def test_file_names_are_safe_and_distinct(keys):
-    stems = groups.file_stems(keys).values()
+    stems = name_files(keys).values()
     assert len({stem.casefold() for stem in stems}) == len(keys)
     for stem in stems:
         assert 0 < len(stem.encode()) < 230
@@ -105,7 +106,7 @@ def test_file_names_are_safe_and_distinct(keys):
 def test_any_group_name_makes_a_sheet():
     table = pl.DataFrame({"x": ["y"]})
     given = [Worksheet(name, table) for name in awkward_names * 2]
-    assert len(sheets(workbook(given, "t", {}, 0))) == len(given)
+    assert len(sheets(write_workbook(given, "t", {}, 0))) == len(given)
 
 
 @pytest.mark.parametrize("name", ["*", "^a$"])
@@ -113,4 +114,4 @@ def test_a_heading_is_never_read_as_a_pattern(name):
     table = pl.DataFrame({name: [1.0, None], f"^{name}$": ["b", None], roster.LOOK: ["", ""]})
     sheet = Worksheet("all", table)
     assert next(roster._for_page(sheet, {}, 1)["rows"]) == (False, ("1.0", "b", ""))
-    assert len(sheets(workbook([sheet], "t", {}, 0))) == 1
+    assert len(sheets(write_workbook([sheet], "t", {}, 0))) == 1

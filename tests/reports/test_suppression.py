@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.optimize import linprog
 from scoreband.tasks.formats import hidden_in_line, hidden_in_table
-from scoreband.tasks.reports.sections import Grouping, group_table
+from scoreband.tasks.reports.sections import Grouping, tabulate_groups
 
 
 def can_be_worked_out(counts, hidden, cell):
@@ -60,7 +60,7 @@ def test_a_group_table_shows_counts_and_hides_the_small_ones():
         for _ in range(count)
     ]
     scores = pl.LazyFrame(rows, ["*", "level", "score"], orient="row")
-    _, a, b, c = group_table(scores, Grouping(("*",), 10), "score", "Score", [*"LMH"]).rows
+    _, a, b, c = tabulate_groups(scores, Grouping(("*",), 10), "score", "Score", [*"LMH"]).rows
     assert a[4:] == ["*", "*", "30 (57%)"]
     assert b[4:] == ["*", "*", "40 (60%)"]
     assert c == ["c", "100", "1.25", "0.83", "25 (25%)", "25 (25%)", "50 (50%)"]

@@ -6,6 +6,7 @@ import pytest
 
 SCORING = ("score", "sem")
 
+PLANS = ("plan", "calibration plan")
 CHECKS = ("working model", "response fit", "structure", "completeness", "estimates", "review")
 
 
@@ -31,7 +32,7 @@ def test_the_banks_order_and_its_unused_items_rescore_nothing(programme):
     programme.shift("spare", 1)
     programme.shift("A9", 1)
     rerun = programme.run()
-    assert {name for name, *_ in rerun.computed()} == {"plan", "bank", *CHECKS}
+    assert {name for name, *_ in rerun.computed()} == {*PLANS, "bank", "results", *CHECKS}
     assert rerun.manifest["same_results_as"] == first.id
     assert rerun.manifest["changes"] is None
 

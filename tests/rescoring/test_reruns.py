@@ -9,9 +9,9 @@ import polars as pl
 import pytest
 from scoreband.flows import run_study
 from scoreband.schemas.errors import InputError
-from scoreband.tasks.release.changes.compare import compare, paired
+from scoreband.tasks.release.changes.compare import compare, pair_runs
 from scoreband.tasks.release.runs import Run
-from scoreband.tasks.reports.changes import section
+from scoreband.tasks.reports.changes import describe_comparison
 from scoreband.tasks.reports.documents.document import Table
 
 
@@ -57,8 +57,12 @@ def test_the_reports_section_hides_small_counts_and_their_complements(programme)
     old = programme.run(more)
     programme.edit("items", "c1", role="dropped")
     new = programme.run(more)
-    changes = compare(*paired(Run.at(old.folder), Run.at(new.folder))).changes
-    tables = {b.title.split(":")[0]: b for b in section(changes, 10).blocks if isinstance(b, Table)}
+    changes = compare(*pair_runs(Run.at(old.folder), Run.at(new.folder))).changes
+    tables = {
+        b.title.split(":")[0]: b
+        for b in describe_comparison(changes, 10).blocks
+        if isinstance(b, Table)
+    }
     by_school = tables["Change in scale score by school"].rows
     assert [row[0] for row in by_school] == ["North", "South", "2 other groups, pooled"]
     lines = [row[2:5] for row in by_school] + [row[1:] for row in tables["Level transitions"].rows]

@@ -9,7 +9,7 @@ import polars as pl
 from ....schemas.errors import counted
 from ...validation.bank import step_columns
 from ...validation.forms import CREDIT_TO_ALL, Item
-from ..runs import BANK, MODEL, NORMS, Run, recorded_forms
+from ..runs import BANK, MODEL, NORMS, Run, read_forms
 from .examinees import NOISE
 from .findings import ESTIMATED, Area, Edit
 
@@ -18,7 +18,7 @@ _ABOUT_THE_COMPARISON = ("compare_with", "responses_replaced", "reason", "approv
 Rows = dict[Any, dict[str, Any]]
 
 
-def causes(old: Run, new: Run) -> list[Edit]:
+def find_causes(old: Run, new: Run) -> list[Edit]:
     edits = [*(_of_items(old, new) if new.kind == "items" else _of_ratings(old, new))]
     norms = [run.read_if_any(NORMS) for run in (old, new)]
     edits += _of_table("norm table", norms, ["percentile_rank", "stanine"])
@@ -56,7 +56,7 @@ def _flat(settings: Mapping[str, Any], above: str = "") -> dict[str, Any]:
 
 
 def _of_items(old: Run, new: Run) -> Iterator[Edit]:
-    then, now = recorded_forms(old), recorded_forms(new)
+    then, now = read_forms(old), read_forms(new)
     used = {item.id for forms in (then, now) for form in forms.values() for item in form.items}
     yield from _of_bank(old, new, used)
     for form in now | then:

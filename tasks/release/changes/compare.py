@@ -9,9 +9,16 @@ from ....psychometrics.arrays import Bools
 from ....schemas.errors import InputError, Problem
 from ...groups import Naming
 from ..runs import Run
-from .causes import causes
-from .effects import effects
-from .examinees import PairedResults, Pairing, ResponseChanges, Side, batteries, response_changes
+from .causes import find_causes
+from .effects import measure_effects
+from .examinees import (
+    PairedResults,
+    Pairing,
+    ResponseChanges,
+    Side,
+    compare_responses,
+    list_batteries,
+)
 from .findings import Changes, DataChanges
 
 _KINDS = {"items": "an item test", "ratings": "a rated assessment"}
@@ -28,12 +35,12 @@ class Comparison:
         return own["person_id"].to_list()
 
 
-def paired(old: Run, new: Run) -> tuple[Pairing, ResponseChanges]:
+def pair_runs(old: Run, new: Run) -> tuple[Pairing, ResponseChanges]:
     if old.kind != new.kind:
         what = f"is of {_KINDS[old.kind]}, and the other is of {_KINDS[new.kind]}"
         raise InputError(Problem(f"run {old.id}", what, "Name a run of the same assessment."))
     pairing = Pairing.of(old, new)
-    return pairing, response_changes(pairing)
+    return pairing, compare_responses(pairing)
 
 
 def compare(pairing: Pairing, responses: ResponseChanges) -> Comparison:
@@ -51,11 +58,11 @@ def compare(pairing: Pairing, responses: ResponseChanges) -> Comparison:
     )
     found, rows = None, _added_and_removed(pairing)
     if old.released and new.released:
-        whole, in_old = PairedResults.of(pairing, None), batteries(old)
-        parts = [PairedResults.of(pairing, name) for name in batteries(new) if name in in_old]
+        whole, in_old = PairedResults.of(pairing, None), list_batteries(old)
+        parts = [PairedResults.of(pairing, name) for name in list_batteries(new) if name in in_old]
         changed = np.any([each.changed for each in (whole, *parts)], axis=0)
         reprint = np.any([changed, *_printed(pairing.new, details)], axis=0)
-        found = effects(whole, parts, changed, reprint)
+        found = measure_effects(whole, parts, changed, reprint)
         each = [whole.rows(changed, True), *(part.rows(part.changed, False) for part in parts)]
         rows = pl.concat(each, how="diagonal_relaxed")
     changes = Changes(
@@ -63,17 +70,17 @@ def compare(pairing: Pairing, responses: ResponseChanges) -> Comparison:
         kind=new.kind,
         old_released=old.released,
         new_released=new.released,
-        same_sitting=of_one_sitting(pairing, responses),
+        same_sitting=is_one_sitting(pairing, responses),
         reason=new.settings["rescoring"]["reason"],
         approved_by=new.settings["rescoring"]["approved_by"],
-        causes=causes(old, new),
+        causes=find_causes(old, new),
         data=data,
         effects=found,
     )
     return Comparison(changes, _named(rows, pairing, responses))
 
 
-def of_one_sitting(pairing: Pairing, responses: ResponseChanges) -> bool:
+def is_one_sitting(pairing: Pairing, responses: ResponseChanges) -> bool:
     old, new = pairing.old.run, pairing.new.run
     vouched = new.settings["rescoring"]["responses_replaced"] and len(pairing) > 0
     return old.year == new.year and (vouched or responses.of_one_sitting(pairing))

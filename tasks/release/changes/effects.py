@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from ....psychometrics.arrays import Bools, Ints
-from ...groups import file_stems, group_name
-from ...scoring.scale import possible_levels, real_cuts
+from ...groups import group_name, name_files
+from ...scoring.scale import find_cut_thetas, list_possible_levels
 from ..runs import Run
 from .examinees import PairedResults, Pairing, Side
 from .findings import AtOrAbove, Effect, Effects, FormEffect, Move, RawCut, Reissue
@@ -52,7 +52,7 @@ class Groups:
         return np.bincount(places, weights, len(self.keys))
 
 
-def effects(
+def measure_effects(
     whole: PairedResults, parts: list[PairedResults], changed: Bools, reprint: Bools
 ) -> Effects:
     """`changed` and `reprint` mark shared examinees: for any result, and for their details too."""
@@ -88,7 +88,7 @@ def _levels(side: Side, results: pl.DataFrame) -> tuple[list[str], Ints]:
     scale = side.run.scale
     if not (scale and scale.levels):
         return [], np.zeros(results.height, dtype=np.intp)
-    names = possible_levels(scale)
+    names = list_possible_levels(scale)
     places = results["level"].cast(pl.Enum(names)).to_physical().fill_null(len(names))
     return names, places.to_numpy().astype(np.intp)
 
@@ -190,7 +190,7 @@ def _touched(pairing: Pairing, groups: Groups, marked: Bools) -> Ints:
 
 def _reissue(pairing: Pairing, groups: Groups, reprint: Bools) -> list[Reissue]:
     pages, examinees = _touched(pairing, groups, reprint), groups.count(groups.new)
-    stems = file_stems([key for key, n in zip(groups.keys, examinees, strict=True) if key and n])
+    stems = name_files([key for key, n in zip(groups.keys, examinees, strict=True) if key and n])
     return [
         Reissue(group_name(key) if key else None, stems.get(key), int(examinees[n]), int(pages[n]))
         for n, key in enumerate(groups.keys)
@@ -207,7 +207,7 @@ def _lowest_raw_scores(run: Run) -> dict[tuple[str | None, str | None, str], int
     table, scale, lowest = run.read_if_any("raw_to_scale"), run.scale, {}
     if table is not None and scale:
         for (form, battery), rows in table.group_by("form", "battery", maintain_order=True):
-            for level in real_cuts(scale):
+            for level in find_cut_thetas(scale):
                 reaching = rows.filter(pl.col("scale_score") >= scale.levels[level])["raw_score"]
                 lowest[form, battery, level] = reaching.min()
     return lowest

@@ -11,9 +11,9 @@ import polars as pl
 
 from ....psychometrics.arrays import Bools, Floats, Ints
 from ....schemas.tables.shared import SCALED
-from ...files.names import unnamed
+from ...files.names import drop_name
 from ...validation.forms import OTHER, STATES, Item
-from ..runs import PEOPLE, RATINGS, RecordedForm, Run, only, recorded_forms, rows_on
+from ..runs import PEOPLE, RATINGS, RecordedForm, Run, is_on_form, read_forms, select_present
 
 _CODE_SETTINGS = ("blank", "trailing_omits", *STATES)
 CORRECTED_SHARE = 0.1  # of an examinee's responses; with more changed, they sat the test again
@@ -77,8 +77,8 @@ class Pairing:
         then, now = (side.shared(side.people) for side in (self.old, self.new))
         columns = [name for name in now.columns[1:] if name in then.columns]
         differing = {
-            name: unnamed(then.get_column(name))
-            .ne_missing(unnamed(now.get_column(name)))
+            name: drop_name(then.get_column(name))
+            .ne_missing(drop_name(now.get_column(name)))
             .to_numpy()
             for name in columns
         }
@@ -101,7 +101,7 @@ class ResponseChanges:
         return 2 * int(alike.sum()) > min(pairing.old.people.height, pairing.new.people.height)
 
 
-def response_changes(pairing: Pairing) -> ResponseChanges:
+def compare_responses(pairing: Pairing) -> ResponseChanges:
     return _of_items(pairing) if pairing.new.run.kind == "items" else _of_ratings(pairing)
 
 
@@ -116,8 +116,8 @@ def _of_items(pairing: Pairing) -> ResponseChanges:
     )
     takers = [
         [
-            (form, took := rows_on(name, side.people).to_numpy(), took[side.rows])
-            for name, form in recorded_forms(side.run).items()
+            (form, took := is_on_form(name, side.people).to_numpy(), took[side.rows])
+            for name, form in read_forms(side.run).items()
         ]
         for side in (old, new)
     ]
@@ -206,12 +206,12 @@ def _of_ratings(pairing: Pairing) -> ResponseChanges:
     return ResponseChanges(added + removed + changed, compared, by_kind, kept)
 
 
-def band_of(score: str) -> tuple[str, ...]:
+def name_band_columns(score: str) -> tuple[str, ...]:
     """The columns with the ends of a score's band."""
     return ("scale_lower", "scale_upper") if score == "scale_score" else _THETA_BAND
 
 
-def batteries(run: Run) -> list[str]:
+def list_batteries(run: Run) -> list[str]:
     """Those with scores of their own, in the order of `battery_scores`."""
     if "battery_scores" not in run.tables:
         return []
@@ -219,7 +219,7 @@ def batteries(run: Run) -> list[str]:
     return names.collect().to_series().to_list()
 
 
-def scores_of(run: Run, battery: str | None) -> pl.LazyFrame:
+def scan_scores(run: Run, battery: str | None) -> pl.LazyFrame:
     """A row for each examinee in order: of a battery, or with None of the whole test."""
     if battery is None:
         return run.scan("scores")
@@ -249,7 +249,7 @@ class PairedResults:
         tables = []
         for side in (pairing.old, pairing.new):
             own = [name for name in names if name not in side.people.columns]  # not the user's
-            tables.append(only(scores_of(side.run, battery), own))
+            tables.append(select_present(scan_scores(side.run, battery), own))
         old, new = pl.collect_all(tables)
         # A column that one run lacks is null there.
         old, new = (

@@ -15,7 +15,7 @@ from ....schemas.errors import counted, listed
 from ...cache.store import StoredFile
 from ...cache.task import cached_task
 from ...calibration.tally import Tally
-from ...validation.bank import as_items, parameters_of, prior_of
+from ...validation.bank import build_items, read_parameters, read_prior
 from ...validation.forms import STATES, Sitting, list_operational_ids
 from ...validation.plan import Blueprint
 from ..evidence import find_copies
@@ -33,7 +33,7 @@ FARTHEST = 15.0  # logits from the mean theta to a step
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredItems:
     """What the study says about its items."""
 
     has_bank: bool
@@ -52,7 +52,10 @@ def _held(
 
 @cached_task("completeness")
 def check_completeness(
-    plan: Blueprint, sittings: list[Sitting], tallies: list[list[StoredFile]], declared: Declared
+    plan: Blueprint,
+    sittings: list[Sitting],
+    tallies: list[list[StoredFile]],
+    declared: DeclaredItems,
 ) -> list[Check]:
     """`sittings` are those of every battery, each with its tallies."""
     given, could = Counter[str](), Counter[str]()
@@ -73,7 +76,7 @@ def check_completeness(
 
 
 def _new_items(
-    bank: pl.DataFrame, plan: Blueprint, given: Counter[str], declared: Declared
+    bank: pl.DataFrame, plan: Blueprint, given: Counter[str], declared: DeclaredItems
 ) -> Iterator[Check]:
     items = {item.id: item for form in plan.forms for item in form.items}
     linked = {i.battery for form in plan.forms for i in form.items if i.role == "anchor"}
@@ -106,7 +109,7 @@ def _vanished_items(
     plan: Blueprint,
     given: Counter[str],
     could: Counter[str],
-    declared: Declared,
+    declared: DeclaredItems,
 ) -> Iterator[Check]:
     """Where examinees get their own items from a pool, some of it is always unused."""
     gone = [item for item in plan.fixed if could[item] >= HANDFUL and not given[item]]
@@ -206,9 +209,9 @@ def check_estimates(
     for sitting in sittings:
         examinees.update(dict.fromkeys(list_operational_ids([sitting]), sitting.examinees))
     table = rows.filter(pl.col("item_id").is_in(list(banked or examinees)))
-    if not (parameters := list(parameters_of(table).values())):
+    if not (parameters := list(read_parameters(table).values())):
         return []
-    prior = prior or prior_of(table, examinees) or presumed_population(as_items(parameters))
+    prior = prior or read_prior(table, examinees) or presumed_population(build_items(parameters))
     slope_errors = dict(table.select("item_id", "se_a").rows())
     checks, slopes = [], [abs(item.D * item.a * prior.sd) for item in parameters]
     steepest = min(STEEPEST, max(STEEPEST / 2, TIMES_USUAL * median(slopes)))

@@ -15,7 +15,7 @@ from ....schemas.study.shared import ScaleSettings
 from ...validation.forms import Booklet, Item
 from ..evidence import Harm
 from .readings import Reading, chance_of_each_score
-from .repairs import CORRECT_THE_BANK, SCAN_AGAIN, Repair, commonest_answers, usual_repairs
+from .repairs import CORRECT_THE_BANK, SCAN_AGAIN, Repair, propose_commonest_key, propose_repairs
 
 # The log-likelihood ratio that names a repair. A group or a run is one of many that were searched.
 EVIDENCE, EVIDENCE_FOR_A_FORM = 15.0, 8.0
@@ -50,7 +50,7 @@ class Fault:
     is_absence: bool = False
 
 
-def misfit_of(readings: Iterable[Reading]) -> Misfit:
+def sum_misfit(readings: Iterable[Reading]) -> Misfit:
     """The misfit of one set of examinees, whose sheets are on these forms."""
     return reduce(add, (reading.misfit for reading in readings))
 
@@ -63,8 +63,8 @@ def diagnose(
     evidence: float = EVIDENCE,
 ) -> Fault | None:
     """`sheets` has one reading for each form. The parameters of `banked` items may be at fault."""
-    usual = [_likeliest(given, usual_repairs(given, forms, banked)) for given in sheets]
-    guessed = [_likeliest(given, [commonest_answers(given, forms)]) for given in sheets]
+    usual = [_likeliest(given, propose_repairs(given, forms, banked)) for given in sheets]
+    guessed = [_likeliest(given, [propose_commonest_key(given, forms)]) for given in sheets]
     tries = [usual, guessed]
     # Under a wholly wrong key, some usual repair is always a little better than none.
     if _total_gain(sheets, usual) < NEARLY_AS_GOOD * _total_gain(sheets, guessed):
@@ -121,7 +121,7 @@ def _repaired(
     is_plain &= bool(after.size < USUAL_MISFIT or after.z < CLEAR_Z or restores)
     if any(repair.remedy.startswith(CORRECT_THE_BANK) for _, repair in pairs):
         # Other slopes suit many faults a little, so the bank is blamed only if nothing is left.
-        left_over = misfit_of(repair.reading for _, repair in pairs)
+        left_over = sum_misfit(repair.reading for _, repair in pairs)
         if left_over.size >= SLIGHT_MISFIT and left_over.z >= CLEAR_Z - 1:
             return None
     if gain < evidence or not (is_plain or (restores and not pairs[0][1].is_read_off)):
@@ -162,7 +162,7 @@ def _without_worst(given: Reading) -> Misfit:
 
 def _unexplained(sheets: Sequence[Reading]) -> Fault | None:
     """Misfit far beyond what teaching makes, though no usual repair mends it."""
-    misfit = misfit_of(sheets)
+    misfit = sum_misfit(sheets)
     is_long = max(len(given.known) for given in sheets) >= FEWEST_ITEMS
     if not (is_long and misfit.z >= CLEAR_Z and misfit.size >= USUAL_MISFIT):
         return None
@@ -179,7 +179,7 @@ def _unexplained(sheets: Sequence[Reading]) -> Fault | None:
         f"their scores predict (chi-square {misfit.chi2 / misfit.df:.1f} for each df)"
     )
     largest = max(sheets, key=lambda given: float(given.misfit.excess))
-    cause, remedy = blank_cause(largest, [item for item, _ in outlying_items(largest, 0.2)])
+    cause, remedy = explain_blanks(largest, [item for item, _ in find_outlying_items(largest, 0.2)])
     if is_random:
         guessed = "look like random marks, as under another test's key or in scrambled columns"
         return Fault(finding, cause or guessed, remedy, forms)
@@ -189,7 +189,7 @@ def _unexplained(sheets: Sequence[Reading]) -> Fault | None:
     return Fault(finding, cause, "Look at the sheets.", forms, holds=False)
 
 
-def blank_cause(given: Reading, items: list[Item]) -> tuple[str | None, str]:
+def explain_blanks(given: Reading, items: list[Item]) -> tuple[str | None, str]:
     """The cause and remedy for misfitting items: their blanks, if those are many."""
     blank = [i.id for i, share in zip(items, given.blank_shares(items), strict=True) if share > 0.3]
     if not blank:
@@ -201,7 +201,7 @@ def blank_cause(given: Reading, items: list[Item]) -> tuple[str | None, str]:
     )
 
 
-def outlying_items(given: Reading, gap: float = GROSS_GAP) -> list[tuple[Item, float]]:
+def find_outlying_items(given: Reading, gap: float = GROSS_GAP) -> list[tuple[Item, float]]:
     """Items whose mean is clearly and far from what the other items predict, with that gap."""
     if len(given.known) < FEWEST_ITEMS:
         return []
@@ -215,14 +215,14 @@ def outlying_items(given: Reading, gap: float = GROSS_GAP) -> list[tuple[Item, f
 
 def lies_in_few_items(given: Reading) -> bool:
     """Whether a few items hold most of the misfit, and so are the ones to name."""
-    odd = np.isin([i.id for i in given.known], [item.id for item, _ in outlying_items(given)])
+    odd = np.isin([i.id for i in given.known], [item.id for item, _ in find_outlying_items(given)])
     rest = replace(
         given, parameters={i.id: given.parameters[i.id] for i in compress(given.known, ~odd)}
     )
     return bool(0 < odd.sum() <= len(odd) / 4 and rest.misfit.size < USUAL_MISFIT)
 
 
-def harm_of_items(given: Reading, items: Iterable[Item], scale: ScaleSettings | None) -> Harm:
+def measure_item_harm(given: Reading, items: Iterable[Item], scale: ScaleSettings | None) -> Harm:
     """What leaving these items out of theta would change."""
     without = given.thetas(without={item.id for item in items})
     return Harm.between(given.thetas(), without, scale)
@@ -242,7 +242,7 @@ def diagnose_beside_form(sheets: Sequence[Reading], cohorts: Sequence[Reading]) 
     if not len(shares := shares[np.isfinite(shares)]):
         return None
     return (
-        at_an_extreme(shares, forms, cohort.shares)
+        diagnose_extremes(shares, forms, cohort.shares)
         or _wild_items(given, cohort, len(shares), forms)
         or _lost_marks(given, cohort, len(shares), forms)
         or _score_never_given(given, forms)
@@ -250,7 +250,7 @@ def diagnose_beside_form(sheets: Sequence[Reading], cohorts: Sequence[Reading]) 
     )
 
 
-def at_an_extreme(
+def diagnose_extremes(
     shares: Floats, forms: tuple[str | None, ...], others: Floats | None = None
 ) -> Fault | None:
     """From each sheet's share of the points. Any model fits those with none, or all."""
@@ -274,14 +274,18 @@ def _wild_items(
     odd = [item for item, is_lost in zip(items, lost, strict=True) if is_lost]
     if given.examinees >= SMALLEST_UNEXPLAINED:
         gap = float(np.sqrt(GROSS_GAP**2 + CLASS_GAP / given.examinees))
-        odd += [item for item, _ in outlying_items(given, gap) if item not in odd]
-    if not odd or abs((harm := harm_of_items(given, odd, None)).shift) < GROSS_SHIFT:
+        odd += [item for item, _ in find_outlying_items(given, gap) if item not in odd]
+    if not odd or abs((harm := measure_item_harm(given, odd, None)).shift) < GROSS_SHIFT:
         return None
     finding = (
         f"are far out of line on {counted(len(odd), 'item')}: {listed(item.id for item in odd)}. "
         f"Leaving those out {harm}"
     )
-    return Fault(finding, *blank_cause(given, odd), forms)
+    cause, remedy = explain_blanks(given, odd)
+    # Teaching can put a class far ahead or behind on one item, but hardly on all its sheets.
+    marks = given.marks[odd[0].column]
+    is_uniform = np.unique(marks, return_counts=True)[1].max() >= NEARLY_ALL * len(marks)
+    return Fault(finding, cause, remedy, forms, holds=bool(len(odd) > 1 or cause or is_uniform))
 
 
 def _lost_marks(

@@ -16,10 +16,10 @@ from ...cache.task import cached_task
 from ...calibration.data import CalibrationData
 from ...calibration.items import CalibrationPlan
 from ...calibration.linking import BankComparison
-from ...scoring.scale import level_names, real_cuts, scale_of
-from ...scoring.theta import Scorer, thetas_of
-from ...tables import joined_if_any, rows_of, table_of
-from ...validation.bank import ItemParameters, bank_table, parameters_of
+from ...scoring.scale import build_scale, find_cut_thetas, list_levels
+from ...scoring.theta import Scorer, estimate_thetas
+from ...tables import stack_if_any, store_rows, zip_rows
+from ...validation.bank import ItemParameters, build_bank, read_parameters
 from ...validation.forms import Sitting, read_marks
 from ..evidence import MATERIAL, Harm
 from .item_fit import RECALIBRATE
@@ -29,7 +29,7 @@ CHANCE = 0.001  # of holding sound anchors, all together
 
 
 @dataclass(frozen=True)
-class Impact:
+class DriftImpact:
     """What leaving the drifting anchors fixed does."""
 
     checks: list[Check]
@@ -45,14 +45,14 @@ def judge_drift(
     scorers: list[Scorer],
     bank: pl.DataFrame,
     scale: ScaleSettings | None,
-) -> Impact:
+) -> DriftImpact:
     """A finding on each drifting anchor, from rescoring with those estimated like new items."""
-    drift = joined_if_any(comparison.drift for comparison in comparisons)
+    drift = stack_if_any(comparison.drift for comparison in comparisons)
     if drift is None:
-        return Impact([])
+        return DriftImpact([])
     forms, fitting = list(zip(plan.sittings, scorers, strict=True)), plan.fitting
     anchors, calibrated_on = (
-        [*parameters_of(plan.anchors).values()],
+        [*read_parameters(plan.anchors).values()],
         dict(bank["item_id", "n"].rows()),
     )
     # The bank's own parameters are estimates too.
@@ -65,7 +65,7 @@ def judge_drift(
     drifting = table.filter(pl.col("drifting"))
     checks = _disagreement(table.filter(~pl.col("drifting")), forms[0])
     if drifting.is_empty():
-        return Impact(checks)
+        return DriftImpact(checks)
     sound = [anchor for anchor in anchors if anchor.id not in drifting["item_id"]]
     thetas = _rescored(forms, sound, fitting)
     harm = shares = None
@@ -98,7 +98,7 @@ def judge_drift(
                 RECALIBRATE,
             )
         )
-    return Impact(checks, shares)
+    return DriftImpact(checks, shares)
 
 
 def _disagreement(rest: pl.DataFrame, form: tuple[Sitting, Scorer]) -> list[Check]:
@@ -143,23 +143,23 @@ def _rescored(
         return None
     if not fit.converged:
         return None
-    again = parameters_of(bank_table(data.bank_rows(fit, None, sound, fit.population)))
+    again = read_parameters(build_bank(data.bank_rows(fit, None, sound, fit.population)))
     now, freed = [], []
     for sitting, scorer in forms:
         # A supplied table would hide the drift, since its scores do not follow the bank.
         scorer = scorer.supplying(None)
         mended = replace(scorer, parameters=tuple(again.get(i.id, i) for i in scorer.parameters))
         for marks in map(read_marks, sitting.chunks):
-            now.append(thetas_of(marks, scorer)[0])
-            freed.append(now[-1] if mended == scorer else thetas_of(marks, mended)[0])
+            now.append(estimate_thetas(marks, scorer)[0])
+            freed.append(now[-1] if mended == scorer else estimate_thetas(marks, mended)[0])
     return np.concatenate(now), np.concatenate(freed)
 
 
 def _shares_at_levels(
     now: Floats, freed: Floats, settings: ScaleSettings, battery: str | None
 ) -> pl.LazyFrame:
-    scale, names = scale_of(settings), level_names(settings)
-    reachable = slice(len(names) - 1 - len(real_cuts(settings)), None)
+    scale, names = build_scale(settings), list_levels(settings)
+    reachable = slice(len(names) - 1 - len(find_cut_thetas(settings)), None)
 
     def shares(theta: Floats) -> Floats:
         levels = scale.level(scale.report(theta[~np.isnan(theta)]))
@@ -170,4 +170,4 @@ def _shares_at_levels(
         "share_with_drifting": shares(now),
         "share_without_drifting": shares(freed),
     }
-    return table_of(rows_of(columns, battery=battery), DRIFT_IMPACT)
+    return store_rows(zip_rows(columns, battery=battery), DRIFT_IMPACT)

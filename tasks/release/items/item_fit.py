@@ -20,10 +20,17 @@ from ....schemas.tables.items import OPTIONS
 from ...cache.store import StoredFile
 from ...cache.task import cached_task
 from ...calibration.tally import Tally
-from ...tables import rows_of, table_of
+from ...tables import store_rows, zip_rows
 from ...validation.forms import Booklet, Item
 from ..evidence import MATERIAL
-from .diagnosis import CLASS_GAP, GAP_Z, GROSS_GAP, blank_cause, harm_of_items, outlying_items
+from .diagnosis import (
+    CLASS_GAP,
+    GAP_Z,
+    GROSS_GAP,
+    explain_blanks,
+    find_outlying_items,
+    measure_item_harm,
+)
 from .readings import Reading
 from .repairs import CORRECT_THE_KEY
 
@@ -51,13 +58,13 @@ def check_items(
     blank = list(compress(items, (shares >= ALL_BLANK) & (before < ALL_BLANK - 0.3)))
     for item in blank:
         finding = f"Item {item.id}{on_form} counts, but nearly everyone left it blank."
-        cause, remedy = blank_cause(given, [item])
+        cause, remedy = explain_blanks(given, [item])
         subject = given.booklet.subject(item)
         yield Check("item_fit", subject, "held", finding, examinees, f"The sheets {cause}.", remedy)
-    odd = [(item, gap) for item, gap in outlying_items(given) if item.id in banked]
+    odd = [(item, gap) for item, gap in find_outlying_items(given) if item.id in banked]
     if not (odd := [(item, gap) for item, gap in odd if item not in blank]):
         return
-    harm = harm_of_items(given, (item for item, _ in odd), scale)
+    harm = measure_item_harm(given, (item for item, _ in odd), scale)
     for item, gap in odd:
         finding = (
             f"The mean of item {item.id}{on_form} is {abs(gap):.0%} of its points "
@@ -74,7 +81,7 @@ def check_items(
 
 def _cause(given: Reading, item: Item, gap: float) -> tuple[str, str, str]:
     """The check that the item fails, the likely cause and the remedy."""
-    cause, remedy = blank_cause(given, [item])
+    cause, remedy = explain_blanks(given, [item])
     if cause and gap < 0:
         return "item_fit", f"The sheets {cause}.", remedy
     marks = given.marks[item.column]
@@ -194,7 +201,7 @@ def check_keys(booklet: Booklet, tallies: list[StoredFile]) -> KeyFindings:
     elif not checks:
         why = f"With under {FEWEST_EXAMINEES} examinees on a form, one wrong key seldom shows."
         checks.append(not_run("key", why, "small forms"))
-    return KeyFindings(table_of(rows, OPTIONS), checks)
+    return KeyFindings(store_rows(rows, OPTIONS), checks)
 
 
 def _options(booklet: Booklet, tally: Tally) -> tuple[list[dict[str, Any]], dict[Item, str]]:
@@ -218,7 +225,7 @@ def _options(booklet: Booklet, tally: Tally) -> tuple[list[dict[str, Any]], dict
             "r_option_rest": statistics.r_option_rest[own],
             "likely_key": np.arange(len(item.options)) == miskeys.option[place],
         }
-        rows += rows_of(columns, item_id=item.id, **booklet.place)
+        rows += zip_rows(columns, item_id=item.id, **booklet.place)
         if miskeys.likely[place]:
             suspects[item] = (
                 f"option {item.options[miskeys.option[place]]} goes with the other items "

@@ -14,13 +14,13 @@ from ....psychometrics.arrays import Floats, Ints
 from ....psychometrics.irt.quadrature import posterior
 from ....psychometrics.irt.responses import Responses
 from ....psychometrics.irt.theta import estimate_theta
-from ....psychometrics.screening.misfit import ItemCurves, Misfit, without_ability
+from ....psychometrics.screening.misfit import ItemCurves, Misfit, remove_ability_shift
 from ....schemas.errors import InputError
 from ....schemas.study.items import Fitting, MeanAndSd, PriorSettings
 from ...cache.store import count_rows
 from ...cache.task import cached_task
 from ...calibration.data import CalibrationData
-from ...validation.bank import ItemParameters, as_items, bank_table, parameters_of
+from ...validation.bank import ItemParameters, build_bank, build_items, read_parameters
 from ...validation.forms import (
     MULTIPLE,
     NOT_ADMINISTERED,
@@ -70,7 +70,7 @@ class Reading:
 
     @cached_property
     def items(self) -> Items:
-        return as_items([self.parameters[item.id] for item in self.known])
+        return build_items([self.parameters[item.id] for item in self.known])
 
     @cached_property
     def grid(self) -> ItemCurves:
@@ -88,7 +88,7 @@ class Reading:
             return np.zeros((3, 0))
         sums = self.grid.residuals(self.codes).cells.sum(axis=1)
         sums[0] -= sums[1] * np.array([self.usual.get(item.id, 0) for item in self.known])
-        return without_ability(sums, self.grid.slope)
+        return remove_ability_shift(sums, self.grid.slope)
 
     @cached_property
     def displacements(self) -> dict[str, float]:
@@ -149,7 +149,7 @@ class Reading:
         chosen = [item for item in self.known if item.id not in without]
         if not chosen:
             return np.full(self.examinees, np.nan)
-        return self._thetas(chosen, as_items([self.parameters[item.id] for item in chosen]))
+        return self._thetas(chosen, build_items([self.parameters[item.id] for item in chosen]))
 
     def thetas_beside(self, mended: "Reading") -> tuple[Floats, Floats]:
         """WLEs as given and as mended, from all items, placed by the mended sheets."""
@@ -215,12 +215,12 @@ class WorkingModel:
     banked: tuple[str, ...]
 
 
-def sample_of(count: int, size: int) -> Ints:
+def draw_sample(count: int, size: int) -> Ints:
     """Up to `size` of the numbers below `count`, in order. They are the same every time."""
     return np.sort(np.random.default_rng(0).choice(count, min(count, size), replace=False))
 
 
-def marks_at(sitting: Sitting, places: Ints) -> Marks:
+def read_marks_at(sitting: Sitting, places: Ints) -> Marks:
     """The marks of the examinees at these places on the form, which are in rising order."""
     parts, start = [], 0
     for chunk in sitting.chunks:
@@ -237,7 +237,7 @@ def fit_working_model(sittings: list[Sitting], blueprint: Blueprint) -> WorkingM
     ids = set(list_operational_ids(sittings))
     anchors = [anchor for item, anchor in blueprint.fixed_parameters().items() if item in ids]
     size = int(np.clip(SAMPLE_OF_ALL_FORMS // len(sittings), SMALLEST_SAMPLE, SAMPLE))
-    samples = tuple(_stored(marks_at(s, sample_of(s.examinees, size))) for s in sittings)
+    samples = tuple(_stored(read_marks_at(s, draw_sample(s.examinees, size))) for s in sittings)
     parameters = {anchor.id: anchor for anchor in anchors}
     if any(item.id not in parameters for s in sittings for item in s.booklet.operational):
         sampled = [replace(s, chunks=(own,)) for s, own in zip(sittings, samples, strict=True)]
@@ -245,7 +245,9 @@ def fit_working_model(sittings: list[Sitting], blueprint: Blueprint) -> WorkingM
     return WorkingModel(samples, parameters, tuple(anchor.id for anchor in anchors))
 
 
-def refit_on(model: WorkingModel, sheets: list[tuple[Booklet, Marks]]) -> dict[str, ItemParameters]:
+def refit_working_model(
+    model: WorkingModel, sheets: list[tuple[Booklet, Marks]]
+) -> dict[str, ItemParameters]:
     """The model's parameters, with the items that the bank lacks placed by these sheets alone."""
     if len(model.parameters) == len(model.banked):
         return model.parameters
@@ -284,5 +286,5 @@ def _rough_parameters(
         quick = Fitting(priors=priors, populations=populations, tolerance=1e-3, max_iterations=40)
         with suppress(InputError):  # the calibration proper says what is wrong
             fit = data.fit(anchors, quick)[0]
-            return parameters_of(bank_table(data.bank_rows(fit, None, anchors, fit.population)))
+            return read_parameters(build_bank(data.bank_rows(fit, None, anchors, fit.population)))
     return {}

@@ -12,7 +12,7 @@ from ....psychometrics import Population
 from ....psychometrics.arrays import Floats, Ints
 from ....psychometrics.classical import item_statistics, item_sums
 from ....psychometrics.irt.responses import Responses
-from ....psychometrics.screening.runs import best_stretch
+from ....psychometrics.screening.runs import find_best_stretch
 from ...validation.bank import ItemParameters
 from ...validation.forms import OMITTED, OTHER, Booklet, Item, Marks
 from .readings import Reading, chance_of_each_score
@@ -41,14 +41,14 @@ class Repair:
     is_read_off: bool = False
 
 
-def usual_repairs(
+def propose_repairs(
     given: Reading, others: Sequence[Booklet], banked: Collection[str]
 ) -> Iterator[Repair]:
     """`others` are the test's forms, and `banked` the bank's items that may be at fault, in order.
 
     Some mistakes leave the same traces, so the commoner come first.
     """
-    yield from whole_sheet_repairs(given, others)
+    yield from propose_sheet_repairs(given, others)
     fits = _Fits(given)
     yield from _stretches_shifted(given, fits)
     yield from _pair_swapped(given, fits)
@@ -57,7 +57,7 @@ def usual_repairs(
     yield from _options_recoded(given)
 
 
-def whole_sheet_repairs(given: Reading, others: Sequence[Booklet]) -> Iterator[Repair]:
+def propose_sheet_repairs(given: Reading, others: Sequence[Booklet]) -> Iterator[Repair]:
     """Those that a single sheet can show: another form, or everything one place out."""
     yield from _other_forms(given, others)
     places = len(given.booklet.items)
@@ -208,7 +208,7 @@ def _stretches_shifted(given: Reading, fits: _Fits) -> Iterator[Repair]:
         left = staying[:-reach] if shift > 0 else staying[reach:]
         by_column = np.diagonal(fits.by_column, shift) - left
         for gains, shifted in ((np.array(by_key), _key_shifted), (by_column, _columns_shifted)):
-            start, stop, _ = best_stretch(gains)
+            start, stop, _ = find_best_stretch(gains)
             if stop - start >= SHORTEST_SHIFT:
                 make = partial(shifted, given, shift=shift)
                 best = _best_ends(given, make, start, stop + reach, len(gains) + reach)
@@ -280,7 +280,7 @@ def _options_recoded(given: Reading) -> Iterator[Repair]:
         yield Repair(recoded(scored, lambda marks, n: n - 1 - marks), cause, remedy)
 
 
-def commonest_answers(given: Reading, others: Sequence[Booklet]) -> Repair | None:
+def propose_commonest_key(given: Reading, others: Sequence[Booklet]) -> Repair | None:
     """The key that the sheets themselves suggest, if it differs on half of the keyed items."""
     keys = {}
     for item in (keyed := _keyed(given.booklet)):
@@ -333,14 +333,23 @@ def _bank_mended(given: Reading, banked: Collection[str]) -> Iterator[Repair]:
     intercepts = [with_steps(item, -1 / (item.D * item.a)) for item in own]
     yield repair("b is read as an intercept, with the opposite sign", intercepts)
     stated = float(np.median([item.D for item in own]))
-    # Near chance, examinees guess, which flattens every curve whatever the bank says.
-    is_weak = bool(_keyed(given.booklet)) and np.nanmean(given.shares) < NEAR_CHANCE
-    for other in {1.0, 1.7} - {round(stated, 1)} if not (is_weak and stated > 1.1) else ():
-        yield repair(f"D is {other:g}, not {stated:g}", [replace(item, D=other) for item in own])
-    if stated < 1.1 and not is_weak:
-        flatter = [replace(item, a=item.a / 1.7) for item in own]
-        yield repair("its slopes are divided by 1.7, as if D had been applied twice", flatter)
     right_wrong = [item for item in own if len(item.b) == 1]
+    guessing = repair(
+        "guessing is allowed for, as if it had lost its column c",
+        [replace(item, model="3pl", c=item.c or USUAL_GUESSING) for item in right_wrong],
+    )
+    is_weak = bool(_keyed(given.booklet)) and np.nanmean(given.shares) < NEAR_CHANCE
+    other_slopes = [
+        repair(f"D is {other:g}, not {stated:g}", [replace(item, D=other) for item in own])
+        for other in sorted({1.0, 1.7} - {round(stated, 1)})
+    ]
+    if stated < 1.1:
+        flatter = [replace(item, a=item.a / 1.7) for item in own]
+        cause = "its slopes are divided by 1.7, as if D had been applied twice"
+        other_slopes.append(repair(cause, flatter))
+    # A weak cohort guesses, which flattens every curve whatever the bank says.
+    to_beat = guessing.reading.log_likelihood.sum() if is_weak else -np.inf
+    yield from (mended for mended in other_slopes if mended.reading.log_likelihood.sum() > to_beat)
     if all(item.b[0] for item in right_wrong):
         swapped = [replace(item, a=item.b[0], b=(item.a,)) for item in right_wrong]
         yield repair("its columns a and b are swapped", swapped)
@@ -351,5 +360,4 @@ def _bank_mended(given: Reading, banked: Collection[str]) -> Iterator[Repair]:
         ]
         yield repair("its rows are shifted by one against their ids", moved)
     if not any(item.c for item in own) and _keyed(given.booklet) and not is_weak:
-        guessed = [replace(item, model="3pl", c=USUAL_GUESSING) for item in right_wrong]
-        yield repair("guessing is allowed for, as if it had lost its column c", guessed)
+        yield guessing

@@ -15,20 +15,20 @@ from ...cache.store import count_rows
 from ...cache.task import cached_task
 from ...tables import read_columns
 from ...validation.forms import Booklet, Sitting, read_marks
-from ..evidence import Suspect, group_partitions, partition_by, unit_checks
+from ..evidence import Suspect, partition_by, partition_groups, pass_partitions
 from .diagnosis import (
     EVIDENCE_FOR_A_FORM,
     FEWEST_ITEMS,
     Fault,
-    at_an_extreme,
     diagnose,
     diagnose_beside_form,
+    diagnose_extremes,
     lies_in_few_items,
 )
 from .item_fit import check_items, check_shared_items
-from .readings import Reading, WorkingModel, marks_at, refit_on, sample_of
-from .repairs import whole_sheet_repairs
-from .suspects import survey_form, suspects_of
+from .readings import Reading, WorkingModel, draw_sample, read_marks_at, refit_working_model
+from .repairs import propose_sheet_repairs
+from .suspects import find_suspects, survey_form
 
 FEWEST_ON_A_FORM = 5
 FEWEST_FOR_RUNS = 32
@@ -47,10 +47,12 @@ class _Form:
     @property
     def sampled(self) -> Ints:
         """The rows of `cohort`."""
-        return self.rows[sample_of(len(self.rows), self.cohort.examinees)]
+        return self.rows[draw_sample(len(self.rows), self.cohort.examinees)]
 
     def sheets_at(self, rows: Ints) -> Reading:
-        return replace(self.cohort, marks=marks_at(self.sitting, np.searchsorted(self.rows, rows)))
+        return replace(
+            self.cohort, marks=read_marks_at(self.sitting, np.searchsorted(self.rows, rows))
+        )
 
 
 @cached_task("response fit")
@@ -65,13 +67,13 @@ def check_responses(
     """One battery's checks of fit. `files` has the number of examinees in each input file."""
     battery, scale = sittings[0].booklet.battery, scale if model.banked else None
     forms = list(_forms(people, sittings, model))
-    partitions = group_partitions(people, group_by)
+    partitions = partition_groups(people, group_by)
     if len(files) > 1:
         names = pl.Series(list(files)).gather(np.repeat(np.arange(len(files)), [*files.values()]))
         partitions.insert(0, partition_by(names, "file_fit", "file"))
     usable = [form for form in forms if len(form.cohort.known) >= FEWEST_ITEMS / 2]
     surveys = [survey_form(f.sitting, f.cohort, f.rows, partitions) for f in usable]
-    suspects = suspects_of(surveys, partitions) if surveys else []
+    suspects = find_suspects(surveys, partitions) if surveys else []
     blamed = np.zeros(count_rows(people), dtype=bool)
     in_units = list(_diagnose_suspects(suspects, usable, model, blamed, scale))
     rest = next(iter(_rest_of_each_form(blamed, forms, model).values()))
@@ -100,7 +102,7 @@ def check_responses(
     ]
     for_runs = [f for f, survey in zip(usable, surveys, strict=True) if survey.runs is not None]
     checks += _coverage(forms, [form for form, _ in cleared], for_runs, battery)
-    return [*checks, *check_shared_items(samples), *unit_checks(partitions if usable else [])]
+    return [*checks, *check_shared_items(samples), *pass_partitions(partitions if usable else [])]
 
 
 def _check_form(
@@ -114,7 +116,7 @@ def _check_form(
     fault = diagnose([given], forms, scale, model.banked, EVIDENCE_FOR_A_FORM)
     by_item, name = list(check_items(given, size, model.banked, scale)), given.booklet.form
     if len(given.booklet.operational) >= FEWEST_ITEMS:
-        fault = fault or at_an_extreme(given.shares, (name,))
+        fault = fault or diagnose_extremes(given.shares, (name,))
     names_items = any(check.verdict == "held" for check in by_item) and lies_in_few_items(given)
     if fault is None or (names_items and not fault.is_repaired):
         return None, by_item
@@ -146,7 +148,7 @@ def _diagnose_suspects(
     if not suspects:
         return
     booklets = [form.sitting.booklet for form in forms]
-    samples = [own.rows[sample_of(len(own.rows), SHEETS_DIAGNOSED)] for own in suspects]
+    samples = [own.rows[draw_sample(len(own.rows), SHEETS_DIAGNOSED)] for own in suspects]
     wanted = np.unique(np.concatenate(samples))
     # Every suspect's sheets in one reading of the chunks.
     held_rows = [(form, np.intersect1d(wanted, form.rows, assume_unique=True)) for form in forms]
@@ -187,7 +189,7 @@ def _rest_of_each_form(
     if rows.mean() < BENDS_THE_MODEL:
         return {form.cohort.booklet.form: form.cohort for form in forms}
     rest = [(form.cohort.booklet, form.cohort.marks[:, ~rows[form.sampled]]) for form in forms]
-    parameters = refit_on(model, rest)
+    parameters = refit_working_model(model, rest)
     return {
         booklet.form: Reading(booklet, marks if marks.size else form.cohort.marks, parameters)
         for form, (booklet, marks) in zip(forms, rest, strict=True)
@@ -229,7 +231,7 @@ def _scattered(form: _Form, rows: Ints, forms: list[_Form]) -> Iterator[Check]:
     given, booklet = form.sheets_at(rows), form.sitting.booklet
     plain = np.maximum(given.log_likelihood, given.log_likelihood_of_guessing(given.shares))
     bar = plain + max(SCATTERED_EVIDENCE, np.log(len(form.rows)))
-    repairs = whole_sheet_repairs(given, [other.sitting.booklet for other in forms])
+    repairs = propose_sheet_repairs(given, [other.sitting.booklet for other in forms])
     counts = [(int((repair.reading.log_likelihood > bar).sum()), repair) for repair in repairs]
     count, repair = max(counts, key=lambda pair: pair[0])
     if count >= FEWEST_SCATTERED / 2:

@@ -18,7 +18,7 @@ from ...calibration.tally import tally_chunk
 from ...validation.forms import Sitting, group_by_sitting, split_into_chunks
 from ...validation.plan import Blueprint
 from ...validation.responses import Cohort
-from .completeness import Declared, check_completeness, check_copies, check_estimates
+from .completeness import DeclaredItems, check_completeness, check_copies, check_estimates
 from .item_fit import check_keys
 from .readings import fit_working_model
 from .response_fit import check_responses
@@ -29,7 +29,7 @@ from .structure import check_structure
 class Screening:
     """The settings that the checks read."""
 
-    declared: Declared
+    declared: DeclaredItems
     group_by: tuple[str, ...]
     scale: ScaleSettings | None
     checks_drift: bool
@@ -37,7 +37,7 @@ class Screening:
     @classmethod
     def of(cls, study: ItemStudy) -> Self:
         """From a study file."""
-        declared = Declared(
+        declared = DeclaredItems(
             has_bank=bool(study.model.bank),
             has_items_file=bool(study.items),
             new_items=study.model.new_items or study.model.link != "fixed",

@@ -12,7 +12,7 @@ from ....psychometrics.irt.responses import Responses
 from ....psychometrics.screening.structure import (
     RARE,
     alpha_upper_limit,
-    clearest_split,
+    find_clearest_split,
     stray_evidence,
 )
 from ....schemas.checks import Check, not_run, passed, subject_of, subject_of_set
@@ -20,8 +20,8 @@ from ....schemas.errors import listed
 from ....schemas.study.shared import ScaleSettings
 from ...cache.task import cached_task
 from ...validation.forms import NOT_ADMINISTERED, Booklet, Item, read_marks
-from ..evidence import FEWEST_EXAMINEES, Harm, dimension_check
-from .diagnosis import blank_cause
+from ..evidence import FEWEST_EXAMINEES, Harm, judge_split
+from .diagnosis import explain_blanks
 from .readings import Reading, WorkingModel
 
 MOSTLY_ANSWERED = 0.8  # items that examinees meet by their earlier answers correlate oddly
@@ -92,15 +92,15 @@ def _one_dimension(given: Reading, is_banked: bool) -> list[Check] | None:
     subtests = np.array([item.subtest or "" for item in items])
     stems = np.array([item.id.rstrip(string.digits) for item in items])
     named = [labels == label for labels in (subtests, stems) for label in np.unique(labels)]
-    split = clearest_split(np.where(codes >= 0, codes, np.nan), named=named)
+    split = find_clearest_split(np.where(codes >= 0, codes, np.nan), named=named)
     remedies = (
         "Set `reverse` in the items file for the items that run against the trait.",
         "Give each set its own `battery` in the items file.",
     )
-    check = dimension_check(split, [i.id for i in items], "items", subject, len(codes), remedies)
+    check = judge_split(split, [i.id for i in items], "items", subject, len(codes), remedies)
     if check.verdict == "passed":
         return [_noise(codes, subject, is_banked) or check]
-    cause, remedy = blank_cause(given, items)
+    cause, remedy = explain_blanks(given, items)
     if cause and check.verdict == "held":
         return [replace(check, likely_cause=f"The sheets {cause}.", remedy=remedy)]
     return [check]

@@ -7,15 +7,15 @@ import numpy as np
 
 from ....psychometrics import Population
 from ....psychometrics.arrays import Floats, Ints, slices, threaded
-from ....psychometrics.screening.misfit import Misfit, item_gaps, sum_by_unit, without_ability
+from ....psychometrics.screening.misfit import Misfit, item_gaps, remove_ability_shift, sum_by_unit
 from ....psychometrics.screening.runs import (
     RowRun,
+    find_outlying_windows,
     is_sorted_by_responses,
-    outstanding_windows,
-    sharpened,
+    refine_window,
 )
 from ...validation.forms import Marks, Sitting, read_marks
-from ..evidence import Partition, Suspect, in_order_of_blame
+from ..evidence import Partition, Suspect, rank_suspects
 from .diagnosis import FEWEST_ITEMS
 from .readings import Reading, chance_of_each_score, earned_shares, unread_shares
 
@@ -68,7 +68,7 @@ class _Surveyor:
 
     def statistics(self, sums: Floats, totals: Floats | None = None) -> Floats:
         """For each set: the four sums of `Misfit`, its wild items, `far_out` and its size."""
-        points, sums = self.cohort.points, without_ability(sums, self.cohort.grid.slope)
+        points, sums = self.cohort.points, remove_ability_shift(sums, self.cohort.grid.slope)
         # A large set pulls the form's means towards its own, so it is set against the rest.
         rest = (1 - sums[2] / self.examinees).clip(0.5)
         sums = np.stack([sums[0] / rest, sums[1] / rest, sums[2]])
@@ -130,8 +130,8 @@ class _Surveyor:
             )
             by_unit.append((seen, *sums))
         for values, strength in ((cells, self.misfit_strength), (totals, self.far_out)):
-            for window in outstanding_windows(values, strength) if self.seeks_runs else ():
-                run = sharpened(values[0], window)
+            for window in find_outlying_windows(values, strength) if self.seeks_runs else ():
+                run = refine_window(values[0], window)
                 size = max(
                     strength(values[:, own].sum(axis=1, keepdims=True))[0] for own in (window, run)
                 )
@@ -182,10 +182,10 @@ def survey_form(
     return Survey(by_unit, runs if surveyor.seeks_runs else None, rows[least_likely])
 
 
-def suspects_of(surveys: Sequence[Survey], partitions: Sequence[Partition]) -> list[Suspect]:
+def find_suspects(surveys: Sequence[Survey], partitions: Sequence[Partition]) -> list[Suspect]:
     """Over all forms, the strongest first."""
     found = []
     for number, partition in enumerate(partitions):
         statistics = np.sum([survey.by_unit[number] for survey in surveys], axis=0)
         found += partition.suspects(_strength(statistics))
-    return in_order_of_blame(found, (run for own in surveys for run in own.runs or ()))
+    return rank_suspects(found, (run for own in surveys for run in own.runs or ()))

@@ -10,14 +10,14 @@ from ....psychometrics.long import combine
 from ....psychometrics.screening.structure import (
     RARE,
     PartMeans,
-    clearest_split,
+    find_clearest_split,
     fisher_z,
     stray_evidence,
 )
 from ....schemas.checks import Check, not_run, passed, subject_of
 from ....schemas.errors import counted
 from ...validation.panel import ID
-from ..evidence import FEWEST_EXAMINEES, dimension_check
+from ..evidence import FEWEST_EXAMINEES, judge_split
 from .marking import Marking
 
 FEWEST_SHARED = 10  # examinees whom an element shares with others
@@ -130,7 +130,7 @@ def check_criteria(marking: Marking, tasks: tuple[str, ...]) -> Iterator[Check]:
         means[parts.owner, parts.element] = parts.mean
         remedies = ("Reverse the ratings of one set.", "Score each set in a study of its own.")
         noun = f"levels of {facet}"
-        yield dimension_check(clearest_split(means, 2), labels, noun, facet, persons, remedies)
+        yield judge_split(find_clearest_split(means, 2), labels, noun, facet, persons, remedies)
 
 
 def check_end_categories(marking: Marking, tasks: tuple[str, ...]) -> Iterator[Check]:

@@ -10,7 +10,7 @@ from ....psychometrics.arrays import Bools, Floats, Ints
 from ....psychometrics.facets import FacetsFit
 from ....psychometrics.long import combine
 from ....psychometrics.screening.misfit import Misfit, item_gaps
-from ....psychometrics.screening.runs import RowRun, outstanding_windows, sharpened
+from ....psychometrics.screening.runs import RowRun, find_outlying_windows, refine_window
 from ....psychometrics.screening.structure import PartMeans
 from ....schemas.checks import Check, not_run, passed
 from ....schemas.errors import counted
@@ -20,10 +20,10 @@ from ..evidence import (
     FEWEST_IN_A_UNIT,
     Partition,
     Suspect,
-    group_partitions,
-    in_order_of_blame,
     partition_by,
-    unit_checks,
+    partition_groups,
+    pass_partitions,
+    rank_suspects,
 )
 from .marking import Marking
 
@@ -81,11 +81,11 @@ def check_batches(
     ids = read_columns(people, [ID]).to_series()
     labels = pl.Series(marking.fit.ratings.texts(ID), dtype=pl.String)
     row = labels.cast(pl.Enum(ids)).to_physical().to_numpy().astype(np.intp)[marking.codes[ID]]
-    partitions = group_partitions(people, group_by)
+    partitions = partition_groups(people, group_by)
     files = read_columns(origins, ["file"]).to_series().gather(marking.fit.ratings.row)
     if files.n_unique() > 1:
         partitions.insert(0, _by_examinee(files, row, len(ids), "file_fit", "file"))
-    yield from unit_checks(partitions)
+    yield from pass_partitions(partitions)
     if rater := marking.panel.rater:
         # Where one rater marks a whole script, only its criteria can show a reversed scale.
         alone = marking.ratings.select(pl.when(pl.col(rater).n_unique().over(ID) == 1).then(rater))
@@ -181,15 +181,15 @@ def _suspects(signs: _Signs, partitions: list[Partition]) -> list[Suspect]:
             found += partition.suspects(
                 strength(np.stack([partition.add_up(own) for own in values]))
             )
-        for window in outstanding_windows(values, strength):
+        for window in find_outlying_windows(values, strength):
             run, size = (
-                sharpened(values[0], window),
+                refine_window(values[0], window),
                 strength(values[:, window].sum(1, keepdims=True)),
             )
             runs.append(
                 RowRun(run.start, run.stop, float(size[0]), strength, values[0, run].mean(axis=0))
             )
-    return in_order_of_blame(found, runs)
+    return rank_suspects(found, runs)
 
 
 def _diagnose(marking: Marking, signs: _Signs, rows: Ints, own: Bools) -> tuple[str, str] | None:

@@ -10,7 +10,7 @@ from ....psychometrics.arrays import Bools, Floats
 from ....psychometrics.facets import FacetsFit
 from ....schemas.checks import Check, not_run, passed
 from ....schemas.errors import listed
-from ...validation.facets_model import anchor_names
+from ...validation.facets_model import name_anchors
 from ...validation.panel import ID
 from .marking import Marking
 
@@ -144,7 +144,7 @@ def _drifting(marking: Marking, facet: str, suspect: Bools, is_one_of_two: bool)
         if doubtful.any():
             suspect = suspect & ~(doubtful & (z <= np.median(z[doubtful])))
             continue
-        names, labels = anchor_names(marking.fit.options.anchors), marking.fit.ratings.texts(facet)
+        names, labels = name_anchors(marking.fit.options.anchors), marking.fit.ratings.texts(facet)
         then, now = marking.fit.elements[facet].measure, again.elements[facet].measure
         for place in np.flatnonzero(suspect):
             touched = marking.codes[facet] == place

@@ -11,7 +11,7 @@ from ....psychometrics.arrays import Bools, Floats, Ints
 from ....psychometrics.facets import FacetsFit
 from ....schemas.study.shared import ScaleSettings
 from ...calibration.ratings import fit_panel
-from ...validation.panel import ID, Panel
+from ...validation.panel import ID, RatingPanel
 from ..evidence import Harm
 
 FEWEST_TO_CENTRE = 20  # ratings
@@ -21,14 +21,16 @@ FEWEST_TO_CENTRE = 20  # ratings
 class Marking:
     """Arrays with a value for each rating are in the order of `fit.ratings`, as `ratings` is."""
 
-    panel: Panel
+    panel: RatingPanel
     ratings: pl.DataFrame
     options: dict[str, Any]
     fit: FacetsFit
     scale: ScaleSettings | None
 
     @classmethod
-    def of(cls, panel: Panel, options: dict[str, Any], scale: ScaleSettings | None) -> "Marking":
+    def of(
+        cls, panel: RatingPanel, options: dict[str, Any], scale: ScaleSettings | None
+    ) -> "Marking":
         ratings = panel.ratings.collect()
         fit = fit_panel(ratings, panel, options)
         return cls(panel, ratings[fit.ratings.row], options, fit, scale)

@@ -6,8 +6,8 @@ from ....schemas.study.shared import ScaleSettings
 from ...cache.store import StoredFile
 from ...cache.task import cached_task
 from ...calibration.ratings import RatingCalibration
-from ...validation.panel import ID, Panel
-from ...validation.ratings import Validated
+from ...validation.panel import ID, RatingPanel
+from ...validation.ratings import CheckedRatings
 from ..evidence import find_copies
 from .agreement import check_agreement, check_criteria, check_end_categories
 from .batches import check_batches
@@ -16,7 +16,7 @@ from .marking import Marking
 
 
 def screen_ratings(
-    data: Validated,
+    data: CheckedRatings,
     fit: RatingCalibration,
     tasks: tuple[str, ...],
     group_by: tuple[str, ...],
@@ -30,7 +30,7 @@ def screen_ratings(
 
 @cached_task("rating checks")
 def check_ratings(
-    data: Validated,
+    data: CheckedRatings,
     options: StoredFile,
     tasks: tuple[str, ...],
     group_by: tuple[str, ...],
@@ -48,7 +48,7 @@ def check_ratings(
     ]
 
 
-def _fingerprints(panel: Panel) -> Ints:
+def _fingerprints(panel: RatingPanel) -> Ints:
     """A hash of each examinee's scores, whoever gave them."""
     ratings = panel.ratings.collect()
     each = ratings.drop(ID, *filter(None, [panel.rater])).hash_rows() // 2**16  # so a sum fits

@@ -164,17 +164,17 @@ class Section:
     blocks: Sequence[Block]
 
 
-def page(heading: Heading, kind: str, sections: Iterable[Section]) -> bytes:
+def render_page(heading: Heading, kind: str, sections: Iterable[Section]) -> bytes:
     """`kind` is a label such as "Technical report". The contents follow the first section."""
     from .drawing import svg
 
     shown = [section for section in sections if section.blocks]
     values = {"heading": heading, "kind": kind, "sections": shown, "folded_from": FOLDED_FROM}
-    return templates().get_template("document.html").render(values, svg=svg).encode()
+    return load_templates().get_template("document.html").render(values, svg=svg).encode()
 
 
 @cache
-def templates() -> "Environment":
+def load_templates() -> "Environment":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     environment = Environment(

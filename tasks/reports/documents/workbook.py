@@ -20,7 +20,7 @@ class Worksheet:
     table: pl.DataFrame
 
 
-def workbook(
+def write_workbook(
     sheets: Sequence[Worksheet], title: str, decimals: Mapping[str, int], default: int
 ) -> bytes:
     """Numbers show the `decimals` of their column, or `default`. Each heading sorts and filters."""

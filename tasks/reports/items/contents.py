@@ -8,7 +8,7 @@ from ....schemas.errors import counted
 from ...formats import span, whole
 from ...release.review import COUNTED
 from ..documents.document import Fact, Section
-from ..sections import count_fact, describe_audit, score_facts
+from ..sections import describe_audit, state_count, state_scores
 from . import sems
 from .bank import describe_dif, describe_keys, describe_linking, describe_methods
 from .items import describe_fit, describe_items
@@ -53,7 +53,7 @@ def list_facts(subject: ItemReport) -> list[Fact]:
     if len(results.batteries) > 1:
         layout.append(f"{len(results.batteries)} batteries")
     facts = [
-        count_fact(subject),
+        state_count(subject),
         Fact("Items that count", whole(items["item_id"].n_unique()), ", ".join(layout)),
     ]
     alphas = forms.filter(pl.col("attempted") >= subject.minimum)["alpha"].drop_nulls()
@@ -63,4 +63,4 @@ def list_facts(subject: ItemReport) -> list[Fact]:
         facts.append(Fact("Reliability", span(alphas), detail))
     elif len(marginal):
         facts.append(Fact("Reliability", span(marginal), "by the model"))
-    return facts + score_facts(subject, subject.setup.scoring.level, "theta")
+    return facts + state_scores(subject, subject.setup.scoring.level, "theta")

@@ -17,7 +17,7 @@ from ...release.review import (
     WEAK_CORRELATION,
     pool_forms,
 )
-from ...validation.bank import as_items
+from ...validation.bank import build_items
 from ..documents.charts import Bundle, Chart, Line, Points, Rule
 from ..documents.document import Block, Column, Figure, Section, Spark, Table, Text
 from .subject import BOOKLET, THETA, ItemReport, titled, within
@@ -32,7 +32,7 @@ def abilities(battery: Battery, points: int = 41) -> np.ndarray:
 
 def _curves(subject: ItemReport, ids: list[str], theta: np.ndarray) -> np.ndarray:
     """Expected score as a share of the maximum, items by abilities."""
-    items = as_items([subject.parameters[item] for item in ids])
+    items = build_items([subject.parameters[item] for item in ids])
     return items.mean_and_variance(theta)[0] / (items.categories - 1)[:, None]
 
 
@@ -102,12 +102,12 @@ def _item_table(subject: ItemReport, battery: Battery, rows: list[dict[str, Any]
     return Table.of(titled("Item statistics and parameters", battery), rows, columns, note)
 
 
-def information(subject: ItemReport, battery: Battery) -> Figure:
+def chart_information(subject: ItemReport, battery: Battery) -> Figure:
     theta, totals = abilities(battery, 81), {}
     counted_items = within(subject.items, battery).filter(COUNTED).drop_nulls("model")
     for (form,), own in counted_items.group_by("form", maintain_order=True):
         if known := [subject.parameters[i] for i in own["item_id"] if i in subject.parameters]:
-            totals[form] = as_items(known).information(theta)
+            totals[form] = build_items(known).information(theta)
     scale = subject.setup.scale
     cuts = [
         Rule(x=(cut - scale.intercept) / scale.slope, label=name)

@@ -9,8 +9,13 @@ from ...release.review import LOW_RELIABILITY
 from ...tables import collect_streaming, count_by
 from ..documents.charts import Bundle, Chart, Line, Rule, histogram
 from ..documents.document import Block, Column, Figure, Section, Table, Text
-from ..sections import account_for_examinees, accuracy_table, describe_distribution, flag_table
-from .items import FORMS_NAMED, information
+from ..sections import (
+    account_for_examinees,
+    describe_distribution,
+    tabulate_accuracy,
+    tabulate_flags,
+)
+from .items import FORMS_NAMED, chart_information
 from .subject import BOOKLET, THETA, ItemReport, titled, within
 
 TABLE_ROWS = 400  # of raw scores, over all forms
@@ -53,14 +58,14 @@ def describe_precision(subject: ItemReport) -> Section:
         f"Marked: below {LOW_RELIABILITY}. {subject.hidden_note(rows)}"
     )
     blocks: list[Block] = [Table.of("Reliability", rows, columns, note)]
-    blocks += [information(subject, battery) for battery in subject.result.batteries]
+    blocks += [chart_information(subject, battery) for battery in subject.result.batteries]
     return Section("Reliability and precision", blocks)
 
 
 def describe_flags(subject: ItemReport) -> Section:
     """The count of each flag in each battery."""
     tables = [
-        flag_table(titled("Counts of the flags", battery), people.scores, subject.result)
+        tabulate_flags(titled("Counts of the flags", battery), people.scores, subject.result)
         for battery, people in subject.summarised
     ]
     return Section("Flags", tables)
@@ -92,7 +97,7 @@ def _classification(subject: ItemReport, table: pl.DataFrame) -> Table:
         "By Rudner's method. Accuracy is the expected share placed where their true score lies; "
         "consistency is the share placed alike by two independent sittings."
     )
-    return accuracy_table("Classification accuracy and consistency", table, note, BOOKLET[0])
+    return tabulate_accuracy("Classification accuracy and consistency", table, note, BOOKLET[0])
 
 
 def describe_conversion(subject: ItemReport) -> Section:

@@ -11,7 +11,7 @@ from ....schemas.study.items import Missing, Scoring
 from ...formats import HIDDEN, number
 from ...release.result import Battery
 from ...sems.scores import PersonTables
-from ...validation.bank import ItemParameters, parameters_of
+from ...validation.bank import ItemParameters, read_parameters
 from ..documents.document import Column, Heading
 from ..listing import Ruler
 from ..sections import Grouping, Report, ReportSetup
@@ -59,7 +59,7 @@ class ItemReport(Report):
     @cached_property
     def parameters(self) -> dict[str, ItemParameters]:
         bank = self.table("bank")
-        return {} if bank is None else parameters_of(bank)
+        return {} if bank is None else read_parameters(bank)
 
     @cached_property
     def ruler(self) -> Ruler:

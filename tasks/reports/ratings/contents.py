@@ -7,7 +7,7 @@ from ...cache.store import count_rows
 from ...formats import number, whole
 from ...tables import read_columns
 from ..documents.document import Fact, Section
-from ..sections import count_fact, describe_audit, score_facts
+from ..sections import describe_audit, state_count, state_scores
 from .facets import describe_categories, describe_measures, describe_residuals
 from .reliability import COEFFICIENT_NAMES, describe_agreement, describe_gstudy
 from .scores import (
@@ -42,7 +42,7 @@ def list_facts(subject: RatingReport) -> list[Fact]:
     if panel.rater:
         by = f"by {counted(read_columns(panel.ratings, [panel.rater]).n_unique(), 'rater')}"
     facts = [
-        count_fact(subject),
+        state_count(subject),
         Fact("Ratings", whole(count_rows(panel.ratings)), by),
     ]
     if (agreed := results.agreement).sem is not None:
@@ -54,4 +54,4 @@ def list_facts(subject: RatingReport) -> list[Fact]:
         )
     if study := results.gstudy:
         facts.append(Fact("Dependability", number(study.dependability), "G theory's Phi"))
-    return facts + score_facts(subject, subject.setup.scoring.level, "measure")
+    return facts + state_scores(subject, subject.setup.scoring.level, "measure")

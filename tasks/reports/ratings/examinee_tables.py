@@ -7,7 +7,7 @@ from ...cache.task import cached_task
 from ...formats import number, percent, places, short, whole, words, yes
 from ...release.result import Result
 from ...validation.panel import ID
-from ..documents.document import Block, Column, Section, Subheading, Table, Text, page
+from ..documents.document import Block, Column, Section, Subheading, Table, Text, render_page
 from ..listing import prefixed
 from .subject import FIT, METHODS, RatingReport, RatingSetup, label
 
@@ -23,7 +23,7 @@ def add_examinee_tables(roster: StoredFile, result: Result, setup: RatingSetup) 
     """The roster's page, with these sections at the end of its main part."""
     subject = RatingReport(setup, result)
     sections = [_measures(subject), _at_cuts(subject), _uneven(subject), _unexpected(subject)]
-    added = page(setup.heading, "Roster", sections).partition(b"<main>")[2]
+    added = render_page(setup.heading, "Roster", sections).partition(b"<main>")[2]
     return store_bytes(roster.read_bytes().rpartition(b"</main>")[0] + added, ".html")
 
 

@@ -6,11 +6,11 @@ import polars as pl
 from ....schemas.errors import counted, listed
 from ...cache.store import count_rows
 from ...formats import number, p_value, percent, places, short, whole, words
-from ...release.review import MISFIT, without_examinees
+from ...release.review import MISFIT, drop_examinees
 from ...validation.panel import PERSON
 from ..documents.charts import Chart, Line, Rule
 from ..documents.document import Block, Column, Figure, Marked, Section, Table, Text
-from .subject import FIT, RatingReport, bar, label, scatter, unit_of
+from .subject import FIT, RatingReport, bar, label, name_unit, scatter
 
 ROWS = 26
 MOST_NAMED = 20  # elements of a facet; more are drawn as bars
@@ -21,7 +21,7 @@ SCALES_SHOWN = 12
 BIASES_SHOWN = 20
 
 
-def variable_map(subject: RatingReport) -> Table:
+def draw_variable_map(subject: RatingReport) -> Table:
     facets = [*([PERSON] if subject.can_summarise else []), *subject.details.panel.facets]
     elements = {facet: subject.elements(facet).drop_nulls("measure") for facet in facets}
     # A few far-out elements would squeeze everyone else into a row or two.
@@ -49,7 +49,7 @@ def variable_map(subject: RatingReport) -> Table:
         headings.append("Fair average")
         columns.append([number(value, 1) for value in expected])
     note = (
-        f"Units: {unit_of(subject.record)}. "
+        f"Units: {name_unit(subject.record)}. "
         "Higher up, a + facet gets higher ratings and a \N{MINUS SIGN} facet is harder or more "
         "severe. Bars are in proportion to counts. The last column is what an examinee there "
         "would average with typical raters and tasks."
@@ -74,7 +74,7 @@ def describe_measures(subject: RatingReport) -> Section:
             )
         )
     if (separation := subject.table("separation")) is not None:
-        blocks += [variable_map(subject), _separation(subject, separation)]
+        blocks += [draw_variable_map(subject), _separation(subject, separation)]
     if subject.can_summarise:
         blocks += _examinees(subject)
     for facet in subject.details.panel.facets:
@@ -109,7 +109,7 @@ def _separation(subject: RatingReport, table: pl.DataFrame) -> Table:
 
 
 def _examinees(subject: RatingReport) -> list[Block]:
-    people, unit = subject.elements(PERSON).drop_nulls("measure"), unit_of(subject.record)
+    people, unit = subject.elements(PERSON).drop_nulls("measure"), name_unit(subject.record)
     rows = _mean_and_sd(people)
     table = Table.of("Results for examinees", rows, _columns(""), "The roster has each examinee's.")
     ordinary, error = people.filter(pl.col("extreme").is_null()), f"Model SE ({unit})"
@@ -203,7 +203,7 @@ def describe_categories(subject: RatingReport) -> Section:
         note += f" The first {SCALES_SHOWN} of {len(names):,} scales; thresholds.csv has all."
     blocks: list[Block] = [Table.of("Thresholds and category use", rows, columns, note)]
     if (stored := subject.details.calibration.category_curves) is not None:
-        curves, unit = stored.collect(), unit_of(subject.record)
+        curves, unit = stored.collect(), name_unit(subject.record)
         panels = [
             Chart(
                 f"Measure less difficulty and severity ({unit})",
@@ -240,7 +240,7 @@ def describe_residuals(subject: RatingReport) -> Section:
                 f"{short(subject.setup.unexpected)}. The roster and unexpected.csv list them."
             )
         )
-    if (bias := subject.table("bias")) is None or (bias := without_examinees(bias)).is_empty():
+    if (bias := subject.table("bias")) is None or (bias := drop_examinees(bias)).is_empty():
         return Section(title, blocks)
     tested = bias.drop_nulls("p").with_columns(
         between=pl.concat_str(pl.col(r"^facet_\d+$"), separator=" by ", ignore_nulls=True),

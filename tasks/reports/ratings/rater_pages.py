@@ -11,12 +11,22 @@ from ...cache.store import StoredFile, store_bytes
 from ...cache.task import cached_task
 from ...calibration.ratings import FacetsRecord
 from ...formats import number, percent, places, short, whole, words
-from ...groups import file_stems
+from ...groups import name_files
 from ...release.result import Result
-from ...release.review import MISFIT, without_examinees
-from ...validation.panel import ID, Panel
-from ..documents.document import Block, Column, Fact, Facts, Heading, Notice, Section, Table, page
-from .subject import bar, unit_of
+from ...release.review import MISFIT, drop_examinees
+from ...validation.panel import ID, RatingPanel
+from ..documents.document import (
+    Block,
+    Column,
+    Fact,
+    Facts,
+    Heading,
+    Notice,
+    Section,
+    Table,
+    render_page,
+)
+from .subject import bar, name_unit
 
 FEW_EXAMINEES = 10
 NOTICEABLE = 0.1  # of a step between categories
@@ -26,7 +36,7 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class RaterTables:
-    panel: Panel
+    panel: RatingPanel
     record: FacetsRecord
     elements: pl.LazyFrame
     pairs: pl.LazyFrame | None
@@ -48,7 +58,7 @@ class RaterTables:
 
 
 @cached_task("rater pages")
-def rater_pages(heading: Heading, sources: RaterTables) -> dict[str, StoredFile]:
+def write_rater_pages(heading: Heading, sources: RaterTables) -> dict[str, StoredFile]:
     """By path in the run's folder."""
     rater, ratings = str(sources.panel.rater), sources.panel.ratings.collect()
     ratings = ratings.select(ID, "score", element=ratings[rater])
@@ -67,14 +77,14 @@ def rater_pages(heading: Heading, sources: RaterTables) -> dict[str, StoredFile]
     for name, score, n in ratings.group_by("element", "score").len().rows():
         uses[name][score] = n
     leanings = _leanings(sources.bias, rater)
-    stems, files = file_stems([(name,) for name in raters["element"]]), {}
+    stems, files = name_files([(name,) for name in raters["element"]]), {}
     for own in raters.iter_rows(named=True):
         name = own["element"]
         sections = [
             Section(f"{words(rater)} {name}", _summary(own, everyone, sources, leanings[name])),
             Section("In detail", [_categories(uses[name], shares), _by_facet(leanings[name])]),
         ]
-        made = page(heading, "Rater feedback", sections)
+        made = render_page(heading, "Rater feedback", sections)
         files[f"raters/{stems[name,]}.html"] = store_bytes(made, ".html")
     return files
 
@@ -88,7 +98,7 @@ def _agreement(pairs: pl.LazyFrame) -> pl.DataFrame:
 def _leanings(bias: pl.LazyFrame | None, rater: str) -> dict[str, list[Row]]:
     """Each rater's two-way interactions with tasks, criteria and the like."""
     found: dict[str, list[Row]] = defaultdict(list)
-    for row in without_examinees(bias.collect()).iter_rows(named=True) if bias is not None else ():
+    for row in drop_examinees(bias.collect()).iter_rows(named=True) if bias is not None else ():
         sides = {row[f"facet_{n}"]: row[f"element_{n}"] for n in (1, 2)}
         if rater in sides and not row.get("facet_3"):
             own = found[sides.pop(rater)]
@@ -105,7 +115,8 @@ def _summary(own: Row, everyone: Row, sources: RaterTables, leanings: list[Row])
         Fact(
             severity,
             number(own["measure"]),
-            f"SE {number(own['se'])}; all raters {number(everyone['measure'])}; {unit_of(record)}",
+            f"SE {number(own['se'])}; all raters {number(everyone['measure'])}; "
+            + name_unit(record),
         ),
         Fact(
             "Fair average",

@@ -3,11 +3,16 @@
 import polars as pl
 
 from ...formats import number, percent, short, whole
-from ...scoring.cuts import COHORT_MEAN
+from ...scoring.ratings import COHORT_MEAN
 from ..documents.charts import Chart
 from ..documents.document import Column, Figure, Section, Table, Terms
-from ..sections import account_for_examinees, accuracy_table, describe_distribution, flag_table
-from .subject import METHODS, RatingReport, label, scatter, unit_of
+from ..sections import (
+    account_for_examinees,
+    describe_distribution,
+    tabulate_accuracy,
+    tabulate_flags,
+)
+from .subject import METHODS, RatingReport, label, name_unit, scatter
 
 
 def describe_data(subject: RatingReport) -> Section:
@@ -43,8 +48,8 @@ def describe_personal_sems(subject: RatingReport) -> Section:
     title, scored = "Personal errors and flags", subject.scored
     if not subject.can_summarise:
         return Section(title, [])
-    unit = unit_of(subject.record)
-    flags = flag_table("Counts of the flags", scored.lazy(), subject.result)
+    unit = name_unit(subject.record)
+    flags = tabulate_flags("Counts of the flags", scored.lazy(), subject.result)
     panels = [
         Chart(x, f"Personal SE ({unit})", [scatter(scored, key, "se_personal")], y_range=(0, None))
         for key, x in (("measure", subject.measure), ("csem_absolute", "G-theory CSEM (points)"))
@@ -85,7 +90,7 @@ def describe_cuts(subject: RatingReport) -> Section:
     blocks = [Table.of(f"Examinees whose {level} band contains the cut", rows, columns, note)]
     if (table := subject.table("classification")) is not None:
         name = "Classification accuracy and consistency of the Rasch measures"
-        blocks.append(accuracy_table(name, table, "By Rudner's method."))
+        blocks.append(tabulate_accuracy(name, table, "By Rudner's method."))
     return Section(title, blocks)
 
 

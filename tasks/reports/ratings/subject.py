@@ -52,7 +52,7 @@ class RatingSetup(ReportSetup):
         )
 
 
-def ruler_of(record: FacetsRecord, scale: ScaleSettings | None, level: float) -> Ruler:
+def build_ruler(record: FacetsRecord, scale: ScaleSettings | None, level: float) -> Ruler:
     if scale is None:
         reach = 6 * record.units
         return Ruler(record.origin - reach, record.origin + reach, 1 + (record.units < 5), level)
@@ -62,7 +62,7 @@ def ruler_of(record: FacetsRecord, scale: ScaleSettings | None, level: float) ->
     return Ruler.of(scale.model_copy(update={"slope": per_logit, "intercept": centre}), level)
 
 
-def unit_of(record: FacetsRecord) -> str:
+def name_unit(record: FacetsRecord) -> str:
     return "logits" if record.units == 1 else f"{record.units:g} per logit"
 
 
@@ -96,11 +96,11 @@ class RatingReport(Report):
 
     @cached_property
     def ruler(self) -> Ruler:
-        return ruler_of(self.record, self.setup.scale, self.setup.scoring.level)
+        return build_ruler(self.record, self.setup.scale, self.setup.scoring.level)
 
     @property
     def measure(self) -> str:
-        return f"Measure ({unit_of(self.record)})"
+        return f"Measure ({name_unit(self.record)})"
 
     @property
     def g_score(self) -> str:
