@@ -29,7 +29,7 @@ from scoreband.tasks.release.gate import Gate, decide_release
 from scoreband.tasks.release.ratings.screen import screen_ratings
 from sittings import ItemTest, RatedTest, Sitting
 
-SIZES = {30: 8, 300: 8, 30_000: 2}  # and the trials of each kind and design
+SIZES = {30: 8, 300: 8, 30_000: 1}  # and the trials of each kind and design
 CUTS = (np.array([84, 100, 116]) - 100.5) / 16
 
 
@@ -172,7 +172,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a pattern for the kinds to try")
     parser.add_argument("--sizes", type=int, nargs="+", default=[*SIZES], choices=SIZES)
-    parser.add_argument("--first-trial", type=int, default=1000, help="below 1000 was used to tune")
+    parser.add_argument("--first-trial", type=int, default=2000, help="below 2000 was used to tune")
     parser.add_argument("--trials", type=Path, help="write every trial to this Parquet file")
     arguments = parser.parse_args()
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:

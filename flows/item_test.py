@@ -223,7 +223,7 @@ def score_battery(
     tables = [
         {"classification": reported.get("classification")},
         *forms.result(),
-        *({"options": options} for options in screened.options),
+        *({"options": key.options} for key in screened.keys),
         *({"dif": dif.result().table} for dif in difs),
         *calibrated.tables,
     ]
@@ -250,8 +250,8 @@ def score_forms(
         chunks, bank, items=booklets, theta=scoring.theta, method=method, prior=prior
     )
     cuts = find_flag_cuts.map(scorers, scoring.false_alarm_rate, flag_tests)
-    tallies = for_each_chunk(sittings, screened.tallies)
-    classical = compute_classical_sems.map(chunks, booklets, tallies)
+    item_means = for_each_chunk(sittings, (key.item_means for key in screened.keys))
+    classical = compute_classical_sems.map(chunks, booklets, item_means)
     sems = compute_sems.map(
         chunks,
         bank,
@@ -323,7 +323,7 @@ def collect_held(
     parts = [tables for battery in calibrated for tables in battery.tables]
     for battery in screened:
         parts += tabulate_form.map(battery.sittings, battery.tallies, None).result()
-        parts += [{"options": options} for options in battery.options]
+        parts += [{"options": key.options} for key in battery.keys]
     records = [own.calibration.record for own in calibrated] or [None] * len(screened)
     return Result(
         examinees=count_rows(cohort.people),

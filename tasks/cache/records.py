@@ -99,8 +99,7 @@ class Call:
             for file in self.inputs:
                 file.require_unchanged()
             for stored in set(self.stored):
-                if not stored.is_untouched():
-                    stored.require_intact()
+                stored.require_intact()
         if all(file.is_known for file in self.inputs) and may_record():
             with draft_in(self._record.parent) as draft:
                 draft.write_text(f"{digest([self.key, text])}\n{text}", "ascii")

@@ -7,6 +7,7 @@ in force, everything here stays in memory.
 import hashlib
 import io
 import json
+import os
 import re
 import time
 import weakref
@@ -96,7 +97,7 @@ class StoredFile:
         _remember(self.path, stamp if intact else None)
         return intact
 
-    def is_untouched(self) -> bool:
+    def _is_untouched(self) -> bool:
         """Whether this process wrote or checked the file, and nothing has changed it since."""
         try:
             return _verified.get(self.path) == file_stamp(self.path)
@@ -105,7 +106,7 @@ class StoredFile:
 
     def require_intact(self) -> None:
         """Raise SetupError unless it still has its hash."""
-        if not self.is_intact():
+        if not (self._is_untouched() or self.is_intact()):
             raise SetupError(f"{self.path} was changed or removed during the run. Run again.")
 
 
@@ -183,6 +184,8 @@ def _keep(write: Callable[[Path], int | None], suffix: str) -> StoredFile:
     assert folder is not None, "no cache is in force"
     with draft_in(folder / "data") as draft:
         rows = write(draft)
+        # Dated a tick back, any later write shows in its date, and it need not be hashed again.
+        os.utime(draft, ns=(written := time.time_ns() - TICK_NS, written))
         file = StoredFile(sha256=file_sha256(draft), suffix=suffix, rows=rows, source=folder)
         with no_pruning(folder):
             draft.replace(file.path)

@@ -8,7 +8,6 @@ import polars as pl
 
 from ...psychometrics import Population, classical_sems, flag_cuts, person_fit
 from ...psychometrics.arrays import Floats
-from ...psychometrics.classical import item_statistics
 from ...psychometrics.irt.person_fit import FlagCuts
 from ...psychometrics.irt.responses import MISSING, Responses
 from ...psychometrics.irt.scoring import compute_sems_at, subtest_numbers
@@ -19,9 +18,8 @@ from ...schemas.study.load import parse_keywords
 from ...schemas.study.shared import ScaleSettings
 from ...schemas.tables.items import PERSON_FIT, SCORES, THETAS
 from ...schemas.tables.shared import SavedMixture
-from ..cache.store import Frame, StoredFile, store
+from ..cache.store import Frame, store
 from ..cache.task import cached_task
-from ..calibration.tally import Tally
 from ..scoring.items import ScoredTest, narrow_bank
 from ..scoring.scale import parse_scale
 from ..scoring.theta import Scorer
@@ -197,10 +195,9 @@ def find_flag_cuts(scorer: Scorer, false_alarm_rate: float, batteries: int = 1) 
 
 @cached_task("classical sems")
 def compute_classical_sems(
-    chunk: pl.LazyFrame, booklet: Booklet, tallies: list[StoredFile]
+    chunk: pl.LazyFrame, booklet: Booklet, item_means: list[float]
 ) -> pl.LazyFrame:
     """A chunk's classical SEMs, in raw-score points. Some use the item means of its whole form."""
-    item_means = item_statistics(Tally.of(tallies).operational).mean
     responses = booklet.scored(read_marks(chunk), "scoring")
     points = [item.points for item in booklet.operational]
     sems = classical_sems(responses, booklet.subtests, item_means=item_means, max_scores=points)

@@ -238,7 +238,13 @@ def frame_marks(marks: Marks) -> pl.DataFrame:
     return pl.DataFrame({str(column): row for column, row in enumerate(codes)})
 
 
+def scan_codes(chunk: pl.LazyFrame) -> pl.LazyFrame:
+    """The numbers behind a chunk of one form's checked responses, without `person_id`."""
+    return chunk.select((~cs.string()).to_physical())
+
+
 def read_marks(chunk: pl.LazyFrame) -> Marks:
-    """The marks in a chunk of one form's checked responses, whose only text is `person_id`."""
-    codes = chunk.select((~cs.string()).to_physical()).collect().to_numpy(order="fortran")
-    return codes.T.view(np.int8) - len(STATES)
+    """The marks in a chunk of one form's checked responses."""
+    marks = scan_codes(chunk).collect().to_numpy(order="fortran", writable=True).T.view(np.int8)
+    marks -= len(STATES)
+    return marks

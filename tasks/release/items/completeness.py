@@ -16,7 +16,7 @@ from ...cache.store import StoredFile
 from ...cache.task import cached_task
 from ...calibration.tally import Tally
 from ...validation.bank import build_items, read_parameters, read_prior
-from ...validation.forms import STATES, Sitting, list_operational_ids
+from ...validation.forms import STATES, Sitting, list_operational_ids, scan_codes
 from ...validation.plan import Blueprint
 from ..evidence import find_copies
 from ..runs import BANK, Run
@@ -193,7 +193,9 @@ def check_bank_rows(bank: pl.DataFrame, last: Run | None) -> list[Check]:
 @cached_task("copied rows")
 def check_copies(form: str | None, chunks: tuple[pl.LazyFrame, ...]) -> list[Check]:
     """Whether a run of one form's answer sheets is there twice."""
-    sheets = np.concatenate([chunk.collect()[:, 1:].hash_rows().to_numpy() for chunk in chunks])
+    sheets = np.concatenate(
+        [scan_codes(chunk).collect().hash_rows().to_numpy() for chunk in chunks]
+    )
     return find_copies(sheets, form)
 
 

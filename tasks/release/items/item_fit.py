@@ -167,7 +167,10 @@ def _contrast(own: np.ndarray, rest: np.ndarray) -> tuple[float, float, float]:
 
 @dataclass(frozen=True)
 class KeyFindings:
+    """One form's rows of the `options` table, and the findings on its keys."""
+
     options: pl.LazyFrame
+    item_means: list[float]  # of the operational items, which the classical SEMs need too
     checks: list[Check]
 
 
@@ -201,7 +204,9 @@ def check_keys(booklet: Booklet, tallies: list[StoredFile]) -> KeyFindings:
     elif not checks:
         why = f"With under {FEWEST_EXAMINEES} examinees on a form, one wrong key seldom shows."
         checks.append(not_run("key", why, "small forms"))
-    return KeyFindings(store_rows(rows, OPTIONS), checks)
+    return KeyFindings(
+        options=store_rows(rows, OPTIONS), item_means=classical.mean.tolist(), checks=checks
+    )
 
 
 def _options(booklet: Booklet, tally: Tally) -> tuple[list[dict[str, Any]], dict[Item, str]]:

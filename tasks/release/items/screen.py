@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Self
 
-import polars as pl
-
 from ....schemas.checks import Check
 from ....schemas.study import ItemStudy
 from ....schemas.study.items import Missing
@@ -19,7 +17,7 @@ from ...validation.forms import Sitting, group_by_sitting, split_into_chunks
 from ...validation.plan import Blueprint
 from ...validation.responses import Cohort
 from .completeness import DeclaredItems, check_completeness, check_copies, check_estimates
-from .item_fit import check_keys
+from .item_fit import KeyFindings, check_keys
 from .readings import fit_working_model
 from .response_fit import check_responses
 from .structure import check_structure
@@ -52,7 +50,7 @@ class ScreenedBattery:
 
     sittings: list[Sitting]
     tallies: list[list[StoredFile]]  # for each form and chunk
-    options: list[pl.LazyFrame]  # each form's rows of the `options` table
+    keys: list[KeyFindings]  # for each form
     findings: list[list[Check]]
 
     @property
@@ -95,8 +93,7 @@ def _screen_battery(
     if model.banked:
         counted = [sitting.counted() for sitting in sittings]
         findings.append(check_estimates(blueprint.bank, counted, None, model.banked))
-    options = [key.options for key in keys]
-    return ScreenedBattery(sittings=sittings, tallies=tallies, options=options, findings=findings)
+    return ScreenedBattery(sittings=sittings, tallies=tallies, keys=keys, findings=findings)
 
 
 def compare_anchors(plan: CalibrationPlan) -> tuple[list[ItemFit], list[BankComparison]]:
