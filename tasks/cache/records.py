@@ -8,11 +8,11 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -25,7 +25,48 @@ from .store import StoredFile, cache_folder, file_of, hash_of, store, using_cach
 
 State = Literal["computed", "cached"]
 Leaf = Path | pl.DataFrame | pl.LazyFrame | StoredFile
+T = TypeVar("T")
 OUR_PACKAGE = __name__.partition(".")[0]
+
+
+class OpaqueTuple(Sequence[T]):
+    """A long run of small records, such as a form's items, that holds no frame or file.
+
+    Prefect searches every tuple that it is given for futures, and the cache encodes it for a key.
+    With many forms that takes longer than scoring them. This is not searched, and is hashed once.
+    """
+
+    def __init__(self, members: Iterable[T]) -> None:
+        self.members = tuple(members)
+
+    @classmethod
+    def of(cls, members: Iterable[T]) -> "OpaqueTuple[T]":
+        """The same object if it is one already, so that its hash and its arrow are kept."""
+        return members if isinstance(members, OpaqueTuple) else cls(members)
+
+    @cached_property
+    def digest(self) -> str:
+        """The SHA-256 of its contents."""
+        return digest(encode(self.members, _refuse_leaf))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.members[index]
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.members)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OpaqueTuple) and self.members == other.members
+
+    def __hash__(self) -> int:
+        return hash(self.members)
+
+
+def _refuse_leaf(leaf: Leaf) -> NoReturn:
+    raise TypeError(f"An OpaqueTuple would hide its {type(leaf).__name__} from the cache.")
 
 
 class _EmptyTuple(tuple[()]):
@@ -117,6 +158,8 @@ class Call:
         match tag, self._decode(members, verify):
             case "tuple", members:
                 return tuple(members) or _EmptyTuple()
+            case "opaque", members:
+                return OpaqueTuple(members)
             case "set", members:
                 return frozenset(members)
             case "dict", members:
@@ -156,6 +199,8 @@ def encode(value: Any, encode_leaf: Callable[[Leaf], Any], is_key: bool = False)
             return {"tuple": each(value)}
         case Path() | pl.DataFrame() | pl.LazyFrame() | StoredFile():
             return encode_leaf(value)
+        case OpaqueTuple():
+            return {"opaque": value.digest if is_key else each(value)}
         case set() | frozenset():
             return {"set": sorted(each(value), key=json.dumps)}
         case Mapping():
@@ -174,7 +219,7 @@ def encode(value: Any, encode_leaf: Callable[[Leaf], Any], is_key: bool = False)
 
 def walk(value: Any) -> Iterator[Any]:
     """Every frame, file and record in a task's result, however deep."""
-    if isinstance(value, pl.DataFrame | pl.LazyFrame | StoredFile):
+    if isinstance(value, pl.DataFrame | pl.LazyFrame | StoredFile | OpaqueTuple):
         yield value
     elif isinstance(value, list | tuple | dict):
         for member in value.values() if isinstance(value, dict) else value:

@@ -136,7 +136,7 @@ def _fit_rows(tally: Tally, fitted: FormFit, cohort: Population) -> list[Row]:
     fit = item_fit(tally.by_raw_score, fitted.scorer.items, cohort, estimated)
     s_x2 = {"s_x2": fit.s_x2, "s_x2_df": fit.df, "s_x2_p": fit.p, "s_x2_rmsd": fit.rmsd}
     return zip_rows(
-        vars(mean_squares(np.sum([chunk.item_sums for chunk in fitted.chunks], axis=0))) | s_x2
+        vars(mean_squares(np.sum([[*chunk.item_sums] for chunk in fitted.chunks], axis=0))) | s_x2
     )
 
 

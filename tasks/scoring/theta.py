@@ -1,5 +1,6 @@
 """Where a theta is computed: from marks, by the rules of one booklet."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,6 +16,7 @@ from ...schemas.study.items import Scoring, ThetaMethod
 from ...schemas.study.shared import ScaleSettings
 from ...schemas.study.source import TableSource
 from ...schemas.tables.items import SUPPLIED_TABLE
+from ..cache.records import OpaqueTuple
 from ..files.table import convert_table, read_table
 from ..validation.bank import ItemParameters, build_items
 from ..validation.forms import NOT_ADMINISTERED, Booklet, Marks
@@ -26,10 +28,13 @@ class Scorer:
     """A booklet with its slice of the bank: all that a score depends on besides the marks."""
 
     booklet: Booklet
-    parameters: tuple[ItemParameters, ...]  # of its operational items
+    parameters: Sequence[ItemParameters]  # of its operational items
     prior: Population
     theta: ThetaMethod
     by_raw_score: bool
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "parameters", OpaqueTuple.of(self.parameters))
 
     @classmethod
     def of(

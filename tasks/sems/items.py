@@ -1,5 +1,6 @@
 """The `sem` task of an item test: personal SEMs, the band, person fit and the flags."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from ...schemas.study.load import parse_keywords
 from ...schemas.study.shared import ScaleSettings
 from ...schemas.tables.items import PERSON_FIT, SCORES, THETAS
 from ...schemas.tables.shared import SavedMixture
+from ..cache.records import OpaqueTuple
 from ..cache.store import Frame, store
 from ..cache.task import cached_task
 from ..scoring.items import ScoredTest, narrow_bank
@@ -34,7 +36,7 @@ class ChunkSems:
     """All that `compute_sems` finds for one chunk, before it is put on the reporting scale."""
 
     columns: pl.LazyFrame
-    item_sums: list[list[float]]  # behind each item's infit and outfit
+    item_sums: Sequence[list[float]]  # behind each item's infit and outfit
 
 
 @cached_task("sem", narrow_bank)
@@ -87,7 +89,7 @@ def compute_sems(
 
     if test.people is None:
         _, columns, item_sums = compute(responses.lazy(), test.batteries[0][0][1])
-        return ChunkSems(columns.lazy(), item_sums.tolist())
+        return ChunkSems(columns.lazy(), OpaqueTuple(item_sums.tolist()))
     found = test.gather(
         lambda chunk, scorer: pl.concat(compute(chunk, scorer)[:2], how="horizontal")
     )
@@ -195,10 +197,10 @@ def find_flag_cuts(scorer: Scorer, false_alarm_rate: float, batteries: int = 1) 
 
 @cached_task("classical sems")
 def compute_classical_sems(
-    chunk: pl.LazyFrame, booklet: Booklet, item_means: list[float]
+    chunk: pl.LazyFrame, booklet: Booklet, item_means: Sequence[float]
 ) -> pl.LazyFrame:
     """A chunk's classical SEMs, in raw-score points. Some use the item means of its whole form."""
     responses = booklet.scored(read_marks(chunk), "scoring")
     points = [item.points for item in booklet.operational]
-    sems = classical_sems(responses, booklet.subtests, item_means=item_means, max_scores=points)
+    sems = classical_sems(responses, booklet.subtests, item_means=[*item_means], max_scores=points)
     return store(build_frame(vars(sems)))

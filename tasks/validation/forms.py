@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ...psychometrics.irt.responses import MISSING, Responses
 from ...schemas.study.items import Missing
+from ..cache.records import OpaqueTuple
 from ..cache.store import count_rows
 
 # A mark is an option's index from 0, or one of these.
@@ -75,7 +76,10 @@ class Form:
     """The items of one form, in order. A test without forms has one, whose name is None."""
 
     name: str | None
-    items: tuple[Item, ...]
+    items: Sequence[Item]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "items", OpaqueTuple.of(self.items))
 
 
 @dataclass(frozen=True)
@@ -99,10 +103,13 @@ class Booklet:
     """One battery of one form, with the rules for scoring it."""
 
     form: str | None
-    items: tuple[Item, ...]
+    items: Sequence[Item]
     missing: Missing
     supplied: tuple[float, ...] | None = None  # a theta for each raw score, from the user's table
     part: int | None = field(default=None, compare=False)  # which chunk a task is working on
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "items", OpaqueTuple.of(self.items))
 
     @property
     def labels(self) -> dict[str, object]:

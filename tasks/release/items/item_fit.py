@@ -17,6 +17,7 @@ from ....schemas.checks import Check, not_run, passed
 from ....schemas.errors import listed
 from ....schemas.study.shared import ScaleSettings
 from ....schemas.tables.items import OPTIONS
+from ...cache.records import OpaqueTuple
 from ...cache.store import StoredFile
 from ...cache.task import cached_task
 from ...calibration.tally import Tally
@@ -170,7 +171,7 @@ class KeyFindings:
     """One form's rows of the `options` table, and the findings on its keys."""
 
     options: pl.LazyFrame
-    item_means: list[float]  # of the operational items, which the classical SEMs need too
+    item_means: Sequence[float]  # of the operational items, which the classical SEMs need too
     checks: list[Check]
 
 
@@ -205,7 +206,9 @@ def check_keys(booklet: Booklet, tallies: list[StoredFile]) -> KeyFindings:
         why = f"With under {FEWEST_EXAMINEES} examinees on a form, one wrong key seldom shows."
         checks.append(not_run("key", why, "small forms"))
     return KeyFindings(
-        options=store_rows(rows, OPTIONS), item_means=classical.mean.tolist(), checks=checks
+        options=store_rows(rows, OPTIONS),
+        item_means=OpaqueTuple(classical.mean.tolist()),
+        checks=checks,
     )
 
 

@@ -233,7 +233,7 @@ def _best_ends(
 def _pair_swapped(given: Reading, fits: _Fits) -> Iterator[Repair]:
     items, keyed = given.booklet.items, _keyed(given.booklet)
     gains = fits.by_column - np.diagonal(fits.by_column)[:, None]
-    one, two = np.unravel_index(np.argmax(gains + gains.T), gains.shape)
+    one, two = map(int, np.unravel_index(np.argmax(gains + gains.T), gains.shape))
     if one != two and _options(items[one]) == _options(items[two]):
         order = np.arange(len(items))
         order[[one, two]] = two, one
