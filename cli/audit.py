@@ -10,6 +10,7 @@ EXAMINEES = 10_000
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the arguments of `scoreband audit`."""
     parser.add_argument("study", type=Path, metavar="STUDY", help="the study file")
     parser.add_argument(
         "--examinees",
@@ -24,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    """Print each band's coverage. The status is 3 if there is no calibration to audit."""
     from pydantic_core import to_json
 
     from ..schemas.study import load_study

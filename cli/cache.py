@@ -29,6 +29,7 @@ def _days(text: str) -> float:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the arguments of `scoreband cache`."""
     add = parser.add_argument
     where = "a study file or a results folder (default: results/)"
     add("place", nargs="?", type=Path, default=Path(), metavar="STUDY_OR_DIR", help=where)
@@ -40,6 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    """Prune as asked, and print what is left."""
     from rich.filesize import decimal
 
     from ..schemas.errors import counted

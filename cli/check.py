@@ -7,12 +7,14 @@ from . import options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the arguments of `scoreband check`."""
     parser.add_argument("study", type=Path, metavar="STUDY", help="the study file")
     options.add_out(parser)
     options.add_year(parser)
 
 
 def main(arguments: Namespace) -> int:
+    """Print what was read, and what would hold a run."""
     from ..flows.runner import results_folder
     from ..schemas.study import load_study
     from .preview import check_study, scratch_cache

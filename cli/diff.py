@@ -5,6 +5,7 @@ from pathlib import Path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the arguments of `scoreband diff`."""
     parser.add_argument("old", type=Path, metavar="OLD_RUN", help="the earlier run's folder")
     parser.add_argument("new", type=Path, metavar="NEW_RUN", help="the later run's folder")
     parser.add_argument("--all", action="store_true", help="cut no list short")
@@ -14,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    """Print how the two runs differ."""
     from ..tasks.release.changes.compare import compare, pair_runs
     from ..tasks.release.runs import Run
     from .comparison import format_json, format_text

@@ -37,6 +37,7 @@ def _patterns(given: list[str], kind: str | None) -> tuple[str, ...]:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the arguments of `scoreband init`."""
     add = parser.add_argument
     add("file", type=Path, metavar="FILE", help="responses, ratings or a FACETS specification")
     add("--out", type=Path, metavar="STUDY", help="default: study.toml beside FILE")
@@ -61,6 +62,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    """Write the study file, and print what is left to do."""
     from .inference import InitOptions, write_study
 
     data: Path = arguments.file.expanduser()

@@ -15,6 +15,7 @@ from . import BAD_INPUT, COMMANDS
 
 
 def build_parser() -> ArgumentParser:
+    """The parser of every command in COMMANDS."""
     parser = ArgumentParser(
         prog="scoreband",
         description="Score tests and ratings, with an error band for each examinee.",
@@ -33,6 +34,7 @@ def build_parser() -> ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit status."""
     arguments = build_parser().parse_args(argv)
     return exit_status(lambda: arguments.main(arguments))
 

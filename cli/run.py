@@ -11,6 +11,7 @@ from . import HELD, RELEASED, options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the arguments of `scoreband run`."""
     parser.add_argument("study", type=Path, metavar="STUDY", help="the study file")
     options.add_out(parser)
     options.add_year(parser)
@@ -21,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    """Run the study. The status is 0 if it is released, and 3 if it is held."""
     from ..flows.progress import shown_progress
     from ..flows.runner import run_study
 
@@ -39,6 +41,7 @@ def main(arguments: Namespace) -> int:
 
 
 def summary(manifest: dict[str, Any]) -> list[str]:
+    """A finished run's lines for the terminal."""
     held = bool(manifest["holds"])
     return [
         f"{manifest['name']}: {'held, no scores released' if held else 'released'}",

@@ -10,6 +10,7 @@ from . import options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the arguments of `scoreband serve`."""
     parser.add_argument("studies", nargs="+", type=Path, metavar="STUDY", help="the study files")
     options.add_out(parser)
     parser.add_argument("--host", help="the address to listen on (default: 127.0.0.1)")
@@ -20,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    """Serve the studies until stopped."""
     from ..flows.serving.serve import serve
 
     serve(arguments.studies, arguments.out, arguments.host, arguments.port, arguments.dask)

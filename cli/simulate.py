@@ -10,6 +10,7 @@ EXAMPLES = ["verbal", "annual", "writing"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the arguments of `scoreband simulate`."""
     parser.add_argument("example", nargs="?", choices=EXAMPLES, default="verbal")
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="a new or empty folder (default: EXAMPLE)"
@@ -20,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    """Write the simulated study."""
     from ..schemas.errors import SetupError
     from ..tasks.files.disk import writing_to
 

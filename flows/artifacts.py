@@ -26,6 +26,7 @@ def publish_artifacts(manifest: dict[str, Any]) -> None:
 
 
 def tabulate_artifacts(manifest: dict[str, Any]) -> dict[str, tuple[str, Rows]]:
+    """Each artifact's description and rows, by its key."""
     # Holds and notes name items and raters, and can give away a key: only their number is shown.
     holds = {
         "scores_released": not manifest["holds"],

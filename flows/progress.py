@@ -13,14 +13,14 @@ class Progress:
     """Hears how a run is going, and says nothing."""
 
     def waiting(self, what: str) -> None:
-        """The run is now waiting on this stage or step."""
+        """The run is now waiting on this task or step."""
 
     def finished(self, title: str, state: str, seconds: float) -> None:
-        """A stage is done. `state` is "computed" or "cached"."""
+        """A task is done. `state` is "computed" or "cached"."""
 
 
 class _Lines(Progress):
-    """For a log file: one line for each finished stage."""
+    """For a log file: one line for each finished task."""
 
     def __init__(self, console: Console) -> None:
         self.console = console
@@ -46,6 +46,7 @@ class _Spinner(Progress):
 
 @contextmanager
 def shown_progress() -> Iterator[Progress]:
+    """Progress on stderr: a spinner in a terminal, and otherwise a line for each task."""
     console = Console(stderr=True)
     if not console.is_interactive:
         yield _Lines(console)

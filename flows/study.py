@@ -50,7 +50,8 @@ def study_flow(study: str, out: str, year: int | None = None, dask: str | None =
     try:
         return _final_state(_score_and_publish(Path(study), Path(out), year, dask))
     except (Exception, PanicException) as error:
-        return _failed_state(error.detail or error if isinstance(error, WithheldError) else error)
+        detail = error.detail if isinstance(error, WithheldError) else None
+        return _failed_state(detail or error)
     except BaseException as interruption:
         raise interruption from None  # without any error that was being handled
 

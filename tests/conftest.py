@@ -46,6 +46,20 @@ def prefect_server(private_homes):
         yield server
 
 
+@pytest.fixture
+def users_server(prefect_server, monkeypatch):
+    """Any flow reports to the session's server. Charts are not drawn, for speed."""
+    from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+    monkeypatch.setattr("scoreband.tasks.reports.documents.drawing.svg", lambda chart: "")
+    settings = {
+        PREFECT_API_URL: prefect_server.url,
+        PREFECT_API_AUTH_STRING: prefect_server.password,
+    }
+    with temporary_settings(settings):
+        yield
+
+
 def pytest_collection_modifyitems(items):
     """Serving waits for a real schedule, so it starts first and the rest run meanwhile."""
     items.sort(key=lambda item: item.path.name != "test_serve.py")

@@ -16,7 +16,7 @@ from scoreband.schemas.study import ItemStudy, RatingStudy, load_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-FOLDERS = ("flows", "tasks", "schemas", "psychometrics", "tests", "benchmarks")
+FOLDERS = ("cli", "flows", "tasks", "schemas", "psychometrics", "tests", "benchmarks")
 FENCE = re.compile(r"^```(\w*) ?(.*)\n((?:.*\n)*?)```$", re.MULTILINE)  # language, file name, text
 NEED_A_SERVER = ("run", "serve")
 
@@ -125,11 +125,9 @@ def test_python_runs(page, clone, request, monkeypatch):
             (clone / name).write_text(text, "utf-8")
     code = "\n".join(blocks(page, "python"))
     if "run_study(" in code:
-        request.getfixturevalue("prefect_server")
-        monkeypatch.setattr(
-            "scoreband.flows.ending.write_reports", lambda *_, **__: {}
-        )  # for speed
-    exec(compile(code, page.name, "exec"), {"__name__": "example"})
+        request.getfixturevalue("users_server")
+    Path("example.py").write_text(code, "utf-8")
+    runpy.run_path("example.py")
 
 
 def old_and_new_runs(clone):

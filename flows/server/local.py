@@ -47,6 +47,7 @@ class Ui:
 
     @classmethod
     def checked(cls, host: str | None, port: int | None, password: str | None) -> Self:
+        """With the defaults filled in. Raises SetupError for an open host with a weak password."""
         host, password = "127.0.0.1" if host is None else host, password or ""
         if not is_loopback(host) and len(password) < SHORTEST_PASSWORD:
             raise SetupError(
@@ -104,6 +105,7 @@ class LocalServer:
         return self
 
     def client_environment(self) -> dict[str, str]:
+        """The environment of a process that reports to this server."""
         password = {"PREFECT_API_AUTH_STRING": self.password} if self.password else {}
         return isolated_environment(self.home) | {
             **password,
@@ -113,10 +115,12 @@ class LocalServer:
         }
 
     def require_alive(self) -> None:
+        """Raise SetupError if the server has stopped."""
         if self.process.poll() is not None:
             raise SetupError(f"The Prefect server has stopped. Its log is {self.log}.")
 
     def wait(self) -> None:
+        """Return once the server answers. Raises SetupError if it did not start."""
         self._ready = self._ready or bool(self._next_line())
 
     def __exit__(self, *_: object) -> None:

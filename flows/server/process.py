@@ -25,6 +25,7 @@ UNFINISHED = "unfinished"
 
 
 def is_loopback(host: str) -> bool:
+    """Whether this name or address is the machine itself."""
     try:
         return ip_address(host).is_loopback
     except ValueError:
@@ -32,6 +33,7 @@ def is_loopback(host: str) -> bool:
 
 
 def find_objection(path: str, headers: dict[bytes, bytes], has_password: bool) -> str | None:
+    """Why a request is refused before Prefect sees it, or None if it is not."""
     host = headers.get(b"host", b"").decode("latin-1").lower()
     origin = headers.get(b"origin")
     if origin is not None and origin.decode("latin-1").lower().partition("://")[2] != host:
@@ -49,6 +51,7 @@ def find_objection(path: str, headers: dict[bytes, bytes], has_password: bool) -
 
 
 def guard_app(app: Any, has_password: bool) -> Any:
+    """Prefect's app behind `find_objection`, with our content security policy."""
     from starlette.responses import PlainTextResponse
 
     async def guard(scope: Any, receive: Any, send: Any) -> None:
@@ -71,6 +74,7 @@ def guard_app(app: Any, has_password: bool) -> Any:
 
 
 def main() -> None:
+    """Listen on the host and port in the arguments, or else on a free loopback port."""
     os.umask(0o077)
     host, port = sys.argv[1:] or ("127.0.0.1", 0)
     try:

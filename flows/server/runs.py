@@ -43,6 +43,7 @@ def run_recorded(
 
 
 def run_to_its_end(flow: Flow[..., Any], run: FlowRun, parameters: dict[str, Any]) -> State:
+    """Run a flow run that already exists, and send its last events and logs."""
     try:
         state: Any = run_flow_sync(flow, run, parameters, return_type="state")
         return state
@@ -67,6 +68,7 @@ def lease(server: Server, flow_run_id: UUID) -> Iterator[None]:
 
 
 def crash_dead_runs(server: Server, client: SyncPrefectClient) -> None:
+    """Close the records of runs whose process ended without reporting back."""
     with _leases(server) as folder:
         for path in folder.glob("*.run"):
             lock = path.with_suffix(".lock")
@@ -111,6 +113,7 @@ def _leases(server: Server) -> Iterator[Path]:
 
 @contextmanager
 def connected(server: Server) -> Iterator[SyncPrefectClient]:
+    """A client of the server. Raises SetupError if it cannot be used."""
     if server.local:
         server.local.wait()
     with ExitStack() as stack:

@@ -102,12 +102,14 @@ class Deployment:
         return last
 
     def year(self, run: Any) -> int | None:
+        """The year that a run was asked for, or else the one in which it is due."""
         asked = run.parameters.get("year")
         if self.served.yearly and isinstance(asked, int) and asked in YEARS:
             return asked
         return self.served.year_at(run.expected_start_time or _time(run))
 
     def describe(self) -> str:
+        """A line for the terminal on its next run."""
         runs = self._scheduled()
         if not runs:
             return f"{self.name}: no run is scheduled"
@@ -188,6 +190,8 @@ def _is_random(name: str) -> bool:
 
 
 class Dispatcher:
+    """Starts each due run of the served studies in a process of its own."""
+
     def __init__(
         self,
         server: Server,
@@ -205,6 +209,7 @@ class Dispatcher:
         self.retired = self._unschedule_the_rest() if server.local else set()
 
     def run_for_ever(self) -> NoReturn:
+        """Follow the files and start runs until the process is stopped."""
         trouble = ""
         try:
             while True:

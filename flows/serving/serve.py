@@ -22,6 +22,7 @@ from .served import Served, say
 def serve(
     paths: list[Path], out: Path | None, host: str | None, port: int | None, dask: str | None
 ) -> NoReturn:
+    """Serve these study files until stopped, on the user's server or on ours."""
     theirs = configured_api_url()
     if theirs and (host is not None or port is not None):
         raise SetupError(

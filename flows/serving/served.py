@@ -31,6 +31,8 @@ from ..runner import run_name
 
 @dataclass(frozen=True)
 class Bank:
+    """The items that a study's bank has, to tell when some have gone."""
+
     place: str
     items: list[str]
     lacking: set[str]  # items that a run would calibrate without being asked to
@@ -38,6 +40,8 @@ class Bank:
 
 @dataclass(frozen=True)
 class Served:
+    """A served study's file, name and schedule."""
+
     path: Path
     name: str  # as written, with any {year}
     schedule: Schedule
@@ -54,13 +58,16 @@ class Served:
 
     @property
     def deployment_name(self) -> str:
+        """Its name in Prefect, which is the same in every year."""
         name = self.name.replace(YEAR, "").strip(" -_.,") or self.path.stem
         return re.sub("[/%&<>]", "-", name)  # Prefect refuses these
 
     def run_name(self, year: int | None, reason: str) -> str:
+        """The name of one of its runs, with the year and why it was started."""
         return f"{run_name(self.name.replace(YEAR, str(year)), year)}, {reason}"
 
     def year_at(self, moment: datetime) -> int | None:
+        """The year to score at this moment. None if the study has no {year}."""
         return moment.astimezone(self.schedule.zone).year if self.yearly else None
 
     def watched(self) -> tuple[int | None, list[Path]] | None:
@@ -102,11 +109,14 @@ class Served:
 
 
 def say(text: str) -> None:
+    """Print a line with the time."""
     print(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {text}", flush=True)
 
 
 @dataclass(frozen=True)
 class Change:
+    """Watched files that have changed and settled."""
+
     year: int | None
     hashes: dict[str, str]
     names: list[str]  # of the files that differ
@@ -153,6 +163,7 @@ class Watch:
         return fresh or self._is_unfinished(served, files)
 
     def accept(self, change: Change) -> None:
+        """Remember the change, so that it starts no second run."""
         self.change = None
         self._remember(str(change.year), change.hashes)
 

@@ -23,6 +23,7 @@ Files = dict[Path, os.stat_result]
 
 @contextmanager
 def no_pruning(cache: Path) -> Iterator[None]:
+    """Hold off pruning for the length of the block."""
     lock = FileLock(cache / "prune.lock", mode=PRIVATE_FILE)
     with lock.acquire(poll_interval=0.002):
         yield
@@ -45,6 +46,7 @@ def leased(cache: Path) -> Iterator[Path]:
 
 
 def remove_lease(lease: Path) -> None:
+    """Delete a lease and its lock file."""
     lease.unlink(missing_ok=True)
     lease.with_suffix(".lock").unlink(missing_ok=True)
 
@@ -66,6 +68,8 @@ def live_leases(cache: Path) -> list[float]:
 
 @dataclass(frozen=True)
 class Usage:
+    """A cache's size in bytes and results, and when they were last used."""
+
     bytes: int
     results: int
     oldest_use: float | None  # seconds since 1970
@@ -74,6 +78,7 @@ class Usage:
 
 
 def usage(cache: Path) -> Usage:
+    """Measure a cache folder, which need not exist."""
     if not cache.is_dir():
         return Usage(0, 0, None, None, 0)
     with writing_to(cache), no_pruning(cache):

@@ -134,9 +134,9 @@ def file_of(frame: Frame) -> StoredFile:
 
 
 def hash_of(frame: Frame) -> str:
-    """The SHA-256 of the table as a Parquet file, without storing it."""
-    if file := _scanned.get(id(frame)):
-        return file.sha256
+    """The SHA-256 of the table as a Parquet file."""
+    if isinstance(frame, pl.LazyFrame) and cache_folder():
+        return file_of(frame).sha256
     _write_parquet(frame, buffer := io.BytesIO())
     return hashlib.sha256(buffer.getbuffer()).hexdigest()
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import polars as pl
 import pytest
 from prefect import Task, flow, unmapped
-from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 from scoreband import tasks
 from scoreband.flows import run_study
 from scoreband.flows.server.settings import configured_api_url
@@ -22,17 +21,6 @@ FIVE = {
     "compute_sems": "sem",
     "write_report": "report",
 }
-
-
-@pytest.fixture
-def users_server(prefect_server, monkeypatch):
-    monkeypatch.setattr("scoreband.tasks.reports.documents.drawing.svg", lambda chart: "")
-    settings = {
-        PREFECT_API_URL: prefect_server.url,
-        PREFECT_API_AUTH_STRING: prefect_server.password,
-    }
-    with temporary_settings(settings):
-        yield
 
 
 @pytest.fixture
