@@ -37,7 +37,7 @@ QUESTIONS = {
 
 @dataclass(frozen=True)
 class Check:
-    """The texts are whole sentences. They may name items, raters and groups, but no examinee."""
+    """One release check's finding, in whole sentences that name no examinee."""
 
     check: str
     subject: str | None
@@ -51,22 +51,25 @@ class Check:
 
     @property
     def id(self) -> str:
+        """The check and its subject, as in `drift:item7`, by which a hold is accepted."""
         return self.check if self.subject is None else f"{self.check}:{self.subject}"
 
 
 def passed(check: str, finding: str, examinees: int | None = None) -> Check:
     """The row of a check that found nothing."""
-    return Check(check, None, "passed", finding, examinees)
+    return Check(check=check, subject=None, verdict="passed", finding=finding, examinees=examinees)
 
 
 def not_run(check: str, why: str, subject: str | None = None) -> Check:
     """The row of a check that had too little data."""
-    return Check(check, subject, "not_run", why)
+    return Check(check=check, subject=subject, verdict="not_run", finding=why)
 
 
 def noted(check: str, findings: Iterable[str]) -> list[Check]:
-    """Rows for findings that a reader should know of, and that hold nothing."""
-    return [Check(check, None, "noted", finding) for finding in findings]
+    """A row for each finding that a reader should know of, but that does not hold the run."""
+    return [
+        Check(check=check, subject=None, verdict="noted", finding=finding) for finding in findings
+    ]
 
 
 def subject_of(*parts: str | None, battery: str | None = None) -> str | None:

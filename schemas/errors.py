@@ -1,4 +1,4 @@
-"""Faults in a user's files, all reported at once."""
+"""The errors that users see, and the wording of faults in their files."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,11 +7,11 @@ from dataclasses import dataclass
 PLACES_SHOWN = 3
 PROBLEMS_SHOWN = 40
 VALUE_WIDTH = 40
-STUDY = "the study file"  # a problem's `file`, where a stage knows the settings but not their path
+STUDY = "the study file"  # a problem's `file`, where a task knows the settings but not their path
 
 
 class SetupError(Exception):
-    """The machine is in the way, not the data or the code: a full disk, a server that is down."""
+    """A fault of the machine, not of the data or code: a full disk, a server that is down."""
 
 
 @dataclass(frozen=True)
@@ -99,18 +99,19 @@ def withhold(error: BaseException) -> WithheldError:
 
 
 def refusal(file: str, what: str, remedy: str, *places: Place) -> InputError:
-    """A fault that stops the reading of a file."""
-    return InputError(Problem(file, what, remedy, places))
+    """An InputError with one problem, for the caller to raise."""
+    return InputError(Problem(file, what, remedy, places=places))
 
 
 def raise_if_any(problems: Iterable[Problem]) -> None:
-    if found := tuple(problems):
-        raise InputError(*found)
+    """Raise one InputError with all the problems, if there are any."""
+    if collected := tuple(problems):
+        raise InputError(*collected)
 
 
 @contextmanager
 def noting(problems: list[Problem]) -> Iterator[None]:
-    """Bad input stops only this block, and is added to the list."""
+    """Catch an InputError in the block, and add its problems to the list."""
     try:
         yield
     except InputError as error:
@@ -118,6 +119,7 @@ def noting(problems: list[Problem]) -> Iterator[None]:
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

@@ -19,6 +19,7 @@ Hidden = NDArray[np.bool_]
 
 
 def number(value: float | None, places: int = 2) -> str:
+    """A number with `places` decimals and thousands separators, or a dash if it is missing."""
     if value is None or math.isnan(value):
         return ABSENT
     text = "\N{INFINITY}" if math.isinf(value) else f"{abs(value):,.{places}f}"
@@ -31,23 +32,27 @@ def places(count: int) -> Callable[[float], str]:
 
 
 def short(value: float) -> str:
-    """A size or a category, which is usually whole."""
+    """A number with up to two decimals, without trailing zeros."""
     return number(value, 2).rstrip("0").removesuffix(".")
 
 
 def whole(value: float | None) -> str:
+    """A number with no decimals."""
     return number(value, 0)
 
 
 def percent(share: float | None, places: int = 1) -> str:
+    """A share from 0 to 1 as a percentage, or a dash if it is missing."""
     return ABSENT if share is None or math.isnan(share) else f"{number(100 * share, places)}%"
 
 
 def p_value(value: float | None) -> str:
+    """A p-value with three decimals, or "<0.001"."""
     return "<0.001" if value is not None and value < 0.001 else number(value, 3)
 
 
 def yes(value: bool) -> str:
+    """The word "Yes" for true, and a blank for false."""
     return "Yes" if value else ""
 
 
@@ -67,7 +72,7 @@ def hidden_in_line(counts: ArrayLike, minimum: int) -> Hidden:
     """Which of some counts to hide, when their total is known. Zero is a small count too."""
     counts = np.asarray(counts)
     hidden = counts < minimum if minimum > 1 else np.zeros(len(counts), dtype=bool)
-    _cover(counts, hidden, minimum)
+    _hide_complements(counts, hidden, minimum)
     return hidden
 
 
@@ -83,16 +88,19 @@ def hidden_in_table(counts: ArrayLike, minimum: int) -> Hidden:
     before = 0
     while hidden.sum() > before:
         before = hidden.sum()
-        for line, own in [*zip(counts, hidden, strict=True), *zip(counts.T, hidden.T, strict=True)]:
-            _cover(line, own, minimum)
+        for line, hidden_cells in [
+            *zip(counts, hidden, strict=True),
+            *zip(counts.T, hidden.T, strict=True),
+        ]:
+            _hide_complements(line, hidden_cells, minimum)
         for row, column in np.argwhere(small).tolist():
-            for cell in _cheapest_cycle(counts, hidden, row, column):
+            for cell in _find_cheapest_cycle(counts, hidden, row, column):
                 hidden[cell] = True
     return hidden
 
 
 def hidden_under_total(rows: ArrayLike, total: ArrayLike, minimum: int) -> Hidden:
-    """Of rows that add up to `total`. A hidden total could be added up from its column."""
+    """Which cells of `rows` to hide, including every column whose `total` is hidden."""
     return hidden_in_table(rows, minimum) | hidden_in_line(total, minimum)
 
 
@@ -105,13 +113,14 @@ def groups_to_pool(sizes: ArrayLike, minimum: int, most: int | None, interest: A
 
 
 def why_hidden(minimum: int) -> str:
+    """The footnote that explains hidden cells."""
     return (
         f"{HIDDEN} Hidden: fewer than {minimum} examinees, or a cell from which such a count could "
         "be worked out."
     )
 
 
-def _cover(counts: Counts, hidden: Hidden, minimum: int) -> None:
+def _hide_complements(counts: Counts, hidden: Hidden, minimum: int) -> None:
     """Hide the smallest of the others, until the remainder of the total gives nothing away."""
     for place in np.argsort(counts, kind="stable"):
         if not hidden.any() or (hidden.sum() > 1 and counts[hidden].sum() >= minimum):
@@ -119,10 +128,13 @@ def _cover(counts: Counts, hidden: Hidden, minimum: int) -> None:
         hidden[place] = True
 
 
-def _cheapest_cycle(
+def _find_cheapest_cycle(
     counts: Counts, hidden: Hidden, row: int, column: int
 ) -> Sequence[tuple[int, int]]:
-    """Cells that fall and rise in turn, so that this one could be larger; or else smaller."""
+    """The cheapest cells to hide so that this one could differ with the same totals.
+
+    The cells form a cycle along which counts fall and rise in turn.
+    """
     for rises in (True, False)[: 1 + bool(counts[row, column])]:
         # Dijkstra's search from the column to the row, in which a hidden cell costs nothing.
         queue: list[tuple[int, int, int, tuple[tuple[int, int], ...]]] = [(0, 0, column, ())]

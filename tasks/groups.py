@@ -26,7 +26,7 @@ NO_GROUP = "(blank)"
 
 
 def column(table: pl.LazyFrame, name: str) -> pl.Expr:
-    """By position, as Polars reads a user's heading such as "*" as a pattern."""
+    """The column `name`, by position, as Polars reads a heading such as "*" as a pattern."""
     return pl.nth(table.collect_schema().names().index(name))
 
 
@@ -37,6 +37,7 @@ def group_key(table: pl.LazyFrame, by: Iterable[str]) -> pl.Expr:
 
 
 def group_name(values: Iterable[str | None]) -> str:
+    """A group's values as one label, such as "North / Grade 4"."""
     return " / ".join(value or NO_GROUP for value in values)
 
 
@@ -50,21 +51,25 @@ class Naming:
 
     @classmethod
     def of(cls, settings: ReportSettings, kept: Iterable[str]) -> Self:
+        """From [report]. By default the name is the `kept` columns that look like names."""
         name = tuple(filter(_NAME.fullmatch, kept)) if settings.name is None else settings.name
         return cls(name, settings.group_by, settings.show)
 
     def columns(self, table: pl.LazyFrame) -> list[pl.Expr]:
+        """Expressions for the shown columns, each as `who:<column>`, and for `name`."""
         shown = dict.fromkeys((*self.group_by, *self.show))
-        columns = [column(table, each).cast(pl.String).alias(f"who:{each}") for each in shown]
+        columns = [
+            column(table, heading).cast(pl.String).alias(f"who:{heading}") for heading in shown
+        ]
         if self.name:
-            parts = [column(table, each) for each in self.name]
+            parts = [column(table, heading) for heading in self.name]
             columns.append(pl.concat_str(parts, separator=" ", ignore_nulls=True).alias("name"))
         return columns
 
 
 def name_files(keys: list[Key]) -> dict[Key, str]:
-    """Letters and digits of any script. Names that a file system could confuse get a hash."""
-    stems = {key: _letters(group_name(key)) for key in keys}
+    """A file stem for each group. One that a file system could confuse gets a hash."""
+    stems = {key: _make_stem(group_name(key)) for key in keys}
     uses = Counter(stem.casefold() for stem in stems.values())
     for key, stem in stems.items():
         if not stem or uses[stem.casefold()] > 1 or RESERVED.fullmatch(stem.casefold()):
@@ -73,7 +78,8 @@ def name_files(keys: list[Key]) -> dict[Key, str]:
     return stems
 
 
-def _letters(name: str) -> str:
+def _make_stem(name: str) -> str:
+    """The letters and digits of a name, in any script, joined by hyphens."""
     name = unicodedata.normalize("NFKC", name)
     words = "".join(char if unicodedata.category(char)[0] in "LMN" else " " for char in name)
     return "-".join(words.split())[:STEM_LENGTH]

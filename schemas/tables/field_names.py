@@ -16,10 +16,12 @@ for a role, while a `remark` says nothing unless it is one."""
 
 @dataclass(frozen=True)
 class Meaning:
+    """One thing that changes a score, and the column headings that can name it."""
+
     of: str  # what is scored, under the name that the readers give it
     called: str  # in messages
     kind: Kind
-    names: str  # patterns, apart by spaces
+    names: str  # regular expressions, separated by spaces
 
 
 # fmt: off
@@ -117,18 +119,18 @@ _AFTER = r"(?:item|par|param|parameter|est|estimate|value|flag)?"
 
 
 def squashed(text: str) -> str:
-    """Only the letters and digits, and nothing that stands in brackets."""
+    """The text's letters and digits in lower case, without anything in brackets."""
     return re.sub(r"\(.*?\)|[\W_]", "", text.casefold())
 
 
 def meanings_of(heading: str) -> list[tuple[Meaning, str]]:
     """Each thing that a heading can name, with its name among what is scored, such as b2."""
     return [
-        (meaning, meaning.of.format(*found.groups()))
+        (meaning, meaning.of.format(*match.groups()))
         for meaning in MEANINGS
-        if (found := re.fullmatch(_pattern(meaning), squashed(heading)))
+        if (match := re.fullmatch(_build_pattern(meaning), squashed(heading)))
     ]
 
 
-def _pattern(meaning: Meaning) -> str:
+def _build_pattern(meaning: Meaning) -> str:
     return f"{_BEFORE}(?:{'|'.join(meaning.names.split())}){_AFTER}"

@@ -278,7 +278,7 @@ DIF = pa.DataFrameSchema(
 
 
 def marks_schema(categories: Sequence[int]) -> pa.DataFrameSchema:
-    """A form's responses: for each item, the number of one of its missing states or options."""
+    """The schema of a form's response codes, given how many codes each item has."""
     within = [pl.nth(place) < count for place, count in enumerate(categories)]
     return pa.DataFrameSchema(checks=[rule("known marks", pl.all_horizontal(within))], name="marks")
 

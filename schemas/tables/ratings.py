@@ -45,7 +45,7 @@ METHODS = ("ctt", "mfrm", "personal", "gtheory")
 
 
 def ratings_file(source: RatingSource) -> pa.DataFrameSchema:
-    """The columns as the study file names them. A row without a score may lack its facets."""
+    """The schema of a user's ratings table. A row without a score may lack its facets."""
 
     def label(remedy: str, metadata: dict[str, bool] | None = None) -> pa.Column:
         return pa.Column(pl.String, nullable=True, description=remedy, metadata=metadata)
@@ -64,7 +64,7 @@ def ratings_file(source: RatingSource) -> pa.DataFrameSchema:
 
 
 def long_ratings(facets: Sequence[str]) -> pa.DataFrameSchema:
-    """What validation hands on: one row for each rating that was made."""
+    """The schema of checked ratings: one row for each rating that was made."""
     labels = {name: pa.Column(pl.String) for name in ("person_id", *facets)}
     return pa.DataFrameSchema({**labels, "score": pa.Column(pl.Float64)}, name="ratings")
 

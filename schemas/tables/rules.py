@@ -17,26 +17,29 @@ CARRIED = {"carried": True}  # the metadata of a column of text that no score de
 
 
 def optional(dtype: Any, remedy: str, *checks: pa.Check, regex: bool = False) -> pa.Column:
-    """A column that a user may supply."""
+    """A column that a user may supply. `remedy` is shown if a value fails the checks."""
     return pa.Column(
         dtype, list(checks), nullable=True, required=False, description=remedy, regex=regex
     )
 
 
 def number(lowest: float = -LARGEST, highest: float = LARGEST) -> pa.Column:
-    """A finite number, or null where it is undefined."""
+    """A column of finite numbers in this range, null where undefined."""
     return pa.Column(pl.Float64, pa.Check.in_range(lowest, highest), nullable=True)
 
 
 def correlation() -> pa.Column:
+    """A column of numbers from -1 to 1, allowing for rounding error."""
     return number(-1.000001, 1.000001)
 
 
 def count() -> pa.Column:
+    """A column of whole numbers from 0, or nulls."""
     return pa.Column(pl.Int64, pa.Check.ge(0), nullable=True)
 
 
 def text() -> pa.Column:
+    """A column of text, or nulls."""
     return pa.Column(pl.String, nullable=True)
 
 
@@ -72,7 +75,7 @@ class OutputError(Exception):
 
 
 def check_table(frame: pl.DataFrame, schema: pa.DataFrameSchema) -> pl.DataFrame:
-    """The frame, once it is known to satisfy the schema."""
+    """Return the frame if it satisfies the schema, and raise OutputError if not."""
     frame, failures = validated(frame, schema)
     if failures:
         broken = "; ".join(map(str, failures))
@@ -94,10 +97,10 @@ def validated(
             return schema.validate(frame.lazy().collect(), lazy=True), []
         except SchemaErrors as errors:
             frame = errors.data.lazy().collect()
-            return frame, [_failure(error, frame) for error in errors.schema_errors]
+            return frame, [_describe_failure(error, frame) for error in errors.schema_errors]
 
 
-def _failure(error: SchemaError, frame: pl.DataFrame) -> Failure:
+def _describe_failure(error: SchemaError, frame: pl.DataFrame) -> Failure:
     owner: Any = error.schema
     reason = error.reason_code or SchemaErrorReason.SCHEMA_COMPONENT_CHECK
     columns: tuple[str, ...] = (str(owner.name),) if isinstance(owner, pa.Column) else ()
@@ -118,4 +121,4 @@ def _failure(error: SchemaError, frame: pl.DataFrame) -> Failure:
             if len(passed) == frame.height:
                 bad = ~passed.fill_null(False)
     check = error.check if isinstance(error.check, pa.Check) else None
-    return Failure(reason, columns, check, bad.arg_true())
+    return Failure(reason=reason, columns=columns, check=check, rows=bad.arg_true())

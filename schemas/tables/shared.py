@@ -69,6 +69,8 @@ CHECKS = pa.DataFrameSchema(
 
 
 class SavedMixture(BaseModel):
+    """The parameters of one battery's calibrated band, kept for later cohorts."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     battery: str | None
@@ -79,6 +81,8 @@ class SavedMixture(BaseModel):
 
 
 class MixtureFile(BaseModel):
+    """The contents of a `.mixture.json` file."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format_version: Literal[1]

@@ -31,6 +31,8 @@ NOBODY = Problem(
 
 @dataclass(frozen=True)
 class FormPopulation:
+    """The mean and SD of theta among those who took one form."""
+
     form: str | None
     mean: float
     sd: float
@@ -54,8 +56,9 @@ class ItemFitRecord:
     by_form: tuple[FormPopulation, ...]  # empty when the forms share one population
 
     def population_of(self, form: str | None) -> Population:
-        own = [Population(each.mean, each.sd) for each in self.by_form if each.form == form]
-        return own[0] if own else self.population
+        """The form's own distribution of theta, or else the whole cohort's."""
+        matches = [Population(group.mean, group.sd) for group in self.by_form if group.form == form]
+        return matches[0] if matches else self.population
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class ItemFit:
 
 
 class CalibrationData:
-    """Some items of each booklet, scored for calibration and joined by id."""
+    """The items that `choose` picks from each booklet, scored and joined by item id."""
 
     def __init__(
         self, sittings: Sequence[Sitting], choose: Callable[[Booklet], Sequence[Item]]
@@ -76,15 +79,15 @@ class CalibrationData:
         by_id = {item.id: item for sitting in sittings for item in choose(sitting.booklet)}
         self.ids, self.items = list(by_id), list(by_id.values())
         most = max((item.points for item in self.items), default=1)
-        self.counts = np.zeros((most + 1, len(self.ids)), int)
+        self.counts = np.zeros((most + 1, len(self.ids)), int)  # scores x items
         self.forms: list[str | None] = []  # those on which someone responded to these items
-        self.responded: list[int] = []
+        self.responded: list[int] = []  # how many did, on each of `forms`
         column, parts = {item: place for place, item in enumerate(self.ids)}, []
         for sitting in sittings:
-            booklet, own = sitting.booklet, choose(sitting.booklet)
-            columns, chunks = np.array([column[item.id] for item in own], np.intp), []
+            booklet, form_items = sitting.booklet, choose(sitting.booklet)
+            columns, chunks = np.array([column[item.id] for item in form_items], np.intp), []
             for chunk in sitting.chunks:
-                chunks.append(booklet.scored(read_marks(chunk), "calibration", own).codes)
+                chunks.append(booklet.scored(read_marks(chunk), "calibration", form_items).codes)
                 for score, row in enumerate(self.counts):
                     row[columns] += (chunks[-1] == score).sum(axis=0, dtype=np.int32)
             codes = np.vstack(chunks)
@@ -95,7 +98,7 @@ class CalibrationData:
         self.booklets = Booklets(parts, len(self.ids))
 
     def uncalibratable(self, anchors: Collection[ItemParameters]) -> dict[str, list[int]]:
-        """The scores that nobody has, for each item to be estimated that has any."""
+        """By item id, the scores that nobody got on items that are not anchors."""
         fixed = {anchor.id for anchor in anchors}
         empty = {
             item.id: (item.min_score + np.flatnonzero(counts[: item.points + 1] == 0)).tolist()
@@ -106,7 +109,11 @@ class CalibrationData:
     def fit(
         self, anchors: Sequence[ItemParameters], settings: Fitting
     ) -> tuple[Calibration, dict[str | None, int]]:
-        """The fit, and each form's group in it. With one population there are no groups."""
+        """The fit, and each form's group in it: none if the forms share a population.
+
+        Raises InputError if nobody responded, the forms are not linked, or the model cannot be
+        estimated.
+        """
         used = [anchor for anchor in anchors if anchor.id in self.ids]
         fixed = (
             ([self.ids.index(anchor.id) for anchor in used], build_items(used)) if used else None
@@ -120,7 +127,7 @@ class CalibrationData:
         shares_with = np.where(large, np.arange(len(sizes)), sizes.argmax())
         group = np.unique(shares_with, return_inverse=True)[1]
 
-        def fitted(groups: np.ndarray | None) -> Calibration:
+        def fit_groups(groups: np.ndarray | None) -> Calibration:
             try:
                 return calibrate(
                     self.booklets,
@@ -129,7 +136,7 @@ class CalibrationData:
                     categories=[item.points + 1 for item in self.items],
                     anchors=fixed,
                     groups=groups,
-                    priors=_priors(settings.priors),
+                    priors=_build_priors(settings.priors),
                     tolerance=settings.tolerance,
                     max_iterations=settings.max_iterations,
                 )
@@ -138,17 +145,17 @@ class CalibrationData:
                 raise InputError(Problem(RESPONSES, str(error), remedy)) from None
 
         if settings.populations == "one" or large.sum() == 1:
-            return fitted(None), {}
-        apart = fitted(np.repeat(group, [len(part) for _, part in self.booklets.parts]))
+            return fit_groups(None), {}
+        apart = fit_groups(np.repeat(group, [len(part) for _, part in self.booklets.parts]))
         if settings.populations == "auto":
-            together = fitted(None)
+            together = fit_groups(None)
             gain, extra = apart.loglik - together.loglik, apart.n_parameters - together.n_parameters
             if together.converged and scipy.special.chdtrc(extra, max(2 * gain, 0)) > FORMS_DIFFER:
                 return together, {}
         return apart, dict(zip(self.forms, group.tolist(), strict=True))
 
     def _require_links(self, anchors: Sequence[ItemParameters]) -> None:
-        """Form by form, since a small one would otherwise be taken as equal to the largest."""
+        """Raise InputError for an unlinked form, even one that shares a population."""
         taken = (columns[part.highest >= 0] for columns, part in self.booklets.parts)
         anchored = np.isin(self.ids, [anchor.id for anchor in anchors])
         try:
@@ -168,6 +175,7 @@ class CalibrationData:
         anchors: Collection[ItemParameters],
         prior: Population,
     ) -> list[dict[str, Any]]:
+        """A bank row for each item that was estimated, with any standard errors."""
         fixed, rows = {anchor.id for anchor in anchors}, []
         steps = fit.items.difficulties.T
         for place, item in enumerate(self.items):
@@ -192,7 +200,8 @@ class CalibrationData:
         return rows
 
 
-def _priors(settings: PriorSettings) -> Priors:
+def _build_priors(settings: PriorSettings) -> Priors:
+    """The priors on item parameters that [model.priors] asks for."""
     chosen: dict[str, Any] = {}
     for name, normal in (("slope", LogNormal), ("offset", Normal), ("guessing", Normal)):
         if (given := getattr(settings, name)) is not None:
@@ -222,7 +231,7 @@ def record_fit(fit: Calibration, groups: dict[str | None, int]) -> ItemFitRecord
 def rescale_bank(
     rows: pl.DataFrame, record: ItemFitRecord, line: Link, prior: Population | None
 ) -> tuple[pl.DataFrame, ItemFitRecord]:
-    """Bank rows and their record on another scale. Without a `prior`, the cohort is theirs."""
+    """Bank rows and their record, transformed by `line`. `prior` defaults to the cohort."""
     cohort = line.population(record.population)
     rows = rows.with_columns(
         pl.col("a", "se_a") / line.slope,

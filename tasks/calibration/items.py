@@ -69,7 +69,7 @@ class CalibrationPlan:
 
     sittings: list[Sitting]  # with their counted items only
     anchors: pl.DataFrame  # the parameters of the counted items that the bank fixes
-    anchors_on_trial: pl.DataFrame  # and of such field-test items
+    anchors_on_trial: pl.DataFrame  # the same for field-test items
     prior: Population | None  # as the bank states it
     fitting: Fitting
     drift: float  # the displacement that marks an anchor, in theta; 0 for no check
@@ -77,6 +77,55 @@ class CalibrationPlan:
     from_bank: ItemCalibration | None  # the result, if no counted item is new
     has_field_test: bool
     checks: list[Check]
+
+
+@cached_task("calibrate")
+def calibrate_items(
+    responses: Frame | list[Sitting],
+    *,
+    items: Frame | None = None,
+    bank: Frame | None = None,
+    model: str | None = None,
+    missing: dict[str, Any] | None = None,
+    prior: Population | None = None,
+    free: Sequence[ItemFit] | None = None,
+    **settings: Any,
+) -> Any:
+    """Estimate by marginal maximum likelihood the items that `bank` lacks, on the bank's scale.
+
+    `responses` come from `validate_responses`. `model` is `type` of [model], `settings` are its
+    other keys, and `missing` is [missing]. Returns the whole bank, with the new items, as a
+    DataFrame. Raises InputError if the items cannot be calibrated, or the fit does not converge.
+
+    A study's run gives it the sittings, anchors and prior of a `CalibrationPlan`, with the `free`
+    calibrations that a link needs, and gets an `ItemCalibration`.
+    """
+    chosen = parse_keywords(ModelSettings, {"type": model, **settings})
+    if isinstance(responses, list):
+        anchors = build_bank([]) if bank is None else bank.lazy().collect()
+        return _calibrate_battery(responses, anchors, prior, chosen.fitting, chosen.link, free)
+
+    blueprint, cohort = open_responses(
+        responses, items, bank, model=chosen.type, recalibrate=chosen.recalibrate
+    )
+    if "D" in settings:
+        blueprint.require_metric(chosen.D)
+    estimated = []
+    for sittings in cohort.by_battery(blueprint, parse_keywords(Missing, missing or {})):
+        plan = plan_calibration(sittings, blueprint, chosen)
+        fit = plan.from_bank or _calibrate_battery(
+            plan.sittings, plan.anchors, prior or plan.prior, plan.fitting, chosen.link, None
+        )
+        raise_if_any(
+            Problem(RESPONSES, check.finding, f"{check.likely_cause} {check.remedy}")
+            for check in fit.checks
+            if check.verdict == "held"
+        )
+        estimated.append(fit.rows)
+        if plan.has_field_test:
+            known = [fit.bank, plan.anchors_on_trial]
+            estimated.append(calibrate_field_test(sittings, known, fit.prior, plan.fitting).rows)
+    return update_bank(blueprint, estimated).bank
 
 
 @cached_task("calibration plan")
@@ -138,55 +187,6 @@ def _note_presumed_prior(presumed: Population) -> list[Check]:
     return noted("prior", [note] if presumed != Population() else [])
 
 
-@cached_task("calibrate")
-def calibrate_items(
-    responses: Frame | list[Sitting],
-    *,
-    items: Frame | None = None,
-    bank: Frame | None = None,
-    model: str | None = None,
-    missing: dict[str, Any] | None = None,
-    prior: Population | None = None,
-    free: Sequence[ItemFit] | None = None,
-    **settings: Any,
-) -> Any:
-    """Estimate by marginal maximum likelihood the items that `bank` lacks, on the bank's scale.
-
-    `responses` come from `validate_responses`. `model` is `type` of [model], `settings` are its
-    other keys, and `missing` is [missing]. Returns the whole bank, with the new items, as a
-    DataFrame. Raises InputError if the items cannot be calibrated, or the fit does not converge.
-
-    A study's run gives it the sittings, anchors and prior of a `CalibrationPlan`, with the `free`
-    calibrations that a link needs, and gets an `ItemCalibration`.
-    """
-    chosen = parse_keywords(ModelSettings, {"type": model, **settings})
-    if isinstance(responses, list):
-        anchors = build_bank([]) if bank is None else bank.lazy().collect()
-        return _calibrate_battery(responses, anchors, prior, chosen.fitting, chosen.link, free)
-
-    blueprint, cohort = open_responses(
-        responses, items, bank, model=chosen.type, recalibrate=chosen.recalibrate
-    )
-    if "D" in settings:
-        blueprint.require_metric(chosen.D)
-    estimated = []
-    for sittings in cohort.by_battery(blueprint, parse_keywords(Missing, missing or {})):
-        plan = plan_calibration(sittings, blueprint, chosen)
-        fit = plan.from_bank or _calibrate_battery(
-            plan.sittings, plan.anchors, prior or plan.prior, plan.fitting, chosen.link, None
-        )
-        raise_if_any(
-            Problem(RESPONSES, check.finding, f"{check.likely_cause} {check.remedy}")
-            for check in fit.checks
-            if check.verdict == "held"
-        )
-        estimated.append(fit.rows)
-        if plan.has_field_test:
-            known = [fit.bank, plan.anchors_on_trial]
-            estimated.append(calibrate_field_test(sittings, known, fit.prior, plan.fitting).rows)
-    return update_bank(blueprint, estimated).bank
-
-
 def _calibrate_battery(
     sittings: list[Sitting],
     bank: pl.DataFrame,
@@ -195,15 +195,15 @@ def _calibrate_battery(
     link: str,
     free: Sequence[ItemFit] | None,
 ) -> ItemCalibration:
-    """With the anchors fixed, or by a link for each set of forms that has new items."""
+    """Calibrate one battery with its anchors fixed, or freely and then linked to them."""
     anchors, fits = read_parameters(bank), []
     for forms in find_linked_forms(sittings) if anchors and link != "fixed" else []:
         ids = list_operational_ids(forms)
         if set(ids) - anchors.keys():
-            done = (fit for fit in free or () if fit.rows["item_id"].is_in(ids).any())
-            unlinked = next(done, None) or calibrate_freely(forms, settings)
-            own = [anchors[item] for item in ids if item in anchors]
-            fits.append(link_new_items(forms, unlinked, own, link, prior))
+            matching = (fit for fit in free or () if fit.rows["item_id"].is_in(ids).any())
+            unlinked = next(matching, None) or calibrate_freely(forms, settings)
+            form_anchors = [anchors[item] for item in ids if item in anchors]
+            fits.append(link_new_items(forms, unlinked, form_anchors, link, prior))
             prior = prior or read_prior(fits[-1].rows, ids)
     fits = fits or [_fit_with_anchors(sittings, list(anchors.values()), prior, settings)]
     rows = build_bank([row for fit in fits for row in fit.rows.to_dicts()])
@@ -223,7 +223,8 @@ def _fit_with_anchors(
     prior: Population | None,
     settings: Fitting,
 ) -> ItemFit:
-    data = _operational_data(sittings, anchors)
+    """Calibrate the operational items with `anchors` fixed. A failed fit holds the run."""
+    data = _gather_operational(sittings, anchors)
     fit, groups = data.fit(anchors, settings)
     errors = fit.standard_errors() if fit.converged else None
     record = record_fit(fit, groups)
@@ -235,41 +236,46 @@ def _fit_with_anchors(
     check = passed("calibration", "The calibration converged.", record.examinees)
     if not record.converged:
         named = listed(data.ids[column] for column in fit.convergence.unsettled)
+        unsettled = f" ({named})" if named else ""
         check = Check(
-            "calibration",
-            subject_of(battery=data.items[0].battery),
-            "held",
-            f"The calibration did not converge: {record.reason}{f' ({named})' if named else ''}.",
-            record.examinees,
-            "Some item repeats or gives away another, or the examinees are too few for the model.",
-            "Drop such items; or use a simpler model, or `all_items = true` under [model.priors].",
+            check="calibration",
+            subject=subject_of(battery=data.items[0].battery),
+            verdict="held",
+            finding=f"The calibration did not converge: {record.reason}{unsettled}.",
+            examinees=record.examinees,
+            likely_cause="Some item repeats or gives away another, or the examinees are too few "
+            "for the model.",
+            remedy="Drop such items; or use a simpler model, or `all_items = true` under "
+            "[model.priors].",
             can_accept=False,
         )
     table = build_bank(rows)
     if groups and not anchors and settings.populations == "auto":
-        # The scale that one population gives, so that no score jumps with the test's verdict.
+        # Standardise on the whole cohort, so that the scale is the same whether or not the
+        # likelihood-ratio test gave the forms their own populations.
         unit = 1.0 if any(i.model in ("rasch", "pcm") for i in data.items) else fit.population.sd
         table, record = rescale_bank(table, record, Link(unit, fit.population.mean).inverse, prior)
     return ItemFit(table, record, [check, *_note_few_examinees(rows)])
 
 
-def _operational_data(sittings: list[Sitting], anchors: list[ItemParameters]) -> CalibrationData:
+def _gather_operational(sittings: list[Sitting], anchors: list[ItemParameters]) -> CalibrationData:
+    """The operational items' responses. Raises InputError if they cannot be calibrated."""
     data = CalibrationData(sittings, lambda booklet: booklet.operational)
     if not data.forms:
         raise InputError(NOBODY)
     if faults := data.uncalibratable(anchors):
-        raise InputError(*_empty_category_problems(faults, banked=bool(anchors)))
+        raise InputError(*_describe_empty_categories(faults, banked=bool(anchors)))
     return data
 
 
 def require_calibratable(
     sittings: list[Sitting], anchors: list[ItemParameters], settings: Fitting
 ) -> None:
-    """Refuse what `calibrate_items` would, which one iteration is enough to find."""
+    """Raise the InputError that `calibrate_items` would, by running one iteration."""
     fixed = {anchor.id for anchor in anchors}
     if any(item.id not in fixed for s in sittings for item in s.booklet.operational):
         brief = settings.model_copy(update={"max_iterations": 1})
-        _operational_data(sittings, anchors).fit(anchors, brief)
+        _gather_operational(sittings, anchors).fit(anchors, brief)
 
 
 def _note_few_examinees(rows: Sequence[dict[str, Any]]) -> list[Check]:
@@ -278,7 +284,7 @@ def _note_few_examinees(rows: Sequence[dict[str, Any]]) -> list[Check]:
     return noted("sample_size", [note] if few else [])
 
 
-def _empty_category_problems(faults: dict[str, list[int]], *, banked: bool) -> list[Problem]:
+def _describe_empty_categories(faults: dict[str, list[int]], *, banked: bool) -> list[Problem]:
     cases = listed(f"{item} (nobody has {listed(scores)})" for item, scores in faults.items())
     what = (
         f"{counted(len(faults), 'item')}{' not in the bank' * banked} cannot be calibrated: {cases}"

@@ -39,7 +39,7 @@ def find_linked_forms(sittings: Sequence[Sitting]) -> list[list[Sitting]]:
     ids = [{item.id for item in sitting.booklet.operational} for sitting in sittings]
     shared = np.array([[bool(one & other) for other in ids] for one in ids])
     count, subset = scipy.sparse.csgraph.connected_components(shared, directed=False)
-    return [list(compress(sittings, subset == each)) for each in range(count)]
+    return [list(compress(sittings, subset == number)) for number in range(count)]
 
 
 @cached_task("free calibration")
@@ -81,27 +81,32 @@ class _Anchors:
 
     @classmethod
     def of(cls, free: ItemFit, anchors: Sequence[ItemParameters]) -> "_Anchors | None":
-        ours = read_parameters(free.rows)
-        both = [anchor for anchor in anchors if anchor.id in ours]
+        """The anchors that are in both. None if there are none, or the free fit failed."""
+        estimated = read_parameters(free.rows)
+        both = [anchor for anchor in anchors if anchor.id in estimated]
         if not (both and free.record and free.record.converged):
             return None
         ids = np.array([anchor.id for anchor in both])
         return cls(
-            ids, build_items(both), build_items([ours[i] for i in ids]), free.record.population
+            ids=ids,
+            bank=build_items(both),
+            free=build_items([estimated[i] for i in ids]),
+            cohort=free.record.population,
         )
 
     @property
     def same_unit(self) -> bool:
-        """Rasch and partial credit items have their slope fixed, so only the origin can differ."""
+        """Whether the slopes are fixed alike, as in Rasch, so only the origin can differ."""
         return bool((self.bank.slope == self.free.slope).all())
 
     def link(self, method: Any, used: np.ndarray) -> Link:
+        """The line from the free scale to the bank's, by `method` on the `used` anchors."""
         free, bank = self.free.take(used), self.bank.take(used)
         weights = LinkWeights.normal(presumed_population(self.bank))
         return link(free, bank, method, weights=weights, shift_only=self.same_unit)
 
     def for_linking(self, sittings: Sequence[Sitting]) -> np.ndarray:
-        """Those with the role of anchor, or all if none has it."""
+        """A mask of the items with the role of anchor, or of all if none has it."""
         named = [i.id for s in sittings for i in s.booklet.items if i.role == "anchor"]
         chosen = np.isin(self.ids, named)
         return chosen | ~chosen.any()
@@ -137,34 +142,34 @@ def compare_with_bank(
         "battery": sittings[0].booklet.battery,
         "forms": ", ".join(sitting.booklet.form or "" for sitting in sittings) or None,
     }
-    both = _Anchors.of(free, anchors)
-    if both is None or not can_show_drift(sittings, size):
+    common = _Anchors.of(free, anchors)
+    if common is None or not can_show_drift(sittings, size):
         return unchecked
     n = dict(free.rows["item_id", "n"].iter_rows())
-    counts = [n[item] for item in both.ids]
+    counts = [n[item] for item in common.ids]
     try:
         drift = anchor_drift(
-            both.bank, both.free, both.cohort, counts, size=size, shift_only=both.same_unit
+            common.bank, common.free, common.cohort, counts, size=size, shift_only=common.same_unit
         )
     except ValueError:
         return unchecked
-    chosen, links = both.for_linking(sittings), []
+    chosen, links = common.for_linking(sittings), []
     for with_drifting in (True, False)[: 1 + (drift.drifting & chosen).any()]:
         used = chosen & (with_drifting | ~drift.drifting)
         for method in get_args(LinkMethod):
             row = place | {"method": method, "with_drifting": with_drifting, "anchors": used.sum()}
             with suppress(ValueError):  # mean/sigma on one anchor, say: its line stays blank
-                row |= vars(both.link(method, used))
+                row |= vars(common.link(method, used))
             links.append(row)
     columns = {
         name: getattr(drift, name) for name in ("displacement", "se", "p", "robust_z", "drifting")
     }
-    # An anchor that has drifted gets a row of its own later, once its harm is known.
+    # `judge_drift` adds a check for each drifting anchor, once its effect on scores is known.
     checked = passed("drift", "No anchor has drifted from the bank.")
     return BankComparison(
         checks=[checked] if len(anchors) >= FEWEST_ANCHORS else unchecked.checks,
         linking=store_rows(links, LINKING),
-        drift=store_rows(zip_rows({"item_id": both.ids, "n": counts} | columns, **place), DRIFT),
+        drift=store_rows(zip_rows({"item_id": common.ids, "n": counts} | columns, **place), DRIFT),
     )
 
 
@@ -175,13 +180,16 @@ def link_new_items(
     method: str,
     prior: Population | None,
 ) -> ItemFit:
-    """The items that are not in the bank, carried from the free calibration onto its scale."""
-    both, rows = _Anchors.of(free, anchors), free.rows
+    """The items that are not in the bank, carried from the free calibration onto its scale.
+
+    Raises InputError if no link can be made.
+    """
+    common, rows = _Anchors.of(free, anchors), free.rows
     wanted = {item.id for s in sittings for item in s.booklet.operational} - {a.id for a in anchors}
     try:
-        if both is None or free.record is None or not wanted <= set(rows["item_id"]):
+        if common is None or free.record is None or not wanted <= set(rows["item_id"]):
             raise ValueError("a free calibration of these forms fails, or has no item of the bank")
-        line = both.link(method, both.for_linking(sittings))
+        line = common.link(method, common.for_linking(sittings))
     except ValueError as error:
         remedy = 'Set `link = "fixed"` in [model], which names any item at fault.'
         raise InputError(Problem("the responses", f"no {method} link: {error}", remedy)) from None

@@ -26,21 +26,21 @@ def calibrate_field_test(
 ) -> ItemFit:
     """Calibrate the field-test items onto the scale of the items in the `known` banks.
 
-    One that cannot be calibrated is left out with a note, and holds nothing.
+    One that cannot be calibrated is left out with a note, and does not hold the run.
     """
     anchors = list(read_parameters(pl.concat(known, how="diagonal")).values())
     left_out: dict[str, str] = {}
     rows: list[dict[str, Any]] = []
 
-    def chosen(booklet: Booklet) -> list[Item]:
+    def choose_items(booklet: Booklet) -> list[Item]:
         return [*booklet.operational, *(i for i in booklet.field_test if i.id not in left_out)]
 
     while not rows:
-        data = CalibrationData(sittings, chosen)
+        data = CalibrationData(sittings, choose_items)
         new = set(data.ids) - {anchor.id for anchor in anchors}
         if not new:
             break
-        if unfit := _unfit_for_the_bank(data, new, anchors):
+        if unfit := _find_unbankable(data, new, anchors):
             left_out |= unfit
             continue
         try:
@@ -63,10 +63,10 @@ def calibrate_field_test(
     return ItemFit(build_bank(rows), None, noted("field_test", notes))
 
 
-def _unfit_for_the_bank(
+def _find_unbankable(
     data: CalibrationData, new: set[str], anchors: list[ItemParameters]
 ) -> dict[str, str]:
-    """Each with its reason. Once in the bank, rough parameters would be taken as exact."""
+    """Why each item is left out, as the bank would treat rough parameters as exact."""
     sizes = zip(data.ids, data.counts.sum(axis=0), strict=True)
     few = [item for item, n in sizes if item in new and n < FEW_EXAMINEES]
     unfit = dict.fromkeys(data.uncalibratable(anchors), "each has a score that nobody got")
@@ -88,12 +88,12 @@ def update_bank(
     """Every item of the old bank, used this year or not, and the rows just `estimated`."""
     rows = {row["item_id"]: row for row in blueprint.bank.iter_rows(named=True)}
     new = {row["item_id"]: row for table in estimated for row in table.iter_rows(named=True)}
-    kept, keys = (
-        [i for i in recalibrate if i in rows and i not in new],
-        format_keys(blueprint.forms),
-    )
+    kept = [item for item in recalibrate if item in rows and item not in new]
+    keys = format_keys(blueprint.forms)
     for item, row in new.items():
-        carried = {name: value for name, value in rows.get(item, {}).items() if not _is_ours(name)}
+        carried = {
+            name: value for name, value in rows.get(item, {}).items() if not _is_standard(name)
+        }
         rows[item] = carried | row | {"key": keys.get(item)}
     note = (
         "Some items under `recalibrate` were not estimated again this time, so the bank keeps "
@@ -102,5 +102,5 @@ def update_bank(
     return NewBank(build_bank(list(rows.values())), noted("bank", [note] if kept else []))
 
 
-def _is_ours(column: str) -> bool:
+def _is_standard(column: str) -> bool:
     return any(re.fullmatch(pattern, column) for pattern in BANK.columns)

@@ -1,4 +1,4 @@
-"""The many-facet fit, and its tables in the user's score points."""
+"""The `calibrate` task of a rated assessment: the many-facet fit and its tables."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -35,155 +35,9 @@ IN_POINTS = ("total_score", "observed_average", "fair_average")
 FIT = ("infit", "outfit", "infit_z", "outfit_z")
 
 
-def order_as_first_seen(labels: pl.Expr, column: pl.Series) -> pl.Expr:
-    """Labels as their places in the order in which they first appear in the input."""
-    return labels.cast(pl.Enum(column.unique(maintain_order=True))).to_physical().cast(pl.Int64)
-
-
-def tabulate_elements(
-    fit: FacetsFit, ratings: pl.DataFrame, facets: Sequence[str], step: float
-) -> pl.LazyFrame:
-    tables = []
-    for facet in facets:
-        own = fit.elements[facet]
-        columns = {
-            **vars(own),
-            **{n: step * getattr(own, n) for n in IN_POINTS},
-            "facet": name_facet(facet),
-            "element": own.labels,
-            "extreme": np.array([None, "maximum", "minimum"])[own.extreme],
-            "anchor": np.array([None, "element", "group"])[own.anchored + 2 * own.group_anchored],
-        }
-        table = build_frame({name: columns[name] for name in ELEMENTS.columns})
-        tables.append(table.sort(order_as_first_seen(pl.col("element"), ratings[facet])))
-    return store_checked(pl.concat(tables), ELEMENTS)
-
-
-def tabulate_separation(fit: FacetsFit) -> pl.LazyFrame:
-    rows = (
-        {"facet": name_facet(facet), "variance": variance, "with_extremes": extremes}
-        | vars(own.separation(population=variance == "population", extremes=extremes))
-        for facet, own in fit.elements.items()
-        for extremes in (True, False)
-        for variance in ("sample", "population")
-    )
-    return store_rows(rows, SEPARATION)
-
-
-def tabulate_thresholds(fit: FacetsFit, ratings: pl.DataFrame, step: float) -> pl.LazyFrame:
-    tables = {}
-    for name, scale in fit.scales.items():
-        columns = {"scale": name, "category": step * scale.categories, "n": scale.count}
-        rest = {n: getattr(scale, n) for n in THRESHOLDS.columns if n not in columns}
-        tables[name] = build_frame(columns | rest)
-    by = fit.options.partial_credit
-    order = [*(ratings[by].unique(maintain_order=True) if by else ()), *tables]
-    ordered = [tables[name] for name in dict.fromkeys(order) if name in tables]
-    return store_checked(pl.concat(ordered), THRESHOLDS)
-
-
-def tabulate_persons(
-    fit: FacetsFit, ratings: pl.DataFrame, parts: Sequence[str], step: float
-) -> tuple[pl.LazyFrame, pl.LazyFrame | None]:
-    """Each examinee's measure and personal SEMs; and their ratings by part, if there are any."""
-    own, errors = fit.persons, mfrm.personal_errors(fit)
-    by_facet = np.full((len(parts) + 1, len(own.labels)), np.nan)  # the first row is for none
-    p_values, tables = by_facet.copy(), []
-    for row, facet in enumerate(parts, 1):
-        found = mfrm.part_scores(fit, facet)
-        by_facet[row], p_values[row] = mfrm.personal_errors(fit, facet).psem_subtest, found.p
-        table = build_frame(
-            {
-                ID: pl.Series(own.labels.tolist()).gather(found.person),
-                "facet": facet,
-                "element": pl.Series(fit.elements[facet].labels.tolist()).gather(found.element),
-                "n": found.n,
-                "observed": step * found.observed,
-                "expected": step * found.expected,
-            }
-        )
-        tables.append(table.sort(order_as_first_seen(pl.col("element"), ratings[facet])))
-    tests = np.isfinite(p_values).sum(axis=0)
-    columns = {
-        ID: own.labels,
-        "n_ratings": own.n,
-        "n_used": own.n_used,
-        "mean_score": step * own.observed_average,
-        "measure": own.measure,
-        "se_measure": own.se,
-        "fair_average": step * own.fair_average,
-        **{name: getattr(own, name) for name in FIT},
-        "raw_score": np.where(own.n_used > 0, step * own.total_score, np.nan),
-        "side": errors.extreme,
-        "sem_irt": step * errors.sem_irt,
-        "psem_item": step * errors.psem_item,
-        "psem_subtest": step * np.fmax.reduce(by_facet),
-        "psem_facet": np.array([None, *parts])[np.nan_to_num(by_facet, nan=-1).round(8).argmax(0)],
-        "subtest_p": np.minimum(np.fmin.reduce(p_values) * tests, 1),  # Bonferroni
-    }
-    if not tables:
-        return store(build_frame(columns)), None
-    by_part = pl.concat(tables).sort(
-        order_as_first_seen(pl.col(ID), ratings[ID]), maintain_order=True
-    )
-    return store(build_frame(columns)), store_checked(by_part, PARTS)
-
-
-def tabulate_unexpected(fit: FacetsFit, beyond: float, step: float) -> pl.LazyFrame:
-    found = mfrm.unexpected_ratings(fit, beyond)
-    score, expected = step * found.score, step * found.expected
-    columns = {"score": score, "expected": expected, "residual": score - expected, "z": found.z}
-    return store_checked(build_frame(found.labels | columns), UNEXPECTED)
-
-
-def tabulate_bias(
-    fit: FacetsFit, ratings: pl.DataFrame, model: FacetsPlan, step: float
-) -> pl.LazyFrame | None:
-    if not (model.bias and fit.n_used):
-        return None
-    tables = []
-    for facets in model.bias:
-        found = mfrm.bias(fit, *facets, extreme_adjustment=model.bias_adjustment)
-        columns, order = {}, []
-        for number, facet in enumerate(facets, 1):
-            columns |= {
-                f"facet_{number}": name_facet(facet),
-                f"element_{number}": found.labels[facet],
-            }
-            order.append(order_as_first_seen(pl.col(f"element_{number}"), ratings[facet]))
-        columns |= {name: getattr(found, name) for name in BIAS.columns}
-        columns |= {name: step * columns[name] / found.n for name in ("observed", "expected")}
-        tables.append(build_frame(columns).sort(order))
-    table = pl.concat(tables, how="diagonal")
-    statistics = list(BIAS.columns)
-    return store_checked(table.select(pl.exclude(statistics), *statistics), BIAS)
-
-
-def tabulate_fair_curve(fit: FacetsFit, step: float) -> pl.LazyFrame:
-    """The fair average along the scale, finely enough to carry a cut from one to the other."""
-    measure = fit.options.origin + fit.options.units * np.linspace(-25, 25, 10_001)
-    return store(build_frame({"measure": measure, "rating": step * mfrm.fair_curve(fit, measure)}))
-
-
-def tabulate_category_curves(fit: FacetsFit, step: float) -> pl.LazyFrame:
-    tables = []
-    for name, scale in fit.scales.items():
-        reach = np.abs(np.nan_to_num(scale.threshold)).max() + 3 * scale.units
-        measure = np.linspace(-reach, reach, 81)
-        curves = scale.probabilities(measure)
-        columns = {
-            "scale": name,
-            "category": np.repeat(step * scale.categories, len(measure)),
-            "measure": np.tile(measure, len(curves)),
-            "probability": curves.ravel(),
-        }
-        tables.append(build_frame(columns))
-    return store(pl.concat(tables))
-
-
 @dataclass(frozen=True)
 class FacetsRecord:
-    """The manifest's `calibration`."""
+    """The fit's convergence and settings, which the manifest records as `calibration`."""
 
     loglik: float | None = None
     converged: bool = False
@@ -211,10 +65,6 @@ class RatingCalibration:
     checks: tuple[Check, ...] = ()
 
 
-def _hold(finding: str, remedy: str | None = None) -> tuple[Check]:
-    return (Check("calibration", None, "held", finding, remedy=remedy, can_accept=False),)
-
-
 @cached_task("calibrate")
 def calibrate_ratings(
     ratings: CheckedRatings | RatingPanel,
@@ -228,13 +78,13 @@ def calibrate_ratings(
 
     `ratings` come from `validate_ratings`. `anchors` is a table as its file would be, `settings`
     are the other keys of [mfrm], and `parts` is that of [scoring]. If there is no solution, the
-    result's `checks` say why. A study's run gives it the `Panel` alone, and its planned `model`.
+    result's `checks` say why. A study's run gives it a `RatingPanel` and its planned `model`.
     """
     if isinstance(ratings, CheckedRatings):
         source = None if anchors is None else as_source(TableSource, anchors, "anchors")
-        mfrm = parse_keywords(FacetsModel, settings | {"anchors": source})
-        fixed = read_anchors(source, mfrm.anchored) if source else None
-        ratings, model = ratings.panel, plan_model(ratings, mfrm, fixed)
+        chosen = parse_keywords(FacetsModel, settings | {"anchors": source})
+        fixed = read_anchors(source, chosen.anchored) if source else None
+        ratings, model = ratings.panel, plan_model(ratings, chosen, fixed)
     assert model is not None, "a panel comes with its model"
     return _calibrate_panel(ratings, model, name_parts(ratings, parts))
 
@@ -249,44 +99,51 @@ def _calibrate_panel(
 ) -> RatingCalibration:
     ratings, options = panel.ratings.collect(), model.options.read_json()
     try:
-        fit, notes = _fitted(ratings, panel, options)
+        fit, notes = _fit_linking_subsets(ratings, panel, options)
     except DisconnectedError as error:
-        hold = _hold(
-            f"{_worded(error)}\n ", "A run's subsets.csv lists the members of each subset."
+        hold = _hold_run(
+            f"{_reword(error)}\n ", "A run's subsets.csv lists the members of each subset."
         )
-        subsets = {"subsets": _subsets_table(error)}
-        return RatingCalibration(FacetsRecord(), model.options, subsets, checks=hold)
+        subsets = {"subsets": _tabulate_subsets(error)}
+        return RatingCalibration(
+            record=FacetsRecord(), options=model.options, tables=subsets, checks=hold
+        )
     except NoFiniteSolutionError as error:
-        return RatingCalibration(FacetsRecord(), model.options, checks=_hold(f"{_worded(error)}."))
+        return RatingCalibration(
+            record=FacetsRecord(), options=model.options, checks=_hold_run(f"{_reword(error)}.")
+        )
     record = FacetsRecord(
-        fit.loglik,
-        fit.converged,
-        fit.convergence.iterations,
-        fit.n_used,
-        fit.share_beyond(2) if fit.n_used else None,
-        fit.share_beyond(3) if fit.n_used else None,
-        fit.options.origin,
-        fit.options.units,
-        fit.options.partial_credit,
-        tuple(map(name_facet, fit.options.positive or ())),
+        loglik=fit.loglik,
+        converged=fit.converged,
+        iterations=fit.convergence.iterations,
+        ratings_used=fit.n_used,
+        share_beyond_2=fit.share_beyond(2) if fit.n_used else None,
+        share_beyond_3=fit.share_beyond(3) if fit.n_used else None,
+        origin=fit.options.origin,
+        units=fit.options.units,
+        partial_credit=fit.options.partial_credit,
+        positive=tuple(map(name_facet, fit.options.positive or ())),
     )
-    notes += _notes(fit, panel)
+    notes += _list_notes(fit, panel)
     measured = [ID, *panel.facets] if fit.converged else panel.facets
     tables = {
         "elements": tabulate_elements(fit, ratings, measured or [ID], panel.step),
         "thresholds": tabulate_thresholds(fit, ratings, panel.step),
     }
-    found = RatingCalibration(
-        record, store_json(options), tables, checks=tuple(noted("model", notes))
+    calibration = RatingCalibration(
+        record=record,
+        options=store_json(options),
+        tables=tables,
+        checks=tuple(noted("model", notes)),
     )
     if not fit.converged:
-        hold = _hold(
+        hold = _hold_run(
             f"The many-facet fit did not converge in {counted(record.iterations or 0, 'step')}; "
             f"the last was {fit.convergence.largest_step:.2g} logits.",
             "Raise `max_iterations` in [mfrm], or look for raters and categories with very few "
             "ratings.",
         )
-        return replace(found, checks=(*hold, *found.checks))
+        return replace(calibration, checks=(*hold, *calibration.checks))
     persons, by_part = tabulate_persons(fit, ratings, parts, panel.step)
     derived = {
         "separation": tabulate_separation(fit),
@@ -296,9 +153,9 @@ def _calibrate_panel(
         "bias": tabulate_bias(fit, ratings, model, panel.step),
     }
     return replace(
-        found,
+        calibration,
         tables=tables | {name: table for name, table in derived.items() if table is not None},
-        checks=(passed("calibration", "The many-facet fit converged."), *found.checks),
+        checks=(passed("calibration", "The many-facet fit converged."), *calibration.checks),
         persons=persons,
         fitted=tabulate_residuals(fit, panel.step),
         fair_curve=tabulate_fair_curve(fit, panel.step),
@@ -313,18 +170,35 @@ def keep_diagnostics(fit: RatingCalibration) -> RatingCalibration:
         return fit
     elements = store(fit.tables["elements"].collect().filter(pl.col("facet") != PERSON))
     tables = {"elements": elements, "thresholds": fit.tables["thresholds"]}
-    return RatingCalibration(fit.record, fit.options, tables, checks=fit.checks)
+    return RatingCalibration(
+        record=fit.record, options=fit.options, tables=tables, checks=fit.checks
+    )
+
+
+@cached_task("export")
+def export_specification(panel: RatingPanel, options: StoredFile, title: str) -> StoredFile:
+    """The ratings and the fitted `options` as a FACETS specification file."""
+    ratings = panel.ratings.collect()
+    ratings = ratings.with_columns(convert_to_steps(ratings["score"], panel.step))
+    facets = [ID, *panel.facets]
+    text = write_specification(ratings, facets, options.read_json(), rater=panel.rater, title=title)
+    return store_bytes(text.encode(), ".txt")
 
 
 def fit_panel(ratings: pl.DataFrame, panel: RatingPanel, options: dict[str, Any]) -> FacetsFit:
+    """Fit the many-facet model to a panel's collected `ratings`, with `fit_facets` options."""
     facets = {facet: ratings[facet].to_numpy() for facet in (ID, *panel.facets)}
     return fit_facets(convert_to_steps(ratings["score"], panel.step).to_numpy(), facets, **options)
 
 
-def _fitted(
+def _fit_linking_subsets(
     ratings: pl.DataFrame, panel: RatingPanel, options: dict[str, Any]
 ) -> tuple[FacetsFit, list[str]]:
-    """Facets that are confounded only with each other leave examinees comparable: no hold."""
+    """The fit and its notes. Facets confounded only with each other are group-anchored.
+
+    That leaves the examinees comparable, so the run need not be held. The group anchors are added
+    to `options`.
+    """
     notes: list[str] = []
     while True:
         try:
@@ -364,14 +238,29 @@ def _centre_within_subsets(options: dict[str, Any], facet: str, error: Disconnec
     return True
 
 
-def _worded(message: object) -> str:
+def _hold_run(finding: str, remedy: str | None = None) -> tuple[Check]:
+    """The check that holds a run whose fit failed. It cannot be accepted."""
+    return (
+        Check(
+            check="calibration",
+            subject=None,
+            verdict="held",
+            finding=finding,
+            remedy=remedy,
+            can_accept=False,
+        ),
+    )
+
+
+def _reword(message: object) -> str:
+    """A message from the estimator as a sentence, with "examinee" for `person_id`."""
     text = str(message).replace(f" of {ID}", " of the examinees").replace(ID, "examinee")
     return text[0].upper() + text[1:]
 
 
-def _notes(fit: FacetsFit, panel: RatingPanel) -> list[str]:
+def _list_notes(fit: FacetsFit, panel: RatingPanel) -> list[str]:
     steps = f" Categories count steps of {panel.step:g}." if panel.step != 1 else ""
-    notes = [_worded(note) + (steps if note.startswith("Scale") else "") for note in fit.notes]
+    notes = [_reword(note) + (steps if note.startswith("Scale") else "") for note in fit.notes]
     for facet in panel.facets:
         if count := int((fit.elements[facet].extreme != 0).sum()):
             notes.append(
@@ -381,7 +270,168 @@ def _notes(fit: FacetsFit, panel: RatingPanel) -> list[str]:
     return notes
 
 
-def _subsets_table(error: DisconnectedError) -> pl.LazyFrame:
+def order_as_first_seen(labels: pl.Expr, column: pl.Series) -> pl.Expr:
+    """Labels as their places in the order in which they first appear in the input."""
+    return labels.cast(pl.Enum(column.unique(maintain_order=True))).to_physical().cast(pl.Int64)
+
+
+def tabulate_elements(
+    fit: FacetsFit, ratings: pl.DataFrame, facets: Sequence[str], step: float
+) -> pl.LazyFrame:
+    """The `elements` table: the measure, SE and fit of each element of `facets`."""
+    tables = []
+    for facet in facets:
+        elements = fit.elements[facet]
+        columns = {
+            **vars(elements),
+            **{n: step * getattr(elements, n) for n in IN_POINTS},
+            "facet": name_facet(facet),
+            "element": elements.labels,
+            "extreme": np.array([None, "maximum", "minimum"])[elements.extreme],
+            "anchor": np.array([None, "element", "group"])[
+                elements.anchored + 2 * elements.group_anchored
+            ],
+        }
+        table = build_frame({name: columns[name] for name in ELEMENTS.columns})
+        tables.append(table.sort(order_as_first_seen(pl.col("element"), ratings[facet])))
+    return store_checked(pl.concat(tables), ELEMENTS)
+
+
+def tabulate_separation(fit: FacetsFit) -> pl.LazyFrame:
+    """The `separation` table of each facet, with and without extreme elements."""
+    rows = (
+        {"facet": name_facet(facet), "variance": variance, "with_extremes": extremes}
+        | vars(elements.separation(population=variance == "population", extremes=extremes))
+        for facet, elements in fit.elements.items()
+        for extremes in (True, False)
+        for variance in ("sample", "population")
+    )
+    return store_rows(rows, SEPARATION)
+
+
+def tabulate_thresholds(fit: FacetsFit, ratings: pl.DataFrame, step: float) -> pl.LazyFrame:
+    """The `thresholds` table: a row for each category of each rating scale."""
+    tables = {}
+    for name, scale in fit.scales.items():
+        columns = {"scale": name, "category": step * scale.categories, "n": scale.count}
+        rest = {n: getattr(scale, n) for n in THRESHOLDS.columns if n not in columns}
+        tables[name] = build_frame(columns | rest)
+    scale_facet = fit.options.partial_credit
+    order = [*(ratings[scale_facet].unique(maintain_order=True) if scale_facet else ()), *tables]
+    ordered = [tables[name] for name in dict.fromkeys(order) if name in tables]
+    return store_checked(pl.concat(ordered), THRESHOLDS)
+
+
+def tabulate_persons(
+    fit: FacetsFit, ratings: pl.DataFrame, parts: Sequence[str], step: float
+) -> tuple[pl.LazyFrame, pl.LazyFrame | None]:
+    """Each examinee's measure and personal SEMs, and the `parts` table if there are parts."""
+    persons, errors = fit.persons, mfrm.personal_errors(fit)
+    by_facet = np.full((len(parts) + 1, len(persons.labels)), np.nan)  # row 0 stands for no facet
+    p_values, tables = by_facet.copy(), []
+    for row, facet in enumerate(parts, 1):
+        part_scores = mfrm.part_scores(fit, facet)
+        by_facet[row], p_values[row] = mfrm.personal_errors(fit, facet).psem_subtest, part_scores.p
+        table = build_frame(
+            {
+                ID: pl.Series(persons.labels.tolist()).gather(part_scores.person),
+                "facet": facet,
+                "element": pl.Series(fit.elements[facet].labels.tolist()).gather(
+                    part_scores.element
+                ),
+                "n": part_scores.n,
+                "observed": step * part_scores.observed,
+                "expected": step * part_scores.expected,
+            }
+        )
+        tables.append(table.sort(order_as_first_seen(pl.col("element"), ratings[facet])))
+    tests = np.isfinite(p_values).sum(axis=0)
+    columns = {
+        ID: persons.labels,
+        "n_ratings": persons.n,
+        "n_used": persons.n_used,
+        "mean_score": step * persons.observed_average,
+        "measure": persons.measure,
+        "se_measure": persons.se,
+        "fair_average": step * persons.fair_average,
+        **{name: getattr(persons, name) for name in FIT},
+        "raw_score": np.where(persons.n_used > 0, step * persons.total_score, np.nan),
+        "side": errors.extreme,
+        "sem_irt": step * errors.sem_irt,
+        "psem_item": step * errors.psem_item,
+        "psem_subtest": step * np.fmax.reduce(by_facet),
+        "psem_facet": np.array([None, *parts])[np.nan_to_num(by_facet, nan=-1).round(8).argmax(0)],
+        "subtest_p": np.minimum(np.fmin.reduce(p_values) * tests, 1),  # Bonferroni
+    }
+    if not tables:
+        return store(build_frame(columns)), None
+    by_part = pl.concat(tables).sort(
+        order_as_first_seen(pl.col(ID), ratings[ID]), maintain_order=True
+    )
+    return store(build_frame(columns)), store_checked(by_part, PARTS)
+
+
+def tabulate_unexpected(fit: FacetsFit, beyond: float, step: float) -> pl.LazyFrame:
+    """The `unexpected` table: ratings with a standardised residual past `beyond`."""
+    unexpected = mfrm.unexpected_ratings(fit, beyond)
+    score, expected = step * unexpected.score, step * unexpected.expected
+    columns = {
+        "score": score,
+        "expected": expected,
+        "residual": score - expected,
+        "z": unexpected.z,
+    }
+    return store_checked(build_frame(unexpected.labels | columns), UNEXPECTED)
+
+
+def tabulate_bias(
+    fit: FacetsFit, ratings: pl.DataFrame, model: FacetsPlan, step: float
+) -> pl.LazyFrame | None:
+    """The `bias` table of the model's interactions, or None if there are none to estimate."""
+    if not (model.bias and fit.n_used):
+        return None
+    tables = []
+    for facets in model.bias:
+        bias = mfrm.bias(fit, *facets, extreme_adjustment=model.bias_adjustment)
+        columns, order = {}, []
+        for number, facet in enumerate(facets, 1):
+            columns |= {
+                f"facet_{number}": name_facet(facet),
+                f"element_{number}": bias.labels[facet],
+            }
+            order.append(order_as_first_seen(pl.col(f"element_{number}"), ratings[facet]))
+        columns |= {name: getattr(bias, name) for name in BIAS.columns}
+        columns |= {name: step * columns[name] / bias.n for name in ("observed", "expected")}
+        tables.append(build_frame(columns).sort(order))
+    table = pl.concat(tables, how="diagonal")
+    statistics = list(BIAS.columns)
+    return store_checked(table.select(pl.exclude(statistics), *statistics), BIAS)
+
+
+def tabulate_fair_curve(fit: FacetsFit, step: float) -> pl.LazyFrame:
+    """The fair average on a fine grid of measures, for converting cuts between the two."""
+    measure = fit.options.origin + fit.options.units * np.linspace(-25, 25, 10_001)
+    return store(build_frame({"measure": measure, "rating": step * mfrm.fair_curve(fit, measure)}))
+
+
+def tabulate_category_curves(fit: FacetsFit, step: float) -> pl.LazyFrame:
+    """Each category's probability along the measure, for each rating scale."""
+    tables = []
+    for name, scale in fit.scales.items():
+        reach = np.abs(np.nan_to_num(scale.threshold)).max() + 3 * scale.units
+        measure = np.linspace(-reach, reach, 81)
+        curves = scale.probabilities(measure)
+        columns = {
+            "scale": name,
+            "category": np.repeat(step * scale.categories, len(measure)),
+            "measure": np.tile(measure, len(curves)),
+            "probability": curves.ravel(),
+        }
+        tables.append(build_frame(columns))
+    return store(pl.concat(tables))
+
+
+def _tabulate_subsets(error: DisconnectedError) -> pl.LazyFrame:
     rows = (
         {"subset": number, "facet": name_facet(facet), "element": element}
         for number, subset in enumerate(error.subsets, 1)
@@ -391,19 +441,10 @@ def _subsets_table(error: DisconnectedError) -> pl.LazyFrame:
     return store_rows(rows, SUBSETS)
 
 
-@cached_task("export")
-def export_specification(panel: RatingPanel, options: StoredFile, title: str) -> StoredFile:
-    ratings = panel.ratings.collect()
-    ratings = ratings.with_columns(convert_to_steps(ratings["score"], panel.step))
-    facets = [ID, *panel.facets]
-    text = write_specification(ratings, facets, options.read_json(), rater=panel.rater, title=title)
-    return store_bytes(text.encode(), ".txt")
-
-
 def tabulate_residuals(fit: FacetsFit, step: float) -> pl.LazyFrame:
     """Each rating's residual and model variance, in score points. Null where it does not count."""
-    counted = fit.counts_for_person
-    rows, (residual, variance) = fit.ratings.row[counted], np.full((2, len(counted)), np.nan)
-    residual[rows] = step * fit.fitted.residual[counted]
-    variance[rows] = step**2 * fit.fitted.variance[counted]
+    is_counted = fit.counts_for_person
+    rows, (residual, variance) = fit.ratings.row[is_counted], np.full((2, len(is_counted)), np.nan)
+    residual[rows] = step * fit.fitted.residual[is_counted]
+    variance[rows] = step**2 * fit.fitted.variance[is_counted]
     return store(build_frame({"residual": residual, "variance": variance}))

@@ -23,8 +23,8 @@ class Tally:
 
     attempted: Ints
     states: Ints  # missing states x all items
-    operational: Floats  # `item_sums` of those items
-    field_test: Floats  # `item_sums` of those, with the operational items in their rest score
+    operational: Floats  # `item_sums` of the operational items
+    field_test: Floats  # the same for field-test items, with operational ones in the rest score
     options: Floats  # `option_sums` of the operational, then the field-test items
     by_raw_score: Ints  # `item_fit_sums` of the operational items
 
@@ -42,24 +42,31 @@ def tally_chunk(chunk: pl.LazyFrame, booklet: Booklet) -> StoredFile:
     """One chunk's `Tally`, as a file of arrays that `Tally.of` adds up."""
     marks = read_marks(chunk)
     attempted = booklet.attempts(marks) >= booklet.missing.min_attempted
-    own = marks[[item.column for item in booklet.items]]
+    booklet_marks = marks[[item.column for item in booklet.items]]
     responses = booklet.scored(marks, "scoring")
     items = [*booklet.operational, *booklet.field_test]
-    everything = booklet.scored(marks, "scoring", items) if booklet.field_test else responses
+    with_field_test = booklet.scored(marks, "scoring", items) if booklet.field_test else responses
     operational = item_sums(responses)
     options = np.zeros(0)
     if any(item.key or item.points > 1 for item in items):
         chosen = np.ascontiguousarray(marks[[item.column for item in items]].T)
         most = max(len(item.options) for item in items)
-        options = option_sums(chosen, everything, most, [item.counts for item in items])
+        options = option_sums(chosen, with_field_test, most, [item.counts for item in items])
     tally = Tally(
-        attempted.sum(),
-        np.array(
-            [[np.count_nonzero((row == s) & attempted) for row in own] for s in STATES.values()]
+        attempted=attempted.sum(),
+        states=np.array(
+            [
+                [np.count_nonzero((row == s) & attempted) for row in booklet_marks]
+                for s in STATES.values()
+            ]
         ),
-        operational,
-        (item_sums(everything) if booklet.field_test else operational)[..., responses.n_items :],
-        options,
-        item_fit_sums(responses, np.array([item.points + 1 for item in booklet.operational])),
+        operational=operational,
+        field_test=(item_sums(with_field_test) if booklet.field_test else operational)[
+            ..., responses.n_items :
+        ],
+        options=options,
+        by_raw_score=item_fit_sums(
+            responses, np.array([item.points + 1 for item in booklet.operational])
+        ),
     )
     return store_arrays(vars(tally))

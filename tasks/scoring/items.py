@@ -26,7 +26,7 @@ from .theta import Scorer, estimate_thetas, read_supplied_thetas
 
 
 def narrow_bank(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A booklet reads only its own items' parameters, so an edit to others leaves it cached."""
+    """Cut `bank` down to a booklet's items, so that edits to others leave it cached."""
     if not isinstance(booklet := arguments["items"], Booklet):
         return {}
     ids = [item.id for item in booklet.operational]
@@ -85,7 +85,7 @@ def plan_scoring(
     scoring: Scoring,
     scale: ScaleSettings | None,
 ) -> list[Scorer]:
-    """How each booklet of one battery is scored, with its part of any supplied table."""
+    """A `Scorer` for each booklet of one battery. Raises InputError for a bad table."""
     parameters = read_parameters(bank)
     scorers = [Scorer.of(booklet, parameters, prior, scoring) for booklet in booklets]
     if scoring.table is None:
@@ -93,7 +93,9 @@ def plan_scoring(
     if scale is None:
         raise refusal("table", "it is in scale scores, so it needs a `scale`", "Give one.")
     thetas = read_supplied_thetas(scoring.table, [scorer.booklet for scorer in scorers], scale)
-    return [scorer.supplying(own) for scorer, own in zip(scorers, thetas, strict=True)]
+    return [
+        scorer.supplying(by_raw_score) for scorer, by_raw_score in zip(scorers, thetas, strict=True)
+    ]
 
 
 @dataclass(frozen=True)

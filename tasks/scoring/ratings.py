@@ -43,8 +43,8 @@ def list_measures(people: pl.LazyFrame, measured: pl.LazyFrame) -> pl.LazyFrame:
         .otherwise(pl.lit("not_measurable"))
     )
     everyone = read_columns(people, [ID])
-    found = everyone.join(measured.collect(), on=ID, how="left", maintain_order="left")
-    return found.lazy().with_columns(
+    measures = everyone.join(measured.collect(), on=ID, how="left", maintain_order="left")
+    return measures.lazy().with_columns(
         pl.col("n_ratings", "n_used", "side").fill_null(0),
         status=status,
         theta="measure",
@@ -55,6 +55,8 @@ def list_measures(people: pl.LazyFrame, measured: pl.LazyFrame) -> pl.LazyFrame:
 
 @dataclass(frozen=True)
 class Cut:
+    """One cut score on the scale of each method."""
+
     name: str
     rating: float  # a mean rating
     measure: float
@@ -69,10 +71,17 @@ def locate_cuts(
     ratings: dict[str, float],
     scale: ScaleSettings | None,
 ) -> list[Cut]:
-    """The fair average carries a cut between scales. With none, the paper's: each scale's mean."""
+    """The levels of `scale` and the cuts in `ratings`, each as a mean rating and a measure.
+
+    The fair-average `curve` converts between the two, and `sums` has the ratings in each G-study
+    score. With no cuts, the cohort's mean is used. Raises InputError for a cut off the curve.
+    """
     measure, rating = curve.collect().to_numpy().T
     per_score = sums.collect()["ratings_per_score"].to_numpy() if sums is not None else np.ones(1)
-    added, rising = float(per_score[per_score > 0].mean()), np.argsort(rating, kind="stable")
+    ratings_per_score, rising = (
+        float(per_score[per_score > 0].mean()),
+        np.argsort(rating, kind="stable"),
+    )
     cuts = [
         (name, float(np.interp(theta, measure, rating)), theta)
         for name, theta in (find_cut_thetas(scale) if scale else {}).items()
@@ -86,11 +95,16 @@ def locate_cuts(
     means = read_columns(measured, ["mean_score", "measure"]).mean().row(0)
     if not cuts and None not in means:
         cuts = [(COHORT_MEAN, *means)]
-    return [Cut(name, at, theta, at * added) for name, at, theta in cuts]
+    return [
+        Cut(name=name, rating=at, measure=theta, g_score=at * ratings_per_score)
+        for name, at, theta in cuts
+    ]
 
 
 @dataclass(frozen=True)
 class CutTables:
+    """How many bands contain each cut under each method, and whose they are."""
+
     cuts: pl.LazyFrame
     near_cuts: pl.LazyFrame
 
@@ -103,7 +117,10 @@ def compare_at_cuts(
     level: float,
     sem_absolute: float | None,
 ) -> CutTables:
-    """An examinee whose scores are all equal has a CSEM of 0, and takes the study's SEM instead."""
+    """Find whose band at `level` contains each cut, under each of the four methods.
+
+    An examinee whose scores are all equal has a CSEM of 0, and takes `sem_absolute` instead.
+    """
     wanted = [ID, "mean_score", "sem_ctt", "theta", "se_theta", "se_personal"]
     people = read_columns(
         scores, [*wanted, "theta_lower", "theta_upper", "g_score", "csem_absolute"]
@@ -112,29 +129,33 @@ def compare_at_cuts(
     if sums is not None:
         people = people.join(sums.collect(), on=ID, how="left", maintain_order="left")
         per_score = pl.col("ratings_per_score")
-    z, own = critical_z(level), pl.col("csem_absolute")
-    csem = pl.when(own <= NO_SPREAD).then(pl.lit(sem_absolute, pl.Float64)).otherwise(own)
+    z, person_csem = critical_z(level), pl.col("csem_absolute")
+    csem = (
+        pl.when(person_csem <= NO_SPREAD)
+        .then(pl.lit(sem_absolute, pl.Float64))
+        .otherwise(person_csem)
+    )
 
-    def on_measure(at: float, error: str) -> pl.Expr:
+    def band_contains(at: float, error: str) -> pl.Expr:
         gap = at - pl.col("theta")
         end = pl.when(gap > 0).then("theta_upper").otherwise("theta_lower")
         return (gap.abs() <= z * pl.col(error)) | end.is_infinite()
 
     rows, near = [], []
     for cut in cuts:
-        found = people.select(
+        contains = people.select(
             pl.lit(cut.name).alias("cut"),
             ID,
             ctt=(pl.col("mean_score") - cut.rating).abs() <= z * pl.col("sem_ctt"),
-            mfrm=on_measure(cut.measure, "se_theta"),
-            personal=on_measure(cut.measure, "se_personal"),
+            mfrm=band_contains(cut.measure, "se_theta"),
+            personal=band_contains(cut.measure, "se_personal"),
             gtheory=(pl.col("g_score") - cut.rating * per_score).abs() <= z * csem,
         )
         places = (cut.rating, cut.measure, cut.measure, cut.g_score)
         rows += [
             {"cut": cut.name, "method": method, "at": at}
-            | {"with_band": found[method].count(), "containing": found[method].sum()}
+            | {"with_band": contains[method].count(), "containing": contains[method].sum()}
             for method, at in zip(METHODS, places, strict=True)
         ]
-        near.append(found.filter(pl.any_horizontal(METHODS)))
+        near.append(contains.filter(pl.any_horizontal(METHODS)))
     return CutTables(store_rows(rows, CUTS), store_checked(pl.concat(near), NEAR_CUTS))

@@ -38,7 +38,10 @@ def read_norm_table(study: Study, batteries: list[str | None] | None = None) -> 
 
 @cached_task("norm table")
 def read_norms(source: TableSource, by: tuple[str, ...]) -> pl.LazyFrame:
-    """A row's rank holds from its scale score up to the next row's."""
+    """Read a norm table, in which a rank holds from its scale score up to the next row's.
+
+    Blank stanines are filled in. Raises InputError if a score is repeated or the ranks fall.
+    """
     schema = NORMS.add_columns({name: optional(pl.String, "Name the group.") for name in by})
     table = read_table(source, schema.columns)
     frame = convert_table(table, schema).select(list(schema.columns)).with_row_index(_LINE)
@@ -52,7 +55,7 @@ def read_norms(source: TableSource, by: tuple[str, ...]) -> pl.LazyFrame:
                 table.name,
                 f"{counted(len(bad), 'row')} repeat a scale score, or rank it below a lower one",
                 "Correct them. If the table has a part for each group, name its column under `by`.",
-                table.places(bad, "scale_score"),
+                places=table.places(bad, "scale_score"),
             )
         )
     by_rank = pl.Series(stanines(frame["percentile_rank"])).cast(pl.Int64)
@@ -60,7 +63,7 @@ def read_norms(source: TableSource, by: tuple[str, ...]) -> pl.LazyFrame:
 
 
 def _require_known_batteries(table: pl.LazyFrame, batteries: list[str | None]) -> None:
-    """A misspelt battery would get the composite's norms, or none."""
+    """Raise InputError for a misspelt battery, which would get the wrong norms."""
     named = set(read_columns(table, ["battery"]).to_series())
     wanted = {*batteries, None} if len(batteries) > 1 else set(batteries)
     if wanted - named and (unknown := sorted(name for name in named - wanted if name)):
@@ -80,36 +83,42 @@ def add_norms(
     local: bool,
     by: tuple[str, ...],
 ) -> pl.LazyFrame:
-    """Local norms depend on who else is in the file, which their names say."""
+    """The scores with percentile ranks and stanines, within the groups of `by`.
+
+    They come from `table` and, if `local`, from this cohort as `local_` columns. Raises InputError
+    if the table has no rank for a score.
+    """
     score = "scale_score" if "scale_score" in scores.collect_schema() else "theta"
     keys = [*by, score]
-    found = read_columns(scores, keys).drop_nulls(score).group_by(keys).len(_COUNT).sort(score)
+    frequencies = (
+        read_columns(scores, keys).drop_nulls(score).group_by(keys).len(_COUNT).sort(score)
+    )
     if table is not None:
-        found = _from_table(found, table.collect(), battery, by)
+        frequencies = _add_table_ranks(frequencies, table.collect(), battery, by)
     if local:
-        groups = found.partition_by(by) if by and found.height else [found]
-        found = pl.concat(_local(group, score) for group in groups)
-    ranks = found.drop(_COUNT).lazy()
+        groups = frequencies.partition_by(by) if by and frequencies.height else [frequencies]
+        frequencies = pl.concat(_add_local_ranks(group, score) for group in groups)
+    ranks = frequencies.drop(_COUNT).lazy()
     return store(scores.join(ranks, on=keys, how="left", maintain_order="left", nulls_equal=True))
 
 
-def _local(group: pl.DataFrame, score: str) -> pl.DataFrame:
+def _add_local_ranks(group: pl.DataFrame, score: str) -> pl.DataFrame:
     ranks = percentile_ranks(group[score], group[_COUNT])
     columns = {"local_percentile_rank": ranks, "local_stanine": stanines(ranks)}
     return group.hstack(pl.DataFrame(columns).cast(pl.Int64))
 
 
-def _from_table(
-    found: pl.DataFrame, table: pl.DataFrame, battery: str | None, by: tuple[str, ...]
+def _add_table_ranks(
+    frequencies: pl.DataFrame, table: pl.DataFrame, battery: str | None, by: tuple[str, ...]
 ) -> pl.DataFrame:
-    """Rows that name no battery are for the composite, and for any battery that has none."""
-    own = table.filter(pl.col("battery") == battery) if battery else table.clear()
-    own = (own if own.height else table.filter(pl.col("battery").is_null())).drop("battery")
-    ranked = found.with_columns(pl.col("scale_score").cast(pl.Float64).alias(_KEY)).join_asof(
-        own.rename({"scale_score": _KEY}), on=_KEY, by=list(by) or None, check_sortedness=False
+    """Add the table's ranks. Rows with no battery serve the composite and any without rows."""
+    norms = table.filter(pl.col("battery") == battery) if battery else table.clear()
+    norms = (norms if norms.height else table.filter(pl.col("battery").is_null())).drop("battery")
+    ranked = frequencies.with_columns(pl.col("scale_score").cast(pl.Float64).alias(_KEY)).join_asof(
+        norms.rename({"scale_score": _KEY}), on=_KEY, by=list(by) or None, check_sortedness=False
     )
     unranked = ranked.filter(pl.col("percentile_rank").is_null())
-    if own.height and unranked.height:
+    if norms.height and unranked.height:
         case = pl.concat_str(*by, "scale_score", separator=" ", ignore_nulls=True)
         cases = listed(unranked.select(case).to_series())
         examinees = counted(int(unranked[_COUNT].sum()), "examinee")
@@ -127,7 +136,7 @@ def _from_table(
 def classify_scores(
     scores: pl.LazyFrame, battery: str | None, settings: ScaleSettings
 ) -> pl.LazyFrame:
-    """Rudner's accuracy and consistency, by the model's errors and by the personal ones."""
+    """The `classification` table: Rudner's accuracy and consistency, by both kinds of SE."""
     cuts, rows = find_cut_thetas(settings), []
 
     def add_up(part: pl.DataFrame) -> Floats:
@@ -135,10 +144,10 @@ def classify_scores(
 
     for error, column in (("model", "se_theta"), ("personal", "se_personal")):
         parts = list(read_columns(scores, ["theta", column]).iter_slices(PART_ROWS))
-        found = classification(np.sum(list(threaded(add_up, parts)), axis=0))
-        common = {"battery": battery, "error": error, "n": found.n}
+        indices = classification(np.sum(list(threaded(add_up, parts)), axis=0))
+        common = {"battery": battery, "error": error, "n": indices.n}
         rows += [
-            common | vars(found.overall),
-            *zip_rows({"level": cuts} | vars(found.by_cut), **common),
+            common | vars(indices.overall),
+            *zip_rows({"level": cuts} | vars(indices.by_cut), **common),
         ]
     return store_rows(rows, CLASSIFICATION)

@@ -13,23 +13,24 @@ from ...schemas.tables.shared import SCALE_SCORES
 
 
 def parse_scale(scale: ScaleSettings | dict[str, Any] | None) -> ScaleSettings | None:
-    """[scale], from a task's keyword."""
+    """The [scale] settings, from a dict if need be. Raises InputError if they are invalid."""
     return parse_keywords(ScaleSettings, scale) if isinstance(scale, dict) else scale
 
 
 def build_scale(settings: ScaleSettings) -> Scale:
+    """The transformation from theta to scale scores that [scale] describes."""
     return Scale(
-        settings.slope,
-        settings.intercept,
-        -np.inf if settings.lowest is None else settings.lowest,
-        np.inf if settings.highest is None else settings.highest,
-        settings.decimals,
-        tuple(sorted(settings.levels.values())),
+        slope=settings.slope,
+        intercept=settings.intercept,
+        lowest=-np.inf if settings.lowest is None else settings.lowest,
+        highest=np.inf if settings.highest is None else settings.highest,
+        decimals=settings.decimals,
+        cuts=tuple(sorted(settings.levels.values())),
     )
 
 
 def list_levels(settings: ScaleSettings) -> list[str]:
-    """By how many cuts are reached, so the first is for a score below them all."""
+    """The levels' names from the lowest, starting with one for scores below every cut."""
     names = sorted(settings.levels, key=settings.levels.__getitem__)
     return [f"Below {names[0]}", *names] if names else []
 
@@ -41,11 +42,12 @@ def find_cut_thetas(settings: ScaleSettings) -> dict[str, float]:
 
 
 def list_possible_levels(settings: ScaleSettings) -> list[str]:
-    """Those that a score can have, from the lowest."""
+    """The levels that a score can have, from the lowest."""
     return list_levels(settings)[-len(find_cut_thetas(settings)) - 1 :]
 
 
 def assign_levels(reported: Floats, settings: ScaleSettings) -> pl.Series:
+    """The name of each scale score's level. Null without a score, or without levels."""
     names = pl.Series([*(list_levels(settings) or [None]), None], dtype=pl.String)
     return names.gather(build_scale(settings).level(reported))
 

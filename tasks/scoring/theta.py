@@ -40,7 +40,7 @@ class Scorer:
     def of(
         cls, booklet: Booklet, bank: dict[str, ItemParameters], prior: Population, settings: Scoring
     ) -> Self:
-        """`bank` must have every operational item of the booklet."""
+        """The scorer of a booklet. `bank` must have every one of its operational items."""
         return cls(
             booklet=booklet.counted(),
             parameters=tuple(bank[item.id] for item in booklet.operational),
@@ -51,7 +51,7 @@ class Scorer:
 
     @property
     def labels(self) -> dict[str, object]:
-        """How the name of a task refers to it."""
+        """The form and battery, for the name of a task run."""
         return self.booklet.labels
 
     @property
@@ -65,7 +65,7 @@ class Scorer:
         return self.booklet.supplied
 
     def supplying(self, thetas: tuple[float, ...] | None) -> Self:
-        """With these thetas for the raw scores, or with None for its own estimates."""
+        """A copy with these thetas for the raw scores. With None, it estimates them."""
         return replace(self, booklet=replace(self.booklet, supplied=thetas))
 
 
@@ -90,7 +90,10 @@ def estimate_thetas(marks: Marks, scorer: Scorer) -> tuple[Floats, Floats, Float
 def read_supplied_thetas(
     source: TableSource, booklets: list[Booklet], settings: ScaleSettings
 ) -> list[tuple[float, ...]]:
-    """For each booklet, the theta behind the scale score of each raw score."""
+    """For each booklet, the theta of each raw score in the user's raw-to-scale table.
+
+    Raises InputError unless each raw score has one scale score, on the scale and in order.
+    """
     table = read_table(source, SUPPLIED_TABLE.columns)
     frame = (
         convert_table(table, SUPPLIED_TABLE)
@@ -99,13 +102,13 @@ def read_supplied_thetas(
     )
     scale, problems, thetas = build_scale(settings), [], []
     for booklet in booklets:
-        for_it = [
-            pl.col(name).eq_missing(own) | pl.col(name).is_null()
-            for name, own in booklet.place.items()
+        for_booklet = [
+            pl.col(name).eq_missing(label) | pl.col(name).is_null()
+            for name, label in booklet.place.items()
         ]
-        rows = frame.filter(for_it).sort("raw_score")
+        rows = frame.filter(for_booklet).sort("raw_score")
         low, points = booklet.lowest_raw_score, sum(item.points for item in booklet.operational)
-        which = "".join(f", {name} {own}" for name, own in booklet.place.items() if own)
+        which = "".join(f", {name} {label}" for name, label in booklet.place.items() if label)
         theta = (rows["scale_score"].to_numpy() - scale.intercept) / scale.slope
         off_scale = np.abs(scale.report(theta) - rows["scale_score"].to_numpy()) > 1e-9
         if rows["raw_score"].to_list() != list(range(low, low + points + 1)):
@@ -121,7 +124,7 @@ def read_supplied_thetas(
         ):
             if bad.any():
                 places = table.places(rows["row"].filter(bad), "scale_score")
-                problems.append(Problem(table.name, what + which, "Correct them.", places))
+                problems.append(Problem(table.name, what + which, "Correct them.", places=places))
         thetas.append(tuple(theta.tolist()))
     raise_if_any(problems)
     return thetas

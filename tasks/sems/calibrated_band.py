@@ -49,7 +49,7 @@ CRITERIA = ("criterion", "criteria", "trait", "dimension", "domain")
 
 @dataclass(frozen=True)
 class SavedMixtures:
-    """What was found beside a study's bank or anchors."""
+    """The mixtures that were saved beside a study's bank or anchors."""
 
     name: str | None = None  # of the file that was looked for, if there was somewhere to look
     mixtures: list[SavedMixture] = field(default_factory=list)
@@ -57,18 +57,24 @@ class SavedMixtures:
 
 @dataclass(frozen=True)
 class ChosenMixture:
+    """The mixture that a band uses, with notes on where it came from."""
+
     mixture: SavedMixture
     notes: tuple[str, ...]
 
 
 def locate_mixtures(study: Study) -> Path | None:
-    """For `bank.csv` that is `bank.mixture.json`, so that banks can share a folder."""
+    """The path of the saved mixtures, such as `bank.mixture.json` for `bank.csv`.
+
+    None unless the study has a bank or anchors, and asks for the calibrated band.
+    """
     source = study.model.bank if isinstance(study, ItemStudy) else study.mfrm.anchors
     wanted = study.scoring.band == "calibrated"
     return source.file[0].with_suffix(SUFFIX) if source and wanted else None
 
 
 def load_mixtures(study: Study) -> SavedMixtures:
+    """The study's saved mixtures, if it has any. Raises InputError for a bad file."""
     if (path := locate_mixtures(study)) is None:
         return SavedMixtures()
     kind = "items" if isinstance(study, ItemStudy) else "ratings"
@@ -77,34 +83,35 @@ def load_mixtures(study: Study) -> SavedMixtures:
 
 @cached_task("saved mixture")
 def read_mixtures(path: Path, kind: Kind) -> SavedMixtures:
+    """Read a file of mixtures for this kind of study. Raises InputError if it is bad."""
     try:
-        found = MixtureFile.model_validate_json(path.read_text("utf-8-sig"))
-        _check(found, kind)
+        file = MixtureFile.model_validate_json(path.read_text("utf-8-sig"))
+        _check_mixtures(file, kind)
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, f['loc'])) or 'text'}: {f['msg']}" for f in error.errors())
         fault = listed(faults, 3)
     except (OSError, ValueError) as error:
         fault = str(error)
     else:
-        return SavedMixtures(path.name, list(found.mixtures))
+        return SavedMixtures(path.name, list(file.mixtures))
     remedy = "Copy it again from the run that wrote it, or remove it to estimate afresh."
     raise InputError(Problem(path.name, f"cannot be used: {fault}", remedy))
 
 
-def _check(found: MixtureFile, kind: Kind) -> None:
-    if found.kind != kind:
-        raise ValueError(f"it is for {found.kind}, not {kind}")
-    if len({saved.battery for saved in found.mixtures}) < len(found.mixtures):
+def _check_mixtures(file: MixtureFile, kind: Kind) -> None:
+    if file.kind != kind:
+        raise ValueError(f"it is for {file.kind}, not {kind}")
+    if len({saved.battery for saved in file.mixtures}) < len(file.mixtures):
         raise ValueError("it has two mixtures for one battery")
     names = [member.name for member in fields(MIXTURES[kind])]
-    for saved in found.mixtures:
+    for saved in file.mixtures:
         if set(saved.values) != set(names):
             raise ValueError(f"its values must be {listed(names)}")
         MIXTURES[kind](**saved.values)
 
 
 def choose_mixture(
-    found: SavedMixtures,
+    file: SavedMixtures,
     battery: str | None,
     parts: Sequence[str],
     suits: Callable[[SavedMixture], bool],
@@ -112,47 +119,49 @@ def choose_mixture(
 ) -> ChosenMixture:
     """The saved mixture where it suits this study, and otherwise this cohort's."""
     band = "The calibrated band" + (f" of {battery}" if battery else "")
-    saved = next((own for own in found.mixtures if own.battery == battery), None)
+    saved = next((mixture for mixture in file.mixtures if mixture.battery == battery), None)
     usable = saved if saved and suits(saved) else None
     if usable and usable.examinees:
         basis = counted(usable.examinees, "examinee")
-        return ChosenMixture(usable, (f"{band} uses {found.name}, estimated from {basis}.",))
-    own = estimate()
-    if usable and not own.examinees:
-        return ChosenMixture(usable, (f"{band} uses {found.name}, which holds the defaults.",))
-    if own.examinees:
-        notes = [f"{band} was estimated from {counted(own.examinees, 'examinee')} of this cohort."]
+        return ChosenMixture(usable, (f"{band} uses {file.name}, estimated from {basis}.",))
+    estimated = estimate()
+    if usable and not estimated.examinees:
+        return ChosenMixture(usable, (f"{band} uses {file.name}, which holds the defaults.",))
+    if estimated.examinees:
+        notes = [
+            f"{band} was estimated from {counted(estimated.examinees, 'examinee')} of this cohort."
+        ]
     else:
         notes = [f"{band} was not estimated."]
     if saved:
         why = "holds only the defaults" if usable else "was made for another scale or other parts"
-        notes.append(f"{found.name} {why}.")
-    elif found.name:
-        notes.append(f"No saved estimates were found in {found.name}.")
+        notes.append(f"{file.name} {why}.")
+    elif file.name:
+        notes.append(f"No saved estimates were found in {file.name}.")
     mixture = SavedMixture(
         battery=battery,
         parts=tuple(parts),
-        examinees=own.examinees,
-        defaults=own.defaults,
-        values=vars(own.mixture),
+        examinees=estimated.examinees,
+        defaults=estimated.defaults,
+        values=vars(estimated.mixture),
     )
-    return ChosenMixture(mixture, (" ".join([*notes, *own.notes]),))
+    return ChosenMixture(mixture, (" ".join([*notes, *estimated.notes]),))
 
 
 def record_mixtures(
     kind: Kind, saved: SavedMixtures, used: Iterable[SavedMixture | None]
 ) -> dict[str, StoredFile]:
-    """The file to publish beside the bank or anchors. It keeps what this year did not use."""
+    """The mixture file to publish, by name. It keeps saved mixtures that went unused."""
     if not (new := [mixture for mixture in used if mixture]):
         return {}
-    mixtures = {own.battery: own for own in (*saved.mixtures, *new)}
+    mixtures = {mixture.battery: mixture for mixture in (*saved.mixtures, *new)}
     file = MixtureFile(format_version=1, kind=kind, mixtures=tuple(mixtures.values()))
     name = ("bank" if kind == "items" else "anchors") + SUFFIX
     return {name: store_bytes(file.model_dump_json(indent=2).encode() + b"\n", ".json")}
 
 
 def tabulate_band(band: CalibratedBand, parts: pl.Series, cuts: Iterable[str]) -> pl.DataFrame:
-    """`parts` names where each examinee's pattern is."""
+    """The band, pattern and chances at the `cuts`. `parts` says where each pattern lies."""
     columns = {
         "theta_lower": band.lower,
         "theta_upper": band.upper,
@@ -165,7 +174,7 @@ def tabulate_band(band: CalibratedBand, parts: pl.Series, cuts: Iterable[str]) -
 
 
 def name_places(places: np.ndarray, names: Iterable[str | None]) -> pl.Series:
-    """Null where a place is -1."""
+    """The name at each index in `places`, and null for -1."""
     return pl.Series([*names, None], dtype=pl.String).gather(places)
 
 
@@ -176,10 +185,10 @@ def find_item_mixture(
     saved: SavedMixtures | None = None,
     on_banks_scale: bool = False,
 ) -> ChosenMixture:
-    """One battery's mixture. A saved one must be on its scale, and know all its subtests."""
+    """One battery's mixture: the saved one if scale and subtests match, or else estimated."""
     subtests = sorted({name for scorer in scorers for name in scorer.booklet.subtests})
 
-    def taken(sitting: Sitting, scorer: Scorer) -> Taken:
+    def read_form(sitting: Sitting, scorer: Scorer) -> Taken:
         booklet = scorer.booklet
         codes = [booklet.scored(read_marks(chunk), "scoring").codes for chunk in sitting.chunks]
         return Taken(Responses(np.vstack(codes)), scorer.items, booklet.subtests)
@@ -189,7 +198,7 @@ def find_item_mixture(
         scorers[0].booklet.battery,
         subtests,
         lambda mixture: on_banks_scale and set(subtests) <= set(mixture.parts),
-        lambda: estimate_mixture(list(map(taken, sittings, scorers)), scorers[0].prior),
+        lambda: estimate_mixture(list(map(read_form, sittings, scorers)), scorers[0].prior),
     )
 
 
@@ -234,16 +243,18 @@ def tabulate_composite_band(
     limits = {"theta_lower": band.lower, "theta_upper": band.upper}
     limits |= {name: band.above(cut) for name, cut in cuts.items()}
 
-    doubts = [
+    disturbances = [
         pl.when(part["pattern"] != "consistent").then(part["pattern_probability"])
         for part in used.values()
     ]
-    most, undisturbed = pl.max_horizontal(doubts), pl.lit(1.0)
+    likeliest, undisturbed = pl.max_horizontal(disturbances), pl.lit(1.0)
     for part in used.values():
         undisturbed *= part["pattern_probability"]
 
     def of_likeliest(values: list[pl.Series | pl.Expr]) -> pl.Expr:
-        return pl.coalesce(pl.when(d == most).then(v) for d, v in zip(doubts, values, strict=True))
+        return pl.coalesce(
+            pl.when(d == likeliest).then(v) for d, v in zip(disturbances, values, strict=True)
+        )
 
     places = [
         pl.concat_str(pl.lit(name), part["pattern_part"], separator=": ", ignore_nulls=True)
@@ -252,7 +263,7 @@ def tabulate_composite_band(
     columns = {
         "pattern": of_likeliest([p["pattern"] for p in used.values()]).fill_null("consistent"),
         "pattern_part": of_likeliest([*places]),
-        "pattern_probability": most.fill_null(undisturbed),
+        "pattern_probability": likeliest.fill_null(undisturbed),
     }
     scored = pl.col("theta_lower").is_not_null()
     return pl.DataFrame(limits, nan_to_null=True).with_columns(
@@ -261,7 +272,7 @@ def tabulate_composite_band(
 
 
 def find_task_facets(study: RatingStudy, panel: RatingPanel, plan: GDesign) -> tuple[str, ...]:
-    """Those whose levels are separate performances: by default, all but raters and criteria."""
+    """The facets whose levels are separate performances: `tasks` in [scoring], or a guess."""
     if study.scoring.tasks is not None:
         return tuple(panel.named(study.scoring.tasks, "`tasks`"))
     return guess_task_facets(panel, study.ratings.score_facet, *plan.summed, *plan.fixed)
@@ -275,6 +286,8 @@ def guess_task_facets(panel: RatingPanel, *others: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class RatingBands:
+    """Each examinee's calibrated band, and the mixture behind it."""
+
     people: pl.LazyFrame  # by person_id
     chosen: ChosenMixture
 
@@ -288,7 +301,10 @@ def compute_rating_band(
     level: float,
     cuts: dict[str, float],
 ) -> RatingBands:
-    """`options` are those of the study's calibration."""
+    """Each examinee's calibrated band, likeliest pattern and chances at the `cuts`.
+
+    It repeats the fit with the calibration's `options`. `tasks` come from `find_task_facets`.
+    """
     fit = fit_panel(panel.ratings.collect(), panel, options.read_json())
     rated = Rated.of(fit, tasks, panel.rater)
     used = choose_mixture(

@@ -21,23 +21,6 @@ from .scores import WINDOW_ROWS, PersonTables, tabulate_scores
 _STANDINGS = pl.Series(["weakness", "even", "strength", None])
 
 
-def weigh_batteries(
-    settings: CompositeSettings, batteries: list[str | None]
-) -> dict[str | None, float]:
-    """Each battery's weight in the composite. Raises InputError if one named is unknown."""
-    weights = dict.fromkeys(batteries, 1.0) | settings.weights
-    if len(weights) > len(batteries) or not any(weights.values()):
-        known = listed(name for name in batteries if name) or "none"
-        remedy = f"Give some battery a weight above 0, and name only these: {known}."
-        raise InputError(Problem(STUDY, "[composite] weights cannot be used", remedy))
-    return weights
-
-
-def count_weighted(settings: CompositeSettings, batteries: list[str | None]) -> int:
-    """The batteries that are in the composite, and so can raise its flags."""
-    return sum(map(bool, weigh_batteries(settings, batteries).values()))
-
-
 @cached_task("composite")
 def combine_batteries(
     people: pl.LazyFrame,
@@ -58,9 +41,26 @@ def combine_batteries(
     return {
         "scores": scores,
         "battery_scores": battery_scores,
-        "sems": _by_battery({name: own.sems for name, own in tables.items()}),
-        "subtests": _by_battery({name: own.subtests for name, own in tables.items()}),
+        "sems": _stack_batteries({name: battery.sems for name, battery in tables.items()}),
+        "subtests": _stack_batteries({name: battery.subtests for name, battery in tables.items()}),
     }
+
+
+def weigh_batteries(
+    settings: CompositeSettings, batteries: list[str | None]
+) -> dict[str | None, float]:
+    """Each battery's weight in the composite. Raises InputError if one named is unknown."""
+    weights = dict.fromkeys(batteries, 1.0) | settings.weights
+    if len(weights) > len(batteries) or not any(weights.values()):
+        known = listed(name for name in batteries if name) or "none"
+        remedy = f"Give some battery a weight above 0, and name only these: {known}."
+        raise InputError(Problem(STUDY, "[composite] weights cannot be used", remedy))
+    return weights
+
+
+def count_weighted(settings: CompositeSettings, batteries: list[str | None]) -> int:
+    """How many batteries are in the composite, and so can raise its flags."""
+    return sum(map(bool, weigh_batteries(settings, batteries).values()))
 
 
 def _combine(
@@ -71,16 +71,17 @@ def _combine(
     level: float,
     scale: ScaleSettings | None,
 ) -> tuple[pl.LazyFrame, pl.LazyFrame]:
-    whole: list[pl.LazyFrame] = []
-    each: dict[str, list[pl.LazyFrame]] = {name: [] for name in batteries}
+    """The composite's scores and the batteries' scores, built a window of rows at a time."""
+    composite_windows: list[pl.LazyFrame] = []
+    battery_windows: dict[str, list[pl.LazyFrame]] = {name: [] for name in batteries}
     rows = WINDOW_ROWS // len(batteries)
     for start in range(0, count_rows(people), rows):
         who = people.slice(start, rows).collect()
         taken = {n: s.slice(start, rows).collect() for n, s in batteries.items() if s is not None}
-        absent = _not_administered(who, next(iter(taken.values())))
+        absent = _make_blank_scores(who, next(iter(taken.values())))
         parts = [taken.get(name, absent) for name in batteries]
         theta, model, personal, lower, upper = (
-            _across(parts, name)
+            _stack_column(parts, name)
             for name in ("theta", "se_theta", "se_personal", "theta_lower", "theta_upper")
         )
         side = np.isinf(upper) * 1 - np.isinf(lower)
@@ -88,12 +89,12 @@ def _combine(
         limits = mean.band(level, personal=band == "personal")
         columns = vars(mean) | dict(zip(("theta_lower", "theta_upper"), limits, strict=True))
         weighted = [part for part, weight in zip(parts, weights, strict=True) if weight]
-        found = _with_totals(pl.DataFrame(columns, nan_to_null=True), weighted)
+        combined = _add_totals(pl.DataFrame(columns, nan_to_null=True), weighted)
         if band == "calibrated":
-            each_band = dict(zip(batteries, parts, strict=True))
-            found = found.with_columns(
+            by_battery = dict(zip(batteries, parts, strict=True))
+            combined = combined.with_columns(
                 tabulate_composite_band(
-                    mean.theta, each_band, weights, level, name_cut_columns(scale)
+                    mean.theta, by_battery, weights, level, name_cut_columns(scale)
                 )
             )
         standing = profile(theta, personal, side, level)
@@ -101,17 +102,21 @@ def _combine(
         standings = {
             name: _STANDINGS.gather(call) for name, call in zip(batteries, calls, strict=True)
         }
-        scores = tabulate_scores(who, found.with_columns(who["person_id"]), SCORES, scale, band)
-        whole.append(store(scores.with_columns(profile=_in_words(standings))))
-        for (name, own), part, gap in zip(each.items(), parts, standing.difference.T, strict=True):
+        scores = tabulate_scores(who, combined.with_columns(who["person_id"]), SCORES, scale, band)
+        composite_windows.append(store(scores.with_columns(profile=_describe_profile(standings))))
+        for (name, windows), part, gap in zip(
+            battery_windows.items(), parts, standing.difference.T, strict=True
+        ):
             part = part.with_columns(
                 difference=pl.Series(gap, nan_to_null=True), standing=standings[name]
             )
-            own.append(store(part.insert_column(1, pl.lit(name).alias("battery"))))
-    return stack_tables(whole), stack_tables([part for own in each.values() for part in own])
+            windows.append(store(part.insert_column(1, pl.lit(name).alias("battery"))))
+    battery_scores = [part for windows in battery_windows.values() for part in windows]
+    return stack_tables(composite_windows), stack_tables(battery_scores)
 
 
-def _not_administered(who: pl.DataFrame, like: pl.DataFrame) -> pl.DataFrame:
+def _make_blank_scores(who: pl.DataFrame, like: pl.DataFrame) -> pl.DataFrame:
+    """Empty scores with the columns of `like`, for a battery that nobody was given."""
     blank = who.hstack(like[:, who.width :].clear(who.height))
     return blank.with_columns(
         status=pl.lit("not_administered"),
@@ -120,12 +125,12 @@ def _not_administered(who: pl.DataFrame, like: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _across(parts: list[pl.DataFrame], name: str) -> np.ndarray:
+def _stack_column(parts: list[pl.DataFrame], name: str) -> np.ndarray:
     return np.column_stack([part[name].cast(pl.Float64).to_numpy() for part in parts])
 
 
-def _with_totals(found: pl.DataFrame, parts: list[pl.DataFrame]) -> pl.DataFrame:
-    """Raw scores and error variances add up over batteries. Person fit does not."""
+def _add_totals(combined: pl.DataFrame, parts: list[pl.DataFrame]) -> pl.DataFrame:
+    """Add status, flags, and the sums of raw scores and error variances. Fit stays null."""
     scored = pl.col("theta").is_not_null()
 
     def total(name: str, power: int = 1) -> Any:
@@ -135,7 +140,7 @@ def _with_totals(found: pl.DataFrame, parts: list[pl.DataFrame]) -> pl.DataFrame
         anywhere = pl.any_horizontal(part["flags"].str.contains(flag) for part in parts)
         return pl.when(anywhere).then(pl.lit(flag))
 
-    return found.with_columns(
+    return combined.with_columns(
         *(
             total(name).alias(name)
             for name in ("n_attempted", "raw_score", "max_raw_score", "true_score")
@@ -152,14 +157,18 @@ def _with_totals(found: pl.DataFrame, parts: list[pl.DataFrame]) -> pl.DataFrame
     ).with_columns(psem=pl.max_horizontal("psem_item", "psem_subtest"))
 
 
-def _in_words(standings: dict[str, pl.Series]) -> pl.Expr:
+def _describe_profile(standings: dict[str, pl.Series]) -> pl.Expr:
     """Such as "strength: verbal; weakness: nonverbal", or "even"; null with a single battery."""
-    calls = [pl.when(own != "even").then(own + f": {name}") for name, own in standings.items()]
+    calls = [
+        pl.when(standing != "even").then(standing + f": {name}")
+        for name, standing in standings.items()
+    ]
     words = pl.concat_str(calls, separator="; ", ignore_nulls=True).replace("", "even")
-    return pl.when(pl.any_horizontal(own.is_not_null() for own in standings.values())).then(words)
+    has_profile = pl.any_horizontal(standing.is_not_null() for standing in standings.values())
+    return pl.when(has_profile).then(words)
 
 
-def _by_battery(tables: dict[str, pl.LazyFrame | None]) -> pl.LazyFrame | None:
+def _stack_batteries(tables: dict[str, pl.LazyFrame | None]) -> pl.LazyFrame | None:
     """The batteries' tables one below another, with a column that names the battery."""
     frames = [
         table.select("person_id", pl.lit(name).alias("battery"), pl.exclude("person_id"))

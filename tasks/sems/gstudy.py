@@ -32,18 +32,20 @@ from ..validation.g_design import GDesign, blaming_setting, read_design
 from ..validation.panel import ID, PERSON, RatingPanel
 
 MOST_DESIGNS = 10_000
-_ARRAYS = ("variance", "se", "df", "mean_square")
-
 MOST_PROJECTED_ROWS = 2_000_000
+_ARRAYS = ("variance", "se", "df", "mean_square")  # the fields of `GStudy` that are arrays
 
 
 @dataclass(frozen=True)
 class VarianceComponents:
+    """A G study's `components` table, and the study itself for the D studies."""
+
     components: pl.LazyFrame
     study: StoredFile  # JSON: the fields of `GStudy`
     notes: tuple[str, ...]
 
     def read(self) -> GStudy:
+        """The G study, rebuilt from its stored JSON."""
         fields = self.study.read_json()
         fields |= {name: np.array(fields[name]) for name in _ARRAYS}
         fields |= {n: TypeAdapter(Design).validate_python(fields[n]) for n in ("design", "layout")}
@@ -54,23 +56,26 @@ class VarianceComponents:
 def estimate_components(
     plan: GDesign, method: Literal["auto", "anova", "reml"]
 ) -> VarianceComponents:
+    """Estimate the variance components of the design, by ANOVA or REML."""
     study = g_study(*plan.read(), plan.design, fixed=plan.fixed, method=method, rater=plan.rater)
     includes = [
         "; ".join(part for part, holder in study.confounded.items() if holder == effect) or None
         for effect in study.effects
     ]
-    own = {"effect": study.effects, "includes": pl.Series(includes, dtype=pl.String)}
-    table = build_frame({n: own[n] if n in own else getattr(study, n) for n in COMPONENTS.columns})
+    labels = {"effect": study.effects, "includes": pl.Series(includes, dtype=pl.String)}
+    table = build_frame(
+        {n: labels[n] if n in labels else getattr(study, n) for n in COMPONENTS.columns}
+    )
     fields: dict[str, Any] = vars(study) | {"fixed": sorted(study.fixed)}
     for name in ("design", "layout"):
-        nests = {facet: sorted(own) for facet, own in fields[name].nested_in.items()}
+        nests = {facet: sorted(outer) for facet, outer in fields[name].nested_in.items()}
         fields[name] = {"facets": fields[name].facets, "nested_in": nests}
     return VarianceComponents(
-        store_checked(table, COMPONENTS), store_json(fields), tuple(_notes(study))
+        store_checked(table, COMPONENTS), store_json(fields), tuple(_list_notes(study))
     )
 
 
-def _notes(study: GStudy) -> Iterator[str]:
+def _list_notes(study: GStudy) -> Iterator[str]:
     if not study.converged:
         yield "REML did not converge, so the G study's components and D studies are in doubt."
     if study.relabelled:
@@ -115,6 +120,8 @@ class GReliability:
 
 @dataclass(frozen=True)
 class DStudies:
+    """The reliability of the design as run, and the tables of projected designs."""
+
     as_run: GReliability
     tables: dict[str, pl.LazyFrame] = field(default_factory=dict)
     sizes: tuple[dict[str, float], ...] = ()  # of each projected design
@@ -124,7 +131,10 @@ class DStudies:
 def resolve_d_studies(
     panel: RatingPanel, plan: GDesign, settings: GStudySettings
 ) -> GStudySettings:
-    """The settings with facets spelt as in the data. Which sizes are possible shows later."""
+    """[gstudy] with facets spelt as in the data.
+
+    Raises InputError if it varies a facet that is unknown or summed, or asks for too many designs.
+    """
     update: dict[str, Any] = {}
     for setting in ("d_study", "costs", "limits"):
         also = ["score"] if setting == "costs" else []
@@ -152,17 +162,17 @@ def run_d_studies(
         with blaming_setting("d_study"):
             designs = [d_study(study, settings.d_study, design=settings.d_design)]
     else:
-        designs = [run, *_nearby(study, rater)]
-    table = pl.concat(_rows(found, run, cuts) for found in designs)
+        designs = [run, *_project_nearby(study, rater)]
+    table = pl.concat(_tabulate_designs(projection, run, cuts) for projection in designs)
     tables = {"d_study": store_checked(table, D_STUDY)}
     with blaming_setting("costs or limits"):
         try:
-            tables["cheapest_design"] = _cheapest(study, settings, cuts)
+            tables["cheapest_design"] = _tabulate_cheapest(study, settings, cuts)
         except ValueError as error:
             if settings.costs or settings.limits:
                 raise
             notes.append(f"There is no cheapest design. {error}")
-    figures = _rows(run, run, {}).fill_null(math.nan).row(0, named=True)
+    figures = _tabulate_designs(run, run, {}).fill_null(math.nan).row(0, named=True)
     as_run = GReliability(
         design=str(study.design),
         layout=str(study.layout),
@@ -170,10 +180,10 @@ def run_d_studies(
         **{name: figures[name] for name in figures.keys() & GReliability.__annotations__},
     )
     sizes = [{f: row[f"n_{f}"] for f in run.sizes} for row in table.iter_rows(named=True)]
-    return DStudies(as_run, tables, tuple(sizes), tuple(notes))
+    return DStudies(as_run=as_run, tables=tables, sizes=tuple(sizes), notes=tuple(notes))
 
 
-def _nearby(study: GStudy, rater: str | None) -> Iterator[DStudy]:
+def _project_nearby(study: GStudy, rater: str | None) -> Iterator[DStudy]:
     """Designs that differ from the one run in one facet, where the data can project to them."""
     for facet, size in study.sizes.items():
         if facet not in study.fixed | study.layout.nested_in[PERSON]:
@@ -183,27 +193,34 @@ def _nearby(study: GStudy, rater: str | None) -> Iterator[DStudy]:
                     yield d_study(study, {facet: [other]})
 
 
-def _rows(found: DStudy, run: DStudy, cuts: dict[str, float]) -> pl.DataFrame:
-    same = np.isclose(found.absolute_error_variance, run.absolute_error_variance)
-    for facet, sizes in found.sizes.items():
+def _tabulate_designs(projection: DStudy, run: DStudy, cuts: dict[str, float]) -> pl.DataFrame:
+    """The `d_study` table's rows for some designs, marking the one that was `run`."""
+    same = np.isclose(projection.absolute_error_variance, run.absolute_error_variance)
+    for facet, sizes in projection.sizes.items():
         same &= sizes == run.sizes[facet]
-    own = {
+    derived = {
         "as_run": same,
-        "sem_relative": np.sqrt(found.relative_error_variance),
-        "sem_absolute": np.sqrt(found.absolute_error_variance),
+        "sem_relative": np.sqrt(projection.relative_error_variance),
+        "sem_absolute": np.sqrt(projection.absolute_error_variance),
     }
     return build_frame(
-        {f"n_{facet}": sizes.astype(float) for facet, sizes in found.sizes.items()}
-        | {name: own[name] if name in own else getattr(found, name) for name in D_STUDY.columns}
-        | {f"dependability_at_{name}": found.dependability_at(at) for name, at in cuts.items()}
+        {f"n_{facet}": sizes.astype(float) for facet, sizes in projection.sizes.items()}
+        | {
+            name: derived[name] if name in derived else getattr(projection, name)
+            for name in D_STUDY.columns
+        }
+        | {f"dependability_at_{name}": projection.dependability_at(at) for name, at in cuts.items()}
     )
 
 
-def _cheapest(study: GStudy, settings: GStudySettings, cuts: dict[str, float]) -> pl.LazyFrame:
+def _tabulate_cheapest(
+    study: GStudy, settings: GStudySettings, cuts: dict[str, float]
+) -> pl.LazyFrame:
+    """The cheapest design that reaches the target, overall and at each cut."""
     rows = []
     at_cuts = cuts.items() if settings.coefficient == "dependability" else ()
     for name, cut in [(None, None), *at_cuts]:
-        found = cheapest_design(
+        cheapest = cheapest_design(
             study,
             settings.target,
             settings.costs,
@@ -213,13 +230,15 @@ def _cheapest(study: GStudy, settings: GStudySettings, cuts: dict[str, float]) -
             design=settings.d_design,
         )
         aim = {"coefficient": settings.coefficient, "cut": name, "target": settings.target}
-        result = {"value": found.coefficient, "reached": found.reached, "cost": found.cost}
-        rows.append(aim | {f"n_{facet}": n for facet, n in found.sizes.items()} | result)
+        result = {"value": cheapest.coefficient, "reached": cheapest.reached, "cost": cheapest.cost}
+        rows.append(aim | {f"n_{facet}": n for facet, n in cheapest.sizes.items()} | result)
     return store_checked(pl.DataFrame(rows), CHEAPEST_DESIGN)
 
 
 @dataclass(frozen=True)
 class PersonCsems:
+    """Conditional SEMs as rated, with each examinee's components, and as projected."""
+
     components: pl.LazyFrame | None = None
     projected: pl.LazyFrame | None = None
     notes: tuple[str, ...] = ()
@@ -233,7 +252,10 @@ def compute_csems(
     sizes: tuple[dict[str, float], ...],
     layout: str | None,
 ) -> PersonCsems:
-    """At each examinee's own numbers of ratings, and at each of `sizes`."""
+    """Each examinee's conditional SEMs, for the ratings they had and at each of `sizes`.
+
+    `layout` is `d_design` of [gstudy]. If the ratings allow none, the result has only a note.
+    """
     assert plan.persons is not None
     try:
         study = person_study(
@@ -251,24 +273,26 @@ def compute_csems(
         ids.to_frame().with_row_index(), on=ID, maintain_order="left"
     )
 
-    def table(found: ConditionalSems, first: dict[str, Any], last: dict[str, Any]) -> pl.DataFrame:
+    def tabulate(
+        csems: ConditionalSems, first: dict[str, Any], last: dict[str, Any]
+    ) -> pl.DataFrame:
         # Relative error is measured against the other examinees.
-        relative = found.relative * (np.nan if plan.obstacle else 1)
-        errors = {"csem_absolute": found.absolute, "csem_relative": relative}
+        relative = csems.relative * (np.nan if plan.obstacle else 1)
+        errors = {"csem_absolute": csems.absolute, "csem_relative": relative}
         columns = {ID: ids, **first, "g_score": study.mean_score, **errors}
-        frame = build_frame(columns | {"csem_reason": found.reason} | last)
+        frame = build_frame(columns | {"csem_reason": csems.reason} | last)
         return frame.with_columns(pl.col("csem_reason").replace("", None))[place["index"]]
 
-    components = {f"variance_{effect}": own for effect, own in study.components.items()}
-    own = table(conditional_sems(study), {"n_scores": study.n_scores}, components)
+    components = {f"variance_{effect}": values for effect, values in study.components.items()}
+    as_rated = tabulate(conditional_sems(study), {"n_scores": study.n_scores}, components)
     kept = sizes[: max(MOST_PROJECTED_ROWS // len(ids), 1)]
     projected = [
-        table(conditional_sems(study, n, design=layout), {f"n_{f}": n[f] for f in n}, {})
+        tabulate(conditional_sems(study, n, design=layout), {f"n_{f}": n[f] for f in n}, {})
         for n in kept
     ]
     note = f"projected_csems has the first {len(kept):,} of the D study's designs only."
     return PersonCsems(
-        store_checked(own, CSEMS),
+        store_checked(as_rated, CSEMS),
         store_checked(pl.concat(projected), CSEMS) if projected else None,
         (note,) if len(kept) < len(sizes) else (),
     )

@@ -69,10 +69,10 @@ def compute_sems(
     settings = {"band": band, "level": level, "false_alarm_rate": false_alarm_rate}
     scoring = parse_keywords(Scoring, settings | {"theta": estimates["estimator"].first()})
     test = ScoredTest.of(responses, bank, items, scoring, reporting, missing, prior)
-    by_form, mixtures = {}, {}
+    cuts_by_booklet, mixtures = {}, {}
     for forms in test.batteries:
         for _, scorer in forms:
-            by_form[scorer.booklet] = cuts or find_flag_cuts(
+            cuts_by_booklet[scorer.booklet] = cuts or find_flag_cuts(
                 scorer, false_alarm_rate, len(test.batteries)
             )
         if scoring.band == "calibrated":
@@ -81,26 +81,26 @@ def compute_sems(
             mixtures[battery] = mixture or find_item_mixture(sittings, scorers).mixture
 
     def compute(chunk: pl.LazyFrame, scorer: Scorer) -> tuple[pl.DataFrame, pl.DataFrame, Floats]:
-        own = _thetas_for(chunk, estimates, scorer.booklet.battery)
+        chunk_thetas = _select_thetas(chunk, estimates, scorer.booklet.battery)
         chosen = mixtures.get(scorer.booklet.battery)
-        return own, *_compute_chunk(
-            chunk, own, scorer, scoring, by_form[scorer.booklet], chosen, reporting
+        return chunk_thetas, *_compute_chunk(
+            chunk, chunk_thetas, scorer, scoring, cuts_by_booklet[scorer.booklet], chosen, reporting
         )
 
     if test.people is None:
         _, columns, item_sums = compute(responses.lazy(), test.batteries[0][0][1])
         return ChunkSems(columns.lazy(), OpaqueTuple(item_sums.tolist()))
-    found = test.gather(
+    results = test.gather(
         lambda chunk, scorer: pl.concat(compute(chunk, scorer)[:2], how="horizontal")
     )
-    keys = found.select("person_id", *["battery"] * ("battery" in found))
+    keys = results.select("person_id", *["battery"] * ("battery" in results))
     who = keys.join(test.people, on="person_id", maintain_order="left")
     return lazy_like(
-        responses, tabulate_scores(who, add_status(found), SCORES, reporting, scoring.band)
+        responses, tabulate_scores(who, add_status(results), SCORES, reporting, scoring.band)
     )
 
 
-def _thetas_for(chunk: pl.LazyFrame, thetas: pl.DataFrame, battery: str | None) -> pl.DataFrame:
+def _select_thetas(chunk: pl.LazyFrame, thetas: pl.DataFrame, battery: str | None) -> pl.DataFrame:
     """The thetas of a chunk's examinees, in its order."""
     ids = read_columns(chunk, ["person_id"])
     if "battery" in thetas:
@@ -127,7 +127,7 @@ def _compute_chunk(
     estimates = thetas["theta", "se_theta", "side"].to_numpy(order="fortran").T
     responses = booklet.scored(marks, "scoring")
     responses.codes[np.isnan(estimates[0])] = MISSING
-    columns = _personal_errors(marks, responses, estimates, scorer, scoring)
+    columns = _tabulate_personal_errors(marks, responses, estimates, scorer, scoring)
     fit = person_fit(responses, scorer.items, estimates[0], booklet.subtests)
     signs = {
         "variable_subtests": fit.subtest_p < cuts.subtest_p,
@@ -135,7 +135,7 @@ def _compute_chunk(
     }
     columns = columns.hstack(build_frame({name: getattr(fit, name) for name in PERSON_FIT} | signs))
     if mixture:
-        # It is open wherever the personal band is.
+        # The calibrated band is unbounded on the same side as the personal band.
         lower, upper = columns["theta_lower", "theta_upper"].to_numpy().T
         reported = Reported(estimates[0], np.isinf(upper) * 1 - np.isinf(lower))
         limits = compute_item_band(responses, reported, scorer, mixture, scoring.level, scale)
@@ -143,7 +143,7 @@ def _compute_chunk(
     return columns, fit.item_sums
 
 
-def _personal_errors(
+def _tabulate_personal_errors(
     marks: Marks, responses: Responses, estimates: Floats, scorer: Scorer, scoring: Scoring
 ) -> pl.DataFrame:
     """Raw and true scores, the personal SEMs and the band, and each subtest's part in them."""
@@ -151,7 +151,7 @@ def _personal_errors(
     subtests = subtest_numbers(booklet.subtests, len(items))
     people = compute_sems_at(responses, items, subtests, *estimates)
     lower, upper = people.band(scoring.level, personal=scoring.band != "model")
-    given, possible = _points_outside_theta(booklet, marks, responses)
+    given, possible = _count_unmodelled_points(booklet, marks, responses)
     unscored = people.raw_score * 0  # NaN or 0
     columns = {
         "raw_score": people.raw_score + sum(given.values()),
@@ -173,10 +173,13 @@ def _personal_errors(
     return build_frame(columns).cast({**whole, "extreme": pl.Boolean})
 
 
-def _points_outside_theta(
+def _count_unmodelled_points(
     booklet: Booklet, marks: Marks, responses: Responses
 ) -> tuple[dict[str, Any], Any]:
-    """By subtest, the points from lowest scores above 0 and from credit to all; and the maximum."""
+    """The points that the model leaves out, by subtest, and the highest raw score.
+
+    Those points come from a `min_score` other than 0, and from items credited to all.
+    """
     counted = dict(zip(booklet.operational, (responses.codes >= 0).T, strict=True))
     given: dict[str, Any] = {item.subtest or "": 0 for item in booklet.items}
     possible = np.zeros(marks.shape[1], dtype=np.int32)

@@ -53,22 +53,24 @@ def compute_rating_sems(
     study's run adds the classical SEM, the G-theory `csems` and any `calibrated` band.
     """
     settings = {"band": band, "level": level, "false_alarm_rate": false_alarm_rate}
-    scoring, found = parse_keywords(RatingScoring, settings), thetas.lazy().collect()
+    scoring, results = parse_keywords(RatingScoring, settings), thetas.lazy().collect()
     if scoring.band == "calibrated" and calibrated is None:
         raise refusal("band", "the calibrated band of ratings needs a study", "Use `run_study`.")
     people = ratings.people.collect()
-    found = people[[ID]].join(found, on=ID, how="left", maintain_order="left")
-    found = found.with_columns(**flag_signs(false_alarm_rate))
-    errors = read_personal_errors(found)
+    results = people[[ID]].join(results, on=ID, how="left", maintain_order="left")
+    results = results.with_columns(**flag_signs(false_alarm_rate))
+    errors = read_personal_errors(results)
     lower, upper = errors.band(scoring.level, personal=scoring.band == "personal")
     personal = {"psem": errors.psem, "se_personal": errors.se_personal}
-    found = found.hstack(build_frame(personal | {"theta_lower": lower, "theta_upper": upper}))
+    results = results.hstack(build_frame(personal | {"theta_lower": lower, "theta_upper": upper}))
     if calibrated is not None:
-        found = found.drop("theta_lower", "theta_upper")
-        found = found.join(calibrated.collect(), on=ID, how="left", maintain_order="left")
+        results = results.drop("theta_lower", "theta_upper")
+        results = results.join(calibrated.collect(), on=ID, how="left", maintain_order="left")
 
     types = list_types(CSEMS)
-    own = read_columns(csems, list(types)) if csems is not None else pl.DataFrame(schema=types)
+    g_columns = (
+        read_columns(csems, list(types)) if csems is not None else pl.DataFrame(schema=types)
+    )
     rated = pl.col("n_ratings") > 0
     reason = (
         pl.when(~rated)
@@ -77,10 +79,10 @@ def compute_rating_sems(
         .then(pl.lit("no G study" if csems is None else "no complete sum"))
         .otherwise("csem_reason")
     )
-    found = found.join(own, on=ID, how="left", maintain_order="left").with_columns(
+    results = results.join(g_columns, on=ID, how="left", maintain_order="left").with_columns(
         sem_ctt=pl.when(rated).then(pl.lit(sem_ctt, pl.Float64)),
         csem_reason=reason,
     )
     return lazy_like(
-        thetas, tabulate_scores(people, found, SCORES, parse_scale(scale), scoring.band)
+        thetas, tabulate_scores(people, results, SCORES, parse_scale(scale), scoring.band)
     )

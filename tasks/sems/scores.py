@@ -33,48 +33,6 @@ class PersonTables:
     subtests: pl.LazyFrame | None
 
 
-def join_flags() -> pl.Expr:
-    """The `flags` column, from `extreme` and a true or false column for each flag's sign."""
-    # Every pattern with a lowest or highest score is the same, so none is unusual.
-    raised = [pl.when(pl.col(flag) & ~pl.col("extreme")).then(pl.lit(flag)) for flag in FLAGS]
-    return pl.concat_str(raised, separator=";", ignore_nulls=True).alias("flags")
-
-
-def tabulate_scores(
-    who: pl.DataFrame,
-    found: pl.DataFrame,
-    schema: pa.DataFrameSchema,
-    scale: ScaleSettings | None,
-    band: str,
-) -> pl.DataFrame:
-    """The published scores of either kind of study: who each is, and what was `found` for them.
-
-    `found` has the schema's columns, where `flags` may still be as `join_flags` takes it.
-    """
-    found = found if "flags" in found else found.with_columns(join_flags())
-    scores = check_table(found.select(list(schema.columns)), schema).drop("person_id")
-    scores = add_scale_scores(scores, scale, band) if scale else scores
-    if "pattern" in found:  # the calibrated band's own chances replace the normal curve's
-        scores = scores.with_columns(
-            found[name] for name in (*PATTERN.columns, *name_cut_columns(scale))
-        )
-    return who.hstack(scores)
-
-
-def add_status(found: pl.DataFrame) -> pl.DataFrame:
-    """Adds each examinee's status on an item test. One who was not given it has only nulls."""
-    status = (
-        pl.when(pl.col("theta").is_not_null())
-        .then(pl.lit("scored"))
-        .when("attempted")
-        .then(pl.lit("incomplete"))
-        .when(pl.col("attempted").not_())
-        .then(pl.lit("not_attempted"))
-        .otherwise(pl.lit("not_administered"))
-    )
-    return found.with_columns(pl.col("n_attempted").fill_null(0), status=status)
-
-
 @cached_task("assemble")
 def assemble_scores(
     people: pl.LazyFrame,
@@ -85,13 +43,15 @@ def assemble_scores(
 ) -> PersonTables:
     """Put every form's chunks back in the order of `people`, on the reporting scale."""
     parts: dict[str, list[pl.LazyFrame]] = {"scores": [], "sems": [], "subtests": []}
-    for who, found in _windows(people, results):
-        found = add_status(found.with_columns(who["person_id"]))
-        parts["scores"].append(store(tabulate_scores(who, found, SCORES, scale, band)))
+    for who, window in _read_windows(people, results):
+        window = add_status(window.with_columns(who["person_id"]))
+        parts["scores"].append(store(tabulate_scores(who, window, SCORES, scale, band)))
         # Not `select`, which copies each column to line up their chunks.
-        sems = pl.DataFrame([found[name] for name in SEMS.columns])
+        sems = pl.DataFrame([window[name] for name in SEMS.columns])
         parts["sems"].append(store(check_table(sems, SEMS)))
-        by_subtest = pl.DataFrame([own for own in found if own.name.startswith(BY_SUBTEST)])
+        by_subtest = pl.DataFrame(
+            [column for column in window if column.name.startswith(BY_SUBTEST)]
+        )
         if by_subtest.width:
             parts["subtests"].append(store(by_subtest.insert_column(0, who["person_id"])))
     return PersonTables(
@@ -101,10 +61,52 @@ def assemble_scores(
     )
 
 
-def _windows(
+def join_flags() -> pl.Expr:
+    """The `flags` column, from `extreme` and a true or false column for each flag's sign."""
+    # Only one response pattern gives the lowest or highest score, so it cannot be unusual.
+    raised = [pl.when(pl.col(flag) & ~pl.col("extreme")).then(pl.lit(flag)) for flag in FLAGS]
+    return pl.concat_str(raised, separator=";", ignore_nulls=True).alias("flags")
+
+
+def tabulate_scores(
+    who: pl.DataFrame,
+    results: pl.DataFrame,
+    schema: pa.DataFrameSchema,
+    scale: ScaleSettings | None,
+    band: str,
+) -> pl.DataFrame:
+    """The published scores of either kind of study: `who`, `results` and any scale scores.
+
+    `results` has the schema's columns. In place of `flags` it may have what `join_flags` reads.
+    """
+    results = results if "flags" in results else results.with_columns(join_flags())
+    scores = check_table(results.select(list(schema.columns)), schema).drop("person_id")
+    scores = add_scale_scores(scores, scale, band) if scale else scores
+    if "pattern" in results:  # the calibrated band's own chances replace the normal curve's
+        scores = scores.with_columns(
+            results[name] for name in (*PATTERN.columns, *name_cut_columns(scale))
+        )
+    return who.hstack(scores)
+
+
+def add_status(results: pl.DataFrame) -> pl.DataFrame:
+    """Adds each examinee's status on an item test. One who was not given it has only nulls."""
+    status = (
+        pl.when(pl.col("theta").is_not_null())
+        .then(pl.lit("scored"))
+        .when("attempted")
+        .then(pl.lit("incomplete"))
+        .when(pl.col("attempted").not_())
+        .then(pl.lit("not_attempted"))
+        .otherwise(pl.lit("not_administered"))
+    )
+    return results.with_columns(pl.col("n_attempted").fill_null(0), status=status)
+
+
+def _read_windows(
     people: pl.LazyFrame, results: Mapping[str | None, FormResults]
 ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-    """Runs of people, each with their results; null for a form that has none."""
+    """Each window of `people`, with their results in order. Null on a form that has none."""
     queues = [_Queue(result) for result in results.values()]
     for start in range(0, count_rows(people), WINDOW_ROWS):
         who = people.slice(start, WINDOW_ROWS).collect()
@@ -112,12 +114,13 @@ def _windows(
             yield who, queues[0].take(who.height)
             continue
         rows = [(who["form"] == form).arg_true().to_numpy() for form in results]
-        found = pl.concat(
-            [queue.take(len(own)) for queue, own in zip(queues, rows, strict=True)], how="diagonal"
+        window = pl.concat(
+            [queue.take(len(on_form)) for queue, on_form in zip(queues, rows, strict=True)],
+            how="diagonal",
         )
-        order = np.full(who.height, found.height)
-        order[np.concatenate(rows)] = np.arange(found.height)
-        yield who, pl.concat([found, found.clear(1)], rechunk=True)[order]
+        order = np.full(who.height, window.height)
+        order[np.concatenate(rows)] = np.arange(window.height)
+        yield who, pl.concat([window, window.clear(1)], rechunk=True)[order]
 
 
 class _Queue:
@@ -133,6 +136,7 @@ class _Queue:
         self.waiting = next(self.chunks)
 
     def take(self, rows: int) -> pl.DataFrame:
+        """The next `rows` rows."""
         while self.waiting.height < rows:
             self.waiting = self.waiting.vstack(next(self.chunks))
         taken, self.waiting = self.waiting[:rows], self.waiting[rows:]

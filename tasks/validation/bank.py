@@ -20,7 +20,7 @@ POLYTOMOUS = ("pcm", "gpcm", "grm")
 
 @dataclass(frozen=True)
 class ItemParameters:
-    """One item's, as the bank states them."""
+    """One item's parameters as the bank states them. `b` has a difficulty for each step."""
 
     id: str
     model: str
@@ -31,27 +31,29 @@ class ItemParameters:
 
 
 def step_columns(columns: Iterable[str], prefix: str = "b") -> list[str]:
-    """b1, b2... in order."""
+    """The step columns b1, b2... among `columns`, in the order of the steps."""
     steps = [name for name in columns if re.fullmatch(rf"{prefix}[1-9]\d*", name)]
     return sorted(steps, key=lambda name: int(name[len(prefix) :]))
 
 
 def read_parameters(bank: pl.DataFrame) -> dict[str, ItemParameters]:
+    """The parameters of each item in a bank table, by item id."""
     steps = ["b", *step_columns(bank.columns)]
     return {
         row["item_id"]: ItemParameters(
-            row["item_id"],
-            row["model"],
-            row["D"],
-            row["a"],
-            tuple(row[step] for step in steps if row[step] is not None),
-            row["c"],
+            id=row["item_id"],
+            model=row["model"],
+            D=row["D"],
+            a=row["a"],
+            b=tuple(row[step] for step in steps if row[step] is not None),
+            c=row["c"],
         )
         for row in bank.iter_rows(named=True)
     }
 
 
 def build_items(parameters: Sequence[ItemParameters]) -> Items:
+    """The item model of these items, in their order."""
     steps = np.full((len(parameters), max(len(item.b) for item in parameters)), np.nan)
     for row, item in zip(steps, parameters, strict=True):
         row[: len(item.b)] = item.b
@@ -65,14 +67,14 @@ def build_items(parameters: Sequence[ItemParameters]) -> Items:
 
 
 def step_cells(prefix: str, model: str, values: Sequence[Any]) -> dict[str, Any]:
-    """A right/wrong item has `b`; a polytomous one has `b1`, `b2`..."""
+    """An item's steps by bank column: `b` if right/wrong, or `b1`, `b2`... if polytomous."""
     if model not in POLYTOMOUS:
         return {prefix: values[0]}
     return {f"{prefix}{step}": value for step, value in enumerate(values, start=1)}
 
 
 def format_keys(forms: Iterable[Form]) -> dict[str, str]:
-    """`B`, or `B (form 1) / C (form 2)` where forms order an item's options differently."""
+    """Each keyed item's key by id: `B`, or `B (form 1) / C (form 2)` where forms differ."""
     by_item = defaultdict[str, dict[str | None, str]](dict)
     for form in forms:
         for item in form.items:
@@ -87,14 +89,14 @@ def format_keys(forms: Iterable[Form]) -> dict[str, str]:
 
 
 def parse_keys(form: str | None, written: str) -> list[str]:
-    """Of a written key, this form's own, or all of them for a form that it does not name."""
+    """From a key as `format_keys` writes it, this form's; all of them if it is not named."""
     pairs = re.findall(r"(?i)(.+?) *\(form (.+?)\)(?: */ *|$)", written)
-    own = Spellings(name for _, name in pairs).find(form or "")
-    return [key for key, name in pairs if own in (name, None)] or [written]
+    spelling = Spellings(name for _, name in pairs).find(form or "")
+    return [key for key, name in pairs if spelling in (name, None)] or [written]
 
 
 def build_bank(rows: Sequence[dict[str, Any]]) -> pl.DataFrame:
-    """The rows in the bank's own columns and order, followed by any columns of the user's."""
+    """A checked bank table from rows: the standard columns in order, then the user's."""
     given = dict.fromkeys(name for row in rows for name, value in row.items() if value is not None)
     numbers = ["a", "b", "c", *step_columns(given)]
     schema: dict[str, Any] = dict.fromkeys(("item_id", "battery", "model"), pl.String)
@@ -107,7 +109,7 @@ def build_bank(rows: Sequence[dict[str, Any]]) -> pl.DataFrame:
 
 
 def select_parameters(bank: pl.DataFrame, item_ids: Sequence[str]) -> pl.DataFrame:
-    """All that a score takes from the bank: these items' curves, in this order."""
+    """The model and parameters of these items, in this order: all that scoring reads."""
     wanted = pl.DataFrame({"item_id": item_ids}, {"item_id": pl.String})
     rows = wanted.join(bank, on="item_id", maintain_order="left")
     steps = [name for name in step_columns(rows.columns) if rows[name].count()]
@@ -115,7 +117,7 @@ def select_parameters(bank: pl.DataFrame, item_ids: Sequence[str]) -> pl.DataFra
 
 
 def read_prior(bank: pl.DataFrame, item_ids: Iterable[str]) -> Population | None:
-    """The distribution of theta that is saved with these items, if one is."""
-    own = bank.filter(pl.col("item_id").is_in(list(item_ids)))
-    stated = own.select("prior_mean", "prior_sd").drop_nulls()
+    """The distribution of theta that the bank saves with these items, or None."""
+    rows = bank.filter(pl.col("item_id").is_in(list(item_ids)))
+    stated = rows.select("prior_mean", "prior_sd").drop_nulls()
     return Population(*stated.row(0)) if stated.height else None

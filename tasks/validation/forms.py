@@ -1,4 +1,4 @@
-"""A test's forms, and the step from what was marked on them to scores."""
+"""A test's items, forms and booklets, and how the marks on them become item scores."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,7 +27,7 @@ CREDIT_TO_ALL = ("ALL",)
 OTHER = "(other)"  # the option that stands for any response not listed
 
 Marks = NDArray[np.int8]
-"""Items x persons."""
+"""What each examinee marked on each item, before any key is applied: items x persons."""
 
 T = TypeVar("T")
 Purpose = Literal["calibration", "scoring"]
@@ -38,7 +38,7 @@ class Item:
     """One item as it stands on one form."""
 
     id: str
-    column: int  # in the form's marks
+    column: int  # its position on the form, from 0, which is its row in `Marks`
     subtest: str | None
     battery: str | None
     role: str
@@ -51,6 +51,7 @@ class Item:
 
     @property
     def points(self) -> int:
+        """The highest score minus the lowest: 1 for a right/wrong item."""
         return self.max_score - self.min_score
 
     @property
@@ -65,6 +66,7 @@ class Item:
 
     @property
     def option_scores(self) -> list[int]:
+        """The points above `min_score` that each option earns."""
         if self.key:
             return [int(option in self.key) for option in self.options]
         scores = list(range(len(self.options)))
@@ -84,7 +86,7 @@ class Form:
 
 @dataclass(frozen=True)
 class AnswerSheet:
-    """What reading needs of a form. It has no keys, so that a new key reads nothing again."""
+    """A form's items and options, without keys, so that a new key does not reread responses."""
 
     form: str | None
     ids: tuple[str, ...]
@@ -94,6 +96,7 @@ class AnswerSheet:
 
     @classmethod
     def of(cls, form: Form) -> Self:
+        """The answer sheet of a form."""
         fields = ((i.id, i.options, bool(i.key), (i.battery, i.subtest)) for i in form.items)
         return cls(form.name, *zip(*fields, strict=True))
 
@@ -113,21 +116,22 @@ class Booklet:
 
     @property
     def labels(self) -> dict[str, object]:
-        """How the name of a task refers to it."""
+        """The form, battery and chunk, for the name of a task run."""
         return {**self.place, "part": self.part}
 
     @property
     def battery(self) -> str | None:
+        """The battery's name, or None in a test without batteries."""
         return self.items[0].battery
 
     @property
     def place(self) -> dict[str, str | None]:
-        """How a table's rows refer to it."""
+        """The `form` and `battery` columns of its rows in a table."""
         return {"form": self.form, "battery": self.battery}
 
     @property
     def lowest_raw_score(self) -> int:
-        """That of one who takes every item and gets none right."""
+        """The raw score of an examinee who takes every item and gets none right."""
         return sum(i.min_score if i.measures else i.max_score for i in self.items if i.counts)
 
     @property
@@ -137,6 +141,7 @@ class Booklet:
 
     @property
     def field_test(self) -> tuple[Item, ...]:
+        """The items that are calibrated but are not in the raw score."""
         return tuple(item for item in self.items if item.measures and not item.counts)
 
     @property
@@ -149,20 +154,25 @@ class Booklet:
         return item.id if self.form is None else f"{item.id}, form {self.form}"
 
     def counted(self) -> Self:
-        """Without the items that move no score, so that a change to those rescores nobody."""
+        """With only the items in the raw score, so that editing others rescores nobody."""
         return replace(self, items=tuple(item for item in self.items if item.counts))
 
     def attempts(self, marks: Marks) -> NDArray[np.int32]:
+        """How many operational items each examinee answered. A multiple mark counts."""
         count = np.full(marks.shape[1], len(self.operational), dtype=np.int32)
         for item in self.operational:
-            if (own := marks[item.column]).min(initial=0) < 0:
-                count -= (own < 0) & (own != MULTIPLE)
+            if (item_marks := marks[item.column]).min(initial=0) < 0:
+                count -= (item_marks < 0) & (item_marks != MULTIPLE)
         return count
 
     def scored(
         self, marks: Marks, purpose: Purpose, items: Sequence[Item] | None = None
     ) -> Responses:
-        """Scores on the operational items, or on `items`. A test not attempted has none."""
+        """Item scores from 0, persons x items, on the operational items or on `items`.
+
+        Missing responses follow the rule for `purpose`. An examinee with fewer than `min_attempted`
+        answers has every score missing.
+        """
         items = self.operational if items is None else items
         lookup = np.full(256, MISSING, dtype=np.int8)
         for state in ("omitted", "not_reached", "multiple"):
@@ -188,7 +198,7 @@ class Sitting:
 
     @property
     def labels(self) -> dict[str, object]:
-        """How the name of a task refers to it."""
+        """The form and battery, for the name of a task run."""
         return self.booklet.labels
 
     @property
@@ -201,7 +211,7 @@ class Sitting:
         return replace(self, booklet=self.booklet.counted())
 
     def under(self, model: str) -> Self:
-        """With every item under this model."""
+        """A copy in which every item has this model."""
         items = tuple(replace(item, model=model) for item in self.booklet.items)
         return replace(self, booklet=replace(self.booklet, items=items))
 
@@ -214,7 +224,7 @@ def list_operational_ids(sittings: Iterable[Sitting]) -> list[str]:
 def split_into_chunks(
     sittings: Iterable[Sitting], booklets: Iterable[Booklet]
 ) -> tuple[list[pl.LazyFrame], list[Booklet]]:
-    """Every chunk of every sitting, and beside each its sitting's booklet, to map a task over."""
+    """Two parallel lists to map a task over: every chunk, and the booklet of each."""
     pairs = [
         (chunk, replace(booklet, part=number if len(sitting.chunks) > 1 else None))
         for sitting, booklet in zip(sittings, booklets, strict=True)
@@ -240,13 +250,13 @@ def response_type(options: Iterable[str]) -> pl.Enum:
 
 
 def frame_marks(marks: Marks) -> pl.DataFrame:
-    """Marks as the numbers behind `response_type`, with a column for each item by position."""
+    """Marks as a frame of `response_type` codes, with a column for each item by position."""
     codes = (marks + len(STATES)).view(np.uint8)
     return pl.DataFrame({str(column): row for column, row in enumerate(codes)})
 
 
 def scan_codes(chunk: pl.LazyFrame) -> pl.LazyFrame:
-    """The numbers behind a chunk of one form's checked responses, without `person_id`."""
+    """The `response_type` codes in a chunk of checked responses, without `person_id`."""
     return chunk.select((~cs.string()).to_physical())
 
 

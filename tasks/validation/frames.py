@@ -1,4 +1,4 @@
-"""A frame of checked responses, as a user passes it on, back in chunks of one form each."""
+"""Splitting a user's frame of checked responses into the chunks that the tasks work on."""
 
 from dataclasses import replace
 
@@ -21,7 +21,10 @@ def open_responses(
     model: str | None = None,
     recalibrate: tuple[str, ...] = (),
 ) -> tuple[Blueprint, Cohort]:
-    """The test and its examinees, as a study's run has them. Unchecked responses are checked."""
+    """The blueprint and cohort of a frame of responses, which is validated if need be.
+
+    Raises InputError if the responses do not match `items`.
+    """
     frame = responses.lazy().collect()
     if not any(map(_is_checked, frame)):
         frame = validate_responses(frame, items=items, bank=bank)
@@ -32,12 +35,12 @@ def open_responses(
         items = pl.DataFrame({"item_id": [column.name for column in frame if _is_checked(column)]})
     blueprint = plan_frames(items, bank, model=model, recalibrate=recalibrate)
     forms = [
-        Form(form.name, tuple(_with_options(item, frame) for item in form.items))
+        Form(form.name, tuple(_attach_options(item, frame) for item in form.items))
         for form in blueprint.forms
     ]
     chunks = []
     for form in forms:
-        on_form = frame if form.name is None else frame.filter(_forms_of(people) == form.name)
+        on_form = frame if form.name is None else frame.filter(_require_forms(people) == form.name)
         table = pl.DataFrame([on_form["person_id"], *(on_form[item.id] for item in form.items)])
         chunks.append(tuple(part.lazy() for part in table.iter_slices(CHUNK_ROWS)))
     if sum(count_rows(chunk) for of_form in chunks for chunk in of_form) != people.height:
@@ -46,24 +49,25 @@ def open_responses(
 
 
 def _is_checked(column: pl.Series) -> bool:
-    return _categories(column)[: len(STATES)] == STATE_NAMES
+    """Whether this is an item's column as `validate_responses` returns it."""
+    return _list_categories(column)[: len(STATES)] == STATE_NAMES
 
 
-def _categories(column: pl.Series) -> list[str]:
+def _list_categories(column: pl.Series) -> list[str]:
     return column.dtype.categories.to_list() if isinstance(column.dtype, pl.Enum) else []
 
 
-def _forms_of(people: pl.DataFrame) -> pl.Series:
+def _require_forms(people: pl.DataFrame) -> pl.Series:
     if "form" not in people:
         raise refusal("responses", "they were checked without forms", SAME_ITEMS)
     return people["form"]
 
 
-def _with_options(item: Item, frame: pl.DataFrame) -> Item:
-    """The item with the options of its column, which must mean what they did when checked."""
+def _attach_options(item: Item, frame: pl.DataFrame) -> Item:
+    """The item with its column's options. Raises InputError if they do not suit it."""
     if item.id not in frame or not _is_checked(frame[item.id]) or frame[item.id].has_nulls():
         raise refusal("responses", f"they have no checked column for item {item.id}", SAME_ITEMS)
-    options = tuple(_categories(frame[item.id])[len(STATES) :])
+    options = tuple(_list_categories(frame[item.id])[len(STATES) :])
     is_same = set(item.key) <= set(options) if item.key else options == item.options
     if item.measures and not is_same:
         what = f"item {item.id} was checked for {listed(options, 12)}, which does not suit "

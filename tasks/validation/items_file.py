@@ -31,7 +31,9 @@ class ItemMap:
             name = self.table.name if self.table else "the items"
             shown = column if self.table and column in self.table.frame else "item_id"
             places = self.table.places(rows, shown) if self.table else ()
-            yield Problem(name, f"{column}: {counted(len(rows), 'row')} {what}", remedy, places)
+            yield Problem(
+                name, f"{column}: {counted(len(rows), 'row')} {what}", remedy, places=places
+            )
 
 
 def split_key(key: str | None) -> tuple[str, ...]:
@@ -45,6 +47,10 @@ def split_key(key: str | None) -> tuple[str, ...]:
 
 
 def read_item_map(source: ItemSettings | ResponseSettings) -> ItemMap:
+    """Read and check the items file, or take the items from a response file's columns.
+
+    Raises InputError with every fault.
+    """
     if isinstance(source, ResponseSettings):
         ids = next(read_responses(source, None)).items
         empty = pl.DataFrame(schema={name: kind.type for name, kind in ITEM_MAP.dtypes.items()})
@@ -57,11 +63,12 @@ def read_item_map(source: ItemSettings | ResponseSettings) -> ItemMap:
     problems += find_misspelt_columns(table)
     raise_if_any(problems)
     item_map = ItemMap(frame, table)
-    raise_if_any(_inconsistencies(item_map))
+    raise_if_any(_find_inconsistencies(item_map))
     return item_map
 
 
 def read_items_text(source: ItemSettings) -> TextTable:
+    """The items file as text. Raises InputError if it has too many items."""
     table = read_table(source, ITEM_MAP.columns)
     if "item_id" in table.frame:
         check_item_count(table.name, table.frame["item_id"].n_unique())
@@ -69,7 +76,7 @@ def read_items_text(source: ItemSettings) -> TextTable:
 
 
 def find_misspelt_columns(table: TextTable) -> Iterator[Problem]:
-    """Other columns are the user's own notes, but one like `subtests` or `keys` is a slip."""
+    """A problem for each column, such as `keys`, that nearly has a known name."""
     absent = [name for name in ITEM_MAP.columns if name not in table.frame]
     for name in table.frame.columns:
         if name not in ITEM_MAP.columns and _resembles(name, absent):
@@ -81,7 +88,8 @@ def _resembles(name: str, known: list[str]) -> bool:
     return bool(get_close_matches(fold_name(name), known, cutoff=0.8))
 
 
-def _inconsistencies(item_map: ItemMap) -> Iterator[Problem]:
+def _find_inconsistencies(item_map: ItemMap) -> Iterator[Problem]:
+    """Problems between rows: repeats, partly filled columns and varied spellings."""
     counted_item = pl.col("role").fill_null("operational").is_in(["operational", "anchor"])
     yield from item_map.problems(
         pl.struct("form", "item_id").is_duplicated(),

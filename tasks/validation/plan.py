@@ -45,7 +45,7 @@ class Blueprint:
         return read_parameters(self.bank.filter(pl.col("item_id").is_in(self.fixed)))
 
     def require_metric(self, stated: float) -> None:
-        """Refuse a study whose D is not the bank's: one of the two is a mistake."""
+        """Raise InputError if the study's D is not that of the bank's fixed items."""
         metrics = sorted({item.D for item in self.fixed_parameters().values()})
         if metrics and all(abs(metric - stated) > 0.01 for metric in metrics):
             what = f"[model] D is {stated:g}, but the bank's is {listed(f'{d:g}' for d in metrics)}"
@@ -53,7 +53,7 @@ class Blueprint:
 
     @property
     def batteries(self) -> list[str | None]:
-        """Their names. A test without batteries has one, named None."""
+        """The batteries' names. A test without batteries has one, named None."""
         counted = (item for form in self.forms for item in form.items if item.counts)
         return list(dict.fromkeys(item.battery for item in counted))
 
@@ -69,7 +69,8 @@ def plan_test(
     """Read the items file and the bank, and fill in what each leaves to the other.
 
     Without an items file, `items` is the response file, whose columns are then the items. The
-    other arguments are [model] type, [model] recalibrate and [key_check] accept.
+    other arguments are [model] type, [model] recalibrate and [key_check] accept. Raises InputError
+    with the faults of both files.
     """
     item_map, bank = read_items_and_bank(items, bank_source, model)
     frame = fill_item_defaults(item_map.frame, bank, model, recalibrate)
@@ -103,21 +104,22 @@ def plan_frames(
     recalibrate: tuple[str, ...] = (),
     options: str | Sequence[str] | None = None,
 ) -> Blueprint:
-    """`plan_test` for tables that were given from Python."""
-    if not isinstance(items, ResponseSettings):
-        source = as_source(ItemSettings, items, "items", options=options)
-    else:
+    """The blueprint of an items table and a bank that were given as frames."""
+    if isinstance(items, ResponseSettings):
         source = items
+    else:
+        source = as_source(ItemSettings, items, "items", options=options)
     bank_source = None if bank is None else as_source(BankSource, bank, "bank")
     return plan_test(source, bank_source, model, recalibrate, ())
 
 
 def build_forms(frame: pl.DataFrame, options: tuple[str, ...]) -> tuple[Form, ...]:
+    """The forms of a filled-in item map. `options` are those of its keyed items."""
     return tuple(
         Form(
             name,
             tuple(
-                _item(row, column, options)
+                _build_item(row, column, options)
                 for column, row in enumerate(rows.sort("position", maintain_order=True).to_dicts())
             ),
         )
@@ -128,6 +130,10 @@ def build_forms(frame: pl.DataFrame, options: tuple[str, ...]) -> tuple[Form, ..
 def read_items_and_bank(
     items: ItemSettings | ResponseSettings, bank_source: BankSource | None, model: str | None
 ) -> tuple[ItemMap, pl.DataFrame]:
+    """The item map, and the bank with its ids spelt as in the items file.
+
+    The bank is empty if there is none. One InputError has the faults of both files.
+    """
     problems, models, item_map, bank = [], {}, None, build_bank([])
     try:
         item_map = read_item_map(items)
@@ -144,11 +150,11 @@ def read_items_and_bank(
     return item_map, bank.with_columns(ids)
 
 
-def _model_by_default(stated: pl.DataFrame, model: str | None, polytomous: pl.Expr) -> pl.Expr:
-    """The study's, or else the commonest among the bank's items that are most like each."""
+def _choose_default_model(stated: pl.DataFrame, model: str | None, polytomous: pl.Expr) -> pl.Expr:
+    """Each item's default model: the study's, or the commonest among like bank items."""
     commonest = pl.col("bank_model").drop_nulls().mode().min()
 
-    def among(which: pl.Expr | bool) -> pl.Expr:
+    def commonest_among(which: pl.Expr | bool) -> pl.Expr:
         return pl.lit(stated.filter(which).select(commonest).item(), pl.String)
 
     steps = pl.col("bank_points")
@@ -156,8 +162,8 @@ def _model_by_default(stated: pl.DataFrame, model: str | None, polytomous: pl.Ex
         pl.lit(model, pl.String),
         "bank_model",
         commonest.over("battery", polytomous),
-        pl.when(polytomous).then(among(steps > 1)).otherwise(among(steps == 1)),
-        among(True),
+        pl.when(polytomous).then(commonest_among(steps > 1)).otherwise(commonest_among(steps == 1)),
+        commonest_among(True),
         pl.lit("2pl"),
     )
     as_polytomous, as_right_wrong = named.replace(_AS_POLYTOMOUS), named.replace(_AS_RIGHT_WRONG)
@@ -186,7 +192,7 @@ def fill_item_defaults(
         .with_columns(
             pl.col("max_score").fill_null(pl.col("min_score") + pl.coalesce("bank_points", 1))
         )
-        .with_columns(points=points, by_default=_model_by_default(stated, model, points > 1))
+        .with_columns(points=points, by_default=_choose_default_model(stated, model, points > 1))
         .with_columns(pl.when(kept).then(name).alias(name) for name in stated.columns[1:])
         .with_columns(used_model=pl.coalesce("bank_model", "model", "by_default"))
     )
@@ -205,7 +211,8 @@ def list_options(keys: list[list[str]], setting: str | tuple[str, ...] | None) -
     return tuple(sorted(used))
 
 
-def _item(row: dict[str, Any], column: int, options: tuple[str, ...]) -> Item:
+def _build_item(row: dict[str, Any], column: int, options: tuple[str, ...]) -> Item:
+    """The item in one row of a filled-in item map."""
     key = tuple(row["accepted"])
     if not key:
         options = tuple(map(str, range(row["min_score"], row["max_score"] + 1)))

@@ -1,4 +1,4 @@
-"""What the items file, the bank and the study must agree on."""
+"""Checks that the items file, the bank and the study agree. The item map is already filled in."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -27,10 +27,12 @@ _operational = _measures & (_role != "field_test")
 _RECALIBRATE = "list the items under `recalibrate` in [model]"
 
 Row = dict[str, Any]
-_NEVER_SCORED = {"weight": 1, "upper": 1, "zero": 0}  # at any other value
+# Scoring has no weights, upper asymptotes or penalties, so a file may state only these values.
+_NEUTRAL_VALUES = {"weight": 1, "upper": 1, "zero": 0}
 
 
 def find_item_problems(item_map: ItemMap, options: tuple[str, ...]) -> Iterator[Problem]:
+    """Problems with the items' score ranges, keys, models and roles."""
     yield from item_map.problems(
         ~_points.is_between(1, MOST_POINTS),
         "max_score",
@@ -73,7 +75,7 @@ def find_item_problems(item_map: ItemMap, options: tuple[str, ...]) -> Iterator[
 
 
 def find_unkeyed_options(item_map: ItemMap) -> Iterator[Problem]:
-    """The study lists `options`, so something must have a key, unless all are scores."""
+    """A problem if no item has a key and most look right/wrong. For use with `options`."""
     is_blank = pl.col("key").is_null() & (_points == 1) & (pl.col("min_score") == 0)
     yield from item_map.problems(
         is_blank & pl.col("key").is_null().all() & is_blank.mean().gt(0.5),
@@ -85,12 +87,14 @@ def find_unkeyed_options(item_map: ItemMap) -> Iterator[Problem]:
 
 
 def find_unknown_items(item_map: ItemMap, setting: str, names: Sequence[str]) -> Iterator[Problem]:
+    """A problem if a `setting` of the study names items that are not in the test."""
     if unknown := [name for name in names if name not in item_map.frame["item_id"]]:
         what = f"{setting} names items that are not in the test: {listed(unknown)}"
         yield Problem(STUDY, what, "Spell them as the items file does.")
 
 
 def find_bank_problems(item_map: ItemMap, bank: pl.DataFrame, name: str) -> Iterator[Problem]:
+    """Problems where the bank, whose file is `name`, does not match the items."""
     if twice := bank.filter(pl.col("item_id").is_duplicated())["item_id"].unique().to_list():
         yield Problem(name, f"these items have two rows: {listed(twice)}", "Give each one row.")
     yield from item_map.problems(
@@ -118,7 +122,7 @@ def find_bank_problems(item_map: ItemMap, bank: pl.DataFrame, name: str) -> Iter
         f"whose model is not the one in {name}",
         f"Correct it, or {_RECALIBRATE}.",
     )
-    yield from _changed_keys(item_map, name)
+    yield from _find_changed_keys(item_map, name)
     stated = bank.select("item_id", "prior_mean", "prior_sd").drop_nulls()
     priors = item_map.frame.select("item_id", "battery").join(stated, on="item_id")
     if priors.drop("item_id").unique()["battery"].is_duplicated().any():
@@ -126,11 +130,11 @@ def find_bank_problems(item_map: ItemMap, bank: pl.DataFrame, name: str) -> Iter
         yield Problem(name, what, "Give them one prior, or leave it blank for some.")
 
 
-def _changed_keys(item_map: ItemMap, name: str) -> Iterator[Problem]:
+def _find_changed_keys(item_map: ItemMap, name: str) -> Iterator[Problem]:
     compared = item_map.frame.select(_keyed & _measures, "form", "bank_key", now="accepted")
     changed = pl.Series(
-        bool(used and then) and tuple(now) not in map(split_key, parse_keys(form, then))
-        for used, form, then, now in compared.iter_rows()
+        bool(is_keyed and bank_key) and tuple(key) not in map(split_key, parse_keys(form, bank_key))
+        for is_keyed, form, bank_key, key in compared.iter_rows()
     )
     items = listed(item_map.frame.filter(changed)["item_id"].unique(maintain_order=True))
     yield from item_map.problems(
@@ -145,7 +149,10 @@ def _changed_keys(item_map: ItemMap, name: str) -> Iterator[Problem]:
 def find_conflicting_columns(
     item_map: ItemMap, bank: pl.DataFrame, source: BankSource | None
 ) -> Iterator[Problem]:
-    """`item_map` has its blanks filled in, and `bank` is what was read from `source`."""
+    """Problems where an unread column, such as `weight`, contradicts the scoring.
+
+    It looks in the items file, and in the file `source` from which `bank` was read.
+    """
     if table := item_map.table:
         is_bank = source is not None and source.file == table.origins.files[0].source.file
         names = [
@@ -156,39 +163,42 @@ def find_conflicting_columns(
         if any(map(meanings_of, names)):
             banked = {row["item_id"]: row for row in bank.iter_rows(named=True)}
             scored = [
-                _on_test(row, source) | _parameters(banked.get(row["item_id"]))
+                _describe_scoring(row, source) | _describe_parameters(banked.get(row["item_id"]))
                 if row["role"] != "dropped"
-                else _on_test(row, source)
+                else _describe_scoring(row, source)
                 for row in item_map.frame.iter_rows(named=True)
             ]
             yield from find_contradictions(table, names, scored.__getitem__, ITEM_MAP.columns)
         if is_bank:
             return
     if source and any(meanings_of(name) for name in bank.columns if not is_bank_column(name)):
-        yield from _in_bank(item_map, bank, source)
+        yield from _find_bank_conflicts(item_map, bank, source)
 
 
-def _in_bank(item_map: ItemMap, bank: pl.DataFrame, source: BankSource) -> Iterator[Problem]:
+def _find_bank_conflicts(
+    item_map: ItemMap, bank: pl.DataFrame, source: BankSource
+) -> Iterator[Problem]:
+    """Problems where an unread column of the bank contradicts the scoring."""
     table = read_bank_text(source)
     by_item = defaultdict[str, list[Row]](list)
     for row in item_map.frame.iter_rows(named=True):
         # Without a key the responses are scores already, whatever the bank's key is.
-        own = _on_test(row, source).items()
-        by_item[row["item_id"]].append({n: v for n, v in own if n != "key" or row["key"]})
+        scoring = _describe_scoring(row, source).items()
+        by_item[row["item_id"]].append({n: v for n, v in scoring if n != "key" or row["key"]})
     scored: list[ScoringValues] = []
     for row in bank.iter_rows(named=True):
         forms = by_item[row["item_id"]]
         on_test = {name: tuple(f[name] for f in forms if name in f) for f in forms for name in f}
-        scored.append(on_test | _parameters(row))
+        scored.append(on_test | _describe_parameters(row))
     if is_as_written(table):
         # A run carries the user's columns along, so they may describe an earlier year.
-        scored = [{n: v for n, v in each.items() if n in _NEVER_SCORED} for each in scored]
+        scored = [{n: v for n, v in values.items() if n in _NEUTRAL_VALUES} for values in scored]
     names = [name for name in table.frame.columns if not is_bank_column(name)]
     yield from find_contradictions(table, names, scored.__getitem__, BANK.columns)
 
 
-def _on_test(row: Row, bank: BankSource | None) -> Row:
-    """What an item of the completed item map is scored with."""
+def _describe_scoring(row: Row, bank: BankSource | None) -> Row:
+    """How an item is scored, under the names that `find_contradictions` compares."""
     counts = row["role"] in ("operational", "anchor")
     scored: Row = {"counts": counts, "role": counts}
     if row["role"] == "dropped":
@@ -201,14 +211,14 @@ def _on_test(row: Row, bank: BankSource | None) -> Row:
         "categories": row["points"] + 1,
     }
     if counts:
-        scored |= _NEVER_SCORED | {"max_score": row["max_score"]}
+        scored |= _NEUTRAL_VALUES | {"max_score": row["max_score"]}
     if bank:  # a banked item holds the scale, whether or not it is called an anchor
         scored["anchor"] = (row["role"] == "anchor", row["banked"])
     return scored
 
 
-def _parameters(row: Row | None) -> Row:
-    """Those of a bank's row. For an item that has none, any that is stated goes unused."""
+def _describe_parameters(row: Row | None) -> Row:
+    """A bank row's parameters, under the same names. An unbanked item has none."""
     if row is None:
         return dict.fromkeys(("a", "b", "D", "d", "intercept")) | {"c": 0}
     steps = [row[name] for name in ("b", *step_columns(row)) if row[name] is not None]

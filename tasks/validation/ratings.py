@@ -1,4 +1,4 @@
-"""From the ratings file, or a FACETS specification, to checked long ratings."""
+"""The `validate` task of a rated assessment, for a ratings table or a FACETS specification."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,8 +70,8 @@ def _validate_table(
     source: RatingSource, scale_facet: str | None, anchored: bool
 ) -> CheckedRatings:
     facets = list(source.all_facets)
-    raise_if_any(_clashes(facets, source.keep))
-    rater = _rater(source, facets, None)
+    raise_if_any(_find_name_clashes(facets, source.keep))
+    rater = _find_rater_facet(source, facets, None)
     if scale_facet:
         (scale_facet,) = match_facets([scale_facet], facets, "`partial_credit`")
     read = read_ratings(source, rater)
@@ -95,7 +95,7 @@ def _validate_table(
         ranges = {labels.find(name) or name: in_steps(ends) for name, ends in declared.items()}
     elif declared:
         ranges = in_steps(declared)
-    return _validated(read, source, facets, rater, {"options": {"score_range": ranges}})
+    return _finish_validation(read, source, facets, rater, {"options": {"score_range": ranges}})
 
 
 def _validate_specification(source: RatingSource) -> CheckedRatings:
@@ -103,7 +103,7 @@ def _validate_specification(source: RatingSource) -> CheckedRatings:
     name = source.facets_spec.name
     spec = read_specification(source.facets_spec, person=source.person, encoding=source.encoding)
     facets = [facet for facet in spec.facets if facet != ID]
-    raise_if_any(_clashes(facets, ()))
+    raise_if_any(_find_name_clashes(facets, ()))
     stated = match_facets(source.facets, facets, "`facets`") or facets
     if unlisted := [facet for facet in facets if facet not in stated]:
         what = f"`facets` leaves out {listed(unlisted)}, which {name} has"
@@ -121,48 +121,65 @@ def _validate_specification(source: RatingSource) -> CheckedRatings:
         where = f"{first.file or ''} line {first.line}".strip()
         notes.append(f"First dropped where {why}: {where}.")
     read = RatingsRead(
-        LocatedRatings(name, ratings, origins), ids.to_frame(), spec.dropped, notes, []
+        located=LocatedRatings(name, ratings, origins),
+        people=ids.to_frame(),
+        left_out=spec.dropped,
+        notes=notes,
+        problems=[],
     )
     model = {"options": spec.options, "bias": spec.bias, "bias_adjustment": spec.bias_adjustment}
-    return _validated(read, source, facets, _rater(source, facets, spec.rater), model)
+    return _finish_validation(
+        read, source, facets, _find_rater_facet(source, facets, spec.rater), model
+    )
 
 
-def _validated(
+def _finish_validation(
     read: RatingsRead,
     source: RatingSource,
     facets: list[str],
     rater: str | None,
     model: dict[str, Any],
 ) -> CheckedRatings:
-    found = read.located
-    raise_if_any([*read.problems, *([] if source.allow_repeats else find_repeats(found))])
-    if found.ratings.is_empty():
-        raise refusal(found.name, "no row has a score", "Check `score` and `missing` in [ratings].")
-    ratings = store_checked(found.ratings, long_ratings(facets))
+    """Raise InputError with the problems found and any repeats, or store the ratings."""
+    located = read.located
+    raise_if_any([*read.problems, *([] if source.allow_repeats else find_repeats(located))])
+    if located.ratings.is_empty():
+        raise refusal(
+            located.name, "no row has a score", "Check `score` and `missing` in [ratings]."
+        )
+    ratings = store_checked(located.ratings, long_ratings(facets))
     return CheckedRatings(
-        panel=RatingPanel(ratings, tuple(facets), rater, source.step),
+        panel=RatingPanel(ratings=ratings, facets=tuple(facets), rater=rater, step=source.step),
         people=store(read.people),
-        origins=store(found.origins),
-        input_name=found.name,
+        origins=store(located.origins),
+        input_name=located.name,
         left_out={why: n for why, n in read.left_out.items() if n},
         specified=store_json(model),
         notes=tuple(read.notes),
     )
 
 
-def _rater(source: RatingSource, facets: list[str], specified: str | None) -> str | None:
+def _find_rater_facet(source: RatingSource, facets: list[str], specified: str | None) -> str | None:
+    """The facet of raters: the study's, the specification's, or one called "rater"."""
     if source.rater:
         return match_facets([source.rater], facets, "`rater`")[0]
     return specified or Spellings(facets).find("rater")
 
 
-def _clashes(facets: list[str], kept: tuple[str, ...]) -> list[Problem]:
+def _find_name_clashes(facets: list[str], kept: tuple[str, ...]) -> list[Problem]:
+    """Problems with facets and kept columns whose names the outputs use."""
     problems = []
     if taken := [facet for facet in facets if facet in RESERVED]:
         what = f"a facet cannot be called {listed(taken)}, which the outputs use"
         problems.append(Problem(STUDY, what, "Give it another name, in the data too."))
-    ours = {*SCORES.columns, *PATTERN.columns, *SCALE_COLUMNS, *HARMLESS_COLUMNS, *NORM_COLUMNS}
-    if taken := [name for name in kept if name in ours and name != ID]:
+    output_columns = {
+        *SCORES.columns,
+        *PATTERN.columns,
+        *SCALE_COLUMNS,
+        *HARMLESS_COLUMNS,
+        *NORM_COLUMNS,
+    }
+    if taken := [name for name in kept if name in output_columns and name != ID]:
         what = f"`keep` names {listed(taken)}, which the scores table has as well"
         remedy = "Rename the column in the file, or list it under `ignore`."
         problems.append(Problem(STUDY, what, remedy))

@@ -27,9 +27,9 @@ from .panel import ID, convert_to_steps, is_between_steps
 
 RARE = 0.01  # of the ratings
 VERY_RARE = 0.002
-THIN_TAIL = 0.25  # of its range: the gaps that a long scale's last few scores may leave
+THIN_TAIL = 0.25  # the widest gap allowed near the end of a scale, as a share of its range
 MOST_STRAY_CODES = 3
-MOST_SLIPS = 12
+MOST_SLIPS = 12  # a label used more often than this is not taken for a typing error
 _CORRECT_OR_DECLARE = (
     f"{NOT_A_RATING} If it belongs to the scale, state the scale's ends, as in "
     "`score_range = [1, 5]`."
@@ -45,14 +45,17 @@ class LocatedRatings:
     origins: pl.DataFrame  # file (null if there is only one), line and column
 
     def problem(self, rows: RowNumbers, what: str, remedy: str) -> Problem:
+        """A problem that points to the first few of these rows in the file."""
         places = []
         for row in first_few(rows):
             file, line, column = self.origins.row(row)
-            places.append(Place(line, column, f"{self.ratings['score'][row]:g}", file))
-        return Problem(self.name, what, remedy, tuple(places))
+            places.append(
+                Place(line=line, column=column, value=f"{self.ratings['score'][row]:g}", file=file)
+            )
+        return Problem(self.name, what, remedy, places=tuple(places))
 
     def where(self, faulty: pl.Series, what: str, remedy: str) -> list[Problem]:
-        """A problem worded as in "3 scores outside 1 to 5", if there are any."""
+        """A problem such as "3 scores outside 1 to 5", if any rating is `faulty`."""
         rows = faulty.arg_true()
         if rows.is_empty():
             return []
@@ -61,6 +64,8 @@ class LocatedRatings:
 
 @dataclass(frozen=True)
 class RatingsRead:
+    """What was read from a ratings file, with the notes and problems found so far."""
+
     located: LocatedRatings
     people: pl.DataFrame  # person_id and the kept columns, in order of first appearance
     left_out: dict[str, int]  # cells without a rating, by reason
@@ -69,15 +74,19 @@ class RatingsRead:
 
 
 def read_ratings(source: RatingSource, rater: str | None) -> RatingsRead:
+    """Read a long or wide ratings table into one row for each rating.
+
+    Raises InputError if a column is absent. Faults in the cells are returned in `problems`.
+    """
     named = [*source.keep, *source.facet_columns, source.id]
     table = read_table(source, [*named, *(() if source.columns else source.score), *source.ignore])
     if source.columns:
-        source = _with_columns_named(table, source, named)
+        source = _expand_column_patterns(table, source, named)
     schema = ratings_file(source)
-    raise_if_any(_absent_columns(table, source, list(schema.columns)))
-    blanked, coded_missing = _without_missing_codes(table, source)
+    raise_if_any(_find_absent_columns(table, source, list(schema.columns)))
+    blanked, coded_missing = _blank_missing_codes(table, source)
     frame, problems = convert_with_problems(replace(table, frame=blanked), schema)
-    problems += _unused_columns(table, [*schema.columns, *source.ignore], source.id)
+    problems += _find_unused_columns(table, [*schema.columns, *source.ignore], source.id)
     has_score = pl.any_horizontal(frame[name].is_not_null() for name in source.score)
     rated = frame.select(has_score).to_series()
     usable, notes = frame[source.id].is_not_null(), []
@@ -85,24 +94,34 @@ def read_ratings(source: RatingSource, rater: str | None) -> RatingsRead:
         rows = (rated & frame[name].is_null()).arg_true()
         if name != source.id and len(rows):
             what = f"{counted(len(rows), 'row')} with a score but no {name}"
-            problems.append(Problem(table.name, what, "Fill them in.", table.places(rows, name)))
+            problems.append(
+                Problem(table.name, what, "Fill them in.", places=table.places(rows, name))
+            )
             usable &= frame[name].is_not_null()
         if source.exact_labels:
             continue
         if name in (source.id, rater):
-            problems += _ids_alike(table, name)
-        elif respelt := _respellings(frame[name]):
+            problems += _find_similar_ids(table, name)
+        elif respelt := _find_respellings(frame[name]):
             frame = frame.with_columns(frame[name].replace(respelt))
             pairs = listed(f"{variant!r} as {label!r}" for variant, label in respelt.items())
             notes.append(f"In {name}, other spellings of a label were read as that label: {pairs}.")
-    problems += _kept_values_differ(table, source)
-    located = _long(table, frame, source, usable)
+    problems += _find_kept_conflicts(table, source)
+    located = _reshape_to_long(table, frame, source, usable)
     blank = frame.height * len(source.score) - located.ratings.height - coded_missing
     left_out = {"the score is blank": blank, "the score is a missing code": coded_missing}
-    return RatingsRead(located, _people(frame, source), left_out, notes, problems)
+    return RatingsRead(
+        located=located,
+        people=_list_people(frame, source),
+        left_out=left_out,
+        notes=notes,
+        problems=problems,
+    )
 
 
-def _with_columns_named(table: TextTable, source: RatingSource, named: list[str]) -> RatingSource:
+def _expand_column_patterns(
+    table: TextTable, source: RatingSource, named: list[str]
+) -> RatingSource:
     """The settings, with `score` and `ignore` as the columns that the patterns pick."""
     taken = {*named, *source.ignore, ROW_NAMES}
     others = [name for name in table.frame.columns if name not in taken]
@@ -120,7 +139,7 @@ def _with_columns_named(table: TextTable, source: RatingSource, named: list[str]
 
 
 def heading_labels(file: str, patterns: Sequence[str], headings: Sequence[str]) -> Labels:
-    """For each facet that the patterns name, the label of each score column."""
+    """For each facet in the patterns, each score column's label. Raises InputError."""
     try:
         return split_headings(patterns, headings)
     except ValueError as error:
@@ -128,7 +147,9 @@ def heading_labels(file: str, patterns: Sequence[str], headings: Sequence[str]) 
         raise refusal(file, str(error), remedy) from None
 
 
-def _absent_columns(table: TextTable, source: RatingSource, needed: list[str]) -> Iterator[Problem]:
+def _find_absent_columns(
+    table: TextTable, source: RatingSource, needed: list[str]
+) -> Iterator[Problem]:
     others = [name for name in table.frame.columns if name not in (*needed, *source.ignore)]
     set_score = "Set `score` to the column of scores."
     if len(others) > 1 and not source.is_wide:
@@ -145,8 +166,8 @@ def _absent_columns(table: TextTable, source: RatingSource, needed: list[str]) -
             yield missing_column(table.name, name, others, remedy)
 
 
-def _unused_columns(table: TextTable, known: list[str], id_column: str) -> list[Problem]:
-    """A forgotten facet or criterion would change every measure, so no column goes unread."""
+def _find_unused_columns(table: TextTable, known: list[str], id_column: str) -> list[Problem]:
+    """A problem with unlisted columns, as a forgotten facet would change every measure."""
     unused = [name for name in table.frame.columns if name not in known]
     if ROW_NAMES in unused:
         names = table.frame[ROW_NAMES]
@@ -157,7 +178,8 @@ def _unused_columns(table: TextTable, known: list[str], id_column: str) -> list[
     return [Problem(table.name, what + listed(map(repr, unused)), remedy)] if unused else []
 
 
-def _without_missing_codes(table: TextTable, source: RatingSource) -> tuple[pl.DataFrame, int]:
+def _blank_missing_codes(table: TextTable, source: RatingSource) -> tuple[pl.DataFrame, int]:
+    """The table with missing codes blanked, and how many there were."""
     frame, count = table.frame, 0
     codes = set(map(response_code, source.missing)) - {None}
     for name in source.score if codes else ():
@@ -168,8 +190,8 @@ def _without_missing_codes(table: TextTable, source: RatingSource) -> tuple[pl.D
     return frame, count
 
 
-def _ids_alike(table: TextTable, name: str) -> list[Problem]:
-    """Ids are text, so p01 and P01 may be one person or two."""
+def _find_similar_ids(table: TextTable, name: str) -> list[Problem]:
+    """A problem with ids such as p01 and P01, which may be one person or two."""
     ids = table.frame[name].drop_nulls().unique(maintain_order=True)
     alike = ids.filter(ids.str.to_lowercase().str.replace(r"^(\d+)[.,]0$", "$1").is_duplicated())
     if alike.is_empty():
@@ -178,19 +200,19 @@ def _ids_alike(table: TextTable, name: str) -> list[Problem]:
     rows = (column.is_in(alike.implode()) & column.is_first_distinct()).arg_true()
     what = f"{name}: {len(alike):,} ids differ from another only in letter case or a final .0"
     remedy = "Write each id one way. If they are different people, set `exact_labels = true`."
-    return [Problem(table.name, what, remedy, table.places(rows, name))]
+    return [Problem(table.name, what, remedy, places=table.places(rows, name))]
 
 
-def _respellings(labels: pl.Series) -> dict[str, str]:
+def _find_respellings(labels: pl.Series) -> dict[str, str]:
     """Each variant of a label, with its commonest spelling."""
     counts = labels.drop_nulls().alias("label").value_counts()
     usual: dict[str, str] = {}
     ranked = counts.sort("count", "label", descending=[True, False])["label"]
-    found = {label: usual.setdefault(fold_name(label.rstrip(".")), label) for label in ranked}
-    return {variant: label for variant, label in found.items() if variant != label}
+    commonest = {label: usual.setdefault(fold_name(label.rstrip(".")), label) for label in ranked}
+    return {variant: label for variant, label in commonest.items() if variant != label}
 
 
-def _kept_values_differ(table: TextTable, source: RatingSource) -> Iterator[Problem]:
+def _find_kept_conflicts(table: TextTable, source: RatingSource) -> Iterator[Problem]:
     for name in source.keep:
         both = pl.DataFrame({"id": table.frame[source.id], "value": table.frame[name]})
         first = pl.col("value").first(ignore_nulls=True).over("id")
@@ -200,27 +222,30 @@ def _kept_values_differ(table: TextTable, source: RatingSource) -> Iterator[Prob
                 table.name,
                 f"{name}: {counted(len(rows), 'row')} with another value than the examinee's first",
                 "A kept column has one value for each examinee. Correct it, or `ignore` it.",
-                table.places(rows, name),
+                places=table.places(rows, name),
             )
 
 
-def _people(frame: pl.DataFrame, source: RatingSource) -> pl.DataFrame:
+def _list_people(frame: pl.DataFrame, source: RatingSource) -> pl.DataFrame:
     kept = {name: frame[name] for name in source.keep if name not in (source.id, ID)}
     people = pl.DataFrame({ID: frame[source.id]} | kept)
     return people.group_by(ID, maintain_order=True).agg(pl.all().first(ignore_nulls=True))
 
 
-def _long(
+def _reshape_to_long(
     table: TextTable, frame: pl.DataFrame, source: RatingSource, usable: pl.Series
 ) -> LocatedRatings:
+    """One row for each score in the `usable` rows, with its place in the file."""
     scores = np.column_stack([frame[name].to_numpy() for name in source.score])
     row, column = np.nonzero(~np.isnan(scores) & usable.to_numpy()[:, None])
     headings = pl.Series(source.score).gather(column)
     labels = dict.fromkeys(source.all_facets, headings)
     labels |= {facet: frame[facet].gather(row) for facet in source.facet_columns}
     for facet, by_column in heading_labels(table.name, source.columns, source.score).items():
-        own = pl.Series(list(by_column.values()))
-        labels[facet] = (own if source.exact_labels else unify_spellings(own)).gather(column)
+        column_labels = pl.Series(list(by_column.values()))
+        labels[facet] = (
+            column_labels if source.exact_labels else unify_spellings(column_labels)
+        ).gather(column)
     ratings = {ID: frame[source.id].gather(row), **labels, "score": scores[row, column]}
     files = pl.Series([file.place(None).file for file in table.origins.files], dtype=pl.String)
     lines = table.origins.frame[row]
@@ -228,8 +253,9 @@ def _long(
     return LocatedRatings(table.name, pl.DataFrame(ratings), pl.DataFrame(origins))
 
 
-def find_repeats(found: LocatedRatings) -> list[Problem]:
-    cells = found.ratings.drop("score")
+def find_repeats(located: LocatedRatings) -> list[Problem]:
+    """A problem if two ratings have the same examinee and the same label on every facet."""
+    cells = located.ratings.drop("score")
     rows = cells.is_duplicated().arg_true()
     if rows.is_empty():
         return []
@@ -240,13 +266,17 @@ def find_repeats(found: LocatedRatings) -> list[Problem]:
         "Remove the repeats, or add a facet such as occasion that tells them apart. "
         "To count each as a rating of its own, set `allow_repeats = true`."
     )
-    return [found.problem(rows.filter(first), what + listed(cells.columns, 20), remedy)]
+    return [located.problem(rows.filter(first), what + listed(cells.columns, 20), remedy)]
 
 
 def find_off_scale(
     found: LocatedRatings, source: RatingSource, scale_facet: str | None, anchored: bool
 ) -> list[Problem]:
-    """`anchored` thresholds say which scores there are, as a declared range does."""
+    """Problems with scores between categories, outside the range, or far from the rest.
+
+    Each element of `scale_facet` has its own scale. If the thresholds are `anchored` they say which
+    scores exist, so stray scores are not looked for.
+    """
     score, declared = found.ratings["score"], source.score_range
     nearest, between = convert_to_steps(score, source.step), is_between_steps(score, source.step)
     problems = found.where(
@@ -256,23 +286,25 @@ def find_off_scale(
         "set `step = 0.5` in [ratings].",
     )
     if isinstance(declared, dict):
-        return problems + _outside_own_range(found, source, declared, scale_facet)
+        return problems + _find_outside_element_ranges(found, source, declared, scale_facet)
     if declared:
-        return problems + _outside(found, source, declared, pl.repeat(True, len(score), eager=True))
+        return problems + _find_outside_range(
+            found, source, declared, pl.repeat(True, len(score), eager=True)
+        )
     huge = (score / source.step).abs() > LARGEST_SCORE
     whole = nearest.filter(~between & ~huge).to_numpy().astype(np.int64)
-    stray = huge | nearest.is_in([] if anchored else _strays(whole))
+    stray = huge | nearest.is_in([] if anchored else _find_strays(whole))
     problems += found.where(stray, "far from all the others", _CORRECT_OR_DECLARE)
     if scale_facet and not (anchored or stray.any() or between.any()):
-        own = pl.DataFrame({"steps": nearest.cast(pl.Int64), "of": found.ratings[scale_facet]})
-        for (label,), rows in own.group_by("of", maintain_order=True):
-            if values := _strays(rows["steps"].to_numpy()):
-                cut_off = (own["of"] == label) & nearest.is_in(values)
+        by_scale = pl.DataFrame({"steps": nearest.cast(pl.Int64), "of": found.ratings[scale_facet]})
+        for (label,), rows in by_scale.group_by("of", maintain_order=True):
+            if values := _find_strays(rows["steps"].to_numpy()):
+                cut_off = (by_scale["of"] == label) & nearest.is_in(values)
                 stray |= cut_off
                 what = f"far from all the others for {label}"
                 problems += found.where(cut_off, what, _CORRECT_OR_DECLARE)
     if not (anchored or stray.any()):
-        lone = nearest.is_in(_lone_ends(whole))
+        lone = nearest.is_in(_find_lone_ends(whole))
         what = "at an end of the scale that hardly any other reaches"
         problems += found.where(lone, what, _CORRECT_OR_DECLARE)
     if not stray.any() and len(whole) and np.ptp(whole) >= limits.CATEGORIES:
@@ -286,11 +318,11 @@ def find_off_scale(
 
 def find_stray_scores(steps: np.ndarray) -> list[float]:
     """The scores, counted in steps, that would be refused on a scale with no declared range."""
-    return _strays(steps) or _lone_ends(steps)
+    return _find_strays(steps) or _find_lone_ends(steps)
 
 
-def _strays(steps: np.ndarray) -> list[float]:
-    """A few values beyond a gap, such as 9 or -99 among 1 to 5, look like missing codes."""
+def _find_strays(steps: np.ndarray) -> list[float]:
+    """The few values beyond a gap, such as 9 or -99 among 1 to 5, that look like codes."""
     values, counts = np.unique(steps, return_counts=True)
     gaps, stray = np.diff(values), np.zeros(len(values), dtype=bool)
     for place in np.flatnonzero(gaps > 1):
@@ -307,8 +339,8 @@ def _strays(steps: np.ndarray) -> list[float]:
     return values[stray].astype(float).tolist()
 
 
-def _lone_ends(steps: np.ndarray) -> list[float]:
-    """One 6 beside hundreds of 5s is a slip, for a real scale thins out towards its ends.
+def _find_lone_ends(steps: np.ndarray) -> list[float]:
+    """End scores so rare that they look mistyped, such as one 6 beside hundreds of 5s.
 
     Slips seldom repeat, so two need 160 in the next category, three 540, and ten 20,000.
     """
@@ -320,16 +352,17 @@ def _lone_ends(steps: np.ndarray) -> list[float]:
     ]
 
 
-def _outside(
-    found: LocatedRatings,
+def _find_outside_range(
+    located: LocatedRatings,
     source: RatingSource,
     ends: tuple[float, float],
     among: pl.Series,
     of: str = "",
 ) -> list[Problem]:
+    """Problems with scores outside `ends`, and with missing codes inside them."""
     scale = f"{ends[0]:g} to {ends[1]:g}{of}"
-    outside = among & ~found.ratings["score"].is_between(ends[0] - 1e-9, ends[1] + 1e-9)
-    problems = found.where(outside, f"outside {scale}", f"Correct each. {NOT_A_RATING}")
+    outside = among & ~located.ratings["score"].is_between(ends[0] - 1e-9, ends[1] + 1e-9)
+    problems = located.where(outside, f"outside {scale}", f"Correct each. {NOT_A_RATING}")
     codes = pl.Series([response_code(code) for code in source.missing], dtype=pl.String)
     if len(both := codes.filter(codes.cast(pl.Float64, strict=False).is_between(*ends))):
         what = f"the missing code {listed(both)} lies within the scores {scale}"
@@ -337,8 +370,8 @@ def _outside(
     return problems
 
 
-def _outside_own_range(
-    found: LocatedRatings,
+def _find_outside_element_ranges(
+    located: LocatedRatings,
     source: RatingSource,
     ranges: dict[str, tuple[float, float]],
     facet: str | None,
@@ -346,18 +379,18 @@ def _outside_own_range(
     if facet is None:
         remedy = "Name their facet with `partial_credit` in [mfrm]."
         return [Problem(STUDY, "`score_range` gives several elements a range each", remedy)]
-    labels = Spellings(ranges).respell(found.ratings[facet])
+    labels = Spellings(ranges).respell(located.ratings[facet])
     problems = []
     if lacking := [label for label in labels.unique(maintain_order=True) if label not in ranges]:
         what = f"`score_range` has no range for {facet} {listed(lacking)}"
         problems.append(Problem(STUDY, what, "Give one for each."))
     for label, ends in ranges.items():
-        problems += _outside(found, source, ends, labels == label, f" for {label}")
+        problems += _find_outside_range(located, source, ends, labels == label, f" for {label}")
     return problems
 
 
 def note_rare_ends(score: pl.Series) -> list[str]:
-    """Notes for an undeclared scale, on which a slip of the finger becomes a new end category."""
+    """A note for each end score so rare that it may be a typing error."""
     ends = {"lowest": score.min(), "highest": score.max()}
     return [
         f"The {name} score, {end:g}, is given only {counted(count, 'time')}. If it is not on the "

@@ -1,4 +1,4 @@
-"""Checking responses against the items, form by form."""
+"""The `validate` task of an item test: checking responses against the items, form by form."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -43,10 +43,10 @@ from .plan import Blueprint, build_forms, fill_item_defaults, list_options, plan
 from .plan_checks import MOST_OPTIONS
 
 CHUNK_ROWS = 100_000
-UNKNOWN, UNEXPLAINED_BLANK = -5, -6
+UNKNOWN, UNEXPLAINED_BLANK = -5, -6  # marks that are reported as faults, and never stored
 
 _CODES = "list it under `omitted`, `not_reached`, `not_administered` or `multiple` in [responses]."
-_REMEDIES = {
+_REMEDIES = {  # by whether the item has a key
     True: f"If it is an option, list all options under `options` in [items]. If not, {_CODES}",
     False: "Give the item a `key`, or its `min_score` and `max_score`, in the items file; "
     f"scores are whole numbers. If it stands for a missing response, {_CODES}",
@@ -56,7 +56,7 @@ _BLANK_REMEDY = (
     '`blank = "not_administered"` leaves it out.'
 )
 
-_SCORING = ("key", "min_score", "max_score", "role")
+_SCORING_COLUMNS = ("key", "min_score", "max_score", "role")
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,10 @@ class Cohort:
 
     people: pl.LazyFrame  # person_id, form where the items file has forms, and the kept columns
     chunks: list[tuple[pl.LazyFrame, ...]]  # for each form of the blueprint
-    files: dict[str, int]  # the examinees of each file in turn, where there are several wide ones
+    files: dict[str, int]  # how many examinees each file has, if there are several wide files
 
     def by_battery(self, blueprint: Blueprint, missing: Missing) -> list[list[Sitting]]:
-        """For each battery that someone took, the forms on which they took it."""
+        """For each battery that someone took, a sitting for each form that they took."""
         batteries = []
         for battery in blueprint.batteries:
             sittings = []
@@ -106,12 +106,12 @@ def validate_responses(
         blueprint = plan_frames(source if items is None else items, bank, options=options)
         raise_if_any(find_keys_among_codes(source, blueprint.forms))
         sheets = blueprint.sheets
-    states = _states(source)
-    raise_if_any(_setting_problems(source, sheets, states))
+    states = _map_missing_codes(source)
+    raise_if_any(_find_setting_problems(source, sheets, states))
     # A form's chunks are filled in order, so late records change only its last.
     with ThreadPoolExecutor(1) as storer:
         writers = [_ChunkWriter(sheet, storer) for sheet in sheets]
-        people, files = _read(source, sheets, states, writers)
+        people, files = _read_into_chunks(source, sheets, states, writers)
         cohort = Cohort(store(people), [writer.close() for writer in writers], files)
     return cohort if full_output else lazy_like(responses, _join_forms(cohort, sheets))
 
@@ -132,15 +132,15 @@ def _join_forms(cohort: Cohort, sheets: list[AnswerSheet]) -> pl.DataFrame:
     joined = cohort.people.collect().join(marks, on="person_id", maintain_order="left")
     absent = pl.repeat("not_administered", joined.height, eager=True)
     items = [
-        (joined[item].fill_null("not_administered") if item in joined else absent.cast(kind)).alias(
-            item
-        )
+        joined[item].fill_null("not_administered")
+        if item in joined
+        else absent.cast(kind).alias(item)
         for item, kind in types.items()
     ]
     return cohort.people.collect().hstack(items)
 
 
-def _read(
+def _read_into_chunks(
     source: ResponseSettings,
     sheets: list[AnswerSheet],
     states: dict[str | None, int],
@@ -161,7 +161,7 @@ def _read(
                 if len(sheets) > 1:
                     rows = (batch.people["form"] == sheet.form).arg_true().to_numpy()
                 if len(rows):
-                    marks = _marks(batch, rows, sheet, states, faults)
+                    marks = _decode_marks(batch, rows, sheet, states, faults)
                     _mark_not_reached(marks, sheet, source.trailing_omits)
                     if not faults.problems():
                         writer.add(batch.people["person_id"].gather(rows), marks)
@@ -171,7 +171,7 @@ def _read(
     return pl.concat(people), dict(files)
 
 
-def _states(source: ResponseSettings) -> dict[str | None, int]:
+def _map_missing_codes(source: ResponseSettings) -> dict[str | None, int]:
     """The missing state of each special code. None is a blank."""
     states: dict[str | None, int] = {None: STATES.get(source.blank or "", UNEXPLAINED_BLANK)}
     for name, state in STATES.items():
@@ -180,16 +180,17 @@ def _states(source: ResponseSettings) -> dict[str | None, int]:
 
 
 def find_keys_among_codes(source: ResponseSettings, forms: Iterable[Form]) -> Iterator[Problem]:
-    """Everyone who gave such a key would be read as not having answered."""
-    states, items = _states(source), (item for form in forms for item in form.items)
+    """A problem if a key is also a missing code, which would lose right answers."""
+    states, items = _map_missing_codes(source), (item for form in forms for item in form.items)
     if lost := [i.id for i in items if i.measures and any(key in states for key in i.key)]:
         what = f"a missing code in [responses] is also the key of {listed(dict.fromkeys(lost))}"
         yield Problem(STUDY, what, "Correct the key, or recode the missing responses.")
 
 
-def _setting_problems(
+def _find_setting_problems(
     source: ResponseSettings, sheets: list[AnswerSheet], states: dict[str | None, int]
 ) -> Iterator[Problem]:
+    """Problems with ambiguous missing codes, and with names that the outputs use."""
     codes = [code for name in STATES for code in set(map(response_code, getattr(source, name)))]
     if twice := {code or "a blank" for code in codes if codes.count(code) > 1}:
         yield Problem(STUDY, f"{listed(twice)} has two meanings in [responses]", "Keep one.")
@@ -213,13 +214,14 @@ def _setting_problems(
         yield Problem(STUDY, what, "Rename the column in the file, or list it under `ignore`.")
 
 
-def _marks(
+def _decode_marks(
     batch: ResponseBatch,
     rows: np.ndarray,
     sheet: AnswerSheet,
     states: dict[str | None, int],
     faults: Faults,
 ) -> Marks:
+    """The marks in these `rows` of a batch. Responses that do not fit go to `faults`."""
     cells = batch.cells if len(rows) == batch.people.height else batch.cells.take(rows, axis=1)
     place = {item: row for row, item in enumerate(batch.items)}
     lookups = {}
@@ -280,6 +282,7 @@ class _ChunkWriter:
         self.chunks: list[Future[pl.LazyFrame]] = []
 
     def add(self, ids: pl.Series, marks: Marks) -> None:
+        """Take more examinees' marks, and store any chunk that is now full."""
         self.ids.append(ids)
         self.waiting.append(marks)
         if len(self.ids) >= CHUNK_ROWS:
@@ -290,13 +293,14 @@ class _ChunkWriter:
             self.waiting = [rest] if rest.size else []
 
     def close(self) -> tuple[pl.LazyFrame, ...]:
+        """Store the last chunk, and return all of them in order."""
         if self.waiting:
             self._store(np.hstack(self.waiting))
         return tuple(chunk.result() for chunk in self.chunks)
 
     def _store(self, marks: Marks) -> None:
         ids, self.ids = self.ids[: marks.shape[1]], self.ids[marks.shape[1] :]
-        wait(self.chunks)  # so that few are held at once
+        wait(self.chunks)  # so that unwritten chunks do not pile up in memory
         self.chunks.append(self.storer.submit(copy_context().run, self._write, ids, marks))
 
     def _write(self, ids: pl.Series, marks: Marks) -> pl.LazyFrame:
@@ -311,10 +315,12 @@ class _ChunkWriter:
 def find_response_problems(
     responses: ResponseSettings, items: ItemSettings | None, *, has_bank: bool
 ) -> tuple[Problem, ...]:
-    """Those that would remain once the other faults were corrected."""
+    """The responses' own problems, to report beside those of the items or bank."""
     sheets: list[AnswerSheet] = []
     with suppress(InputError):
-        sheets = _sheets(items, has_bank, packed=bool(responses.packed)) if items else []
+        sheets = (
+            _build_lenient_sheets(items, has_bank, packed=bool(responses.packed)) if items else []
+        )
     try:
         if sheets:
             validate_responses(responses, items=sheets, full_output=True)
@@ -323,12 +329,16 @@ def find_response_problems(
     return ()
 
 
-def _sheets(items: ItemSettings, has_bank: bool, *, packed: bool) -> list[AnswerSheet]:
-    """An item whose scoring is in doubt takes any response."""
+def _build_lenient_sheets(
+    items: ItemSettings, has_bank: bool, *, packed: bool
+) -> list[AnswerSheet]:
+    """Answer sheets from a faulty items file. An item in doubt takes any response."""
     table = read_items_text(items)
     frame, _ = convert_with_problems(table, ITEM_MAP)
     unread = [
-        frame[n].is_null() & table.frame[n].is_not_null() for n in _SCORING if n in table.frame
+        frame[n].is_null() & table.frame[n].is_not_null()
+        for n in _SCORING_COLUMNS
+        if n in table.frame
     ]
     doubtful = pl.any_horizontal(pl.lit(any(find_misspelt_columns(table))), *unread)
     doubtful |= pl.lit(has_bank) & pl.col("key").is_null() & pl.col("max_score").is_null()
@@ -346,7 +356,7 @@ def _sheets(items: ItemSettings, has_bank: bool, *, packed: bool) -> list[Answer
     frame = frame.with_columns(pl.col("max_score").clip(None, pl.col("min_score") + MOST_POINTS))
     sheets = []
     for sheet in map(AnswerSheet.of, build_forms(frame, options)):
-        own = zip(sheet.ids, sheet.options, strict=True)
-        loose = ((OTHER,) if i in in_doubt or len(o) > MOST_OPTIONS else o for i, o in own)
+        by_item = zip(sheet.ids, sheet.options, strict=True)
+        loose = ((OTHER,) if i in in_doubt or len(o) > MOST_OPTIONS else o for i, o in by_item)
         sheets.append(replace(sheet, options=tuple(loose)))
     return sheets
