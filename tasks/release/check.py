@@ -47,14 +47,12 @@ def check_release(
     checks against earlier runs are left out.
     """
     release = parse_keywords(Release, {"accept": accept, "reason": reason})
-    groups, reporting = (
-        parse_keywords(ReportSettings, {"group_by": group_by}).group_by,
-        parse_scale(scale),
-    )
+    groups = parse_keywords(ReportSettings, {"group_by": group_by}).group_by
+    scale_settings = parse_scale(scale)
     if isinstance(responses, CheckedRatings) and isinstance(calibration, RatingCalibration):
         require_columns(responses.people, groups)
         tasks = guess_task_facets(responses.panel)
-        findings = screen_ratings(responses, calibration, tasks, groups, reporting)
+        findings = screen_ratings(responses, calibration, tasks, groups, scale_settings)
     elif isinstance(responses, CheckedRatings) or isinstance(calibration, RatingCalibration):
         raise TypeError("Give responses with their bank, or ratings with their calibration.")
     else:
@@ -63,21 +61,26 @@ def check_release(
         declared = DeclaredItems(
             has_bank=True, has_items_file=items is not None, new_items=False, recalibrate=()
         )
-        settings = Screening(declared=declared, group_by=groups, scale=reporting, checks_drift=True)
-        policy = parse_keywords(Missing, missing or {})
-        batteries, findings = screen_test(blueprint, cohort, policy, settings)
+        settings = Screening(
+            declared=declared, group_by=groups, scale=scale_settings, checks_drift=True
+        )
+        missing_policy = parse_keywords(Missing, missing or {})
+        batteries, findings = screen_test(blueprint, cohort, missing_policy, settings)
         for battery in batteries:
-            findings += _check_anchors(battery.sittings, blueprint, reporting)
-    return decide_release(findings, Gate(release.accept, release.reason), True).table.collect()
+            findings += _check_anchors(battery.sittings, blueprint, scale_settings)
+    return decide_release(
+        findings, Gate(accept=release.accept, reason=release.reason), is_complete=True
+    ).table.collect()
 
 
 def _check_anchors(
     sittings: list[Sitting], blueprint: Blueprint, scale: ScaleSettings | None
 ) -> list[list[Check]]:
+    """The findings on whether one battery's banked items have drifted."""
     plan = plan_calibration(sittings, blueprint, ModelSettings())
-    if (fixed := plan.from_bank) is None:  # the items that the bank lacks already hold the run
+    if (banked := plan.from_bank) is None:  # the items that the bank lacks already hold the run
         return []
     comparisons, booklets = compare_anchors(plan)[1], [sitting.booklet for sitting in sittings]
-    scorers = plan_scoring(booklets, fixed.bank, fixed.prior, Scoring(), scale)
+    scorers = plan_scoring(booklets, banked.bank, banked.prior, Scoring(), scale)
     impact = judge_drift(comparisons, plan, scorers, blueprint.bank, scale)
     return [plan.checks, *(comparison.checks for comparison in comparisons), impact.checks]

@@ -1,4 +1,4 @@
-"""What the checks of both kinds share: harm, sets of examinees, dimensions and copies."""
+"""What item and rating checks share: harm, suspect sets of examinees, dimensions and copies."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from ..scoring.scale import build_scale, find_cut_thetas
 from ..tables import read_columns
 
 MATERIAL = 0.025  # SDs of the scores, or the share of the examinees who change level
-FEWEST_LEVELS = 5  # a smaller count can come from standing next to a cut
+FEWEST_LEVELS = 5  # examinees; fewer can change level just by being next to a cut
 
 FEWEST_IN_A_UNIT = 10  # examinees
 
@@ -29,16 +29,16 @@ CLEAR_Z = 4.0
 # True-score correlations. Real tests go down to 0.44 for a short passage and 0.66 for a long set.
 OPPOSED, UNRELATED, TWO_SUBJECTS, LOOSE = -0.2, 0.3, 0.55, 0.6
 LONG_SET = 10  # parts
-SMALLEST_SHARE = 0.2  # of the parts; a smaller set that goes its own way moves little
+SMALLEST_SHARE = 0.2  # of the parts; a smaller set has little effect on the score
 
 RUN = 10  # examinees; single ones can be alike by chance, but not so many in the same order
-CHANCE = 1e-4
-SAMPLE = 5000
+CHANCE = 1e-4  # the most runs that may be expected to match by chance
+SAMPLE = 5000  # examinees, to estimate how often two have the same responses
 
 
 @dataclass(frozen=True)
 class Harm:
-    """What putting the fault right would change."""
+    """How much the examinees' scores would change if a fault were repaired."""
 
     examinees: int  # compared
     shift: float  # of the mean, in SDs of the scores; positive if they are too low now
@@ -49,19 +49,31 @@ class Harm:
     def between(
         cls, now: Floats, mended: Floats, scale: ScaleSettings | None, sd: float | None = None
     ) -> Self:
-        """From the same examinees' thetas. `sd` is the cohort's, or by default their own."""
+        """Compare the same examinees' thetas as they are `now` and once repaired.
+
+        Changes are in units of `sd`, by default the SD of these thetas. Non-finite pairs are left
+        out.
+        """
         both = np.isfinite(now) & np.isfinite(mended)
         now, mended = now[both], mended[both]
         if not len(now):
-            return cls(0, 0.0, 0.0, None)
+            return cls(examinees=0, shift=0.0, change=0.0, levels=None)
         moved = (mended - now) / max(sd or max(now.std(), mended.std()), 1e-9)
         levels = None
         if scale and find_cut_thetas(scale):
-            ruler = build_scale(scale)
+            reporting = build_scale(scale)
             levels = int(
-                (ruler.level(ruler.report(now)) != ruler.level(ruler.report(mended))).sum()
+                (
+                    reporting.level(reporting.report(now))
+                    != reporting.level(reporting.report(mended))
+                ).sum()
             )
-        return cls(len(now), float(moved.mean()), float(np.abs(moved).mean()), levels)
+        return cls(
+            examinees=len(now),
+            shift=float(moved.mean()),
+            change=float(np.abs(moved).mean()),
+            levels=levels,
+        )
 
     def reaches(self, bar: float = MATERIAL) -> bool:
         """Whether scores move by `bar` SDs on average, or that share of examinees changes level."""
@@ -94,25 +106,39 @@ class Suspect:
 
 
 def rank_suspects(units: list[Suspect], runs: Iterable[RowRun]) -> list[Suspect]:
-    """The strongest first. A run that is also a group or a file goes by that name."""
-    found = list(units)
+    """Suspect groups, files and runs of rows in one list, the strongest first.
+
+    A run that nearly coincides with a group or a file goes by that name.
+    """
+    suspects = list(units)
     for start, stop, strength in join_runs(runs):
-        if stop - start >= FEWEST_IN_A_UNIT and not any(_is_run(u, start, stop) for u in units):
+        if stop - start >= FEWEST_IN_A_UNIT and not any(
+            _matches_run(u, start, stop) for u in units
+        ):
             title = f"the batch from about examinee {start + 1:,} to {stop:,} in the input"
-            found.append(
-                Suspect("rows_fit", f"{start + 1}-{stop}", title, np.arange(start, stop), strength)
+            suspects.append(
+                Suspect(
+                    check="rows_fit",
+                    subject=f"{start + 1}-{stop}",
+                    title=title,
+                    rows=np.arange(start, stop),
+                    strength=strength,
+                )
             )
-    return sorted(found, key=lambda suspect: -suspect.strength)
+    return sorted(suspects, key=lambda suspect: -suspect.strength)
 
 
-def _is_run(unit: Suspect, start: int, stop: int) -> bool:
+def _matches_run(unit: Suspect, start: int, stop: int) -> bool:
     shared = np.searchsorted(unit.rows, stop) - np.searchsorted(unit.rows, start)
     return bool(shared >= 0.75 * max(len(unit.rows), stop - start))
 
 
 @dataclass(frozen=True)
 class Partition:
-    """One way to divide the rows. `codes` has each row's place in `names`."""
+    """A division of the examinees into units, such as schools or files.
+
+    `codes` has each examinee's index in `names`, and `check` names the check that judges the units.
+    """
 
     check: str
     noun: str
@@ -121,17 +147,24 @@ class Partition:
 
     @property
     def sizes(self) -> Ints:
+        """The number of examinees in each unit."""
         return np.bincount(self.codes, minlength=len(self.names))[: len(self.names)]
 
     def add_up(self, values: Floats) -> Floats:
-        """Rows x columns values as units x columns."""
+        """Sum examinees x columns values within units, giving units x columns."""
         return sum_by_unit(values, self.codes, len(self.names) + 1)[:-1]
 
     def suspects(self, strength: Floats) -> list[Suspect]:
         """The units whose strength is above 0, if they are large enough to judge."""
         chosen = np.flatnonzero((strength > 0) & (self.sizes >= FEWEST_IN_A_UNIT))
         return [
-            Suspect(self.check, self.names[unit], self.title(unit), rows, float(strength[unit]))
+            Suspect(
+                check=self.check,
+                subject=self.names[unit],
+                title=self.title(unit),
+                rows=rows,
+                strength=float(strength[unit]),
+            )
             for unit, rows in self.rows_of(chosen)
         ]
 
@@ -149,7 +182,7 @@ class Partition:
 
 
 def partition_groups(people: pl.LazyFrame, group_by: Sequence[str]) -> list[Partition]:
-    """One for each depth of `group_by`: districts, then the schools within them."""
+    """A partition for each depth of `group_by`: districts, then the schools within them."""
     partitions = []
     columns = read_columns(people, group_by).get_columns() if group_by else []
     for depth in range(1, len(columns) + 1):
@@ -163,23 +196,23 @@ def partition_groups(people: pl.LazyFrame, group_by: Sequence[str]) -> list[Part
 
 
 def partition_by(labels: pl.Series, check: str, noun: str) -> Partition:
-    """From each row's label. A row with none is in no unit: its code is past the last."""
+    """Partition the examinees by label. One with no label gets a code past the last unit."""
     names = labels.drop_nulls().unique().sort()
     codes = (
         labels.cast(pl.Enum(names)).to_physical().cast(pl.Int32).fill_null(len(names)).to_numpy()
     )
-    return Partition(check, noun, names.to_list(), codes)
+    return Partition(check=check, noun=noun, names=names.to_list(), codes=codes)
 
 
 def pass_partitions(partitions: Sequence[Partition]) -> list[Check]:
     """The rows that say how many units were checked, and how many were too small."""
     checks = []
     for partition in partitions:
-        own = partition.sizes
-        large, check, noun = own >= FEWEST_IN_A_UNIT, partition.check, partition.noun
+        sizes = partition.sizes
+        large, check, noun = sizes >= FEWEST_IN_A_UNIT, partition.check, partition.noun
         if large.any():
             finding = f"By {noun}: {int(large.sum()):,} checked, and none stands out."
-            checks.append(passed(check, finding, int(own[large].sum())))
+            checks.append(passed(check, finding, int(sizes[large].sum())))
         if not large.all():
             few = counted(FEWEST_IN_A_UNIT, "examinee")
             why = f"By {noun}: {int((~large).sum()):,} had under {few}, which is too few to check."
@@ -195,37 +228,62 @@ def judge_split(
     examinees: int,
     remedies: tuple[str, str],
 ) -> Check:
-    """`names` are the parts that were split. `remedies` are for opposed and for unrelated sets."""
+    """The `one_dimension` finding on a split of the items or criteria `names` into two sets.
+
+    `remedies` are for sets that correlate negatively, and for sets that are unrelated.
+    """
     if split is None or split.z < CLEAR_Z or split.correlation >= LOOSE:
         return passed("one_dimension", f"No set of {noun} stands apart.", examinees)
     sets = [[*compress(names, split.first)], [*compress(names, ~split.first)]]
-    smaller, larger = sorted(sets, key=lambda own: (len(own), own[0] == names[0]))
+    smaller, larger = sorted(sets, key=lambda members: (len(members), members[0] == names[0]))
     finding = (
         f"The {noun} fall into two sets whose true scores correlate {split.correlation:.2f}: "
         f"{listed(smaller, 12)}; and {listed(larger)}."
     )
     if split.correlation < OPPOSED:
         cause = "One set is worded or scored in reverse. The data cannot say which way is up."
-        return Check("one_dimension", subject, "held", finding, examinees, cause, remedies[0])
+        return Check(
+            check="one_dimension",
+            subject=subject,
+            verdict="held",
+            finding=finding,
+            examinees=examinees,
+            likely_cause=cause,
+            remedy=remedies[0],
+        )
     limit = TWO_SUBJECTS if len(smaller) >= LONG_SET else UNRELATED
     if split.correlation < limit and len(smaller) >= SMALLEST_SHARE * len(names):
         cause = "They are two subjects, or one set was joined to the wrong examinees."
-        return Check("one_dimension", subject, "held", finding, examinees, cause, remedies[1])
-    return Check("one_dimension", subject, "noted", finding, examinees)
+        return Check(
+            check="one_dimension",
+            subject=subject,
+            verdict="held",
+            finding=finding,
+            examinees=examinees,
+            likely_cause=cause,
+            remedy=remedies[1],
+        )
+    return Check(
+        check="one_dimension",
+        subject=subject,
+        verdict="noted",
+        finding=finding,
+        examinees=examinees,
+    )
 
 
 def find_copies(fingerprints: Ints, form: str | None = None) -> list[Check]:
-    """From a 64-bit hash of each examinee's responses, in the input's order."""
-    own = fingerprints[np.append(True, fingerprints[1:] != fingerprints[:-1])]
-    if len(own) < 2 * RUN:
+    """Find runs of examinees that occur twice, from a hash of each one's responses in order."""
+    hashes = fingerprints[np.append(True, fingerprints[1:] != fingerprints[:-1])]
+    if len(hashes) < 2 * RUN:
         return []
-    counts = np.unique(own[:SAMPLE], return_counts=True)[1]
-    alike = float((counts * (counts - 1)).sum() / counts.sum() ** 2)
-    if len(own) ** 2 * alike**RUN > CHANCE:  # the test is too short to tell
+    counts = np.unique(hashes[:SAMPLE], return_counts=True)[1]
+    match_rate = float((counts * (counts - 1)).sum() / counts.sum() ** 2)
+    if len(hashes) ** 2 * match_rate**RUN > CHANCE:  # the test is too short to tell
         return []
-    runs = np.zeros(len(own) - RUN + 1, dtype=np.uint64)
+    runs = np.zeros(len(hashes) - RUN + 1, dtype=np.uint64)
     for offset in range(RUN):
-        runs = runs * np.uint64(1_000_003) + own[offset : offset + len(runs)]
+        runs = runs * np.uint64(1_000_003) + hashes[offset : offset + len(runs)]
     runs.sort()
     if not (repeats := int((runs[1:] == runs[:-1]).sum())):
         return [passed("copied_rows", "No run of examinees' responses is there twice.")]
@@ -235,4 +293,14 @@ def find_copies(fingerprints: Ints, form: str | None = None) -> list[Check]:
         "earlier ones, mark for mark and in the same order."
     )
     cause, remedy = "A batch was read twice, or pasted over another.", "Export the file again."
-    return [Check("copied_rows", form, "held", finding, copies, cause, remedy)]
+    return [
+        Check(
+            check="copied_rows",
+            subject=form,
+            verdict="held",
+            finding=finding,
+            examinees=copies,
+            likely_cause=cause,
+            remedy=remedy,
+        )
+    ]

@@ -1,4 +1,4 @@
-"""The release decision: every finding in, and the one table that everything else reads out."""
+"""The release decision: give every finding its final verdict, and word the `checks` table."""
 
 import re
 from collections import Counter, defaultdict
@@ -35,8 +35,20 @@ LINES_OF_A_KIND = 5
 
 
 @dataclass(frozen=True)
+class Decision:
+    """Every finding with its final verdict, as records and as the `checks` table."""
+
+    checks: list[Check]
+    table: pl.LazyFrame
+
+
+@dataclass(frozen=True)
 class Gate:
-    """What the study accepts. `decided` has the cause that each accepted id had before."""
+    """The holds that the study accepts, and why.
+
+    `decided` has the likely cause that each id had when this reason released it before, or None if
+    that was in another year.
+    """
 
     accept: tuple[str, ...] = ()
     reason: str | None = None
@@ -45,18 +57,26 @@ class Gate:
 
     def holds(self, findings: Iterable[Iterable[Check]]) -> list[Check]:
         """Of the tasks' findings so far, those that stop a release."""
-        checks = self.decide(check for found in findings for check in found)
+        checks = self.decide(check for of_task in findings for check in of_task)
         return [check for check in checks if check.verdict == "held"]
 
     def decide(self, findings: Iterable[Check]) -> list[Check]:
         """Each finding once, with its final verdict: holds first, and passes last."""
-        checks = [self._with_acceptance(check) for check in _merged(findings)]
+        checks = [self._apply_acceptance(check) for check in _merge_findings(findings)]
         held = {check.id: check for check in checks if check.verdict == "held"}
-        checks = [_after(check, [held[i] for i in check.follows if i in held]) for check in checks]
-        first = {c.check: c for c in reversed(checks) if c.verdict == "held"}
         checks = [
-            _after(
-                c, [first[kind] for kind in EXPLAINS if kind in first and c.check in EXPLAINS[kind]]
+            _note_as_symptom(check, [held[i] for i in check.follows if i in held])
+            for check in checks
+        ]
+        first_holds = {c.check: c for c in reversed(checks) if c.verdict == "held"}
+        checks = [
+            _note_as_symptom(
+                c,
+                [
+                    first_holds[kind]
+                    for kind in EXPLAINS
+                    if kind in first_holds and c.check in EXPLAINS[kind]
+                ],
             )
             for c in checks
         ]
@@ -71,9 +91,21 @@ class Gate:
         unused = [name for name in self.accept if name not in known]
         finding = f"The study accepts {listed(unused)}, but this run has no such finding."
         remedy = "Take it out of the study, or spell it as the checks table does."
-        return [Check("acceptance", None, "noted", finding, remedy=remedy)] if unused else []
+        return (
+            [
+                Check(
+                    check="acceptance",
+                    subject=None,
+                    verdict="noted",
+                    finding=finding,
+                    remedy=remedy,
+                )
+            ]
+            if unused
+            else []
+        )
 
-    def _with_acceptance(self, check: Check) -> Check:
+    def _apply_acceptance(self, check: Check) -> Check:
         if check.verdict != "held":
             return check
         # A negative slope is what a doubtful key looks like once the item is calibrated.
@@ -87,14 +119,14 @@ class Gate:
             why = "It cannot be accepted, since there are no scores to release."
         elif (cause := self.decided.get(check.id, check.likely_cause or "")) is None:
             why = "Its acceptance was given for another year, so it needs a reason of its own."
-        elif _without_figures(cause) != _without_figures(check.likely_cause or ""):
+        elif _strip_digits(cause) != _strip_digits(check.likely_cause or ""):
             why = "It had another cause when it was accepted, so it needs a reason of its own."
         else:
             return replace(check, verdict="accepted", remedy=f"Accepted: {self.reason}")
         return replace(check, remedy=f"{check.remedy or ''} {why}".strip())
 
 
-def _without_figures(text: str) -> str:
+def _strip_digits(text: str) -> str:
     return re.sub(r"\d", "", text)
 
 
@@ -102,7 +134,7 @@ def _is_about(subject: str | None, item: str) -> bool:
     return subject == item or (subject or "").startswith(f"{item}, form ")
 
 
-def _merged(findings: Iterable[Check]) -> list[Check]:
+def _merge_findings(findings: Iterable[Check]) -> list[Check]:
     """One row for each id. A check that found something has no row that says it passed."""
     findings = list(dict.fromkeys(findings))
     raised = {check.check for check in findings if check.verdict in ("held", "noted")}
@@ -123,20 +155,12 @@ def _merged(findings: Iterable[Check]) -> list[Check]:
     return list(rows.values())
 
 
-def _after(check: Check, causes: Sequence[Check]) -> Check:
-    """A symptom of another hold is only noted. Once that is mended or accepted, it is its own."""
+def _note_as_symptom(check: Check, causes: Sequence[Check]) -> Check:
+    """Turn a finding into a note while another hold, one of `causes`, could explain it."""
     if not causes or check.verdict not in ("held", "noted"):
         return check
     cause = f"It may follow from {causes[0].id}."
     return replace(check, verdict="noted", likely_cause=cause, remedy="Settle that first.")
-
-
-@dataclass(frozen=True)
-class Decision:
-    """Every finding with its final verdict, as records and as the `checks` table."""
-
-    checks: list[Check]
-    table: pl.LazyFrame
 
 
 @cached_task("release")
@@ -145,10 +169,11 @@ def decide_release(findings: list[list[Check]], gate: Gate, is_complete: bool = 
 
     Only where all checks have run, `is_complete`, can an acceptance be known to match nothing.
     """
-    everything = [check for found in findings for check in found]
+    everything = [check for of_task in findings for check in of_task]
     checks = gate.decide([*everything, *(gate.unused(everything) if is_complete else [])])
     return Decision(
-        checks, store_rows((vars(check) | {"id": check.id} for check in checks), CHECKS)
+        checks=checks,
+        table=store_rows((vars(check) | {"id": check.id} for check in checks), CHECKS),
     )
 
 
@@ -159,15 +184,15 @@ def word_checks(checks: Sequence[Check], *verdicts: Verdict) -> list[str]:
         if check.verdict in verdicts:
             by_kind[check.verdict, check.check].append(check)
     lines = []
-    for (_, name), own in by_kind.items():
-        shown = own if name not in QUESTIONS else own[:LINES_OF_A_KIND]
-        lines += map(_line, shown)
-        if rest := own[len(shown) :]:
+    for (_, name), of_kind in by_kind.items():
+        shown = of_kind if name not in QUESTIONS else of_kind[:LINES_OF_A_KIND]
+        lines += map(_word_check, shown)
+        if rest := of_kind[len(shown) :]:
             lines.append(f"The checks table has more of the kind: {listed(c.id for c in rest)}.")
     return lines
 
 
-def _line(check: Check) -> str:
+def _word_check(check: Check) -> str:
     named = check.verdict in ("held", "accepted") and check.can_accept
     parts = [check.finding, check.likely_cause, check.remedy, f"[{check.id}]" if named else None]
     return " ".join(filter(None, parts))

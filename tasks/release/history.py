@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from ...schemas.checks import Check, not_run, passed
-from ...schemas.errors import STUDY, InputError, Problem, counted, listed, refusal
+from ...schemas.errors import STUDY, InputError, counted, listed, refusal
 from ...schemas.study import ItemStudy, Study
 from ...schemas.study.shared import RUN_ID, ScaleSettings
 from ...schemas.tables.shared import SCALE_SCORES, SCALED
@@ -47,11 +47,11 @@ def consult_history(study: Study, runs: Path, by_id: bool = True) -> History:
     gate = Gate(
         accept=study.release.accept,
         reason=study.release.reason,
-        decided=_past_decisions(new, released),
+        decided=_read_past_decisions(new, released),
         keys=study.key_check.accept if isinstance(study, ItemStudy) else (),
     )
     compare_with, harmless = (
-        _named_run(study, setting, runs if by_id else None)
+        _open_named_run(study, setting, runs if by_id else None)
         for setting in ("compare_with", "hold_harmless")
     )
     if harmless:
@@ -60,26 +60,30 @@ def consult_history(study: Study, runs: Path, by_id: bool = True) -> History:
 
 
 def check_against_history(new: Run, history: History) -> list[Check]:
-    """Whether the responses of `new` are an earlier year's, or not those held harmless."""
+    """Check that the responses of `new` are not an earlier year's.
+
+    Raises InputError if the run named by `hold_harmless` is of another sitting.
+    """
     if history.hold_harmless:
         require_same_sitting(history.hold_harmless, new)
-    if earlier := _earlier_years(new, history.released):
-        # With only the responses in it, no other edit to the study repeats the comparison.
+    if earlier := _list_earlier_years(new, history.released):
+        # Only the responses enter the cache key, so other edits do not repeat the comparison.
         return check_reuse(new.responses_only(), earlier)
     why = "This results folder has no earlier year's run."
     return [not_run("reused_responses", why)] if find_year(new) else []
 
 
-def _named_run(study: Study, setting: str, runs: Path | None) -> Run | None:
+def _open_named_run(study: Study, setting: str, runs: Path | None) -> Run | None:
+    """The run that a [rescoring] setting names by id or path, if any."""
     name = getattr(study.rescoring, setting)
     if name is None or (RUN_ID.fullmatch(name) and runs is None):
         return None
     try:
         return Run.at(runs / name if runs and RUN_ID.fullmatch(name) else Path(name))
     except InputError as error:
-        found = error.problems[0]
-        what = f"[rescoring] {setting} cannot be used: {found.file}: {found.what}"
-        raise refusal(STUDY, what, found.remedy) from None
+        problem = error.problems[0]
+        what = f"[rescoring] {setting} cannot be used: {problem.file}: {problem.what}"
+        raise refusal(STUDY, what, problem.remedy) from None
 
 
 def find_year(run: Run) -> int | None:
@@ -93,14 +97,14 @@ def _is_same_study(one: Run, other: Run) -> bool:
     return one.kind == other.kind and _YEAR.sub("", one.name) == _YEAR.sub("", other.name)
 
 
-def _earlier_years(new: Run, released: Sequence[Run]) -> list[Run]:
+def _list_earlier_years(new: Run, released: Sequence[Run]) -> list[Run]:
     """The last released run of each earlier year. `released` has the study's, the latest first."""
     year = find_year(new)
     by_year = {find_year(run): run for run in reversed(released)}
-    return [run for own, run in by_year.items() if year and own and own < year]
+    return [run for run_year, run in by_year.items() if year and run_year and run_year < year]
 
 
-def _past_decisions(new: Run, released: Sequence[Run]) -> dict[str, str | None]:
+def _read_past_decisions(new: Run, released: Sequence[Run]) -> dict[str, str | None]:
     """For each id that the study's reason has already released, the likely cause that it had.
 
     It is None where that was in another year, since the decision was about that year's data.
@@ -118,53 +122,56 @@ def _past_decisions(new: Run, released: Sequence[Run]) -> dict[str, str | None]:
 
 @cached_task("reused responses")
 def check_reuse(new: Run, earlier: list[Run]) -> list[Check]:
-    """Whether examinees have the very responses that an earlier year has under their ids."""
-    now, found = _fingerprints(new), []
+    """Hold `new` if its examinees have the same ids and responses as in an `earlier` run."""
+    now, holds = _hash_responses(new), []
     # A pattern that many share, such as a perfect score, can come again by chance.
-    telling = now.filter(pl.col("fingerprint").is_unique())
+    distinctive = now.filter(pl.col("fingerprint").is_unique())
     for old in earlier:
-        then = _fingerprints(old)
+        then = _hash_responses(old)
         same = now.join(then, on=["person_id", "fingerprint"], how="semi").height
-        rare = telling.join(then, on=["person_id", "fingerprint"], how="semi").height
-        if _responses(old) == _responses(new):
+        rare = distinctive.join(then, on=["person_id", "fingerprint"], how="semi").height
+        if _list_response_hashes(old) == _list_response_hashes(new):
             same = now.height
-        elif same < now.height and rare < max(FEWEST_REUSED, REUSED_SHARE * telling.height):
+        elif same < now.height and rare < max(FEWEST_REUSED, REUSED_SHARE * distinctive.height):
             continue
-        found.append(
+        holds.append(
             Check(
-                "reused_responses",
-                str(find_year(old)),
-                "held",
-                f"{same:,} of the {counted(now.height, 'examinee')} have the very responses that "
+                check="reused_responses",
+                subject=str(find_year(old)),
+                verdict="held",
+                finding=f"{same:,} of the {counted(now.height, 'examinee')} have the very "
+                "responses that "
                 f"were scored for {find_year(old)}, in run {old.id}.",
-                same,
-                "That year's file was delivered or copied again.",
-                "Supply this year's responses.",
+                examinees=same,
+                likely_cause="That year's file was delivered or copied again.",
+                remedy="Supply this year's responses.",
             )
         )
     years = counted(len(earlier), "earlier year")
-    return found or [passed("reused_responses", f"Compared with {years}.", now.height)]
+    return holds or [passed("reused_responses", f"Compared with {years}.", now.height)]
 
 
-def _responses(run: Run) -> list[str]:
-    """The hashes of the responses, without the ids of an item test."""
-    return [own for name, own in run.tables.items() if name.startswith(("record/marks/", RATINGS))]
+def _list_response_hashes(run: Run) -> list[str]:
+    """The file hashes of the run's marks or ratings. Marks do not include examinees' ids."""
+    return [
+        sha256 for name, sha256 in run.tables.items() if name.startswith(("record/marks/", RATINGS))
+    ]
 
 
-def _fingerprints(run: Run) -> pl.DataFrame:
+def _hash_responses(run: Run) -> pl.DataFrame:
     """A hash of each examinee's responses. Polars' hashes can be compared in one process only."""
     if run.kind == "ratings":
         ratings = run.read(RATINGS)
-        each = ratings.drop("person_id").hash_rows() // 2**16  # so that a sum cannot overflow
-        hashes = ratings.select("person_id", fingerprint=each)
+        by_rating = ratings.drop("person_id").hash_rows() // 2**16  # so that a sum cannot overflow
+        hashes = ratings.select("person_id", fingerprint=by_rating)
         return hashes.group_by("person_id").sum()
     people, parts = run.read(PEOPLE), []
     for form, folder in run.read("record/item_map").select("form", "marks").unique().rows():
         chunks = [name for name in run.tables if name.startswith(f"{folder}/")]
         if chunks:
-            own = people if form is None else people.filter(pl.col("form") == form)
+            on_form = people if form is None else people.filter(pl.col("form") == form)
             hashes = pl.concat(run.read(chunk).hash_rows() for chunk in chunks)
-            parts.append(own.select("person_id", fingerprint=hashes))
+            parts.append(on_form.select("person_id", fingerprint=hashes))
     return pl.concat(parts)
 
 
@@ -175,7 +182,7 @@ class Rescore:
     changes: Changes | None = None
     table: pl.LazyFrame | None = None  # a row for each examinee who changed
     notes: list[str] = field(default_factory=list)
-    same_results_as: str | None = None  # for the manifest alone: a cached report cannot know it
+    same_results_as: str | None = None  # a run id; for the manifest, since reports are cached
 
 
 def find_changes(new: Run, released: list[Run], named: Run | None) -> Rescore:
@@ -188,9 +195,9 @@ def find_changes(new: Run, released: list[Run], named: Run | None) -> Rescore:
     other_sittings, notes = [], []
     for old in [named] if named else [run for run in earlier if run.results != new.results]:
         if old.data not in other_sittings:
-            found = compare_with_earlier(old, new)
-            if found.changes or found.notes:
-                return replace(found, same_results_as=same)
+            rescore = compare_with_earlier(old, new)
+            if rescore.changes or rescore.notes:
+                return replace(rescore, same_results_as=same)
             other_sittings.append(old.data)
     if named:
         notes.append(
@@ -202,18 +209,22 @@ def find_changes(new: Run, released: list[Run], named: Run | None) -> Rescore:
 
 @cached_task("changes")
 def compare_with_earlier(old: Run, new: Run) -> Rescore:
-    """A damaged earlier run is no reason to withhold this one's scores."""
+    """Compare two runs of one sitting. A damaged `old` run gives a note, not an error."""
     try:
         pairing, responses = pair_runs(old, new)
         if not is_one_sitting(pairing, responses):
             return Rescore()
-        found = compare(pairing, responses)
+        comparison = compare(pairing, responses)
     except InputError as error:
         fault = f"{error.problems[0].file} {error.problems[0].what}"
         return Rescore(notes=[f"This run is not compared with run {old.id}: {fault}."])
-    table = found.examinees.lazy() if found.changes.effects else None
+    table = comparison.examinees.lazy() if comparison.changes.effects else None
     is_held_harmless = new.settings["rescoring"]["hold_harmless"]
-    return Rescore(found.changes, table, _note_losses(found.changes) if is_held_harmless else [])
+    return Rescore(
+        changes=comparison.changes,
+        table=table,
+        notes=_note_losses(comparison.changes) if is_held_harmless else [],
+    )
 
 
 def _note_losses(changes: Changes) -> list[str]:
@@ -229,17 +240,15 @@ def _note_losses(changes: Changes) -> list[str]:
     return notes
 
 
-def _refusal(released: Run, what: str, remedy: str) -> InputError:
-    return InputError(
-        Problem(STUDY, f"[rescoring] hold_harmless: run {released.id} {what}", remedy)
-    )
+def _build_refusal(released: Run, what: str, remedy: str) -> InputError:
+    return refusal(STUDY, f"[rescoring] hold_harmless: run {released.id} {what}", remedy)
 
 
 @cached_task("hold-harmless check")
 def require_same_sitting(released: Run, new: Run) -> bool:
-    """A rule left in the study file must not carry one year's scores into the next."""
+    """Raise InputError unless both runs are of one sitting, so no score crosses years."""
     if not is_one_sitting(*pair_runs(released, new)):
-        raise _refusal(
+        raise _build_refusal(
             released,
             "is of another year, other examinees or other responses",
             "Take the rule out. If it is this sitting, and most responses were read wrongly then, "
@@ -252,32 +261,37 @@ def require_comparable(released: Run, scale: ScaleSettings | None) -> None:
     """Raise InputError unless the scores of `released` can be reported on this scale."""
     before = released.scale
     if not released.released:
-        raise _refusal(released, "was held, and released no scores", "Name a released run.")
+        raise _build_refusal(released, "was held, and released no scores", "Name a released run.")
     if scale is None or before is None:
-        raise _refusal(released, "and this study do not both have a [scale]", "Take the rule out.")
-    ranges = [(*own.ends, own.decimals) for own in (before, scale)]
+        raise _build_refusal(
+            released, "and this study do not both have a [scale]", "Take the rule out."
+        )
+    ranges = [(*settings.ends, settings.decimals) for settings in (before, scale)]
     if ranges[0] != ranges[1]:
         what = "has a scale with another `lowest`, `highest` or `decimals`"
-        raise _refusal(released, what, "Its scores cannot be reported on this one.")
+        raise _build_refusal(released, what, "Its scores cannot be reported on this one.")
     shared = [name for name in list_levels(scale) if name in list_levels(before)]
     if shared != list_levels(before):
         what = f"has the levels {listed(list_levels(before)[1:])}, unlike this study"
-        raise _refusal(released, what, "Keep their names and their order.")
+        raise _build_refusal(released, what, "Keep their names and their order.")
 
 
 @cached_task("hold harmless")
 def hold_harmless(
     scores: pl.LazyFrame, battery: str | None, released: Run, scale: ScaleSettings
 ) -> pl.LazyFrame:
-    """Whoever would fall keeps the score and band that `released` reported, and its level.
+    """`scores`, with the score, band and level of `released` for whoever would otherwise fall.
 
-    What it reported may itself have been held, so the rule carries through successive reruns.
+    Adds `computed_*` columns and `held_harmless`. Scores that `released` itself kept carry on.
+    Raises InputError if `released` lacks the battery.
     """
-    own = list_batteries(released)
-    if battery is not None and own and battery not in own:
-        raise _refusal(released, f"has no battery {battery}", "Keep the batteries' names.")
+    batteries = list_batteries(released)
+    if battery is not None and batteries and battery not in batteries:
+        raise _build_refusal(released, f"has no battery {battery}", "Keep the batteries' names.")
     computed = read_columns(scores, ["person_id", *SCALED])
-    earlier = scan_scores(released, battery if own else None).select("person_id", *SCALED).collect()
+    earlier = (
+        scan_scores(released, battery if batteries else None).select("person_id", *SCALED).collect()
+    )
     earlier = computed.select("person_id").join(
         earlier, on="person_id", how="left", maintain_order="left"
     )
@@ -287,6 +301,6 @@ def hold_harmless(
     order = pl.Enum(list_levels(scale))
     was_higher = earlier["level"].cast(order).to_physical() > level.cast(order).to_physical()
     reported["level"] = earlier["level"].zip_with(was_higher.fill_null(False), level)
-    beside = {f"computed_{name}": computed[name] for name in SCALED}
+    computed_columns = {f"computed_{name}": computed[name] for name in SCALED}
     held = falls | reported["level"].ne_missing(computed["level"])
-    return store(scores.collect().with_columns(**reported, **beside, held_harmless=held))
+    return store(scores.collect().with_columns(**reported, **computed_columns, held_harmless=held))

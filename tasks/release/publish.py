@@ -26,6 +26,7 @@ WRITERS = 3  # much of their time is spent waiting for the disk
 
 
 def stamp_pdf(pdf: bytes, run_id: str) -> bytes:
+    """Put the run's id in place of RUN_ID_MARK. Raises ValueError if their lengths differ."""
     if len(run_id) != len(RUN_ID_MARK):
         raise ValueError("A run's id must be as long as its mark.")
     return pdf.replace(b"(%b) Tj" % RUN_ID_MARK, b"(%b) Tj" % run_id.encode("ascii"))
@@ -49,7 +50,7 @@ class Publication:
 
 
 def publish(outcome: Publication, out: Path, provenance: dict[str, Any]) -> dict[str, Any]:
-    """Write a new run folder from the cache in force, and return its manifest."""
+    """Write a new run folder under `out` from the cached outputs, and return its manifest."""
     draft = out / DRAFT
     # One run publishes at a time, so ids sort in order and any draft found is a dead run's.
     with writing_to(out), FileLock(private_folder(out / "cache") / "lock", mode=PRIVATE_FILE):
@@ -73,7 +74,7 @@ def publish(outcome: Publication, out: Path, provenance: dict[str, Any]) -> dict
             if clash := manifest.keys() & outcome.manifest.keys():
                 raise ValueError(f"The manifest already has {sorted(clash)}.")
             text = to_json(manifest | outcome.manifest, indent=2, inf_nan_mode="null")
-            manifest_file = _new_file(draft, "manifest.json")
+            manifest_file = _create_file(draft, "manifest.json")
             manifest_file.write_bytes(text + b"\n")
             _flush(manifest_file)
             draft.rename(run_dir)
@@ -83,28 +84,28 @@ def publish(outcome: Publication, out: Path, provenance: dict[str, Any]) -> dict
 
 
 def remove_dead_draft(out: Path) -> None:
-    """What a run that was killed while publishing left behind."""
+    """Delete the draft of a run that was killed while publishing, unless one is publishing."""
     with suppress(Timeout), FileLock(out / "cache" / "lock", mode=PRIVATE_FILE, blocking=False):
         shutil.rmtree(out / DRAFT, ignore_errors=True)
 
 
-def _write_outputs(outcome: Publication, folder: Path, run_id: str) -> dict[str, str]:
-    """Returns the hash of each file, but for the CSV twins of the Parquet tables."""
-    parquet = [(f"{name}.parquet", table) for name, table in outcome.tables.items()]
+def _write_outputs(publication: Publication, folder: Path, run_id: str) -> dict[str, str]:
+    """Write every file, and return the hashes of all but the CSV copies of the tables."""
+    parquet = [(f"{name}.parquet", table) for name, table in publication.tables.items()]
     copies = [
         (name, output if isinstance(output, StoredFile) else file_of(output))
-        for name, output in [*parquet, *outcome.files.items()]
+        for name, output in [*parquet, *publication.files.items()]
     ]
-    writes = [partial(_copy, own, _new_file(folder, name), run_id) for name, own in copies]
+    writes = [partial(_copy, stored, _create_file(folder, name), run_id) for name, stored in copies]
     writes += [
-        partial(_write_twin, table, _new_file(folder, f"{name}.csv"))
-        for name, table in outcome.tables.items()
+        partial(_write_csv_copy, table, _create_file(folder, f"{name}.csv"))
+        for name, table in publication.tables.items()
     ]
     with ThreadPoolExecutor(WRITERS) as writers:
         list(writers.map(lambda write: write(), writes))
     return {
-        name: file_sha256(folder / name) if own.suffix == ".pdf" else own.sha256
-        for name, own in sorted(dict(copies).items())
+        name: file_sha256(folder / name) if stored.suffix == ".pdf" else stored.sha256
+        for name, stored in sorted(dict(copies).items())
     }
 
 
@@ -117,12 +118,12 @@ def _copy(stored: StoredFile, path: Path, run_id: str) -> None:
     _flush(path)
 
 
-def _write_twin(table: pl.LazyFrame, path: Path) -> None:
+def _write_csv_copy(table: pl.LazyFrame, path: Path) -> None:
     write_csv(table, path)
     _flush(path)
 
 
-def _new_file(folder: Path, name: str) -> Path:
+def _create_file(folder: Path, name: str) -> Path:
     """An empty private file. Names can come from users' data, so none may leave the folder."""
     relative = Path(name)
     if relative.anchor or ".." in relative.parts:
@@ -136,6 +137,6 @@ def _new_file(folder: Path, name: str) -> Path:
 
 
 def _flush(path: Path) -> None:
-    """So that a power cut after the rename cannot leave a run with empty files."""
+    """Sync the file to disk, so that a power cut after the rename cannot leave it empty."""
     with path.open("r+b") as file:
         os.fsync(file.fileno())

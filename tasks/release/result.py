@@ -85,17 +85,28 @@ class Result:
         return RATING_FLAGS if self.ratings else ITEM_FLAGS
 
 
+@cached_task("results")
+def collect_tables(parts: Sequence[Mapping[str, Frame | None]]) -> dict[str, pl.LazyFrame]:
+    """An item test's tables, each joined from its forms and batteries. Empty ones are left out."""
+    tables = {name: stack_if_any(part.get(name) for part in parts) for name in ITEM_TABLES}
+    return {name: table for name, table in tables.items() if table is not None}
+
+
 def describe_for_manifest(result: Result) -> dict[str, Any]:
     """The manifest's entries on the examinees, the calibration and any ratings."""
     entries = {"examinees": _count_examinees(result)}
     if (details := result.ratings) is None:
-        return entries | {"calibration": _item_calibration(result.batteries)}
-    rated, agreed = count_rows(details.panel.ratings), details.agreement
+        return entries | {"calibration": _describe_item_calibration(result.batteries)}
+    rated, agreement = count_rows(details.panel.ratings), details.agreement
     read = rated + sum(details.left_out.values())
     return entries | {
         "ratings": {"read": read, "rated": rated, "left_out": details.left_out},
         "calibration": asdict(details.calibration.record),
-        "agreement": {"reliability": agreed.reliability, "value": agreed.value, "sem": agreed.sem},
+        "agreement": {
+            "reliability": agreement.reliability,
+            "value": agreement.value,
+            "sem": agreement.sem,
+        },
         "gstudy": details.gstudy and asdict(details.gstudy),
     }
 
@@ -103,26 +114,28 @@ def describe_for_manifest(result: Result) -> dict[str, Any]:
 def summarise(result: Result, counts: dict[str, Any]) -> list[str]:
     """Short lines for the terminal. `counts` is the manifest's `examinees`."""
 
-    def spelt(found: dict[str, int]) -> str:
-        return ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in found.items())
+    def word_counts(by_name: dict[str, int]) -> str:
+        return ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in by_name.items())
 
     who = counted(counts["read"], "examinee")
     if result.ratings:
         who += f" with {counted(count_rows(result.ratings.panel.ratings), 'rating')}"
-    lines = [f"{who}: {spelt({'scored': counts['scored']} | counts['not_scored'])}"]
+    lines = [f"{who}: {word_counts({'scored': counts['scored']} | counts['not_scored'])}"]
     if "flagged" in counts:
-        lines.append(f"Flagged: {spelt(counts['flagged'])}")
+        lines.append(f"Flagged: {word_counts(counts['flagged'])}")
     if result.ratings:
-        return [*lines, *_rating_reliability(result.ratings, result.tables.get("separation"))]
+        return [*lines, *_word_rating_reliability(result.ratings, result.tables.get("separation"))]
     forms = result.tables["forms"].collect()
-    # The model's figure assumes that the responses fit, so what they show stands first.
+    # Alpha comes first, since the model's figure assumes that the responses fit.
     figures = {"alpha {}": forms["alpha"], "{} by the model": forms["marginal_reliability"]}
-    shown = [text.format(span(own.drop_nulls())) for text, own in figures.items() if own.count()]
+    shown = [
+        text.format(span(values.drop_nulls())) for text, values in figures.items() if values.count()
+    ]
     return lines + [f"Reliability: {', '.join(shown)}"] * bool(shown)
 
 
 def _count_examinees(result: Result) -> dict[str, Any]:
-    """Read = scored + not scored, with each reason."""
+    """The numbers of examinees read, scored, not scored (by reason) and flagged."""
     read, scores = result.examinees, result.scores
     if scores is None:
         return {"read": read, "scored": 0, "not_scored": {"held": read}}
@@ -136,7 +149,7 @@ def _count_examinees(result: Result) -> dict[str, Any]:
     }
 
 
-def _item_calibration(batteries: list[Battery]) -> dict[str, Any]:
+def _describe_item_calibration(batteries: list[Battery]) -> dict[str, Any]:
     def describe(battery: Battery) -> dict[str, Any]:
         if battery.calibration:
             return {"source": "estimated"} | asdict(battery.calibration)
@@ -149,26 +162,25 @@ def _item_calibration(batteries: list[Battery]) -> dict[str, Any]:
 
     if len(batteries) == 1:
         return describe(batteries[0])
-    each = {battery.name: describe(battery) for battery in batteries}
-    logliks = [own["loglik"] for own in each.values() if own["loglik"] is not None]
-    converged = all(own["converged"] for own in each.values())
-    return {"loglik": sum(logliks) if logliks else None, "converged": converged, "batteries": each}
+    by_battery = {battery.name: describe(battery) for battery in batteries}
+    logliks = [entry["loglik"] for entry in by_battery.values() if entry["loglik"] is not None]
+    converged = all(entry["converged"] for entry in by_battery.values())
+    return {
+        "loglik": sum(logliks) if logliks else None,
+        "converged": converged,
+        "batteries": by_battery,
+    }
 
 
-def _rating_reliability(details: RatingDetails, separation: pl.LazyFrame | None) -> Iterator[str]:
-    if (agreed := details.agreement).sem is not None:
-        yield f"Classical: {agreed.reliability} {agreed.value:.2f}, SEM {agreed.sem:.2f}"
+def _word_rating_reliability(
+    details: RatingDetails, separation: pl.LazyFrame | None
+) -> Iterator[str]:
+    if (agreement := details.agreement).sem is not None:
+        yield f"Classical: {agreement.reliability} {agreement.value:.2f}, SEM {agreement.sem:.2f}"
     if separation is not None and (value := separation.collect()["reliability"][0]) is not None:
         yield f"Many-facet Rasch: separation reliability {value:.2f}"
-    if study := details.gstudy:
+    if gstudy := details.gstudy:
         yield (
-            f"G theory, {study.design}: dependability {study.dependability:.2f}, "
-            f"generalizability as assigned {study.generalizability_as_assigned:.2f}"
+            f"G theory, {gstudy.design}: dependability {gstudy.dependability:.2f}, "
+            f"generalizability as assigned {gstudy.generalizability_as_assigned:.2f}"
         )
-
-
-@cached_task("results")
-def collect_tables(parts: Sequence[Mapping[str, Frame | None]]) -> dict[str, pl.LazyFrame]:
-    """An item test's tables, each joined from its forms and batteries. Empty ones are left out."""
-    tables = {name: stack_if_any(part.get(name) for part in parts) for name in ITEM_TABLES}
-    return {name: table for name, table in tables.items() if table is not None}

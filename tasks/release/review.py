@@ -18,6 +18,7 @@ from .result import Result
 MANY_FLAGS = 2  # times the false-alarm rate
 LOW_ACCURACY = 0.85
 
+# Item tests
 LOW_RELIABILITY = 0.8
 WEAK_CORRELATION = 0.1
 MEAN_SQUARES = (0.7, 1.3)
@@ -28,6 +29,7 @@ COUNTED = pl.col("role").is_in(["operational", "anchor"])
 # In a large cohort every item is significant, so the size of the misfit counts too.
 POOR_FIT = (pl.col("s_x2_p") < S_X2_P) & (pl.col("s_x2_rmsd") > S_X2_RMSD)
 
+# Ratings
 MISFIT = (0.5, 1.5)  # mean squares outside this are marked
 # Among thousands of raters some z is above 3 by chance, so the bar rises with their number.
 CLEAR_MISFIT = (pl.col("infit") > MISFIT[1]) & (pl.col("infit_z") > (5 + 2 * pl.len().log()).sqrt())
@@ -42,12 +44,12 @@ def review_result(result: Result, fewest: int) -> list[Check]:
     tables, details = result.tables, result.ratings
     if details:
         dependability = details.gstudy and details.gstudy.dependability
-        reliability = _rating_reliability(tables.get("agreement"), dependability)
-        misfits = _fit(tables, details.calibration.record)
+        reliability = _review_rating_reliability(tables.get("agreement"), dependability)
+        misfits = _review_facets_fit(tables, details.calibration.record)
         fit = [Check("model_fit", subject, "noted", finding) for subject, finding in misfits]
     else:
-        reliability = _item_reliability(tables["forms"].collect(), fewest)
-        fit = _items(tables["items"].collect(), fewest)
+        reliability = _review_item_reliability(tables["forms"].collect(), fewest)
+        fit = _review_items(tables["items"].collect(), fewest)
     checks = [*_review_unscored(tables["scores"]), *reliability]
     checks += _review_classification(tables.get("classification"), fewest)
     for battery in result.batteries:
@@ -58,7 +60,7 @@ def review_result(result: Result, fewest: int) -> list[Check]:
 
 
 def count_flags(scores: pl.LazyFrame) -> dict[str, int]:
-    """From the `flags` column, whose codes are joined by semicolons."""
+    """The number of examinees with each flag. The `flags` column joins codes by semicolons."""
     counts: Counter[str] = Counter()
     for flags, n in count_by(scores, "flags").rows():
         for flag in filter(None, (flags or "").split(";")):
@@ -67,15 +69,23 @@ def count_flags(scores: pl.LazyFrame) -> dict[str, int]:
 
 
 def count_scored(scores: pl.LazyFrame) -> int:
-    """The examinees who have a score."""
+    """The number of examinees who have a score."""
     return dict(count_by(scores, "status").rows()).get("scored", 0)
 
 
 def _review_unscored(scores: pl.LazyFrame) -> list[Check]:
     """A note on those who were read but have no score."""
-    left = (count_rows(scores)) - count_scored(scores)
-    finding = f"No score for {counted(left, 'examinee')}: the report's Data section says why."
-    return [Check("unscored", None, "noted", finding, left)] if left else []
+    unscored = count_rows(scores) - count_scored(scores)
+    finding = f"No score for {counted(unscored, 'examinee')}: the report's Data section says why."
+    return (
+        [
+            Check(
+                check="unscored", subject=None, verdict="noted", finding=finding, examinees=unscored
+            )
+        ]
+        if unscored
+        else []
+    )
 
 
 def _review_flags(
@@ -98,7 +108,15 @@ def _review_flags(
                 f"{meanings[flag]}{f' in {battery}' if battery else ''}, for {percent(n / scored)} "
                 f"of examinees. By chance it would be about {percent(rate)}."
             )
-            checks.append(Check("flags", subject_of(flag, battery=battery), "noted", finding, n))
+            checks.append(
+                Check(
+                    check="flags",
+                    subject=subject_of(flag, battery=battery),
+                    verdict="noted",
+                    finding=finding,
+                    examinees=n,
+                )
+            )
     return checks
 
 
@@ -135,7 +153,7 @@ def pool_forms(items: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _item_reliability(forms: pl.DataFrame, fewest: int) -> Iterator[Check]:
+def _review_item_reliability(forms: pl.DataFrame, fewest: int) -> Iterator[Check]:
     alpha = pl.when(pl.col("attempted") >= fewest).then("alpha")
     for name, value in (("Alpha", alpha), ("Marginal reliability", pl.col("marginal_reliability"))):
         if low := forms.filter(value < LOW_RELIABILITY).height:
@@ -144,10 +162,11 @@ def _item_reliability(forms: pl.DataFrame, fewest: int) -> Iterator[Check]:
             yield Check("reliability", name.split()[0].lower(), "noted", finding)
 
 
-def _items(items: pl.DataFrame, fewest: int) -> Iterator[Check]:
+def _review_items(items: pl.DataFrame, fewest: int) -> Iterator[Check]:
+    """A note for each kind of weak item statistic, naming the items."""
     judged = pool_forms(items).filter("counts", pl.col("n") >= JUDGED_FROM)
     blank, erratic = pl.col("omitted") + pl.col("not_reached"), pl.max_horizontal("infit", "outfit")
-    found = {
+    weak_items = {
         ("correlation", f"an item-rest correlation below {WEAK_CORRELATION}"): judged.filter(
             pl.col("r_item_rest") < WEAK_CORRELATION
         ),
@@ -159,8 +178,8 @@ def _items(items: pl.DataFrame, fewest: int) -> Iterator[Check]:
         ),
         ("S-X2", "a poor fit by S-X2"): items.filter(COUNTED, POOR_FIT, pl.col("n") >= fewest),
     }
-    for (subject, what), own in found.items():
-        if len(ids := own["item_id"].unique(maintain_order=True)):
+    for (subject, what), rows in weak_items.items():
+        if len(ids := rows["item_id"].unique(maintain_order=True)):
             finding = f"{counted(len(ids), 'item')} with {what}: {listed(ids)}."
             yield Check("item_statistics", subject, "noted", finding)
 
@@ -170,7 +189,7 @@ def drop_examinees(bias: pl.DataFrame) -> pl.DataFrame:
     return bias.filter(~pl.any_horizontal(pl.col(r"^facet_\d+$") == PERSON).fill_null(False))
 
 
-def _rating_reliability(
+def _review_rating_reliability(
     agreement: pl.LazyFrame | None, dependability: float | None
 ) -> Iterator[Check]:
     rho = (
@@ -186,7 +205,10 @@ def _rating_reliability(
         yield Check("reliability", "dependability", "noted", finding)
 
 
-def _fit(tables: dict[str, pl.LazyFrame], record: FacetsRecord) -> Iterator[tuple[str, str]]:
+def _review_facets_fit(
+    tables: dict[str, pl.LazyFrame], record: FacetsRecord
+) -> Iterator[tuple[str, str]]:
+    """The subject and text of each note on the fit of the many-facet model."""
     for z, share in {2: record.share_beyond_2, 3: record.share_beyond_3}.items():
         if (
             share
@@ -195,8 +217,8 @@ def _fit(tables: dict[str, pl.LazyFrame], record: FacetsRecord) -> Iterator[tupl
             finding = f"{percent(share)} of standardised residuals lie beyond {z}"
             yield f"beyond {z}", f"{finding}: the model fits poorly."
     elements = tables["elements"].filter(pl.col("facet") != PERSON).collect()
-    for (facet,), own in elements.group_by("facet", maintain_order=True):
-        if len(erratic := own.filter(CLEAR_MISFIT)["element"]):
+    for (facet,), of_facet in elements.group_by("facet", maintain_order=True):
+        if len(erratic := of_facet.filter(CLEAR_MISFIT)["element"]):
             yield (
                 f"infit of {facet}",
                 f"Infit is well above {MISFIT[1]} for {facet} {listed(erratic, 5)}.",

@@ -42,7 +42,11 @@ Output = pl.DataFrame | pl.LazyFrame | StoredFile
 
 @dataclass(frozen=True)
 class Run:
-    """Tables go by their path in the run's folder, without `.parquet`. JSON keeps its suffix."""
+    """A published run, or the run under way: its settings and its tables.
+
+    A table is named by its path in the run's folder without `.parquet`, and a JSON file by its
+    whole path. Reading a published file that is missing or altered raises InputError.
+    """
 
     name: str
     kind: str
@@ -56,29 +60,30 @@ class Run:
 
     @classmethod
     def at(cls, folder: Path) -> Self:
+        """Open a published run from its folder or manifest. Raises InputError if it is none."""
         folder = folder.parent if folder.name == "manifest.json" else folder
         try:
             manifest = json.loads((folder / "manifest.json").read_bytes())
             if manifest["format_version"] != FORMAT_VERSION:
                 raise ValueError("another format")
             run = cls(
-                manifest["name"],
-                manifest["kind"],
-                manifest.get("year"),
-                _portable(manifest["settings"]),
-                manifest["hashes"]["code"],
-                _tables(manifest["outputs"]),
-                manifest["run_id"],
-                str(folder.absolute()),
+                name=manifest["name"],
+                kind=manifest["kind"],
+                year=manifest.get("year"),
+                settings=_strip_folders(manifest["settings"]),
+                code=manifest["hashes"]["code"],
+                tables=_index_tables(manifest["outputs"]),
+                id=manifest["run_id"],
+                folder=str(folder.absolute()),
             )
-            run.tables[PEOPLE]
+            run.tables[PEOPLE]  # raises KeyError if the run recorded no examinees
         except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(_not_a_run(folder)) from None
+            raise InputError(_explain_not_a_run(folder)) from None
         return run
 
     @classmethod
     def under_way(cls, study: Study, outputs: Mapping[str, Output]) -> Self:
-        """`outputs` are by their paths in the folder that the run will have."""
+        """The run being made, with its `outputs` so far by their paths in its folder."""
         hashes = {
             name: output.sha256 if isinstance(output, StoredFile) else hash_of(output)
             for name, output in outputs.items()
@@ -87,25 +92,26 @@ class Run:
             name=study.name,
             kind=study.kind,
             year=study.year,
-            settings=_portable(study.model_dump(mode="json", exclude={"schedule"})),
+            settings=_strip_folders(study.model_dump(mode="json", exclude={"schedule"})),
             code=code_hash(),
-            tables=_tables(hashes),
+            tables=_index_tables(hashes),
             files={name.removesuffix(".parquet"): output for name, output in outputs.items()},
         )
 
     @property
     def released(self) -> bool:
+        """Whether the run has scores, which a held run does not."""
         return "scores" in self.tables
 
     @property
     def results(self) -> list[str | None]:
-        """Equal for two runs that gave everyone the same results."""
+        """The hashes of the score tables, equal for two runs with the same results."""
         return [self.tables.get(name) for name in _RESULTS]
 
     @property
     def data(self) -> dict[str, str]:
-        """Equal for two runs that read the same examinees and responses."""
-        return {name: own for name, own in self.tables.items() if name.startswith(_DATA)}
+        """The hashes of the examinees and responses, equal for two runs that read the same."""
+        return {name: sha256 for name, sha256 in self.tables.items() if name.startswith(_DATA)}
 
     def responses_only(self) -> Self:
         """The run with its examinees and responses, and without its settings and other tables."""
@@ -114,34 +120,39 @@ class Run:
 
     @property
     def scale(self) -> ScaleSettings | None:
+        """The run's [scale], if it had one."""
         stated = self.settings.get("scale")
         return ScaleSettings.model_validate(stated) if stated else None
 
     @property
     def report(self) -> ReportSettings:
-        """Not validated, for its logo and fonts may be gone."""
+        """The run's [report]. It is not validated, since its logo and fonts may be gone."""
         return ReportSettings.model_construct(**self.settings["report"])
 
     @property
     def mixtures(self) -> dict[str | None, dict[str, float]]:
         """By battery, the estimates behind a calibrated band."""
         files = [self.read_json(name) for name in self.tables if name.endswith(".mixture.json")]
-        return {own["battery"]: own["values"] for file in files for own in file["mixtures"]}
+        return {
+            mixture["battery"]: mixture["values"] for file in files for mixture in file["mixtures"]
+        }
 
     def scan(self, table: str) -> pl.LazyFrame:
         """One of its tables, lazily."""
         if isinstance(frame := self.files.get(table), pl.DataFrame | pl.LazyFrame):
             return frame.lazy()
-        return pl.scan_parquet(self._path(table, ".parquet"), glob=False, hive_partitioning=False)
+        return pl.scan_parquet(
+            self._verify_path(table, ".parquet"), glob=False, hive_partitioning=False
+        )
 
     def read_json(self, name: str) -> Any:
         """The contents of one of its JSON files."""
         if isinstance(file := self.files.get(name), StoredFile):
             return file.read_json()
-        return json.loads(self._path(name, "").read_bytes())
+        return json.loads(self._verify_path(name, "").read_bytes())
 
-    def _path(self, name: str, suffix: str) -> Path:
-        """A published file is first checked against the manifest's hash."""
+    def _verify_path(self, name: str, suffix: str) -> Path:
+        """The path of a published file. Raises InputError unless it has the manifest's hash."""
         assert self.folder is not None, f"the run under way has no {name}"
         path = Path(self.folder, name + suffix)
         try:
@@ -153,14 +164,16 @@ class Run:
         return path
 
     def read(self, table: str) -> pl.DataFrame:
+        """One of its tables, in memory."""
         return self.scan(table).collect()
 
     def read_if_any(self, table: str) -> pl.DataFrame | None:
+        """One of its tables, or None if it has no such table."""
         return self.read(table) if table in self.tables else None
 
 
 def list_released_runs(runs: Path) -> Iterator[Run]:
-    """Those in an out folder's `runs/`, the latest first. Anything else there is passed over."""
+    """The released runs in the folder `runs`, latest first. Anything else is passed over."""
     for folder in sorted(runs.glob("*"), reverse=True):
         try:
             run = Run.at(folder)
@@ -176,7 +189,7 @@ def select_present(table: pl.LazyFrame, names: Sequence[str]) -> pl.LazyFrame:
     return table.select(pl.nth([position[n] for n in dict.fromkeys(names) if n in position]))
 
 
-def _tables(hashes: Mapping[str, str]) -> dict[str, str]:
+def _index_tables(hashes: Mapping[str, str]) -> dict[str, str]:
     return {
         name.removesuffix(".parquet"): sha256
         for name, sha256 in sorted(hashes.items())
@@ -184,16 +197,17 @@ def _tables(hashes: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _portable(value: Any, key: str = "") -> Any:
+def _strip_folders(value: Any, key: str = "") -> Any:
+    """Settings with each absolute path cut down to its file name."""
     if isinstance(value, dict):
-        return {name: _portable(member, name) for name, member in value.items()}
+        return {name: _strip_folders(member, name) for name, member in value.items()}
     if isinstance(value, list):
-        return [_portable(member, key) for member in value]
+        return [_strip_folders(member, key) for member in value]
     is_path = isinstance(value, str) and Path(value).is_absolute() and key not in ("reason", "name")
     return Path(value).name or value if is_path else value
 
 
-def _not_a_run(folder: Path) -> Problem:
+def _explain_not_a_run(folder: Path) -> Problem:
     manifests = [*folder.glob("*/manifest.json"), *folder.glob("runs/*/manifest.json")]
     inside = sorted((manifest.parent for manifest in manifests), reverse=True)
     remedy = "Give a folder such as results/runs/20270614T091502.113207Z."
@@ -207,20 +221,24 @@ def _not_a_run(folder: Path) -> Problem:
 
 @dataclass(frozen=True)
 class RecordedForm(Form):
+    """A form as a run's folder records it."""
+
     chunks: tuple[str, ...]  # the tables of its marks, whose rows are its examinees in order
 
     def marks(self, run: Run) -> Marks:
+        """Read the form's marks from `run`, as items x examinees."""
         return pl.concat(map(run.read, self.chunks)).to_numpy(order="fortran").T
 
 
 def read_forms(run: Run) -> dict[str | None, RecordedForm]:
+    """The forms of an item test's run, by name."""
     forms = {}
     item_map = run.read(ITEM_MAP).rename({"item_id": "id"})
     for (name, folder), rows in item_map.group_by("form", "marks", maintain_order=True):
         items = tuple(
             Item(
                 **{
-                    field.name: _member(row[field.name])
+                    field.name: _freeze_list(row[field.name])
                     for field in fields(Item)
                     if field.name in row
                 }
@@ -228,11 +246,11 @@ def read_forms(run: Run) -> dict[str | None, RecordedForm]:
             for row in rows.to_dicts()
         )
         chunks = tuple(table for table in run.tables if table.startswith(f"{folder}/"))
-        forms[name] = RecordedForm(name, items, chunks)
+        forms[name] = RecordedForm(name=name, items=items, chunks=chunks)
     return forms
 
 
-def _member(value: Any) -> Any:
+def _freeze_list(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 

@@ -19,125 +19,174 @@ Rows = dict[Any, dict[str, Any]]
 
 
 def find_causes(old: Run, new: Run) -> list[Edit]:
-    edits = [*(_of_items(old, new) if new.kind == "items" else _of_ratings(old, new))]
+    """Every field of the parameters, key, tables, settings and software that differs."""
+    edits = list((_diff_item_tests if new.kind == "items" else _diff_rating_models)(old, new))
     norms = [run.read_if_any(NORMS) for run in (old, new)]
-    edits += _of_table("norm table", norms, ["percentile_rank", "stanine"])
-    mixtures = ({name or "band": own[name] for name in own} for own in (old.mixtures, new.mixtures))
-    edits += _of_rows("band", "calibrated band's mixture changed", "mixture", *_shared(*mixtures))
-    then, now = _flat(old.settings), _flat(new.settings)
+    edits += _diff_table("norm table", norms, ["percentile_rank", "stanine"])
+    mixtures = (
+        {name or "band": values for name, values in run.mixtures.items()} for run in (old, new)
+    )
+    edits += _diff_rows(
+        "band", "calibrated band's mixture changed", "mixture", *_keep_shared(*mixtures)
+    )
+    then, now = _flatten(old.settings), _flatten(new.settings)
     edits += [
-        Edit("settings", "setting changed", None, name, then.get(name), now.get(name))
+        Edit(
+            area="settings",
+            kind="setting changed",
+            field=name,
+            old=then.get(name),
+            new=now.get(name),
+        )
         for name in now | then
         if then.get(name) != now.get(name)
         # A setting that one run's release did not have is at its default, which is empty.
         and (name in then.keys() & now.keys() or then.get(name) or now.get(name))
-        and name not in (f"rescoring.{own}" for own in _ABOUT_THE_COMPARISON)
+        and name not in (f"rescoring.{setting}" for setting in _ABOUT_THE_COMPARISON)
     ]
     if old.code != new.code:
         what = "scoreband or a library changed"
-        edits.append(Edit("software", what, None, "code hash", old.code[:16], new.code[:16]))
+        edits.append(
+            Edit(
+                area="software",
+                kind=what,
+                field="code hash",
+                old=old.code[:16],
+                new=new.code[:16],
+            )
+        )
     return edits
 
 
-def _shared(then: Rows, now: Rows) -> tuple[Rows, Rows]:
+def _keep_shared(then: Rows, now: Rows) -> tuple[Rows, Rows]:
     """Of each, the rows that both have."""
     names = [name for name in now if name in then]
     return {name: then[name] for name in names}, {name: now[name] for name in names}
 
 
-def _flat(settings: Mapping[str, Any], above: str = "") -> dict[str, Any]:
+def _flatten(settings: Mapping[str, Any], above: str = "") -> dict[str, Any]:
     flat = {}
     for name, value in settings.items():
         if isinstance(value, dict):
-            flat |= _flat(value, f"{above}{name}.")
+            flat |= _flatten(value, f"{above}{name}.")
         else:
             flat[above + name] = value
     return flat
 
 
-def _of_items(old: Run, new: Run) -> Iterator[Edit]:
+def _diff_item_tests(old: Run, new: Run) -> Iterator[Edit]:
     then, now = read_forms(old), read_forms(new)
     used = {item.id for forms in (then, now) for form in forms.values() for item in form.items}
-    yield from _of_bank(old, new, used)
+    yield from _diff_bank(old, new, used)
     for form in now | then:
         if form not in then or form not in now:
-            yield Edit("key", "form added" if form in now else "form removed", form=form)
+            yield Edit(area="key", kind="form added" if form in now else "form removed", form=form)
             continue
-        before, after = ({item.id: item for item in own[form].items} for own in (then, now))
+        before, after = ({item.id: item for item in forms[form].items} for forms in (then, now))
         for item in after | before:
-            yield from _of_item(form, item, before.get(item), after.get(item))
+            yield from _diff_item(form, item, before.get(item), after.get(item))
         order = [
-            [item for item in own if item in before and item in after] for own in (before, after)
+            [item for item in items if item in before and item in after]
+            for items in (before, after)
         ]
         if order[0] != order[1]:
-            yield Edit("key", "items reordered", field="position", form=form)
+            yield Edit(area="key", kind="items reordered", field="position", form=form)
     if all(run.settings["scoring"]["table"] for run in (old, new)):
         columns = ["form", "battery", "raw_score", "scale_score"]
         tables = [run.read_if_any("raw_to_scale") for run in (old, new)]
         supplied = [None if table is None else table.select(columns) for table in tables]
-        yield from _of_table("raw-to-scale table", supplied, ["scale_score"])
+        yield from _diff_table("raw-to-scale table", supplied, ["scale_score"])
 
 
-def _of_bank(old: Run, new: Run, used: set[str]) -> Iterator[Edit]:
+def _diff_bank(old: Run, new: Run, used: set[str]) -> Iterator[Edit]:
     """The bank as supplied, then the parameters that the runs estimated for themselves."""
-    supplied = [_by_item(run.read(BANK)) for run in (old, new)]
-    for edit in _of_rows("bank", "parameter changed", "item", *supplied):
+    supplied = [_index_by_item(run.read(BANK)) for run in (old, new)]
+    for edit in _diff_rows("bank", "parameter changed", "item", *supplied):
         unused = "" if edit.subject in used else ", on no form"
         kind = "bank's key changed" if edit.field == "key" else edit.kind
         yield replace(edit, kind=kind + unused)
     if old.released and new.released:
-        then, now = (_by_item(run.read("bank")) for run in (old, new))
+        then, now = (_index_by_item(run.read("bank")) for run in (old, new))
         estimated = [
             item
             for item in now
             if item in then and (then[item], now[item]) != tuple(s.get(item) for s in supplied)
         ]
-        curves = ({item: _curve(rows[item]) for item in estimated} for rows in (then, now))
-        yield from _of_rows("bank", ESTIMATED, "item", *curves)
+        curves = ({item: _select_curve(rows[item]) for item in estimated} for rows in (then, now))
+        yield from _diff_rows("bank", ESTIMATED, "item", *curves)
 
 
-def _by_item(bank: pl.DataFrame) -> Rows:
+def _index_by_item(bank: pl.DataFrame) -> Rows:
     names = ["model", "D", "min_score", "key", "a", "b", "c", *step_columns(bank.columns)]
     rows = bank.sort("item_id").select("item_id", *names, "prior_mean", "prior_sd").to_dicts()
     known = [{name: value for name, value in row.items() if value is not None} for row in rows]
     return {row.pop("item_id"): row for row in known}
 
 
-def _curve(row: dict[str, Any]) -> dict[str, Any]:
+def _select_curve(row: dict[str, Any]) -> dict[str, Any]:
     return {name: row[name] for name in row if name not in ("key", "prior_mean", "prior_sd")}
 
 
-def _of_item(form: str | None, name: str, then: Item | None, now: Item | None) -> Iterator[Edit]:
+def _diff_item(form: str | None, name: str, then: Item | None, now: Item | None) -> Iterator[Edit]:
     if then is None or now is None:
-        yield Edit("key", "item added" if now else "item removed", name, form=form)
+        yield Edit(
+            area="key", kind="item added" if now else "item removed", subject=name, form=form
+        )
         return
     if then.key != now.key:
-        keys = ("|".join(item.key) or None for item in (then, now))
-        yield Edit("key", _key_change(then.key, now.key), name, "key", *keys, form=form)
+        old_key, new_key = ("|".join(item.key) or None for item in (then, now))
+        yield Edit(
+            area="key",
+            kind=_name_key_change(then.key, now.key),
+            subject=name,
+            field="key",
+            old=old_key,
+            new=new_key,
+            form=form,
+        )
     if then.role != now.role:
         kind = "item restored" if then.role == "dropped" else "role changed"
         kind = "item dropped" if now.role == "dropped" else kind
-        yield Edit("key", kind, name, "role", then.role, now.role, form)
+        yield Edit(
+            area="key",
+            kind=kind,
+            subject=name,
+            field="role",
+            old=then.role,
+            new=now.role,
+            form=form,
+        )
     for field in ("subtest", "battery", "model", "min_score", "max_score", "reverse"):
         before, after = getattr(then, field), getattr(now, field)
         if before != after:
-            yield Edit("key", f"{field} changed", name, field, before, after, form)
+            yield Edit(
+                area="key",
+                kind=f"{field} changed",
+                subject=name,
+                field=field,
+                old=before,
+                new=after,
+                form=form,
+            )
 
 
-def _key_change(then: tuple[str, ...], now: tuple[str, ...]) -> str:
+def _name_key_change(then: tuple[str, ...], now: tuple[str, ...]) -> str:
     if now == CREDIT_TO_ALL:
         return "credit to all"
     return "second key accepted" if then and set(then) < set(now) else "key changed"
 
 
-def _of_table(title: str, tables: list[pl.DataFrame | None], values: list[str]) -> Iterator[Edit]:
-    """Rows are known by their other columns. A table that one run lacks shows in the settings."""
+def _diff_table(title: str, tables: list[pl.DataFrame | None], values: list[str]) -> Iterator[Edit]:
+    """Edits to the `values` columns of rows that are matched by their other columns.
+
+    A table that one run lacks gives none, since that shows in the settings.
+    """
     if tables[0] is not None and tables[1] is not None:
-        rows = [_by_other_columns(table, values) for table in (tables[0], tables[1])]
-        yield from _of_rows("tables", f"{title} changed", f"{title} row", *rows)
+        rows = [_index_by_other_columns(table, values) for table in (tables[0], tables[1])]
+        yield from _diff_rows("tables", f"{title} changed", f"{title} row", *rows)
 
 
-def _by_other_columns(table: pl.DataFrame, values: list[str]) -> Rows:
+def _index_by_other_columns(table: pl.DataFrame, values: list[str]) -> Rows:
     def label(row: dict[str, Any]) -> str:
         others = [name for name in row if name not in values and row[name] is not None]
         return ", ".join(f"{name} {row[name]}" for name in others)
@@ -145,37 +194,49 @@ def _by_other_columns(table: pl.DataFrame, values: list[str]) -> Rows:
     return {label(row): {name: row[name] for name in values} for row in table.to_dicts()}
 
 
-def _of_rows(area: Area, kind: str, noun: str, then: Rows, now: Rows) -> Iterator[Edit]:
+def _diff_rows(area: Area, kind: str, noun: str, then: Rows, now: Rows) -> Iterator[Edit]:
     for name in now | then:
         if name not in then or name not in now:
-            yield Edit(area, f"{noun} {'added' if name in now else 'removed'}", name)
+            yield Edit(
+                area=area, kind=f"{noun} {'added' if name in now else 'removed'}", subject=name
+            )
             continue
         for field in now[name] | then[name]:
             if (before := then[name].get(field)) != (after := now[name].get(field)):
-                yield Edit(area, kind, name, field, before, after)
+                yield Edit(area=area, kind=kind, subject=name, field=field, old=before, new=after)
 
 
-def _of_ratings(old: Run, new: Run) -> Iterator[Edit]:
+def _diff_rating_models(old: Run, new: Run) -> Iterator[Edit]:
     """The anchors, what a FACETS file sets, and the measures that the runs estimated."""
     then, now = old.read_json(MODEL), new.read_json(MODEL)
-    before, after = _anchors(then), _anchors(now)
+    before, after = _index_anchors(then), _index_anchors(now)
     examinees = [name for name in before | after if name[0] == "person_id"]
     if moved := sum(before.pop(name, None) != after.pop(name, None) for name in examinees):
-        yield Edit("anchors", "examinees' anchors changed", counted(moved, "examinee"))
-    spelt = ({" ".join(name): row for name, row in own.items()} for own in (before, after))
-    yield from _of_rows("anchors", "anchor changed", "anchor", *spelt)
+        yield Edit(
+            area="anchors", kind="examinees' anchors changed", subject=counted(moved, "examinee")
+        )
+    labelled = (
+        {" ".join(name): row for name, row in anchors.items()} for anchors in (before, after)
+    )
+    yield from _diff_rows("anchors", "anchor changed", "anchor", *labelled)
     if new.settings["ratings"]["facets_spec"]:
         for name in now | then:
             if name not in _ANCHORING and then.get(name) != now.get(name):
-                yield Edit("settings", "model changed", None, name, then.get(name), now.get(name))
+                yield Edit(
+                    area="settings",
+                    kind="model changed",
+                    field=name,
+                    old=then.get(name),
+                    new=now.get(name),
+                )
     if old.released and new.released:
-        shared = _shared(_estimated(old), _estimated(new))
-        for edit in _of_rows("measures", ESTIMATED, "element", *shared):
+        shared = _keep_shared(_read_estimated(old), _read_estimated(new))
+        for edit in _diff_rows("measures", ESTIMATED, "element", *shared):
             if None in (edit.old, edit.new) or abs(edit.new - edit.old) > NOISE["ratings"]:
                 yield edit
 
 
-def _anchors(options: dict[str, Any]) -> Rows:
+def _index_anchors(options: dict[str, Any]) -> Rows:
     rows: Rows = {}
     for facet, measures in options.get("anchors", {}).items():
         rows |= {(facet, name): {"measure": value} for name, value in measures.items()}
@@ -187,7 +248,7 @@ def _anchors(options: dict[str, Any]) -> Rows:
     return rows
 
 
-def _estimated(run: Run) -> Rows:
+def _read_estimated(run: Run) -> Rows:
     free = (pl.col("facet") != "person") & pl.col("anchor").ne_missing("element")
     elements = run.scan("elements").filter(free).select("facet", "element", "measure").collect()
     rows: Rows = {f"{facet} {name}": {"measure": value} for facet, name, value in elements.rows()}

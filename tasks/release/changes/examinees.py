@@ -38,12 +38,12 @@ class Side:
     in_place: bool  # the rows are simply the first ones
 
     def shared(self, table: pl.DataFrame) -> pl.DataFrame:
-        """From a table with a row for each of this run's examinees."""
+        """The rows of the examinees in both runs, from a table of all of this run's."""
         return table.head(len(self.rows)) if self.in_place else table[self.rows]
 
     @property
     def alone(self) -> Bools:
-        """Who is not in the other run."""
+        """Whether each examinee is missing from the other run."""
         alone = np.ones(self.people.height, dtype=bool)
         alone[self.rows] = False
         return alone
@@ -51,11 +51,14 @@ class Side:
 
 @dataclass(frozen=True)
 class Pairing:
+    """Two runs with their examinees matched by id. Its length is the number in both."""
+
     old: Side
     new: Side
 
     @classmethod
     def of(cls, old: Run, new: Run) -> Self:
+        """Read both runs' examinees and match them."""
         now = new.read(PEOPLE)
         then = now if old.tables[PEOPLE] == new.tables[PEOPLE] else old.read(PEOPLE)
         both = min(then.height, now.height)
@@ -65,7 +68,10 @@ class Pairing:
             ids = [people.select("person_id").with_row_index() for people in (now, then)]
             rows = ids[0].join(ids[1], on="person_id", maintain_order="left")
             new_rows, old_rows = rows.select("index", "index_right").cast(pl.Int64).to_numpy().T
-        return cls(Side(old, then, old_rows, in_place), Side(new, now, new_rows, in_place))
+        return cls(
+            old=Side(run=old, people=then, rows=old_rows, in_place=in_place),
+            new=Side(run=new, people=now, rows=new_rows, in_place=in_place),
+        )
 
     def __len__(self) -> int:
         return len(self.new.rows)
@@ -95,17 +101,21 @@ class ResponseChanges:
     kept: Ints  # those of the old run that stand as they were
 
     def of_one_sitting(self, pairing: Pairing) -> bool:
-        """Ids alone do not tell: programmes number from 1 each year, and pupils come back."""
+        """Whether most examinees have nearly the same responses in both runs.
+
+        Ids alone do not tell: programmes number from 1 each year, and pupils come back.
+        """
         allowed = np.maximum(1, CORRECTED_SHARE * self.compared)
         alike = (self.compared - self.kept <= allowed) & (2 * self.kept > self.compared)
         return 2 * int(alike.sum()) > min(pairing.old.people.height, pairing.new.people.height)
 
 
 def compare_responses(pairing: Pairing) -> ResponseChanges:
-    return _of_items(pairing) if pairing.new.run.kind == "items" else _of_ratings(pairing)
+    """Count the responses or ratings that differ, for each examinee who is in both runs."""
+    return _compare_marks(pairing) if pairing.new.run.kind == "items" else _compare_ratings(pairing)
 
 
-def _of_items(pairing: Pairing) -> ResponseChanges:
+def _compare_marks(pairing: Pairing) -> ResponseChanges:
     old, new = pairing.old, pairing.new
     changed, compared = np.zeros((2, len(pairing)), dtype=np.int64)
     by_item: Counter[str] = Counter()
@@ -129,29 +139,33 @@ def _of_items(pairing: Pairing) -> ResponseChanges:
         if not len(both):
             continue
         same_rows = old.in_place and np.array_equal(all_then, all_now)
-        if same_rows and _contents(old.run, then) == _contents(new.run, now):
+        if same_rows and _identify_contents(old.run, then) == _identify_contents(new.run, now):
             continue
         marks_then = then.marks(old.run)[:, all_then.cumsum()[old.rows[both]] - 1]
         marks_now = now.marks(new.run)[:, all_now.cumsum()[new.rows[both]] - 1]
-        own = np.zeros(len(both), dtype=np.int64)
+        n_changed = np.zeros(len(both), dtype=np.int64)
         for before, after in items:
             marked = marks_then[before.column], marks_now[after.column]
             rows = np.arange(len(both))
             if before.options == after.options:
                 rows = np.flatnonzero(marked[0] != marked[1])
-            rows = rows[_differing(before, after, recoded)[marked[0][rows], marked[1][rows]]]
-            own[rows] += 1
+            rows = rows[
+                _tabulate_differences(before, after, recoded)[marked[0][rows], marked[1][rows]]
+            ]
+            n_changed[rows] += 1
             by_item[after.id] += len(rows)
-        changed[both] = own
-    return ResponseChanges(changed, compared, dict(+by_item), compared - changed)
+        changed[both] = n_changed
+    return ResponseChanges(
+        changed=changed, compared=compared, by_item=dict(+by_item), kept=compared - changed
+    )
 
 
-def _contents(run: Run, form: RecordedForm) -> list[object]:
+def _identify_contents(run: Run, form: RecordedForm) -> list[object]:
     layout = [(item.id, item.options) for item in form.items]
     return [layout, *(run.tables[chunk] for chunk in form.chunks)]
 
 
-def _differing(before: Item, after: Item, recoded: bool) -> Bools:
+def _tabulate_differences(before: Item, after: Item, recoded: bool) -> Bools:
     """Old marks x new marks: whether the examinee's response must have been another.
 
     The missing states are negative, so they index from the end.
@@ -174,20 +188,20 @@ def _differing(before: Item, after: Item, recoded: bool) -> Bools:
     )
 
 
-def _of_ratings(pairing: Pairing) -> ResponseChanges:
-    """A rating is known by its examinee and its element of each facet that both runs have."""
+def _compare_ratings(pairing: Pairing) -> ResponseChanges:
+    """Ratings are matched by examinee and by element of each facet that both runs have."""
     ids = pairing.new.shared(pairing.new.people).select("person_id").with_row_index("(row)")
     then, now = (side.run.read(RATINGS) for side in (pairing.old, pairing.new))
     keys = [name for name in now.columns if name in then.columns and name != "score"]
 
-    def numbered(ratings: pl.DataFrame) -> pl.DataFrame:
-        own = pl.DataFrame([ratings.get_column(name).cast(pl.String) for name in keys])
-        cell = own.select(pl.struct(pl.all()).alias("cell"), score=ratings["score"])
+    def number_repeats(ratings: pl.DataFrame) -> pl.DataFrame:
+        labels = pl.DataFrame([ratings.get_column(name).cast(pl.String) for name in keys])
+        cell = labels.select(pl.struct(pl.all()).alias("cell"), score=ratings["score"])
         repeat = pl.col("score").rank("ordinal").over("cell")
         return cell.drop_nulls("score").with_columns(repeat=repeat)
 
-    both = numbered(then).join(
-        numbered(now), on=["cell", "repeat"], how="full", coalesce=True, nulls_equal=True
+    both = number_repeats(then).join(
+        number_repeats(now), on=["cell", "repeat"], how="full", coalesce=True, nulls_equal=True
     )
     was, is_now = pl.col("score"), pl.col("score_right")
     kinds = {"added": was.is_null(), "removed": is_now.is_null(), "changed": was != is_now}
@@ -203,7 +217,9 @@ def _of_ratings(pairing: Pairing) -> ResponseChanges:
     by_kind = {name: total for name, total in totals.items() if total}
     # Ratings added late, or a rater's withdrawn, do not make it another sitting.
     compared = kept + changed + np.minimum(added, removed)
-    return ResponseChanges(added + removed + changed, compared, by_kind, kept)
+    return ResponseChanges(
+        changed=added + removed + changed, compared=compared, by_item=by_kind, kept=kept
+    )
 
 
 def name_band_columns(score: str) -> tuple[str, ...]:
@@ -212,7 +228,7 @@ def name_band_columns(score: str) -> tuple[str, ...]:
 
 
 def list_batteries(run: Run) -> list[str]:
-    """Those with scores of their own, in the order of `battery_scores`."""
+    """The names of the run's batteries that have scores, in the order of `battery_scores`."""
     if "battery_scores" not in run.tables:
         return []
     names = run.scan("battery_scores").select(pl.col("battery").unique(maintain_order=True))
@@ -226,15 +242,15 @@ def scan_scores(run: Run, battery: str | None) -> pl.LazyFrame:
     return run.scan("battery_scores").filter(pl.col("battery") == battery)
 
 
-def _reported(run: Run) -> list[str]:
-    """With a scale, the estimate behind the scale score is not itself reported."""
+def _list_reported_columns(run: Run) -> list[str]:
+    """The result columns that examinees see. With a scale, theta is not among them."""
     score = SCALED if run.scale else (_ESTIMATE[run.kind], *_THETA_BAND)
     return ["status", *_RAW[run.kind], *score, *ALSO_REPORTED]
 
 
 @dataclass(frozen=True)
 class PairedResults:
-    """Of one battery or of the whole test. `old` and `new` have everyone in their run."""
+    """Two runs' results for a battery or the whole test. `old` and `new` have everyone."""
 
     pairing: Pairing
     battery: str | None
@@ -243,55 +259,69 @@ class PairedResults:
 
     @classmethod
     def of(cls, pairing: Pairing, battery: str | None) -> Self:
+        """Read both runs' results for `battery`, or with None for the whole test."""
         runs = pairing.old.run, pairing.new.run
-        names = [*_reported(runs[1]), *_reported(runs[0]), _ESTIMATE[runs[1].kind]]
+        names = [
+            *_list_reported_columns(runs[1]),
+            *_list_reported_columns(runs[0]),
+            _ESTIMATE[runs[1].kind],
+        ]
         names += [*_ERRORS, *_KEPT_BESIDE]
         tables = []
         for side in (pairing.old, pairing.new):
-            own = [name for name in names if name not in side.people.columns]  # not the user's
-            tables.append(select_present(scan_scores(side.run, battery), own))
+            # A column that the user kept can have a result's name.
+            result_columns = [name for name in names if name not in side.people.columns]
+            tables.append(select_present(scan_scores(side.run, battery), result_columns))
         old, new = pl.collect_all(tables)
         # A column that one run lacks is null there.
         old, new = (
             pl.concat(
-                [mine, other.select(c for c in other.columns if c not in mine).clear()],
+                [table, other.select(c for c in other.columns if c not in table).clear()],
                 how="diagonal",
             )
-            for mine, other in ((old, new), (new, old))
+            for table, other in ((old, new), (new, old))
         )
-        return cls(pairing, battery, old, new)
+        return cls(pairing=pairing, battery=battery, old=old, new=new)
 
     @cached_property
     def then(self) -> pl.DataFrame:
+        """The old results of the examinees in both runs."""
         return self.pairing.old.shared(self.old)
 
     @cached_property
     def now(self) -> pl.DataFrame:
+        """The new results of the examinees in both runs."""
         return self.pairing.new.shared(self.new)
 
     @property
     def score(self) -> str:
+        """The column to compare: the scale score if both runs have one, or else the estimate."""
         runs = self.pairing.old.run, self.pairing.new.run
         return "scale_score" if all(run.scale for run in runs) else _ESTIMATE[runs[1].kind]
 
     @cached_property
     def reported(self) -> list[str]:
-        names = [*_reported(self.pairing.new.run), *_reported(self.pairing.old.run)]
+        """The columns that either run reports to examinees."""
+        names = [
+            *_list_reported_columns(self.pairing.new.run),
+            *_list_reported_columns(self.pairing.old.run),
+        ]
         return [name for name in dict.fromkeys(names) if name in self.new]
 
     @cached_property
     def changed(self) -> Bools:
-        return self._differing(self.reported, self._noise)
+        """Whether each examinee in both runs has another reported result."""
+        return self._find_differing(self.reported, self._noise)
 
     @cached_property
     def affected(self) -> Bools:
         """Whose estimate or error differs at all, even where rounding hides it."""
         floats = [name for name, kind in self.new.schema.items() if kind.is_float()]
-        return self.changed | self._differing(floats, 0)
+        return self.changed | self._find_differing(floats, 0)
 
     @cached_property
     def score_change(self) -> Floats:
-        """NaN for an examinee who lacks a score in either run."""
+        """New score less old, for each examinee in both runs. NaN if either is missing."""
         then, now = (side[self.score].cast(pl.Float64).to_numpy() for side in (self.then, self.now))
         # Rounding takes off the noise of subtracting scores that have decimals.
         return np.where(np.abs(now - then) <= self._noise, 0, np.round(now - then, 10))
@@ -300,7 +330,7 @@ class PairedResults:
     def _noise(self) -> float:
         return NOISE[self.pairing.new.run.kind]
 
-    def _differing(self, names: list[str], noise: float) -> Bools:
+    def _find_differing(self, names: list[str], noise: float) -> Bools:
         differs = np.zeros(len(self.pairing), dtype=bool)
         for name in names:
             then, now = self.then[name], self.now[name]

@@ -1,4 +1,4 @@
-"""What a comparison of two runs finds, and its short lines. None names an examinee."""
+"""The records of a comparison of two runs, and their summaries. None names an examinee."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -25,6 +25,8 @@ class Edit:
 
 @dataclass(frozen=True)
 class DataChanges:
+    """How the examinees and their responses differ between two runs."""
+
     old_examinees: int
     new_examinees: int
     added: int
@@ -55,7 +57,7 @@ class AtOrAbove:
 
 @dataclass(frozen=True)
 class Effect:
-    """On the examinees in both runs, or those of one battery or group."""
+    """The changes in the results of the examinees in both runs, or of one battery or group."""
 
     name: str | None
     examinees: int
@@ -75,7 +77,7 @@ class Effect:
 
 @dataclass(frozen=True)
 class FormEffect:
-    """`identical`: the same examinees, whose scores and errors are equal to the last digit."""
+    """The changes on one form. It is `identical` if no examinee, score or error differs."""
 
     form: str | None
     examinees: int
@@ -85,7 +87,7 @@ class FormEffect:
 
 @dataclass(frozen=True)
 class RawCut:
-    """The lowest raw score that reaches a level."""
+    """The lowest raw score that reaches a level, in the old run and in the new."""
 
     form: str | None
     battery: str | None
@@ -106,6 +108,8 @@ class Reissue:
 
 @dataclass(frozen=True)
 class Effects:
+    """The changes in results between two released runs."""
+
     score: str  # the column that `up`, `down` and the changes are of
     overall: Effect
     affected: int  # examinees with any change, also one too small to be reported
@@ -122,6 +126,8 @@ class Effects:
 
 @dataclass(frozen=True)
 class Changes:
+    """Everything that a comparison of two runs found: causes, data and effects."""
+
     old_run: str | None
     kind: str
     old_released: bool
@@ -135,9 +141,9 @@ class Changes:
 
 
 def count_changes(changes: Changes) -> dict[str, Any]:
-    """Nothing here names an examinee or a group."""
+    """The manifest's `changes`: counts that name no examinee or group."""
     data, effects = changes.data, changes.effects
-    found: dict[str, Any] = {
+    counts: dict[str, Any] = {
         "compared_with": changes.old_run,
         "causes": dict(Counter(f"{edit.area}: {edit.kind}" for edit in changes.causes)),
         "added": data.added,
@@ -145,10 +151,10 @@ def count_changes(changes: Changes) -> dict[str, Any]:
         "responses_changed": data.responses_changed,
     }
     if effects is None:
-        return found
+        return counts
     names = ("examinees", "changed", "up", "down", "largest_change", "level_up", "level_down")
     return {
-        **found,
+        **counts,
         **{name: getattr(effects.overall, name) for name in names},
         "affected": effects.affected,
         "held_harmless": effects.held_harmless,
@@ -159,14 +165,15 @@ def count_changes(changes: Changes) -> dict[str, Any]:
 
 
 def summarise_changes(changes: Changes) -> str:
+    """One line for the terminal on what changed since the old run."""
     data, effects, parts = changes.data, changes.effects, []
     if effects:
-        own = effects.overall
-        parts.append(f"{counted(own.changed, 'examinee')} changed")
-        if own.changed:
-            parts.append(f"{own.up:,} up, {own.down:,} down")
+        overall = effects.overall
+        parts.append(f"{counted(overall.changed, 'examinee')} changed")
+        if overall.changed:
+            parts.append(f"{overall.up:,} up, {overall.down:,} down")
         others = {
-            "at another level": own.level_up + own.level_down,
+            "at another level": overall.level_up + overall.level_down,
             "held harmless": effects.held_harmless,
         }
     else:

@@ -1,4 +1,4 @@
-"""Is everything here that should be, with parameters that a sound item could have?"""
+"""Checks that no item, bank row or response is missing or copied, and that parameters are sane."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -22,12 +22,12 @@ from ..evidence import find_copies
 from ..runs import BANK, Run
 
 NAMED = 40  # items in one finding
-HANDFUL, FEW = 10, 30  # answers; too few for any item, and too few beside the other items'
+HANDFUL, FEW = 10, 30  # answers; bounds on the fewest allowed, half the items' median
 FIXED_FORM = 0.9  # of the items are given to each examinee
 
 # In logits for one SD of theta. A slope just below 0 moves no score, so it is only noted.
 NEGATIVE, STEEPEST = -0.3, 10.0
-TIMES_USUAL = 5  # beside the median slope, one of half that is absurd too
+TIMES_USUAL = 5  # times the median slope, which is absurd too if above STEEPEST / 2
 CLEAR_Z = 3.0
 FARTHEST = 15.0  # logits from the mean theta to a step
 
@@ -42,46 +42,59 @@ class DeclaredItems:
     recalibrate: tuple[str, ...]
 
 
-def _held(
+def _hold_items(
     check: str, items: Sequence[str], examinees: int | None, finding: str, cause: str, remedy: str
 ) -> Check:
-    """`finding` has {} where the items are named."""
+    """A hold on a set of items, whose count and ids replace the {} in `finding`."""
     finding = finding.replace("{}", f"{counted(len(items), 'item')} ({listed(items, NAMED)})")
-    return Check(check, subject_of_set(items), "held", finding, examinees, cause, remedy)
+    return Check(
+        check=check,
+        subject=subject_of_set(items),
+        verdict="held",
+        finding=finding,
+        examinees=examinees,
+        likely_cause=cause,
+        remedy=remedy,
+    )
 
 
 @cached_task("completeness")
 def check_completeness(
-    plan: Blueprint,
+    blueprint: Blueprint,
     sittings: list[Sitting],
     tallies: list[list[StoredFile]],
     declared: DeclaredItems,
 ) -> list[Check]:
-    """`sittings` are those of every battery, each with its tallies."""
-    given, could = Counter[str](), Counter[str]()
-    for sitting, own in zip(sittings, tallies, strict=True):
-        tally, booklet = Tally.of(own), sitting.booklet
-        spared = dict(
+    """Check for items that are new, have vanished, have few answers or have another D.
+
+    `sittings` are those of every battery, and `tallies` has each one's counts by chunk.
+    """
+    administered, eligible = Counter[str](), Counter[str]()
+    for sitting, of_form in zip(sittings, tallies, strict=True):
+        tally, booklet = Tally.of(of_form), sitting.booklet
+        not_administered = dict(
             zip(booklet.items, tally.states[list(STATES).index("not_administered")], strict=True)
         )
-        could.update({item.id: int(tally.attempted) for item in booklet.operational})
-        given.update({i.id: int(tally.attempted - spared[i]) for i in booklet.operational})
-    bank = plan.bank
-    checks = [*_few_answers(bank, plan, given)]
+        eligible.update({item.id: int(tally.attempted) for item in booklet.operational})
+        administered.update(
+            {i.id: int(tally.attempted - not_administered[i]) for i in booklet.operational}
+        )
+    bank = blueprint.bank
+    checks = [*_check_few_answers(bank, blueprint, administered)]
     if declared.has_bank:
-        checks += _new_items(bank, plan, given, declared)
-        checks += _vanished_items(bank, plan, given, could, declared)
-        checks += _mixed_metrics(bank, plan, given)
+        checks += _check_new_items(bank, blueprint, administered, declared)
+        checks += _check_vanished_items(bank, blueprint, administered, eligible, declared)
+        checks += _check_mixed_metrics(bank, blueprint, administered)
     return checks
 
 
-def _new_items(
-    bank: pl.DataFrame, plan: Blueprint, given: Counter[str], declared: DeclaredItems
+def _check_new_items(
+    bank: pl.DataFrame, blueprint: Blueprint, administered: Counter[str], declared: DeclaredItems
 ) -> Iterator[Check]:
-    items = {item.id: item for form in plan.forms for item in form.items}
-    linked = {i.battery for form in plan.forms for i in form.items if i.role == "anchor"}
-    expected = {*plan.fixed, *declared.recalibrate}
-    new = [i for i in given if i not in expected and items[i].battery not in linked]
+    items = {item.id: item for form in blueprint.forms for item in form.items}
+    linked = {i.battery for form in blueprint.forms for i in form.items if i.role == "anchor"}
+    expected = {*blueprint.fixed, *declared.recalibrate}
+    new = [i for i in administered if i not in expected and items[i].battery not in linked]
     if declared.new_items or not new:
         yield passed("new_items", "Every counted item is in the bank, or is declared as new.")
         return
@@ -90,12 +103,12 @@ def _new_items(
     if alike := [item for item in new if item.lstrip("0") in spare]:
         cause = f"Leading zeros were lost: {alike[0]} is {spare[alike[0].lstrip('0')]} in the bank."
         remedy = "Restore the ids, and keep a spreadsheet from reading them as numbers."
-    elif len(new) > len(given) / 2:
+    elif len(new) > len(administered) / 2:
         cause = "The bank was cut short, or is another test's."
-    yield _held(
+    yield _hold_items(
         "new_items",
         new,
-        max(given[item] for item in new),
+        max(administered[item] for item in new),
         "The bank lacks {} that would count, but the study declares no new items.",
         cause,
         remedy
@@ -104,29 +117,31 @@ def _new_items(
     )
 
 
-def _vanished_items(
+def _check_vanished_items(
     bank: pl.DataFrame,
-    plan: Blueprint,
-    given: Counter[str],
-    could: Counter[str],
+    blueprint: Blueprint,
+    administered: Counter[str],
+    eligible: Counter[str],
     declared: DeclaredItems,
 ) -> Iterator[Check]:
-    """Where examinees get their own items from a pool, some of it is always unused."""
-    gone = [item for item in plan.fixed if could[item] >= HANDFUL and not given[item]]
-    seen = [item for item in given if given[item]]
+    """Hold banked items that nobody was given, unless the test draws items from a pool."""
+    gone = [
+        item for item in blueprint.fixed if eligible[item] >= HANDFUL and not administered[item]
+    ]
+    seen = [item for item in administered if administered[item]]
     if not (declared.has_items_file or declared.new_items):
-        listed_here = {item.id for form in plan.forms for item in form.items}
+        listed_here = {item.id for form in blueprint.forms for item in form.items}
         # With ids that match nothing, the finding on new items is the one to act on.
-        is_matched = set(given) <= {*plan.fixed, *declared.recalibrate}
+        is_matched = set(administered) <= {*blueprint.fixed, *declared.recalibrate}
         gone += [item for item in bank["item_id"] if item not in listed_here and is_matched]
-    is_fixed = sum(given[i] for i in seen) >= FIXED_FORM * sum(could[i] for i in seen)
+    is_fixed = sum(administered[i] for i in seen) >= FIXED_FORM * sum(eligible[i] for i in seen)
     if not (gone and is_fixed and seen):
         yield passed("vanished_items", "No banked item of the test is without responses.")
         return
-    yield _held(
+    yield _hold_items(
         "vanished_items",
         gone,
-        max(could.values()),
+        max(eligible.values()),
         "Nobody has a response to {} of the bank.",
         "The response file was cut short, or lost some columns.",
         "Supply the whole file. If the test no longer has these items, give the study an items "
@@ -134,51 +149,57 @@ def _vanished_items(
     )
 
 
-def _mixed_metrics(bank: pl.DataFrame, plan: Blueprint, given: Counter[str]) -> Iterator[Check]:
-    batteries = {item.id: item.battery for form in plan.forms for item in form.items}
-    used = bank.filter(pl.col("item_id").is_in([item for item in plan.fixed if item in given]))
+def _check_mixed_metrics(
+    bank: pl.DataFrame, blueprint: Blueprint, administered: Counter[str]
+) -> Iterator[Check]:
+    batteries = {item.id: item.battery for form in blueprint.forms for item in form.items}
+    used = bank.filter(
+        pl.col("item_id").is_in([item for item in blueprint.fixed if item in administered])
+    )
     battery = pl.col("item_id").replace_strict(batteries, return_dtype=pl.String)
     used = used.with_columns(battery.alias("battery"), metric=pl.col("D").round(1))
     odd = used.filter(pl.col("metric") != pl.col("metric").mode().max().over("battery"))
     if odd.is_empty():
         yield passed("mixed_d", "The counted items of the bank share one D.")
         return
-    yield _held(
+    yield _hold_items(
         "mixed_d",
         odd["item_id"].to_list(),
-        max(given[item] for item in odd["item_id"]),
+        max(administered[item] for item in odd["item_id"]),
         f"The bank gives D = {odd['D'][0]:g} to {{}}, and another D to the rest.",
         "A number was cut off or mistyped, or two banks were joined.",
         "Correct D. If it is right, restate those items' a for the usual D, or accept this.",
     )
 
 
-def _few_answers(bank: pl.DataFrame, plan: Blueprint, given: Counter[str]) -> Iterator[Check]:
-    """Parameters from a handful of answers would be taken as exact, now and in later years."""
+def _check_few_answers(
+    bank: pl.DataFrame, blueprint: Blueprint, administered: Counter[str]
+) -> Iterator[Check]:
+    """Hold items estimated from a handful of answers, which scoring would take as exact."""
     stated = dict(bank.select("item_id", "n").rows())
-    banked = {item: stated[item] for item in plan.fixed if given[item] and stated[item]}
-    new = {item: n for item, n in given.items() if item not in plan.fixed and n}
-    found = False
-    for counts, typical, verb in ((new, given, "would be"), (banked, banked, "were")):
+    banked = {item: stated[item] for item in blueprint.fixed if administered[item] and stated[item]}
+    new = {item: n for item, n in administered.items() if item not in blueprint.fixed and n}
+    is_held = False
+    for counts, typical, verb in ((new, administered, "would be"), (banked, banked, "were")):
         fewest = np.clip(
             np.median([*typical.values(), 0][: max(len(typical), 1)]) / 2, HANDFUL, FEW
         )
         if few := [item for item, n in counts.items() if n < fewest]:
-            found, most = True, counted(max(counts[item] for item in few), "answer")
-            yield _held(
+            is_held, most = True, counted(max(counts[item] for item in few), "answer")
+            yield _hold_items(
                 "few_answers",
                 few,
-                max(given[item] for item in few),
+                max(administered[item] for item in few),
                 f"The parameters of {{}} {verb} estimated from at most {most}.",
                 "They were given to few examinees, or most of their responses were lost.",
                 "Give them the role `field_test` or `dropped`, or supply sound parameters.",
             )
-    if not found:
+    if not is_held:
         yield passed("few_answers", "No counted item rests on a handful of answers.")
 
 
 def check_bank_rows(bank: pl.DataFrame, last: Run | None) -> list[Check]:
-    """Against the bank that the study's last released run was given.
+    """Hold a bank that lacks items which it had in `last`, the study's last released run.
 
     It passes in the same words with no such run, so that an unchanged rerun changes no file.
     """
@@ -186,7 +207,7 @@ def check_bank_rows(bank: pl.DataFrame, last: Run | None) -> list[Check]:
     if last and (lost := [item for item in last.read(BANK)["item_id"] if item not in now]):
         finding = f"The bank has lost {{}} since run {last.id}."
         cause = "It was saved half-written or filtered, or an older copy took its place."
-        return [_held("lost_rows", lost, None, finding, cause, "Restore the bank.")]
+        return [_hold_items("lost_rows", lost, None, finding, cause, "Restore the bank.")]
     return [passed("lost_rows", "No row is lost since the last released run, if there was one.")]
 
 
@@ -206,7 +227,7 @@ def check_estimates(
     prior: Population | None,
     banked: tuple[str, ...] = (),
 ) -> list[Check]:
-    """Negative and absurd parameters, in rows just estimated or in a bank's `banked` items."""
+    """Find negative and absurd parameters in newly estimated `rows`, or in `banked` items."""
     examinees = Counter[str]()
     for sitting in sittings:
         examinees.update(dict.fromkeys(list_operational_ids([sitting]), sitting.examinees))
@@ -231,15 +252,31 @@ def check_estimates(
             continue
         remedy = "Correct its key, set `reverse`, drop it, or use a simpler model."
         if banked:
-            cause, remedy = (
-                "Its row in the bank is mistyped.",
-                "Correct the bank, or drop the item.",
-            )
+            cause = "Its row in the bank is mistyped."
+            remedy = "Correct the bank, or drop the item."
         steps = ", ".join(f"{b:.3g}" for b in item.b)
         finding = f"Item {item.id} {what} (a = {item.a:.3g}, b = {steps})."
         is_unsure = abs(item.a) < CLEAR_Z * (slope_errors.get(item.id) or 0)
         if slope < 0 and (slope > NEGATIVE or is_unsure):
-            checks.append(Check(check, item.id, "noted", finding, examinees[item.id]))
+            checks.append(
+                Check(
+                    check=check,
+                    subject=item.id,
+                    verdict="noted",
+                    finding=finding,
+                    examinees=examinees[item.id],
+                )
+            )
         else:
-            checks.append(Check(check, item.id, "held", finding, examinees[item.id], cause, remedy))
+            checks.append(
+                Check(
+                    check=check,
+                    subject=item.id,
+                    verdict="held",
+                    finding=finding,
+                    examinees=examinees[item.id],
+                    likely_cause=cause,
+                    remedy=remedy,
+                )
+            )
     return checks or [passed("estimates", "No counted item has a negative or absurd parameter.")]

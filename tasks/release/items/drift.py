@@ -1,4 +1,4 @@
-"""Has the scale moved: what leaving the drifting anchors fixed does to the results."""
+"""Drift of anchor items: what leaving the drifting ones fixed does to the results."""
 
 from dataclasses import dataclass, replace
 
@@ -30,12 +30,10 @@ CHANCE = 0.001  # of holding sound anchors, all together
 
 @dataclass(frozen=True)
 class DriftImpact:
-    """What leaving the drifting anchors fixed does."""
+    """The findings on drift, and the share at each level with and without those anchors."""
 
     checks: list[Check]
-    table: pl.LazyFrame | None = (
-        None  # the share at each level, with and without the drifting anchors
-    )
+    table: pl.LazyFrame | None = None
 
 
 @cached_task("drift impact")
@@ -46,94 +44,97 @@ def judge_drift(
     bank: pl.DataFrame,
     scale: ScaleSettings | None,
 ) -> DriftImpact:
-    """A finding on each drifting anchor, from rescoring with those estimated like new items."""
+    """Judge each drifting anchor by rescoring with the drifting ones estimated as new items."""
     drift = stack_if_any(comparison.drift for comparison in comparisons)
     if drift is None:
-        return DriftImpact([])
+        return DriftImpact(checks=[])
     forms, fitting = list(zip(plan.sittings, scorers, strict=True)), plan.fitting
-    anchors, calibrated_on = (
-        [*read_parameters(plan.anchors).values()],
-        dict(bank["item_id", "n"].rows()),
-    )
+    anchors = [*read_parameters(plan.anchors).values()]
+    calibrated_on = dict(bank["item_id", "n"].rows())
     # The bank's own parameters are estimates too.
-    behind = pl.col("item_id").replace_strict(calibrated_on, return_dtype=pl.Float64)
-    z = pl.col("displacement").abs() / pl.col("se") / (1 + pl.col("n") / behind).sqrt().fill_null(1)
+    bank_n = pl.col("item_id").replace_strict(calibrated_on, return_dtype=pl.Float64)
+    z = pl.col("displacement").abs() / pl.col("se") / (1 + pl.col("n") / bank_n).sqrt().fill_null(1)
     # Sound anchors wander by more than their SEs say. Unless it moves scores far, a hold must
     # stand out from them.
     wander = (z**2).filter(~pl.col("drifting")).mean().sqrt().clip(1).fill_null(1)
     table = drift.collect().with_columns(z=z, wander=wander)
     drifting = table.filter(pl.col("drifting"))
-    checks = _disagreement(table.filter(~pl.col("drifting")), forms[0])
+    checks = _check_anchor_agreement(table.filter(~pl.col("drifting")), forms[0])
     if drifting.is_empty():
-        return DriftImpact(checks)
+        return DriftImpact(checks=checks)
     sound = [anchor for anchor in anchors if anchor.id not in drifting["item_id"]]
-    thetas = _rescored(forms, sound, fitting)
+    thetas = _rescore_with_sound_anchors(forms, sound, fitting)
     harm = shares = None
     if thetas is not None:
         now, freed = thetas
         touched = np.abs(freed - now) > 0
         harm = Harm.between(now[touched], freed[touched], scale, float(np.nanstd(now)))
         if scale and scale.levels and not forms[0][1].supplied:
-            shares = _shares_at_levels(now, freed, scale, forms[0][0].booklet.battery)
+            shares = _tabulate_level_shares(now, freed, scale, forms[0][0].booklet.battery)
     # Estimating an item again stirs the scores a little even where their mean stays put.
     matters = harm is None or abs(harm.shift) >= MATERIAL or harm.reaches(2 * MATERIAL)
     is_gross = harm is not None and abs(harm.shift) >= 3 * MATERIAL
-    clear = -scipy.special.ndtri(CHANCE / 2 / len(anchors))
-    for item, n, moved, evidence, usual in drifting[
+    critical_z = -scipy.special.ndtri(CHANCE / 2 / len(anchors))
+    for item, n, displacement, evidence, sound_rms_z in drifting[
         "item_id", "n", "displacement", "z", "wander"
     ].rows():
-        holds = matters and evidence >= clear * (1 if is_gross else usual)
+        holds = matters and evidence >= critical_z * (1 if is_gross else sound_rms_z)
         which = "it" if drifting.height == 1 else f"the {drifting.height} drifting anchors"
         effect = (
             f" For {harm.examinees:,} examinees, estimating {which} again {harm}." if harm else ""
         )
         checks.append(
             Check(
-                "drift",
-                item,
-                "held" if holds else "noted",
-                f"Anchor {item} has drifted from the bank by {moved:+.2f} in theta.{effect}",
-                harm.examinees if harm else n,
-                f"It has become {'harder' if moved > 0 else 'easier'}, or its row is mistyped.",
-                RECALIBRATE,
+                check="drift",
+                subject=item,
+                verdict="held" if holds else "noted",
+                finding=f"Anchor {item} has drifted from the bank by {displacement:+.2f} in "
+                f"theta.{effect}",
+                examinees=harm.examinees if harm else n,
+                likely_cause=f"It has become {'harder' if displacement > 0 else 'easier'}, "
+                "or its row is mistyped.",
+                remedy=RECALIBRATE,
             )
         )
-    return DriftImpact(checks, shares)
+    return DriftImpact(checks=checks, table=shares)
 
 
-def _disagreement(rest: pl.DataFrame, form: tuple[Sitting, Scorer]) -> list[Check]:
-    """Where many anchors drift, none stands out, and nothing says which of them hold the scale."""
+def _check_anchor_agreement(rest: pl.DataFrame, form: tuple[Sitting, Scorer]) -> list[Check]:
+    """Hold if the unflagged anchors scatter widely, as when so many drift that none stands out."""
     rest = rest.filter(pl.col("z") > 0)
     if rest.height < FEWEST_TO_DISAGREE:
         return []
-    moved, z = rest["displacement"].to_numpy(), rest["z"].to_numpy()
+    displacement, z = rest["displacement"].to_numpy(), rest["z"].to_numpy()
     # The SD of true displacements, as in DerSimonian and Laird's (1986) meta-analysis.
-    spread = np.sqrt(max((z**2).sum() - len(z), 0) / ((z / moved) ** 2).sum())
+    spread = np.sqrt(max((z**2).sum() - len(z), 0) / ((z / displacement) ** 2).sum())
     if (
         spread < DISAGREEMENT * form[1].prior.sd
         or scipy.special.chdtrc(len(z), (z**2).sum()) > 1e-9
     ):
         return []
-    gaps = np.abs(moved - np.median(moved))
+    gaps = np.abs(displacement - np.median(displacement))
     farthest = rest["item_id"].gather(np.argsort(-gaps)[: max((gaps > 1.25 * spread).sum(), 1)])
     return [
         Check(
-            "anchor_fit",
-            subject_of(battery=form[0].booklet.battery),
-            "held",
-            f"The anchors disagree with one another about the scale, by {spread:.2f} in theta. "
+            check="anchor_fit",
+            subject=subject_of(battery=form[0].booklet.battery),
+            verdict="held",
+            finding="The anchors disagree with one another about the scale, "
+            f"by {spread:.2f} in theta. "
             f"Farthest from the rest are {listed(farthest, 20)}.",
-            int(rest["n"].to_numpy().max()),
-            "Many have drifted, as when they are known in advance, or their rows are mistyped.",
-            "Check the bank's rows. Then list those that changed under `recalibrate` in [model].",
+            examinees=int(rest["n"].to_numpy().max()),
+            likely_cause="Many have drifted, as when they are known in advance, "
+            "or their rows are mistyped.",
+            remedy="Check the bank's rows. Then list those that changed under `recalibrate` in "
+            "[model].",
         )
     ]
 
 
-def _rescored(
+def _rescore_with_sound_anchors(
     forms: list[tuple[Sitting, Scorer]], sound: list[ItemParameters], fitting: Fitting
 ) -> tuple[Floats, Floats] | None:
-    """Everyone's theta as it stands, and with only the sound anchors fixed."""
+    """Everyone's theta as it stands, and with only `sound` fixed. None if that fit fails."""
     fixed = {anchor.id for anchor in sound}
     affected = [s for s, scorer in forms if {item.id for item in scorer.parameters} - fixed]
     data = CalibrationData(affected, lambda booklet: booklet.operational)
@@ -143,19 +144,19 @@ def _rescored(
         return None
     if not fit.converged:
         return None
-    again = read_parameters(build_bank(data.bank_rows(fit, None, sound, fit.population)))
+    refitted = read_parameters(build_bank(data.bank_rows(fit, None, sound, fit.population)))
     now, freed = [], []
     for sitting, scorer in forms:
         # A supplied table would hide the drift, since its scores do not follow the bank.
         scorer = scorer.supplying(None)
-        mended = replace(scorer, parameters=tuple(again.get(i.id, i) for i in scorer.parameters))
+        mended = replace(scorer, parameters=tuple(refitted.get(i.id, i) for i in scorer.parameters))
         for marks in map(read_marks, sitting.chunks):
             now.append(estimate_thetas(marks, scorer)[0])
             freed.append(now[-1] if mended == scorer else estimate_thetas(marks, mended)[0])
     return np.concatenate(now), np.concatenate(freed)
 
 
-def _shares_at_levels(
+def _tabulate_level_shares(
     now: Floats, freed: Floats, settings: ScaleSettings, battery: str | None
 ) -> pl.LazyFrame:
     scale, names = build_scale(settings), list_levels(settings)

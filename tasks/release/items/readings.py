@@ -43,42 +43,76 @@ FEWEST_TO_FIT = 10
 
 
 @dataclass(frozen=True)
+class WorkingModel:
+    """Rough item parameters and samples of sheets, for the checks before calibration."""
+
+    samples: tuple[pl.LazyFrame, ...]  # the marks of some examinees of each form
+    parameters: dict[str, ItemParameters]  # without new items that the samples cannot calibrate
+    banked: tuple[str, ...]
+
+
+@cached_task("working model")
+def fit_working_model(sittings: list[Sitting], blueprint: Blueprint) -> WorkingModel:
+    """Sample each form, keep the banked items, and fit a rough 2PL, 3PL or GPCM to the rest."""
+    ids = set(list_operational_ids(sittings))
+    anchors = [anchor for item, anchor in blueprint.fixed_parameters().items() if item in ids]
+    size = int(np.clip(SAMPLE_OF_ALL_FORMS // len(sittings), SMALLEST_SAMPLE, SAMPLE))
+    samples = tuple(
+        frame_marks(read_marks_at(s, draw_sample(s.examinees, size))).lazy() for s in sittings
+    )
+    parameters = {anchor.id: anchor for anchor in anchors}
+    if any(item.id not in parameters for s in sittings for item in s.booklet.operational):
+        sampled = [
+            replace(s, chunks=(sample,)) for s, sample in zip(sittings, samples, strict=True)
+        ]
+        parameters |= _fit_rough_parameters(sampled, anchors)
+    return WorkingModel(
+        samples=samples, parameters=parameters, banked=tuple(anchor.id for anchor in anchors)
+    )
+
+
+@dataclass(frozen=True)
 class Reading:
-    """Sheets as they were given, or as a repair would read them."""
+    """One form's answer sheets under a key and item parameters, as given or as repaired."""
 
     booklet: Booklet
     marks: Marks
     parameters: dict[str, ItemParameters]  # known apart from these sheets
-    # Items that only these sheets place. Each reading places them afresh, since parameters that
-    # were fitted to a mistake would favour the mistake.
-    own: frozenset[str] = field(default_factory=frozenset)
+    # Items that only these sheets can calibrate. Each reading estimates them afresh, since
+    # parameters that were fitted to a mistake would favour the mistake.
+    local_items: frozenset[str] = field(default_factory=frozenset)
     # By item, how much easier the rest of the form finds it than its parameters say, in logits.
     # That part of a group's residuals is not the group's own.
-    usual: dict[str, float] = field(default_factory=dict)
+    form_displacements: dict[str, float] = field(default_factory=dict)
 
     @property
     def examinees(self) -> int:
+        """The number of sheets."""
         return self.marks.shape[1]
 
     @cached_property
     def known(self) -> list[Item]:
+        """The operational items that have parameters."""
         return [item for item in self.booklet.operational if item.id in self.parameters]
 
     @cached_property
     def points(self) -> Ints:
+        """The maximum score of each known item."""
         return np.array([item.points for item in self.known])
 
     @cached_property
     def items(self) -> Items:
+        """The IRT model of the known items."""
         return build_items([self.parameters[item.id] for item in self.known])
 
     @cached_property
     def grid(self) -> ItemCurves:
+        """The known items' response curves on a grid of thetas."""
         return ItemCurves.of(self.items)
 
     @cached_property
     def codes(self) -> Ints:
-        """Persons x known items."""
+        """The item scores, as persons x known items. Missing ones are negative."""
         return self.booklet.scored(self.marks, "calibration", self.known).codes
 
     @cached_property
@@ -87,44 +121,55 @@ class Reading:
         if not self.known:
             return np.zeros((3, 0))
         sums = self.grid.residuals(self.codes).cells.sum(axis=1)
-        sums[0] -= sums[1] * np.array([self.usual.get(item.id, 0) for item in self.known])
+        sums[0] -= sums[1] * np.array(
+            [self.form_displacements.get(item.id, 0) for item in self.known]
+        )
         return remove_ability_shift(sums, self.grid.slope)
 
     @cached_property
     def displacements(self) -> dict[str, float]:
-        """What another set of sheets would take as `usual`."""
+        """By item, how much easier these sheets find it than its parameters say, in logits."""
         logits = np.clip(self.sums[0] / (self.sums[1] + 1), -2, 2)
-        return {item.id: float(own) for item, own in zip(self.known, logits, strict=True)}
+        return {item.id: float(logit) for item, logit in zip(self.known, logits, strict=True)}
 
     @cached_property
     def misfit(self) -> Misfit:
+        """The misfit of these sheets to the known items."""
         return Misfit.of(self.sums, self.points)
 
     @cached_property
     def log_likelihood_of_known(self) -> Floats:
+        """Each sheet's log-likelihood on the known items, against marking at random."""
         if not self.known:
             return np.zeros(self.examinees)
-        return _log_likelihood(self.grid, self.codes) + over_chance(self.known, self.codes)
+        return _compute_marginal_log_likelihood(self.grid, self.codes) + compute_chance_offset(
+            self.known, self.codes
+        )
 
     def log_likelihood_of_guessing(self, shares: Floats | float) -> Floats:
-        """The same, if every item were answered with the chance `shares`: one, or one each."""
+        """Like `log_likelihood_of_known`, if every point were earned with chance `shares`.
+
+        `shares` is one number, or one for each sheet.
+        """
         if not self.known:
             return np.zeros(self.examinees)
         rate = np.nan_to_num(shares).clip(0.01, 0.99).reshape(-1, 1)
         earned = self.codes.clip(0)
-        each = np.log(scipy.special.comb(self.points, earned) * rate**earned)
-        each += (self.points - earned) * np.log1p(-rate)
-        return (each * (self.codes >= 0)).sum(axis=1) + over_chance(self.known, self.codes)
+        by_item = np.log(scipy.special.comb(self.points, earned) * rate**earned)
+        by_item += (self.points - earned) * np.log1p(-rate)
+        return (by_item * (self.codes >= 0)).sum(axis=1) + compute_chance_offset(
+            self.known, self.codes
+        )
 
     @cached_property
     def log_likelihood(self) -> Floats:
-        """Of each sheet's marks, against marking at random, so that any two keys compare."""
+        """Each sheet's log-likelihood against marking at random, so that any two keys compare."""
         total = self.log_likelihood_of_known.copy()
-        if own := [item for item in self.booklet.operational if item.id in self.own]:
-            codes = self.booklet.scored(self.marks, "calibration", own).codes
-            total += _log_likelihood(ItemCurves.of(_placed(own, codes)), codes) + over_chance(
-                own, codes
-            )
+        if local := [item for item in self.booklet.operational if item.id in self.local_items]:
+            codes = self.booklet.scored(self.marks, "calibration", local).codes
+            total += _compute_marginal_log_likelihood(
+                ItemCurves.of(_estimate_steps(local, codes)), codes
+            ) + compute_chance_offset(local, codes)
         return total
 
     @cached_property
@@ -141,25 +186,30 @@ class Reading:
     def blank_shares(self, items: list[Item]) -> Floats:
         """The share of those who attempted the test who left each item blank."""
         attempted = self.booklet.attempts(self.marks) >= self.booklet.missing.min_attempted
-        own = self.marks[[item.column for item in items]][:, attempted]
-        return np.isin(own, (OMITTED, NOT_REACHED)).sum(axis=1) / max(attempted.sum(), 1)
+        marks = self.marks[[item.column for item in items]][:, attempted]
+        return np.isin(marks, (OMITTED, NOT_REACHED)).sum(axis=1) / max(attempted.sum(), 1)
 
     def thetas(self, without: Collection[str] = ()) -> Floats:
         """WLEs from the known items, but for those named."""
         chosen = [item for item in self.known if item.id not in without]
         if not chosen:
             return np.full(self.examinees, np.nan)
-        return self._thetas(chosen, build_items([self.parameters[item.id] for item in chosen]))
+        return self._estimate_thetas(
+            chosen, build_items([self.parameters[item.id] for item in chosen])
+        )
 
-    def thetas_beside(self, mended: "Reading") -> tuple[Floats, Floats]:
-        """WLEs as given and as mended, from all items, placed by the mended sheets."""
+    def compare_thetas(self, mended: "Reading") -> tuple[Floats, Floats]:
+        """WLEs as given and as mended, with every item's steps estimated from the mended sheets.
+
+        Where the two readings' items differ in points, it returns shares of the points.
+        """
         now, then = self.booklet.operational, mended.booklet.operational
         if [item.points for item in now] != [item.points for item in then]:
             return self.shares, mended.shares
-        items = _placed(list(then), mended.booklet.scored(mended.marks, "scoring").codes)
-        return self._thetas(now, items), mended._thetas(then, items)
+        items = _estimate_steps(list(then), mended.booklet.scored(mended.marks, "scoring").codes)
+        return self._estimate_thetas(now, items), mended._estimate_thetas(then, items)
 
-    def _thetas(self, chosen: Sequence[Item], items: Items) -> Floats:
+    def _estimate_thetas(self, chosen: Sequence[Item], items: Items) -> Floats:
         codes = self.booklet.scored(self.marks, "scoring", chosen).codes
         return estimate_theta(Responses(codes), items, "wle", Population())[0]
 
@@ -168,9 +218,9 @@ def unread_shares(booklet: Booklet, marks: Marks) -> Floats:
     """From items x persons marks, each person's share of counted items omitted or marked twice."""
     if marks.min(initial=0) >= NOT_ADMINISTERED:
         return np.zeros(marks.shape[1])
-    own = marks[[item.column for item in booklet.operational]]
-    unread = ((own == OMITTED) | (own == MULTIPLE)).sum(axis=0, dtype=np.int16)
-    return unread / (own != NOT_ADMINISTERED).sum(axis=0, dtype=np.int16).clip(1)
+    counted = marks[[item.column for item in booklet.operational]]
+    unread = ((counted == OMITTED) | (counted == MULTIPLE)).sum(axis=0, dtype=np.int16)
+    return unread / (counted != NOT_ADMINISTERED).sum(axis=0, dtype=np.int16).clip(1)
 
 
 def earned_shares(codes: Ints, points: Ints) -> Floats:
@@ -186,33 +236,29 @@ def chance_of_each_score(item: Item) -> Floats:
     return np.maximum(counts, 1) / len(item.options)
 
 
-def over_chance(items: list[Item], codes: Ints) -> Floats:
-    """Turns a log-likelihood of scores into one of marks, with wrong options equally likely."""
+def compute_chance_offset(items: list[Item], codes: Ints) -> Floats:
+    """What to add to each sheet's log-likelihood of scores to get that of its marks.
+
+    Wrong options are taken as equally likely, and marking at random is the baseline.
+    """
     table = np.zeros((len(items), max(item.points for item in items) + 2))
     for row, item in zip(table, items, strict=True):
         row[: item.points + 1] = -np.log(chance_of_each_score(item))
     return table[np.arange(len(items)), codes].sum(axis=1)  # a missing -1 finds the last 0
 
 
-def _log_likelihood(grid: ItemCurves, codes: Ints) -> Floats:
+def _compute_marginal_log_likelihood(grid: ItemCurves, codes: Ints) -> Floats:
     by_node = grid.log_likelihood(codes)
     return posterior(by_node + grid.log_prior(grid.fit_population(by_node)))[1]
 
 
-def _placed(items: list[Item], codes: Ints) -> Items:
-    """Equal slopes, and steps from the log-odds of neighbouring scores."""
+def _estimate_steps(items: list[Item], codes: Ints) -> Items:
+    """Rough items with equal slopes, and steps from the log-odds of neighbouring scores."""
     steps = np.full((len(items), max(item.points for item in items)), np.nan)
     for row, item, column in zip(steps, items, codes.T, strict=True):
         counts = np.bincount(column[column >= 0], minlength=item.points + 1) + 0.5
         row[: item.points] = -np.diff(np.log(counts))
     return Items.from_abc(ROUGH_SLOPE, steps)
-
-
-@dataclass(frozen=True)
-class WorkingModel:
-    samples: tuple[pl.LazyFrame, ...]  # the marks of some examinees of each form
-    parameters: dict[str, ItemParameters]  # it lacks new items that the samples cannot place
-    banked: tuple[str, ...]
 
 
 def draw_sample(count: int, size: int) -> Ints:
@@ -224,43 +270,27 @@ def read_marks_at(sitting: Sitting, places: Ints) -> Marks:
     """The marks of the examinees at these places on the form, which are in rising order."""
     parts, start = [], 0
     for chunk in sitting.chunks:
-        low, high = np.searchsorted(places, [start, start + (count_rows(chunk))])
+        low, high = np.searchsorted(places, [start, start + count_rows(chunk)])
         if high > low:
             parts.append(read_marks(chunk)[:, places[low:high] - start])
         start += count_rows(chunk)
     return np.hstack(parts)
 
 
-@cached_task("working model")
-def fit_working_model(sittings: list[Sitting], blueprint: Blueprint) -> WorkingModel:
-    """Banked items stay as they are. The others get a rough 2PL, 3PL or GPCM from a sample."""
-    ids = set(list_operational_ids(sittings))
-    anchors = [anchor for item, anchor in blueprint.fixed_parameters().items() if item in ids]
-    size = int(np.clip(SAMPLE_OF_ALL_FORMS // len(sittings), SMALLEST_SAMPLE, SAMPLE))
-    samples = tuple(_stored(read_marks_at(s, draw_sample(s.examinees, size))) for s in sittings)
-    parameters = {anchor.id: anchor for anchor in anchors}
-    if any(item.id not in parameters for s in sittings for item in s.booklet.operational):
-        sampled = [replace(s, chunks=(own,)) for s, own in zip(sittings, samples, strict=True)]
-        parameters |= _rough_parameters(sampled, anchors)
-    return WorkingModel(samples, parameters, tuple(anchor.id for anchor in anchors))
-
-
 def refit_working_model(
     model: WorkingModel, sheets: list[tuple[Booklet, Marks]]
 ) -> dict[str, ItemParameters]:
-    """The model's parameters, with the items that the bank lacks placed by these sheets alone."""
+    """The model's parameters, with the unbanked items estimated from these sheets alone."""
     if len(model.parameters) == len(model.banked):
         return model.parameters
-    sittings = [Sitting(booklet, (_stored(marks),)) for booklet, marks in sheets if marks.size]
+    sittings = [
+        Sitting(booklet, (frame_marks(marks).lazy(),)) for booklet, marks in sheets if marks.size
+    ]
     anchors = [model.parameters[item] for item in model.banked]
-    return model.parameters | _rough_parameters(sittings, anchors)
+    return model.parameters | _fit_rough_parameters(sittings, anchors)
 
 
-def _stored(marks: Marks) -> pl.LazyFrame:
-    return frame_marks(marks).lazy()
-
-
-def _rough_parameters(
+def _fit_rough_parameters(
     sittings: list[Sitting], anchors: list[ItemParameters]
 ) -> dict[str, ItemParameters]:
     left_out: set[str] = set()

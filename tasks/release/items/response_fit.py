@@ -1,4 +1,4 @@
-"""Do the responses behave as the bank and key say: each form, file, group, run of rows and item?"""
+"""Checks that each form, file, group, run of rows and item fits the bank and the key."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -46,10 +46,11 @@ class _Form:
 
     @property
     def sampled(self) -> Ints:
-        """The rows of `cohort`."""
+        """The input rows of the sheets in `cohort`."""
         return self.rows[draw_sample(len(self.rows), self.cohort.examinees)]
 
     def sheets_at(self, rows: Ints) -> Reading:
+        """Read the form's sheets at these input rows."""
         return replace(
             self.cohort, marks=read_marks_at(self.sitting, np.searchsorted(self.rows, rows))
         )
@@ -66,7 +67,7 @@ def check_responses(
 ) -> list[Check]:
     """One battery's checks of fit. `files` has the number of examinees in each input file."""
     battery, scale = sittings[0].booklet.battery, scale if model.banked else None
-    forms = list(_forms(people, sittings, model))
+    forms = list(_load_forms(people, sittings, model))
     partitions = partition_groups(people, group_by)
     if len(files) > 1:
         names = pl.Series(list(files)).gather(np.repeat(np.arange(len(files)), [*files.values()]))
@@ -76,56 +77,64 @@ def check_responses(
     suspects = find_suspects(surveys, partitions) if surveys else []
     blamed = np.zeros(count_rows(people), dtype=bool)
     in_units = list(_diagnose_suspects(suspects, usable, model, blamed, scale))
-    rest = next(iter(_rest_of_each_form(blamed, forms, model).values()))
+    rest = next(iter(_sample_other_sheets(blamed, forms, model).values()))
     model = replace(model, parameters=rest.parameters)
-    cleared = [(form, own) for form in forms if (own := _whole_form(form, forms, model, blamed))]
+    cleared = [
+        (form, sample)
+        for form in forms
+        if (sample := _sample_unblamed_sheets(form, forms, model, blamed))
+    ]
     booklets = [form.sitting.booklet for form in forms]
     by_form = {
-        own.booklet.form: _check_form(own, int((~blamed[form.rows]).sum()), booklets, model, scale)
-        for form, own in cleared
+        sample.booklet.form: _check_form(
+            sample, int((~blamed[form.rows]).sum()), booklets, model, scale
+        )
+        for form, sample in cleared
     }
-    checks = [check for _, own in by_form.values() for check in own]
+    checks = [check for _, rows in by_form.values() for check in rows]
     for suspect, fault, size in in_units:
         # A fault of the whole form shows in its groups too.
         wider = [by_form[name] for name in fault.forms if name in by_form]
-        is_its_own = fault.is_gross and not any(w and w.holds and w.is_repaired for w, _ in wider)
-        ids = () if is_its_own else tuple(check.id for _, own in wider for check in own)
+        is_separate = fault.is_gross and not any(f and f.holds and f.is_repaired for f, _ in wider)
+        ids = () if is_separate else tuple(check.id for _, rows in wider for check in rows)
         subject = subject_of(suspect.subject, battery=battery)
         checks.append(
-            replace(_row(suspect.check, subject, suspect.title, size, fault), follows=ids)
+            replace(_word_fault(suspect.check, subject, suspect.title, size, fault), follows=ids)
         )
     for form, survey in zip(usable, surveys, strict=True):
-        checks += _scattered(form, survey.least_likely[~blamed[survey.least_likely]], forms)
+        checks += _check_scattered(form, survey.least_likely[~blamed[survey.least_likely]], forms)
     samples = [
-        (replace(form.cohort, marks=own.marks, parameters=model.parameters), len(form.rows))
-        for form, own in cleared
+        (replace(form.cohort, marks=sample.marks, parameters=model.parameters), len(form.rows))
+        for form, sample in cleared
     ]
     for_runs = [f for f, survey in zip(usable, surveys, strict=True) if survey.runs is not None]
-    checks += _coverage(forms, [form for form, _ in cleared], for_runs, battery)
+    checks += _report_coverage(forms, [form for form, _ in cleared], for_runs, battery)
     return [*checks, *check_shared_items(samples), *pass_partitions(partitions if usable else [])]
 
 
 def _check_form(
-    given: Reading,
+    reading: Reading,
     size: int,
     forms: list[Booklet],
     model: WorkingModel,
     scale: ScaleSettings | None,
 ) -> tuple[Fault | None, list[Check]]:
     """The fault of a form as a whole, if it has one, and the findings on it or on its items."""
-    fault = diagnose([given], forms, scale, model.banked, EVIDENCE_FOR_A_FORM)
-    by_item, name = list(check_items(given, size, model.banked, scale)), given.booklet.form
-    if len(given.booklet.operational) >= FEWEST_ITEMS:
-        fault = fault or diagnose_extremes(given.shares, (name,))
-    names_items = any(check.verdict == "held" for check in by_item) and lies_in_few_items(given)
+    fault = diagnose([reading], forms, scale, model.banked, EVIDENCE_FOR_A_FORM)
+    by_item, name = list(check_items(reading, size, model.banked, scale)), reading.booklet.form
+    if len(reading.booklet.operational) >= FEWEST_ITEMS:
+        fault = fault or diagnose_extremes(reading.shares, (name,))
+    names_items = any(check.verdict == "held" for check in by_item) and lies_in_few_items(reading)
     if fault is None or (names_items and not fault.is_repaired):
         return None, by_item
-    subject = subject_of(name, battery=given.booklet.battery)
-    row = _row("form_fit", subject, name and f"form {name}", size, fault)
+    subject = subject_of(name, battery=reading.booklet.battery)
+    row = _word_fault("form_fit", subject, name and f"form {name}", size, fault)
     return fault, [row, *by_item]
 
 
-def _forms(people: pl.LazyFrame, sittings: list[Sitting], model: WorkingModel) -> Iterator[_Form]:
+def _load_forms(
+    people: pl.LazyFrame, sittings: list[Sitting], model: WorkingModel
+) -> Iterator[_Form]:
     everyone = np.arange(count_rows(people))
     rows_by_form: dict[str | None, Ints] = {None: everyone}
     if sittings[0].booklet.form is not None:
@@ -133,8 +142,10 @@ def _forms(people: pl.LazyFrame, sittings: list[Sitting], model: WorkingModel) -
         units = by_form.rows_of(np.arange(len(by_form.names)))
         rows_by_form = {by_form.names[unit]: rows for unit, rows in units}
     for sitting, sample in zip(sittings, model.samples, strict=True):
-        cohort = Reading(sitting.booklet, read_marks(sample), model.parameters)
-        yield _Form(sitting, rows_by_form[sitting.booklet.form], cohort)
+        cohort = Reading(
+            booklet=sitting.booklet, marks=read_marks(sample), parameters=model.parameters
+        )
+        yield _Form(sitting=sitting, rows=rows_by_form[sitting.booklet.form], cohort=cohort)
 
 
 def _diagnose_suspects(
@@ -148,32 +159,34 @@ def _diagnose_suspects(
     if not suspects:
         return
     booklets = [form.sitting.booklet for form in forms]
-    samples = [own.rows[draw_sample(len(own.rows), SHEETS_DIAGNOSED)] for own in suspects]
+    samples = [s.rows[draw_sample(len(s.rows), SHEETS_DIAGNOSED)] for s in suspects]
     wanted = np.unique(np.concatenate(samples))
-    # Every suspect's sheets in one reading of the chunks.
-    held_rows = [(form, np.intersect1d(wanted, form.rows, assume_unique=True)) for form in forms]
-    read = [(form, rows, form.sheets_at(rows)) for form, rows in held_rows if len(rows)]
+    # Read every suspect's sheets in one pass over the chunks.
+    rows_by_form = [(form, np.intersect1d(wanted, form.rows, assume_unique=True)) for form in forms]
+    read = [(form, rows, form.sheets_at(rows)) for form, rows in rows_by_form if len(rows)]
     for suspect, sample in zip(suspects, samples, strict=True):
         if blamed[suspect.rows].mean() > 0.8:
             continue
         doubted = blamed.copy()
         doubted[suspect.rows] = True
-        # The greater part of a cohort is no exception to it, and so is measured against itself.
+        # A suspect that is most of the cohort stays in the sample that it is compared with.
         is_minority = doubted.sum() <= (len(blamed) + blamed.sum()) / 2
-        rest = _rest_of_each_form(doubted if is_minority else blamed, forms, model)
+        rest = _sample_other_sheets(doubted if is_minority else blamed, forms, model)
         sheets, cohorts = [], []
         for form, rows, everyone in read:
-            if (own := np.isin(rows, sample[~blamed[sample]])).any():
+            if (is_sampled := np.isin(rows, sample[~blamed[sample]])).any():
                 cohorts.append(rest[form.sitting.booklet.form])
-                usual = cohorts[-1].displacements
-                sheets.append(replace(cohorts[-1], marks=everyone.marks[:, own], usual=usual))
+                marks, displacements = everyone.marks[:, is_sampled], cohorts[-1].displacements
+                sheets.append(replace(cohorts[-1], marks=marks, form_displacements=displacements))
         if not sheets:
             continue
         fault = diagnose(sheets, booklets, scale)
         if not (fault and fault.holds and fault.is_repaired):
-            beside = diagnose_beside_form(sheets, cohorts)
-            if beside and ((beside.holds and beside.cause) or not (fault and fault.holds)):
-                fault = beside
+            against_form = diagnose_beside_form(sheets, cohorts)
+            if against_form and (
+                (against_form.holds and against_form.cause) or not (fault and fault.holds)
+            ):
+                fault = against_form
         # Absent examinees are often listed together.
         if fault and not (fault.is_absence and suspect.check == "rows_fit"):
             on_forms = [form.rows for form in forms if form.sitting.booklet.form in fault.forms]
@@ -182,21 +195,27 @@ def _diagnose_suspects(
             blamed[touched] |= fault.holds
 
 
-def _rest_of_each_form(
+def _sample_other_sheets(
     rows: Bools, forms: list[_Form], model: WorkingModel
 ) -> dict[str | None, Reading]:
-    """Each form's sample as a yardstick. A large faulty part would bend it, and so hide itself."""
+    """Each form's sample to compare a suspect with, by form.
+
+    Where `rows` mark many examinees, they are left out and the working model is fitted again, since
+    a large faulty set would bend the model and so hide itself.
+    """
     if rows.mean() < BENDS_THE_MODEL:
         return {form.cohort.booklet.form: form.cohort for form in forms}
     rest = [(form.cohort.booklet, form.cohort.marks[:, ~rows[form.sampled]]) for form in forms]
     parameters = refit_working_model(model, rest)
     return {
-        booklet.form: Reading(booklet, marks if marks.size else form.cohort.marks, parameters)
+        booklet.form: Reading(
+            booklet=booklet, marks=marks if marks.size else form.cohort.marks, parameters=parameters
+        )
         for form, (booklet, marks) in zip(forms, rest, strict=True)
     }
 
 
-def _whole_form(
+def _sample_unblamed_sheets(
     form: _Form, forms: list[_Form], model: WorkingModel, blamed: Bools
 ) -> Reading | None:
     """The form's sample without the sheets already blamed, or None if too few are left."""
@@ -207,49 +226,67 @@ def _whole_form(
     seen = Counter[str]()
     for other in forms:
         seen.update({item.id: other.cohort.examinees for item in other.cohort.booklet.operational})
-    own = frozenset(
+    local_items = frozenset(
         item.id
         for item in cohort.booklet.operational
         if item.id not in model.banked
         and (item.id not in model.parameters or seen[item.id] < 1.5 * cohort.examinees)
     )
-    known = {item: its for item, its in model.parameters.items() if item not in own}
-    return Reading(cohort.booklet, cohort.marks[:, clean], known, own)
+    known = {
+        item: parameters for item, parameters in model.parameters.items() if item not in local_items
+    }
+    return Reading(
+        booklet=cohort.booklet,
+        marks=cohort.marks[:, clean],
+        parameters=known,
+        local_items=local_items,
+    )
 
 
-def _row(check: str, subject: str | None, title: str | None, size: int, fault: Fault) -> Check:
+def _word_fault(
+    check: str, subject: str | None, title: str | None, size: int, fault: Fault
+) -> Check:
     sheets = f"The {counted(size, 'answer sheet')}" + (f" of {title}" if title else "")
     cause = f"They {fault.cause}." if fault.cause else "None of the usual repairs mends them."
     verdict = "held" if fault.holds else "noted"
-    return Check(check, subject, verdict, f"{sheets} {fault.finding}.", size, cause, fault.remedy)
+    return Check(
+        check=check,
+        subject=subject,
+        verdict=verdict,
+        finding=f"{sheets} {fault.finding}.",
+        examinees=size,
+        likely_cause=cause,
+        remedy=fault.remedy,
+    )
 
 
-def _scattered(form: _Form, rows: Ints, forms: list[_Form]) -> Iterator[Check]:
+def _check_scattered(form: _Form, rows: Ints, forms: list[_Form]) -> Iterator[Check]:
     """Single sheets that a repair suits far better than the key does, and than guessing does."""
     if len(rows) < FEWEST_SCATTERED or len(form.cohort.known) < FEWEST_ITEMS:
         return
-    given, booklet = form.sheets_at(rows), form.sitting.booklet
-    plain = np.maximum(given.log_likelihood, given.log_likelihood_of_guessing(given.shares))
+    reading, booklet = form.sheets_at(rows), form.sitting.booklet
+    plain = np.maximum(reading.log_likelihood, reading.log_likelihood_of_guessing(reading.shares))
     bar = plain + max(SCATTERED_EVIDENCE, np.log(len(form.rows)))
-    repairs = propose_sheet_repairs(given, [other.sitting.booklet for other in forms])
+    repairs = propose_sheet_repairs(reading, [other.sitting.booklet for other in forms])
     counts = [(int((repair.reading.log_likelihood > bar).sum()), repair) for repair in repairs]
     count, repair = max(counts, key=lambda pair: pair[0])
     if count >= FEWEST_SCATTERED / 2:
         many = count >= max(FEWEST_SCATTERED, SCATTERED_SHARE * len(form.rows))
         on_form = f" of form {booklet.form}" if booklet.form else ""
         yield Check(
-            "scattered_fit",
-            subject_of(booklet.form, battery=booklet.battery),
-            "held" if many else "noted",
-            f"At least {count:,} answer sheets{on_form}, in no one group or batch, fit far better "
-            "once repaired. They are among those with the lowest scores or the worst fit.",
-            count,
-            f"They {repair.cause}.",
-            repair.remedy,
+            check="scattered_fit",
+            subject=subject_of(booklet.form, battery=booklet.battery),
+            verdict="held" if many else "noted",
+            finding=f"At least {count:,} answer sheets{on_form}, in no one group or batch, "
+            "fit far better once repaired. "
+            "They are among those with the lowest scores or the worst fit.",
+            examinees=count,
+            likely_cause=f"They {repair.cause}.",
+            remedy=repair.remedy,
         )
 
 
-def _coverage(
+def _report_coverage(
     forms: list[_Form],
     checked: list[_Form],
     for_runs: list[_Form],
@@ -262,8 +299,10 @@ def _coverage(
 
     of_battery, checks = subject_of("some" if checked else None, battery=battery), []
     if checked:
-        found = f"{counted(len(checked), 'form')} checked against the key, the bank and each other."
-        checks += [passed("form_fit", found, examinees(checked))]
+        finding = (
+            f"{counted(len(checked), 'form')} checked against the key, the bank and each other."
+        )
+        checks += [passed("form_fit", finding, examinees(checked))]
         checks += [passed("item_fit", "No item is far out of line.", examinees(checked))]
     if small := len(forms) - len(checked):
         why = f"{counted(small, 'form')} had under {FEWEST_ON_A_FORM} answer sheets to check."

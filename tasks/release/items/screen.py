@@ -34,14 +34,19 @@ class Screening:
 
     @classmethod
     def of(cls, study: ItemStudy) -> Self:
-        """From a study file."""
+        """Take the settings from a study."""
         declared = DeclaredItems(
             has_bank=bool(study.model.bank),
             has_items_file=bool(study.items),
             new_items=study.model.new_items or study.model.link != "fixed",
             recalibrate=study.model.recalibrate,
         )
-        return cls(declared, study.report.group_by, study.scale, bool(study.model.drift))
+        return cls(
+            declared=declared,
+            group_by=study.report.group_by,
+            scale=study.scale,
+            checks_drift=bool(study.model.drift),
+        )
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class ScreenedBattery:
 
     @property
     def name(self) -> str | None:
-        """None for a test without batteries."""
+        """The battery's name, or None for a test without batteries."""
         return self.sittings[0].booklet.battery
 
 
@@ -63,8 +68,8 @@ def screen_test(
     blueprint: Blueprint, cohort: Cohort, missing: Missing, settings: Screening
 ) -> tuple[list[ScreenedBattery], list[list[Check]]]:
     """Run the checks that need no calibration. Returns each battery, and every task's findings."""
-    taken = zip(blueprint.forms, cohort.chunks, strict=True)
-    copies = [check_copies.submit(form.name, chunks) for form, chunks in taken if chunks]
+    forms = zip(blueprint.forms, cohort.chunks, strict=True)
+    copies = [check_copies.submit(form.name, chunks) for form, chunks in forms if chunks]
     batteries = [
         _screen_battery(blueprint, cohort, sittings, settings)
         for sittings in cohort.by_battery(blueprint, missing)
@@ -73,7 +78,7 @@ def screen_test(
     tallies = [of_form for battery in batteries for of_form in battery.tallies]
     findings = [check_completeness(blueprint, sittings, tallies, settings.declared)]
     findings += [future.result() for future in copies]
-    return batteries, findings + [found for battery in batteries for found in battery.findings]
+    return batteries, findings + [of_task for battery in batteries for of_task in battery.findings]
 
 
 def _screen_battery(
@@ -97,7 +102,10 @@ def _screen_battery(
 
 
 def compare_anchors(plan: CalibrationPlan) -> tuple[list[ItemFit], list[BankComparison]]:
-    """Calibrate each set of linked forms without the bank, and set its anchors against the fit."""
+    """Calibrate each set of linked forms without the bank, and compare its anchors with it.
+
+    Returns the free fits and the comparisons, one of each for each set.
+    """
     free = calibrate_freely.map(plan.linked, unmapped(plan.fitting)).result()
     comparisons = compare_with_bank.map(plan.linked, free, unmapped(plan.anchors), plan.drift)
     return free, comparisons.result()

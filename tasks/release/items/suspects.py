@@ -31,34 +31,36 @@ LEAST_LIKELY = 1000  # sheets of each form
 
 @dataclass(frozen=True)
 class Survey:
-    """What the pass found on one form."""
+    """The statistics of one form's groups and files, its suspect runs and its worst sheets."""
 
-    by_unit: list[Floats]  # for each partition, the `statistics` of its units
+    by_unit: list[Floats]  # for each partition, statistics x units, from `compute_statistics`
     runs: list[RowRun] | None  # None where runs of rows cannot be checked
-    least_likely: Ints  # rows
+    least_likely: Ints  # the input rows of the sheets that fit worst
 
 
 @dataclass(frozen=True)
 class _Stretch:
-    """What it found among some neighbouring sheets."""
+    """The same for a block of neighbouring sheets, with the units' sums not yet combined."""
 
     by_unit: list[tuple[Ints, Floats, Floats]]  # for each partition: the units seen, their sums
     runs: list[RowRun]
-    likelihood: Floats  # of each sheet's marks, for each answer
+    likelihood: Floats  # each sheet's log-likelihood per answer
 
 
 class _Surveyor:
-    """Residuals are taken from the form's own means, so that a wrong bank accuses no group."""
+    """Sums one form's residuals. They are centred by item, so a wrong bank accuses no group."""
 
     def __init__(self, cohort: Reading, examinees: int, partitions: Sequence[Partition]) -> None:
         self.cohort, self.partitions, grid = cohort, partitions, cohort.grid
         self.examinees = examinees
-        own = grid.fit_population(grid.log_likelihood(cohort.codes))
+        population = grid.fit_population(grid.log_likelihood(cohort.codes))
         # A wide prior, since a set's own mean is not known yet.
-        self.prior = Population(own.mean, max(1.5 * own.sd, float(np.ptp(grid.nodes)) / 16))
+        self.prior = Population(
+            population.mean, max(1.5 * population.sd, float(np.ptp(grid.nodes)) / 16)
+        )
         codes = cohort.booklet.scored(cohort.marks, "scoring", cohort.known).codes
         residual, _, answers = grid.residuals(codes, self.prior).cells.sum(axis=1)
-        self.usual = residual / np.maximum(answers, 1)
+        self.mean_residual = residual / np.maximum(answers, 1)
         values, weights = self.profile(cohort.marks, codes)
         self.usual_profile = (values * weights).sum(axis=0) / weights.sum(axis=0).clip(1)
         chances = np.array([chance_of_each_score(item)[[0, -1]] for item in cohort.known])
@@ -66,8 +68,8 @@ class _Surveyor:
         self.floor = NEAR_CHANCE if cohort.items.floor.any() else NEAR_NONE
         self.seeks_runs = len(cohort.known) >= FEWEST_ITEMS and not is_sorted_by_responses(codes)
 
-    def statistics(self, sums: Floats, totals: Floats | None = None) -> Floats:
-        """For each set: the four sums of `Misfit`, its wild items, `far_out` and its size."""
+    def compute_statistics(self, sums: Floats, totals: Floats | None = None) -> Floats:
+        """For each set: the four `Misfit` sums, its wild items, `profile_strength` and its size."""
         points, sums = self.cohort.points, remove_ability_shift(sums, self.cohort.grid.slope)
         # A large set pulls the form's means towards its own, so it is set against the rest.
         rest = (1 - sums[2] / self.examinees).clip(0.5)
@@ -75,9 +77,9 @@ class _Surveyor:
         gaps, z = item_gaps(sums, points)
         is_far = gaps**2 >= SUSPECT_GAP**2 + CLASS_GAP / sums[2].clip(1)
         wild = (is_far & (np.abs(z) >= SUSPECT_GAP_Z)).sum(axis=-1)
-        far_out = 0 * wild if totals is None else self.far_out(totals)
+        oddness = 0 * wild if totals is None else self.profile_strength(totals)
         return np.stack(
-            [*vars(Misfit.of(sums, points)).values(), wild, far_out, sums[2].max(axis=-1)]
+            [*vars(Misfit.of(sums, points)).values(), wild, oddness, sums[2].max(axis=-1)]
         )
 
     def profile(self, marks: Marks, codes: Ints) -> Floats:
@@ -95,8 +97,8 @@ class _Surveyor:
             columns.append(((graded == score).sum(axis=1) / answers.clip(1), answers > 0))
         return np.array(columns, dtype=np.float32).transpose(1, 2, 0)
 
-    def far_out(self, totals: Floats) -> Floats:
-        """Above 0 for sets whose profile is odd in a way that the model would fit all the same."""
+    def profile_strength(self, totals: Floats) -> Floats:
+        """Above 0 for sets with extreme scores, many blanks or a score that is never given."""
         gap, n = totals
         mean, usual = self.usual_profile + gap / n.clip(1), self.usual_profile
         is_odd = (mean < 1e-3) & (n * usual * (self.cohort.points > 1).sum() >= FEWEST_EXPECTED)
@@ -106,86 +108,108 @@ class _Surveyor:
         return np.where(is_odd, gap**2 / (n + 1), 0).sum(axis=-1)
 
     def misfit_strength(self, sums: Floats) -> Floats:
-        """`_strength` of windows. Nearly all pass at a glance, and need no more."""
+        """How suspect each window of rows is. A cheap bound clears nearly all of them first."""
         strength = np.zeros(sums.shape[1])
         squares = np.einsum("wj,wj->w", sums[0], sums[0])
         doubtful = np.flatnonzero(squares >= 1.5 * sums[1].sum(axis=1))
-        strength[doubtful] = _strength(self.statistics(sums[:, doubtful]))
+        strength[doubtful] = _compute_strength(self.compute_statistics(sums[:, doubtful]))
         return strength
 
     def survey(self, marks: Marks, rows: Ints) -> _Stretch:
-        """`rows` are where these sheets stand in the input."""
+        """Survey a block of sheets, whose places in the input are `rows`."""
         cohort = self.cohort
         codes = cohort.booklet.scored(marks, "scoring", cohort.known).codes
-        found = cohort.grid.residuals(codes, self.prior)
-        cells, totals = found.cells, self.profile(marks, codes)
-        cells[0] -= self.usual * cells[2]
+        residuals = cohort.grid.residuals(codes, self.prior)
+        cells, totals = residuals.cells, self.profile(marks, codes)
+        cells[0] -= self.mean_residual * cells[2]
         shares, has_score = totals[0, :, 0].copy(), totals[1, :, 0] > 0
         totals[0] = (totals[0] - self.usual_profile) * totals[1]
         by_unit, runs = [], []
         for partition in self.partitions:
             seen, unit = np.unique(partition.codes[rows], return_inverse=True)
             sums = (
-                np.stack([sum_by_unit(a, unit, len(seen)) for a in own]) for own in (cells, totals)
+                np.stack([sum_by_unit(a, unit, len(seen)) for a in table])
+                for table in (cells, totals)
             )
             by_unit.append((seen, *sums))
-        for values, strength in ((cells, self.misfit_strength), (totals, self.far_out)):
+        for values, strength in ((cells, self.misfit_strength), (totals, self.profile_strength)):
             for window in find_outlying_windows(values, strength) if self.seeks_runs else ():
                 run = refine_window(values[0], window)
                 size = max(
-                    strength(values[:, own].sum(axis=1, keepdims=True))[0] for own in (window, run)
+                    strength(values[:, span].sum(axis=1, keepdims=True))[0]
+                    for span in (window, run)
                 )
                 start, stop = int(rows[run.start]), int(rows[run.stop - 1]) + 1
                 kind = cohort.booklet.form, values is cells
-                runs.append(RowRun(start, stop, float(size), kind, values[0, run].mean(axis=0)))
+                runs.append(
+                    RowRun(
+                        start=start,
+                        stop=stop,
+                        strength=float(size),
+                        kind=kind,
+                        pattern=values[0, run].mean(axis=0),
+                    )
+                )
         answers = cells[2] @ np.ones(cells.shape[2], dtype=np.float32)
-        likelihood = found.log_marginal / answers.clip(1) + self.worth_of_a_point * shares
-        return _Stretch(by_unit, runs, np.where(has_score, likelihood, np.inf).astype(np.float32))
+        likelihood = residuals.log_marginal / answers.clip(1) + self.worth_of_a_point * shares
+        return _Stretch(
+            by_unit=by_unit,
+            runs=runs,
+            likelihood=np.where(has_score, likelihood, np.inf).astype(np.float32),
+        )
 
 
-def _strength(statistics: Floats) -> Floats:
+def _compute_strength(statistics: Floats) -> Floats:
     """Above 0 for the sets that are suspect, and larger where the fault is more concentrated."""
-    misfit, (wild, far_out, n) = Misfit(*statistics[:4]), statistics[4:]
+    misfit, (wild, oddness, n) = Misfit(*statistics[:4]), statistics[4:]
     is_large = misfit.size**2 >= SUSPECT_SIZE**2 + CLASS_MISFIT / n.clip(1)
     suspect = ((misfit.z >= SUSPECT_Z) & is_large) | (wild > 0)
-    return np.where(suspect, np.maximum(misfit.excess, 1e-9), 0) + far_out
+    return np.where(suspect, np.maximum(misfit.excess, 1e-9), 0) + oddness
 
 
 def survey_form(
     sitting: Sitting, cohort: Reading, rows: Ints, partitions: Sequence[Partition]
 ) -> Survey:
-    """`cohort` is a sample of the form's sheets, and `rows` are all their rows in the input."""
+    """Survey every sheet of a form. `cohort` is a sample, and `rows` all their input rows."""
     surveyor, width = _Surveyor(cohort, len(rows), partitions), len(cohort.known)
     # Only the units on this form, so that many forms do not multiply the memory.
     units = [np.flatnonzero(np.bincount(partition.codes[rows])) for partition in partitions]
     sums = [
-        (np.zeros((3, len(own), width)), np.zeros((2, len(own), len(surveyor.usual_profile))))
-        for own in units
+        (
+            np.zeros((3, len(on_form), width)),
+            np.zeros((2, len(on_form), len(surveyor.usual_profile))),
+        )
+        for on_form in units
     ]
     runs, likelihoods, start = [], [], 0
     for marks in map(read_marks, sitting.chunks):
-        own = rows[start : (start := start + marks.shape[1])]
+        chunk_rows = rows[start : (start := start + marks.shape[1])]
         jobs = [
-            (marks[:, part], own[part]) for part in slices(len(own), width, cells=CELLS_AT_ONCE)
+            (marks[:, part], chunk_rows[part])
+            for part in slices(len(chunk_rows), width, cells=CELLS_AT_ONCE)
         ]
         for stretch in threaded(lambda job: surveyor.survey(*job), jobs):
-            for on_form, totals, (seen, *found) in zip(units, sums, stretch.by_unit, strict=True):
-                for total, part in zip(totals, found, strict=True):
+            for on_form, totals, (seen, *block_sums) in zip(
+                units, sums, stretch.by_unit, strict=True
+            ):
+                for total, part in zip(totals, block_sums, strict=True):
                     total[:, np.searchsorted(on_form, seen)] += part
             runs += stretch.runs
             likelihoods.append(stretch.likelihood)
     by_unit: list[Floats] = [np.zeros((7, len(partition.names))) for partition in partitions]
     for statistics, on_form, totals in zip(by_unit, units, sums, strict=True):
-        statistics[:, on_form] = surveyor.statistics(*totals)
+        statistics[:, on_form] = surveyor.compute_statistics(*totals)
     kept = min(LEAST_LIKELY, len(rows) // 2)
     least_likely = np.sort(np.argpartition(np.concatenate(likelihoods), kept)[:kept])
-    return Survey(by_unit, runs if surveyor.seeks_runs else None, rows[least_likely])
+    return Survey(
+        by_unit=by_unit, runs=runs if surveyor.seeks_runs else None, least_likely=rows[least_likely]
+    )
 
 
 def find_suspects(surveys: Sequence[Survey], partitions: Sequence[Partition]) -> list[Suspect]:
-    """Over all forms, the strongest first."""
-    found = []
+    """The groups, files and runs that stand out over all forms, the strongest first."""
+    units = []
     for number, partition in enumerate(partitions):
         statistics = np.sum([survey.by_unit[number] for survey in surveys], axis=0)
-        found += partition.suspects(_strength(statistics))
-    return rank_suspects(found, (run for own in surveys for run in own.runs or ()))
+        units += partition.suspects(_compute_strength(statistics))
+    return rank_suspects(units, (run for survey in surveys for run in survey.runs or ()))

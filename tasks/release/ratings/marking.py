@@ -19,7 +19,7 @@ FEWEST_TO_CENTRE = 20  # ratings
 
 @dataclass(frozen=True)
 class Marking:
-    """Arrays with a value for each rating are in the order of `fit.ratings`, as `ratings` is."""
+    """Ratings with their many-facet fit. `ratings` and every array follow `fit.ratings`."""
 
     panel: RatingPanel
     ratings: pl.DataFrame
@@ -31,12 +31,16 @@ class Marking:
     def of(
         cls, panel: RatingPanel, options: dict[str, Any], scale: ScaleSettings | None
     ) -> "Marking":
+        """Fit the panel's ratings under the model's `options`."""
         ratings = panel.ratings.collect()
         fit = fit_panel(ratings, panel, options)
-        return cls(panel, ratings[fit.ratings.row], options, fit, scale)
+        return cls(
+            panel=panel, ratings=ratings[fit.ratings.row], options=options, fit=fit, scale=scale
+        )
 
     @property
     def codes(self) -> dict[str, Ints]:
+        """By facet, the index of each rating's element."""
         return self.fit.ratings.codes
 
     @cached_property
@@ -55,7 +59,7 @@ class Marking:
 
     @cached_property
     def levelled(self) -> Floats:
-        """Those shares, less the mean of each rater, task and criterion."""
+        """The `shares`, less the mean of each rater, task and criterion."""
         values = self.shares - self.shares.mean()
         for facet in self.panel.facets:
             counts = np.bincount(self.codes[facet])
@@ -64,7 +68,7 @@ class Marking:
         return values
 
     def refit(self, ratings: pl.DataFrame, **options: Any) -> FacetsFit | None:
-        """None if those ratings, under the changed options, do not determine the measures."""
+        """Fit `ratings` with some options changed. None if the fit fails or does not converge."""
         try:
             fit = fit_panel(ratings, self.panel, self.options | options)
         except ValueError:
@@ -72,16 +76,16 @@ class Marking:
         return fit if fit.converged else None
 
     def harm(self, mended: FacetsFit | None, touched: Bools | None = None) -> Harm | None:
-        """Of taking the measures of `mended`, for the examinees of the `touched` ratings or all."""
+        """The change to the measures of `mended`, for examinees with `touched` ratings or all."""
         if mended is None:
             return None
-        persons, again = self.fit.persons, mended.persons
+        persons, refitted = self.fit.persons, mended.persons
         measure = np.full(len(persons.labels), np.nan)
-        measure[np.searchsorted(persons.labels, again.labels)] = again.measure
-        own = slice(None) if touched is None else np.unique(self.codes[ID][touched])
+        measure[np.searchsorted(persons.labels, refitted.labels)] = refitted.measure
+        chosen = slice(None) if touched is None else np.unique(self.codes[ID][touched])
         spread = float(np.nanstd(persons.measure))
-        return Harm.between(persons.measure[own], measure[own], self.scale, spread)
+        return Harm.between(persons.measure[chosen], measure[chosen], self.scale, spread)
 
     def examinees(self, touched: Bools) -> int:
-        """How many have any of these ratings."""
+        """The number of examinees who have any of the `touched` ratings."""
         return len(np.unique(self.codes[ID][touched]))

@@ -1,4 +1,4 @@
-"""The stage that puts fitted ratings through every check that can hold them."""
+"""The release checks of a rated assessment, in the order in which they run."""
 
 from ....psychometrics.arrays import Ints
 from ....schemas.checks import Check
@@ -22,7 +22,7 @@ def screen_ratings(
     group_by: tuple[str, ...],
     scale: ScaleSettings | None,
 ) -> list[list[Check]]:
-    """Everything that can hold the ratings. Most of it needs a fit that converged."""
+    """The calibration's findings and, if it converged, those of `check_ratings`."""
     if fit.persons is None:
         return [list(fit.checks)]
     return [list(fit.checks), check_ratings(data, fit.options, tasks, group_by, scale)]
@@ -36,7 +36,10 @@ def check_ratings(
     group_by: tuple[str, ...],
     scale: ScaleSettings | None,
 ) -> list[Check]:
-    """`options` are those of a fit that converged, and `tasks` the facets of separate scripts."""
+    """Check the end categories, agreement, dimension, batches, drift and copied rows.
+
+    `options` are those of a fit that converged, and `tasks` the facets of separate scripts.
+    """
     marking = Marking.of(data.panel, options.read_json(), scale)
     return [
         *check_end_categories(marking, tasks),
@@ -44,12 +47,17 @@ def check_ratings(
         *check_criteria(marking, tasks),
         *check_batches(marking, data.people, data.origins, group_by),
         *check_drift(marking),
-        *find_copies(_fingerprints(data.panel)),
+        *find_copies(_hash_scores(data.panel)),
     ]
 
 
-def _fingerprints(panel: RatingPanel) -> Ints:
+def _hash_scores(panel: RatingPanel) -> Ints:
     """A hash of each examinee's scores, whoever gave them."""
     ratings = panel.ratings.collect()
-    each = ratings.drop(ID, *filter(None, [panel.rater])).hash_rows() // 2**16  # so a sum fits
-    return ratings.select(ID, hash=each).group_by(ID, maintain_order=True).sum()["hash"].to_numpy()
+    by_rating = ratings.drop(ID, *filter(None, [panel.rater])).hash_rows() // 2**16  # so sums fit
+    return (
+        ratings.select(ID, hash=by_rating)
+        .group_by(ID, maintain_order=True)
+        .sum()["hash"]
+        .to_numpy()
+    )
