@@ -1,1 +1,1 @@
-"""The technical reports, and each kind of study's listing of its examinees."""
+"""Technical reports, rosters, student and rater pages, and the item statistics behind them."""

@@ -1,4 +1,4 @@
-"""The tables of items and forms: statistics, conversion tables and DIF."""
+"""The `statistics` and `dif` tasks: item and form statistics, conversion tables and DIF."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ from ..tables import read_columns, store_rows, zip_rows
 from ..validation.forms import STATES, Booklet, Item, Sitting, read_marks
 
 Row = dict[str, Any]
-OWN_POPULATION = 100  # complete tests from which the cohort's mean and SD are estimated
+FEWEST_FOR_POPULATION = 100  # complete tests from which the cohort's mean and SD are estimated
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class FormFit:
         calibration: ItemCalibration,
         scale: ScaleSettings | None,
     ) -> Self:
-        """With only this form's share of the calibration, so that others' leave it cached."""
+        """Take only this form's share of `calibration`, so that other forms leave it cached."""
         new, record = set(calibration.rows["item_id"]), calibration.record
         estimated = tuple(item.id for item in scorer.parameters if item.id in new)
         population = record.population_of(scorer.booklet.form) if record and estimated else None
@@ -71,9 +71,9 @@ class FormFit:
 def tabulate_form(
     sitting: Sitting, tallies: list[StoredFile], fitted: FormFit | None
 ) -> dict[str, pl.LazyFrame]:
-    """One form's rows of `items` and `forms`, and once scored of `raw_to_scale` and `cuts`."""
+    """One form's rows of `items` and `forms`; if `fitted`, also of `raw_to_scale` and `cuts`."""
     booklet, examinees, tally = sitting.booklet, sitting.examinees, Tally.of(tallies)
-    items = _classical_rows(booklet, tally)
+    items = _compute_classical_rows(booklet, tally)
     form = booklet.place | {
         "examinees": examinees,
         "attempted": tally.attempted,
@@ -84,24 +84,27 @@ def tabulate_form(
         return {"items": store_rows(items.values(), ITEMS), "forms": store_rows([form], FORMS)}
     scorer, frequencies = fitted.scorer, tally.by_raw_score[:, 0].sum(axis=0)
     cohort = fitted.population or scorer.prior
-    if fitted.population is None and frequencies.sum() >= OWN_POPULATION:
+    if fitted.population is None and frequencies.sum() >= FEWEST_FOR_POPULATION:
         cohort = population_from_raw_scores(scorer.items, frequencies * 1.0, cohort)
-    for item, row in zip(booklet.operational, _fit_rows(tally, fitted, cohort), strict=True):
+    for item, row in zip(
+        booklet.operational, _compute_fit_rows(tally, fitted, cohort), strict=True
+    ):
         items[item.id] |= row
     form["marginal_reliability"] = marginal_reliability(scorer.items, cohort)
     tables = {
         "items": store_rows(items.values(), ITEMS),
         "forms": store_rows([form], FORMS),
         "raw_to_scale": store_rows(
-            _raw_score_rows(scorer, frequencies, fitted.scale), RAW_TO_SCALE
+            _compute_conversion_rows(scorer, frequencies, fitted.scale), RAW_TO_SCALE
         ),
     }
     if fitted.scale:
-        tables["cuts"] = store_rows(_cut_rows(scorer, fitted.scale), CUTS)
+        tables["cuts"] = store_rows(_compute_cut_rows(scorer, fitted.scale), CUTS)
     return tables
 
 
-def _classical_rows(booklet: Booklet, tally: Tally) -> dict[str, Row]:
+def _compute_classical_rows(booklet: Booklet, tally: Tally) -> dict[str, Row]:
+    """Each item's p-value, item-rest correlation and shares of missing answers, by its id."""
     shares = tally.states / np.maximum(tally.attempted, 1)
     rows = {
         item.id: booklet.place
@@ -121,18 +124,20 @@ def _classical_rows(booklet: Booklet, tally: Tally) -> dict[str, Row]:
         (booklet.field_test, tally.field_test),
     ):
         if items:
-            found = item_statistics(sums)
-            for item, n, mean, r in zip(items, found.n, found.mean, found.r_item_rest, strict=True):
+            stats = item_statistics(sums)
+            for item, n, mean, r in zip(items, stats.n, stats.mean, stats.r_item_rest, strict=True):
                 rows[item.id] |= {"n": int(n), "p_value": mean / item.points, "r_item_rest": r}
     return rows
 
 
-def _fit_rows(tally: Tally, fitted: FormFit, cohort: Population) -> list[Row]:
-    def free_parameters(item: Item) -> int:
-        own = item.points + {"rasch": 0, "pcm": 0, "1pl": 0, "3pl": 2}.get(item.model, 1)
-        return own if item.id in fitted.estimated else 0
+def _compute_fit_rows(tally: Tally, fitted: FormFit, cohort: Population) -> list[Row]:
+    """Each operational item's infit, outfit and S-X2."""
 
-    estimated = [free_parameters(item) for item in fitted.scorer.booklet.operational]
+    def count_free_parameters(item: Item) -> int:
+        count = item.points + {"rasch": 0, "pcm": 0, "1pl": 0, "3pl": 2}.get(item.model, 1)
+        return count if item.id in fitted.estimated else 0
+
+    estimated = [count_free_parameters(item) for item in fitted.scorer.booklet.operational]
     fit = item_fit(tally.by_raw_score, fitted.scorer.items, cohort, estimated)
     s_x2 = {"s_x2": fit.s_x2, "s_x2_df": fit.df, "s_x2_p": fit.p, "s_x2_rmsd": fit.rmsd}
     return zip_rows(
@@ -140,10 +145,10 @@ def _fit_rows(tally: Tally, fitted: FormFit, cohort: Population) -> list[Row]:
     )
 
 
-def _raw_score_rows(
+def _compute_conversion_rows(
     scorer: Scorer, frequencies: np.ndarray, settings: ScaleSettings | None
 ) -> list[Row]:
-    """Only where the raw score decides the reported one, so that nobody misreads it."""
+    """The raw-to-scale table. It is empty unless the raw score alone decides the reported score."""
     items = scorer.items
     equal_slopes = items.has_sufficient_score.all() and np.ptp(items.slope) == 0
     if scorer.supplied:
@@ -169,7 +174,7 @@ def _raw_score_rows(
     return zip_rows(columns, **scorer.booklet.place)
 
 
-def _cut_rows(scorer: Scorer, settings: ScaleSettings) -> list[Row]:
+def _compute_cut_rows(scorer: Scorer, settings: ScaleSettings) -> list[Row]:
     """The model's conditional SEM at each cut, in scale points."""
     items = scorer.items
     return [
@@ -199,26 +204,29 @@ class DifFindings:
 
 @cached_task("dif")
 def find_dif(people: pl.LazyFrame, sittings: list[Sitting], settings: DifSettings) -> DifFindings:
-    """Groups that differ only in capitals or spaces are one."""
-    who = read_columns(people, [settings.by]).select(group=pl.first())
+    """Test one battery's items for DIF between the reference group and each large enough group.
+
+    `people` has the column `settings.by`. Groups that differ only in capitals or spaces are one.
+    """
+    members = read_columns(people, [settings.by]).select(group=pl.first())
     if sittings[0].booklet.form is not None:
-        who = who.hstack(read_columns(people, ["form"]))
-    names = who["group"].drop_nulls().unique().sort()
-    spelt = {fold_name(name): name for name in names}
-    if (reference := spelt.get(fold_name(settings.reference))) is None:
-        what = f"[dif] reference {settings.reference!r} is not among {listed(spelt.values())}"
+        members = members.hstack(read_columns(people, ["form"]))
+    names = members["group"].drop_nulls().unique().sort()
+    spellings = {fold_name(name): name for name in names}
+    if (reference := spellings.get(fold_name(settings.reference))) is None:
+        what = f"[dif] reference {settings.reference!r} is not among {listed(spellings.values())}"
         raise InputError(Problem(STUDY, what, f"Name a value of the column {settings.by!r}."))
-    who = who.with_columns(
-        pl.col("group").replace({name: spelt[fold_name(name)] for name in names})
+    members = members.with_columns(
+        pl.col("group").replace({name: spellings[fold_name(name)] for name in names})
     )
-    sizes = dict(who["group"].drop_nulls().value_counts(name="n").iter_rows())
+    sizes = dict(members["group"].drop_nulls().value_counts(name="n").iter_rows())
     rows = []
     for focal in sorted(name for name, n in sizes.items() if n >= settings.min_group):
         if focal != reference:
             codes = {reference: REFERENCE, focal: FOCAL}
-            groups = who.with_columns(pl.col("group").replace_strict(codes, default=-1))
+            groups = members.with_columns(pl.col("group").replace_strict(codes, default=-1))
             common = {"by": settings.by, "reference": reference, "focal": focal}
-            rows += zip_rows(_compare(groups, sittings, settings), **common)
+            rows += zip_rows(_compare_groups(groups, sittings, settings), **common)
     battery = sittings[0].booklet.battery
     large = dict.fromkeys(row["item_id"] for row in rows if row["ets_class"] in ("C", "CC"))
     notes = [f"These items show large DIF by {settings.by}: {listed(large)}."] if large else []
@@ -229,33 +237,38 @@ def find_dif(people: pl.LazyFrame, sittings: list[Sitting], settings: DifSetting
     )
 
 
-def _compare(
+def _compare_groups(
     groups: pl.DataFrame, sittings: list[Sitting], settings: DifSettings
 ) -> dict[str, Any]:
-    studied = [[*s.booklet.operational, *s.booklet.field_test] for s in sittings]
+    """The columns of the `dif` table for one focal group, pooled over forms."""
+    studied = [[*sitting.booklet.operational, *sitting.booklet.field_test] for sitting in sittings]
     points = {item.id: item.points for items in studied for item in items}
     place = {item: number for number, item in enumerate(points)}
     columns = [np.array([place[item.id] for item in items]) for items in studied]
     categories = np.array(list(points.values())) + 1
 
-    def chunks(form: int) -> Iterator[tuple[Responses, np.ndarray]]:
+    def read_chunks(form: int) -> Iterator[tuple[Responses, np.ndarray]]:
         booklet, start = sittings[form].booklet, 0
-        own = groups if booklet.form is None else groups.filter(pl.col("form") == booklet.form)
+        on_form = groups if booklet.form is None else groups.filter(pl.col("form") == booklet.form)
         for marks in map(read_marks, sittings[form].chunks):
             responses = booklet.scored(marks, "scoring", studied[form])
-            yield responses, own["group"].slice(start, len(responses)).to_numpy()
+            yield responses, on_form["group"].slice(start, len(responses)).to_numpy()
             start += len(responses)
 
-    def matched_on(sound: np.ndarray) -> Any:
+    def match_on(dif_free: np.ndarray) -> Any:
         sums = []
-        for form, own in enumerate(columns):
-            matching = sound[own] & np.array([item.counts for item in studied[form]])
-            sums.append(sum(dif_sums(*chunk, categories[own], matching) for chunk in chunks(form)))
+        for form, on_form in enumerate(columns):
+            matching = dif_free[on_form] & np.array([item.counts for item in studied[form]])
+            sums.append(
+                sum(dif_sums(*chunk, categories[on_form], matching) for chunk in read_chunks(form))
+            )
         return dif(pool_forms(sums, columns, len(place)), categories, settings.min_group)
 
-    found = matched_on(np.ones(len(place), dtype=bool))
-    if settings.purify and not (sound := purified(found)).all():
-        found = matched_on(sound)
+    stats = match_on(np.ones(len(place), dtype=bool))
+    if settings.purify and not (dif_free := purified(stats)).all():
+        stats = match_on(dif_free)
     return (
-        {"item_id": place} | vars(found) | {"ets_class": [each or None for each in found.ets_class]}
+        {"item_id": place}
+        | vars(stats)
+        | {"ets_class": [grade or None for grade in stats.ets_class]}
     )

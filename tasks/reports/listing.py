@@ -10,8 +10,8 @@ Any kind of study can make one. Its columns, of which the first five are needed:
     flags                 codes joined by semicolons
     extreme               1 for the highest possible score, -1 for the lowest, otherwise 0
     widening              how much wider the band is than the model's
-    pattern, pattern_part, pattern_chance   from `patterns.pattern_columns`
-    best, worst           the parts to name, where it is they that widen the band
+    pattern, pattern_part, pattern_chance   the likeliest disturbance, where, and its percent
+    best, worst           the parts to name, if the gap between them widens the band
     raw_score, max_raw_score, and the norms in `NORM_COLUMNS`
     part:<name>           a struct of observed, expected and maximum (which may be null)
     area:<name>           a struct of score, lower, upper and standing, for a profile
@@ -44,14 +44,14 @@ PHRASES = {
 _PREPOSITIONS = {"uneven": " on ", "erratic_rater": " by "}
 _DISTURBED = pl.col("pattern") != "consistent"
 
-WIDER, MUCH_WIDER = 1.25, 1.5
+WIDER, MUCH_WIDER = 1.25, 1.5  # times the width of the model's band
 
 FILE_ROWS = 5_000  # a larger group goes into several files
 HELD_ROWS = 50 * FILE_ROWS  # in memory at once
 
 
-def pattern_columns(names: pl.Schema) -> list[pl.Expr]:
-    """From scores with a calibrated band; null where the answers look consistent."""
+def _select_pattern(names: pl.Schema) -> list[pl.Expr]:
+    """The pattern columns of scores with a calibrated band; null where answers look consistent."""
     if "pattern_probability" not in names:
         return []
     chance = (100 * pl.col("pattern_probability")).round().clip(1, 99).cast(pl.Int8)
@@ -59,17 +59,8 @@ def pattern_columns(names: pl.Schema) -> list[pl.Expr]:
     return [pl.when(_DISTURBED).then(column) for column in columns]
 
 
-def widened_by(names: pl.Schema, otherwise: pl.Expr, level: float) -> pl.Expr:
-    """A calibrated band against the model's. It counts as wider only where a pattern widens it."""
-    if "pattern_probability" not in names:
-        return otherwise
-    z = critical_z(level)
-    ratio = (pl.col("theta_upper") - pl.col("theta_lower")) / (2 * z * pl.col("se_theta"))
-    return pl.when(_DISTURBED & ratio.is_finite()).then(ratio).otherwise(1.0)
-
-
-def pattern_in_words(names: pl.Schema) -> pl.Expr:
-    """Of a listing, such as "Answers to Analogies look like chance (97%)"; null for none."""
+def word_pattern(names: pl.Schema) -> pl.Expr:
+    """A listing's pattern in words, such as "Answers to Verbal look like chance (97%)", or null."""
     if "pattern" not in names:
         return pl.lit(None, pl.String)
     phrases = []
@@ -82,8 +73,8 @@ def pattern_in_words(names: pl.Schema) -> pl.Expr:
     return pl.coalesce(phrases)
 
 
-def prefixed(row: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    """Of a row or a schema, the entries that begin with `prefix`, by the rest of their names."""
+def pick_prefixed(row: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """The entries of a row or schema whose names begin with `prefix`, keyed without it."""
     return {key[len(prefix) :]: value for key, value in row.items() if key.startswith(prefix)}
 
 
@@ -100,13 +91,14 @@ class Ruler:
 
     @property
     def levels(self) -> list[str]:
+        """The names of the performance levels, lowest first."""
         return [self.first_level, *self.cuts] if self.first_level else []
 
     @classmethod
     def of(cls, scale: ScaleSettings | None, coverage: float) -> Self:
-        """Where the scale has no ends, it is drawn for a theta or measure of -4 to 4."""
+        """The ruler of `scale`, or of theta if None. Without set ends it covers thetas -4 to 4."""
         if scale is None:
-            return cls(-4, 4, 2, coverage)
+            return cls(lowest=-4, highest=4, decimals=2, coverage=coverage)
         cuts = {name: scale.levels[name] for name in find_cut_thetas(scale)}
         first = list_possible_levels(scale)[0] if scale.levels else None
         marks = [scale.intercept, *cuts.values(), *(end for end in scale.ends if end is not None)]
@@ -114,11 +106,18 @@ class Ruler:
         high = max(scale.intercept + 4 * scale.slope, max(marks) + scale.slope)
         low = low if scale.lowest is None else scale.lowest
         high = high if scale.highest is None else scale.highest
-        return cls(low, high, scale.decimals, coverage, first, cuts)
+        return cls(
+            lowest=low,
+            highest=high,
+            decimals=scale.decimals,
+            coverage=coverage,
+            first_level=first,
+            cuts=cuts,
+        )
 
 
-def printed_scores(names: pl.Schema, ruler: Ruler) -> list[pl.Expr]:
-    """`score`, `lower` and `upper`: on the scale, or else in theta."""
+def round_scores(names: pl.Schema, ruler: Ruler) -> list[pl.Expr]:
+    """The columns `score`, `lower` and `upper` as printed: on the scale, or else in theta."""
     is_scaled = "scale_score" in names
     prefix = "scale" if is_scaled else "theta"
     columns = {"score": "scale_score" if is_scaled else "theta"}
@@ -141,29 +140,35 @@ class Parts(Protocol):
 def list_examinees(
     scores: pl.LazyFrame, parts: Parts, naming: Naming, ruler: Ruler, band: str, for_students: bool
 ) -> pl.LazyFrame:
-    """The listing of any kind of study. Only student pages show the chance of each level."""
+    """Make the listing from `scores` and the study's `parts`, with the columns described above."""
     names = scores.collect_schema()
     above, below = (pl.col(f"theta_{end}").is_infinite() for end in ("upper", "lower"))
     listing = scores.select(
         pl.col("person_id", "status", "flags"),
         *naming.columns(scores),
-        *printed_scores(names, ruler),
+        *round_scores(names, ruler),
         *(pl.col(name) for name in ("level", *NORM_COLUMNS) if name in names),
-        _widening(names, ruler, is_personal=band != "model").alias("widening"),
-        *pattern_columns(names),
-        *(level_chances(ruler) if for_students else []),
+        _compute_widening(names, ruler, is_personal=band != "model").alias("widening"),
+        *_select_pattern(names),
+        *(_select_level_chances(ruler) if for_students else []),
         extreme=pl.when(above).then(1).when(below).then(-1).otherwise(0),
     )
     return parts.add_to(listing, scores, ruler)
 
 
-def _widening(names: pl.Schema, ruler: Ruler, is_personal: bool) -> pl.Expr:
-    """In quarters, rounded down, which is all that `WIDER` and `MUCH_WIDER` need."""
-    ratio = pl.col("se_personal") / pl.col("se_theta") if is_personal else pl.lit(1.0)
-    return (4 * widened_by(names, ratio, ruler.coverage)).floor() / 4
+def _compute_widening(names: pl.Schema, ruler: Ruler, is_personal: bool) -> pl.Expr:
+    """The band's width over the model's, rounded down to the quarters that `WIDER` is set in."""
+    if "pattern_probability" in names:
+        # A calibrated band counts as wider only where a pattern widens it.
+        z = critical_z(ruler.coverage)
+        ratio = (pl.col("theta_upper") - pl.col("theta_lower")) / (2 * z * pl.col("se_theta"))
+        ratio = pl.when(_DISTURBED & ratio.is_finite()).then(ratio).otherwise(1.0)
+    else:
+        ratio = pl.col("se_personal") / pl.col("se_theta") if is_personal else pl.lit(1.0)
+    return (4 * ratio).floor() / 4
 
 
-def level_chances(ruler: Ruler) -> list[pl.Expr]:
+def _select_level_chances(ruler: Ruler) -> list[pl.Expr]:
     return [
         (100 * pl.col(f"p_{level}")).round().cast(pl.Int8).alias(f"chance:{level}")
         for level in ruler.cuts
@@ -180,20 +185,24 @@ class Group:
 
 
 def add_group_key(listing: pl.LazyFrame, by: tuple[str, ...]) -> pl.LazyFrame:
+    """The listing with `group`, the list of each examinee's values in the columns `by`."""
     return listing.with_columns(group=group_key(listing, (f"who:{name}" for name in by)))
 
 
 @cached_task("groups")
 def split_into_groups(listing: pl.LazyFrame, by: tuple[str, ...]) -> list[Group]:
-    """A group's table has the same bytes whoever else is listed, so later stages stay cached."""
+    """Split the listing by the columns `by`, into tables of at most `FILE_ROWS` examinees.
+
+    A group's table has the same bytes whoever else is listed, so its pages stay cached.
+    """
     table = add_group_key(listing, by)
     sizes = {tuple(key): n for key, n in count_by(table, "group").rows()}
     stems, groups = name_files(list(sizes)), []
-    for keys in _batches(sizes):
+    for keys in _batch_groups(sizes):
         wanted = pl.LazyFrame({"group": [[*key] for key in keys]}, {"group": pl.List(pl.String)})
-        own = table.join(wanted, on="group", how="semi", maintain_order="left")
+        members = table.join(wanted, on="group", how="semi", maintain_order="left")
         for start in range(0, sum(sizes[key] for key in keys), HELD_ROWS):
-            for _, rows in collect_streaming(own.slice(start, HELD_ROWS)).group_by("group"):
+            for _, rows in collect_streaming(members.slice(start, HELD_ROWS)).group_by("group"):
                 key = tuple(rows["group"][0])
                 files = rows.drop("group").iter_slices(FILE_ROWS)
                 for number, part in enumerate(files, start=1 + start // FILE_ROWS):
@@ -202,8 +211,8 @@ def split_into_groups(listing: pl.LazyFrame, by: tuple[str, ...]) -> list[Group]
     return sorted(groups, key=lambda group: group.stem)
 
 
-def _batches(sizes: dict[Key, int]) -> Iterator[list[Key]]:
-    """Groups that fit in memory together, or one alone that does not."""
+def _batch_groups(sizes: dict[Key, int]) -> Iterator[list[Key]]:
+    """Yield as many groups at a time as fit in memory; an oversized group comes alone."""
     batch, rows = [], 0
     for key, size in sizes.items():
         if batch and rows + size > HELD_ROWS:

@@ -13,11 +13,11 @@ from ..release.changes.examinees import name_band_columns
 from ..tables import collect_streaming
 from .documents.document import Heading, load_templates
 from .documents.workbook import Worksheet, write_workbook
-from .listing import MUCH_WIDER, Ruler, add_group_key, pattern_in_words, prefixed
+from .listing import MUCH_WIDER, Ruler, add_group_key, pick_prefixed, word_pattern
 
 LISTED_IN_FULL = 20_000  # examinees; nobody reads more in one file, and browsers slow down
 LISTED_OTHERWISE = 5_000
-SECTIONS = 100  # with more groups than this, one table has them all
+MOST_SHEETS = 100  # with more groups than this, one table has them all
 FLAGS = {"variable_subtests": "Uneven subtests", "misfit": "Unusual pattern"}
 LOOK = "Second look"
 WAS = "Before the rescore"
@@ -25,6 +25,8 @@ WAS = "Before the rescore"
 
 @dataclass(frozen=True)
 class Roster:
+    """One roster, as a web page and as an Excel workbook."""
+
     html: StoredFile
     xlsx: StoredFile
 
@@ -37,11 +39,11 @@ def write_roster(
     ruler: Ruler,
     was: pl.LazyFrame | None = None,
 ) -> Roster:
-    """`listing` is described in `listing.py`. Each group of `by` gets a section and a sheet.
+    """Write the roster of a listing from `list_examinees`, with a sheet for each group of `by`.
 
     `was` has the earlier results, in words, of the examinees whom a rescore changed.
     """
-    table = _with_reasons(listing.with_row_index("row"), ruler)
+    table = _add_reasons(listing.with_row_index("row"), ruler)
     order, total = ["priority", "row"], count_rows(listing)
     notes = [
         f"The band is meant to include the true score {percent(ruler.coverage, 0)} of the time. "
@@ -60,13 +62,13 @@ def write_roster(
         rows = rows.join(was.collect(), on="person_id", how="left", maintain_order="left")
         notes.append(f'Changed or added by the rescore, under "{WAS}": {whole(count_rows(was))}.')
     groups = rows.sort("group", maintain_order=True).partition_by("group")
-    if by and 0 < len(groups) <= SECTIONS:
+    if by and 0 < len(groups) <= MOST_SHEETS:
         sheets = [
-            Worksheet(group_name(own["group"][0]), _shown(own, by, ruler.decimals))
-            for own in groups
+            Worksheet(group_name(members["group"][0]), _label_columns(members, by, ruler.decimals))
+            for members in groups
         ]
     else:
-        sheets = [Worksheet("Examinees", _shown(rows, (), ruler.decimals))]
+        sheets = [Worksheet("Examinees", _label_columns(rows, (), ruler.decimals))]
     decimals = {words(name): 0 for name in ("raw_score", *NORM_COLUMNS)}
     page = load_templates().get_template("roster.html")
     text = page.render(
@@ -79,20 +81,24 @@ def write_roster(
     return Roster(store_bytes(text.encode(), ".html"), store_bytes(book, ".xlsx"))
 
 
-def _with_reasons(table: pl.LazyFrame, ruler: Ruler) -> pl.LazyFrame:
-    """Flags come first, the widest band leading; then wide bands at a cut; then no score."""
-    absent = {"flags": "", "widening": 1.0, "extreme": 0}
+def _add_reasons(table: pl.LazyFrame, ruler: Ruler) -> pl.LazyFrame:
+    """Add `reasons` for a second look, a `note`, and the `priority` by which rows are sorted.
+
+    Flagged examinees come first, then those with a wide band at a cut, then those with no score.
+    Within each, wider bands come first.
+    """
+    defaults = {"flags": "", "widening": 1.0, "extreme": 0}
     names = table.collect_schema()
     table = table.with_columns(
         (pl.col(name).fill_null(value) if name in names else pl.lit(value)).alias(name)
-        for name, value in absent.items()
+        for name, value in defaults.items()
     )
     crossed = [(pl.col("lower") < cut) & (pl.col("upper") >= cut) for cut in ruler.cuts.values()]
     crosses = pl.any_horizontal(pl.lit(False), *crossed).fill_null(False)
     doubtful = crosses & (pl.col("widening") >= MUCH_WIDER)
     flagged, unscored = pl.col("flags") != "", pl.col("status") != "scored"
     flags = pl.col("flags").str.replace_many({**FLAGS, "_": " ", ";": "; "}, leftmost=True)
-    pattern = pattern_in_words(names)
+    pattern = word_pattern(names)
     reasons = [
         pattern,
         pl.when(flagged).then(flags),
@@ -119,38 +125,44 @@ def _with_reasons(table: pl.LazyFrame, ruler: Ruler) -> pl.LazyFrame:
     )
 
 
-def _shown(rows: pl.DataFrame, by: tuple[str, ...], places: int) -> pl.DataFrame:
-    """Under the reader's headings. A user's own heading is set apart if it is one of ours."""
-    ours = {"person_id": "ID", "name": "Name", "score": "Score", "lower": "Band from"}
-    ours |= {"upper": "Band to", "level": "Level", "reasons": LOOK, "note": "Note", "was": WAS}
-    ours |= {name: words(name) for name in ("raw_score", *NORM_COLUMNS)}
-    columns = [rows[name].alias(label) for name, label in ours.items() if name in rows]
+def _label_columns(rows: pl.DataFrame, by: tuple[str, ...], places: int) -> pl.DataFrame:
+    """The columns to show, under their headings. A heading that is taken gets a trailing space."""
+    labels = {"person_id": "ID", "name": "Name", "score": "Score", "lower": "Band from"}
+    labels |= {"upper": "Band to", "level": "Level", "reasons": LOOK, "note": "Note", "was": WAS}
+    labels |= {name: words(name) for name in ("raw_score", *NORM_COLUMNS)}
+    columns = [rows[name].alias(label) for name, label in labels.items() if name in rows]
 
     def add(values: pl.Series, label: str) -> None:
-        while label in ours.values() or label in [each.name for each in columns]:
+        while label in labels.values() or label in [column.name for column in columns]:
             label += " "
         columns.append(values.alias(label))
 
-    for name in prefixed(rows.schema, "area:"):
+    for name in pick_prefixed(rows.schema, "area:"):
         area = rows[f"area:{name}"].struct.unnest()
-        bands = [_band(low, high, call, places) for _, low, high, call in area.rows()]
+        bands = [
+            _format_band(low, high, standing, places) for _, low, high, standing in area.rows()
+        ]
         add(area["score"], name)
         add(pl.Series(bands, dtype=pl.String), f"{name} band")
-    for name in prefixed(rows.schema, "who:"):
+    for name in pick_prefixed(rows.schema, "who:"):
         if name not in by:
             add(rows[f"who:{name}"], name)
     return pl.DataFrame(columns)
 
 
-def _band(lower: float | None, upper: float | None, standing: str | None, places: int) -> str:
+def _format_band(
+    lower: float | None, upper: float | None, standing: str | None, places: int
+) -> str:
     if lower is None:
         return ""
-    call = f", {standing}" if standing in ("strength", "weakness") else ""
-    return f"{number(lower, places)} to {number(upper, places)}{call}"
+    suffix = f", {standing}" if standing in ("strength", "weakness") else ""
+    return f"{number(lower, places)} to {number(upper, places)}{suffix}"
 
 
 def _for_page(sheet: Worksheet, decimals: dict[str, int], default: int) -> dict[str, object]:
-    def texts(values: pl.Series) -> list[str]:
+    """One sheet as the values that roster.html reads, with every cell as text."""
+
+    def format_cells(values: pl.Series) -> list[str]:
         cells = values.to_list()
         if not values.dtype.is_numeric():
             return [cell or "" for cell in cells]
@@ -159,13 +171,13 @@ def _for_page(sheet: Worksheet, decimals: dict[str, int], default: int) -> dict[
         return [shown[cell] for cell in cells]
 
     table = sheet.table
-    looks = table[LOOK] != ""
+    needs_look = table[LOOK] != ""
     return {
         "name": sheet.name,
         "examinees": table.height,
-        "looks": looks.sum(),
+        "looks": needs_look.sum(),
         "headings": [(values.name, values.dtype.is_numeric()) for values in table],
-        "rows": zip(looks, zip(*map(texts, table), strict=True), strict=True),
+        "rows": zip(needs_look, zip(*map(format_cells, table), strict=True), strict=True),
     }
 
 
@@ -173,16 +185,20 @@ def _for_page(sheet: Worksheet, decimals: dict[str, int], default: int) -> dict[
 def word_earlier_results(
     changes: pl.LazyFrame, score: str, ruler: Ruler, groups: list[pl.LazyFrame]
 ) -> list[pl.LazyFrame | None]:
-    """`person_id` and `was`: for everyone, then for each group. None where nobody changed."""
+    """Put the changed examinees' earlier results into words, such as "Was 512 (498 to 526)".
+
+    Returns a table of `person_id` and `was` for everyone, then one for each of `groups`. A table is
+    None where nobody changed.
+    """
     table = changes.filter(pl.col("battery").is_null(), pl.col("change") != "removed")
     names = table.collect_schema()
 
-    def printed(name: str) -> pl.Expr:
+    def format_old(name: str) -> pl.Expr:
         value = pl.col(f"old_{name}").cast(pl.Float64).round(ruler.decimals, "half_away_from_zero")
         finite = pl.when(value.is_finite()).then(value).cast(pl.Decimal(38, ruler.decimals))
         return finite.cast(pl.String).fill_null("open")
 
-    earlier = pl.format("Was {} ({} to {})", *map(printed, (score, *name_band_columns(score))))
+    earlier = pl.format("Was {} ({} to {})", *map(format_old, (score, *name_band_columns(score))))
     parts = [
         pl.when(pl.col(f"old_{score}").is_null()).then(pl.lit("Had no score")).otherwise(earlier)
     ]
@@ -194,13 +210,13 @@ def word_earlier_results(
     was = pl.concat_str(parts, separator=", ", ignore_nulls=True)
     added = pl.when(pl.col("change") == "added").then(pl.lit("Added"))
     notes = table.select("person_id", was=added.otherwise(was)).collect()
-    own: dict[int, pl.DataFrame] = {}
+    by_group: dict[int, pl.DataFrame] = {}
     if groups:
         members = pl.concat(
             rows.select("person_id", group=pl.lit(number, pl.Int32))
             for number, rows in enumerate(groups)
         )
         placed = notes.join(members.collect(), on="person_id", maintain_order="left")
-        own = {rows["group"][0]: rows.drop("group") for rows in placed.partition_by("group")}
+        by_group = {rows["group"][0]: rows.drop("group") for rows in placed.partition_by("group")}
     everyone = store(notes) if notes.height else None
-    return [everyone, *(store(own[n]) if n in own else None for n in range(len(groups)))]
+    return [everyone, *(store(by_group[n]) if n in by_group else None for n in range(len(groups)))]

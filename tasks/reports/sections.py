@@ -44,7 +44,7 @@ STATUSES = {
     "not_rated": "Has no rating with a score",
     "not_measurable": "Was rated only where another element, such as the rater, has no measure",
 }
-VALUES = {
+MIXTURE_LABELS = {
     "subtest_sd": "SD of ability across subtests (theta units)",
     "task_sd": "SD of ability across tasks (logits)",
     "rater_sd": "SD of a rater's view of one performance (logits)",
@@ -58,7 +58,7 @@ VALUES = {
 }
 
 
-def explain_too_few(examinees: int, minimum: int) -> Text:
+def _explain_too_few(examinees: int, minimum: int) -> Text:
     return Text(
         f"With {counted(examinees, 'examinee')}, fewer than the minimum group size of {minimum}, "
         "a summary would give away individual results. They are in the roster and the tables."
@@ -66,13 +66,13 @@ def explain_too_few(examinees: int, minimum: int) -> Text:
 
 
 def account_for_examinees(result: Result) -> Block:
-    """How the Data section opens: the rows read, by their `status`."""
+    """The opening of the Data section: how many examinees were read, by their `status`."""
     if result.scores is None:
         return Text(f"{counted(result.examinees, 'examinee')} read. None is scored.")
-    return _statuses(result.scores)
+    return _tabulate_statuses(result.scores)
 
 
-def _statuses(scores: pl.LazyFrame) -> Table:
+def _tabulate_statuses(scores: pl.LazyFrame) -> Table:
     counts = dict(count_by(scores, "status").rows())
     total = sum(counts.values())
     rows = [
@@ -86,11 +86,14 @@ def _statuses(scores: pl.LazyFrame) -> Table:
 
 @dataclass(frozen=True)
 class Grouping:
+    """The columns that define the reporting groups, and the smallest group that may be shown."""
+
     by: tuple[str, ...]
     minimum: int
 
     @classmethod
     def of(cls, settings: ReportSettings) -> Self:
+        """The grouping that [report] sets."""
         return cls(settings.group_by, settings.min_group_size)
 
 
@@ -114,19 +117,22 @@ def tabulate_groups(
         names.append(f"{counted(int(pooled.sum()), 'smaller group')}, pooled")
         rows = np.vstack([rows, table[pooled].sum(axis=0)])
     total = table.sum(axis=0)
-    cells = [_group_row("All examinees", total, hidden_in_line(total[3:], minimum), minimum)]
+    cells = [_format_group_row("All examinees", total, hidden_in_line(total[3:], minimum), minimum)]
     if len(rows) > 1:
         hidden = hidden_under_total(rows[:, 3:].astype(int), total[3:], minimum)
-        cells += [_group_row(*each, minimum) for each in zip(names, rows, hidden, strict=True)]
+        cells += [
+            _format_group_row(*group, minimum) for group in zip(names, rows, hidden, strict=True)
+        ]
     note = ""
     if pooled.any() or any(HIDDEN in row for row in cells):
         note = f"{why_hidden(minimum)} Groups under {minimum} are pooled, with another if need be."
     headings = [" / ".join(map(words, grouping.by)) or "Group", "Scored", "Mean", "SD", *levels]
     title = f"{label} by {' and '.join(grouping.by)}" if grouping.by else label
-    return Table(title, headings, cells, note)
+    return Table(title, headings, cells, note=note)
 
 
-def _group_row(name: str, sums: np.ndarray, hidden: np.ndarray, minimum: int) -> list[Cell]:
+def _format_group_row(name: str, sums: np.ndarray, hidden: np.ndarray, minimum: int) -> list[Cell]:
+    """One row of cells from `sums`: n, the sum, the sum of squares, then each level's count."""
     n, total, squares, *counts = sums
     if n < minimum:
         return [name, *[HIDDEN] * len(sums)]
@@ -139,7 +145,7 @@ def _group_row(name: str, sums: np.ndarray, hidden: np.ndarray, minimum: int) ->
 
 
 def tabulate_accuracy(title: str, classification: pl.DataFrame, note: str, *first: Column) -> Table:
-    """The run's `classification` table, after the columns `first`."""
+    """Accuracy and consistency at each cut, from `classification`. The columns `first` lead."""
     table = classification.with_columns(
         pl.col("level").fill_null("All levels"), pl.col("error").str.to_titlecase()
     )
@@ -174,7 +180,7 @@ class Report:
 
     @property
     def tables(self) -> dict[str, pl.LazyFrame]:
-        """By the names under which they are published."""
+        """The run's tables, by the names under which they are published."""
         return self.result.tables
 
     @property
@@ -184,7 +190,7 @@ class Report:
 
     @cached_property
     def n_scored(self) -> int:
-        """The examinees who have a score."""
+        """How many examinees have a score."""
         return 0 if self.result.scores is None else count_scored(self.result.scores)
 
     @property
@@ -193,7 +199,7 @@ class Report:
         return self.n_scored >= self.minimum
 
     def table(self, name: str) -> pl.DataFrame | None:
-        """None unless this run has the table and it has rows."""
+        """The named table in memory, or None if this run lacks it or it is empty."""
         table = self.tables.get(name)
         return table.collect() if table is not None and count_rows(table) else None
 
@@ -214,7 +220,7 @@ def describe_distribution(
     if scores is None:
         return Section("Scores", [])
     if not report.can_summarise:
-        return Section("Scores", [explain_too_few(report.n_scored, report.minimum)])
+        return Section("Scores", [_explain_too_few(report.n_scored, report.minimum)])
     if "scale_score" in scores.collect_schema():
         column, title, axis = "scale_score", "Scale score", "Scale score (points)"
     else:
@@ -257,7 +263,7 @@ def tabulate_flags(title: str, scores: pl.LazyFrame, result: Result) -> Table:
 
 
 def state_count(report: Report) -> Fact:
-    """The first figure of the summary."""
+    """The summary's first figure: how many examinees were scored, of those read."""
     read = whole(report.result.examinees)
     return Fact("Examinees scored", whole(report.n_scored), f"of {read} read")
 
@@ -289,8 +295,9 @@ def state_scores(report: Report, level: float | None, unit: str) -> list[Fact]:
     ]
 
 
-def describe_audit(subject: Report) -> Section:
-    audits, band = subject.audits, subject.setup.scoring.band
+def describe_audit(report: Report) -> Section:
+    """The section on how often the bands cover the truth in simulated cohorts."""
+    audits, band = report.audits, report.setup.scoring.band
     blocks: list[Block] = []
     if audits:
         blocks.append(
@@ -302,37 +309,37 @@ def describe_audit(subject: Report) -> Section:
                 "and the flags' false-alarm and detection rates."
             )
         )
-    mixtures = [battery.mixture for battery in subject.result.batteries if battery.mixture]
-    blocks += [*map(_coverage, audits), *map(_mixture, mixtures)]
+    mixtures = [battery.mixture for battery in report.result.batteries if battery.mixture]
+    blocks += [*map(_tabulate_coverage, audits), *map(_tabulate_mixture, mixtures)]
     return Section("Do the bands hold?", blocks)
 
 
-def _coverage(found: AuditedCohort) -> Table:
+def _tabulate_coverage(audit: AuditedCohort) -> Table:
     rows = [
-        {"group": words(group), "n": max(row.n for row in own.values())}
-        | {band: row.coverage for band, row in own.items()}
-        for group, own in found.groups().items()
+        {"group": words(group), "n": max(row.n for row in by_band.values())}
+        | {band: row.coverage for band, row in by_band.items()}
+        for group, by_band in audit.groups().items()
     ]
-    overall = found.groups()["everyone"]
-    for what in ("width", "interval_score"):
-        figures = {band: getattr(row, what) for band, row in overall.items()}
+    overall = audit.groups()["everyone"]
+    for statistic in ("width", "interval_score"):
+        figures = {band: getattr(row, statistic) for band, row in overall.items()}
         rows.append(
-            {"group": f"Mean {what.replace('_', ' ')}", "n": None}
+            {"group": f"Mean {statistic.replace('_', ' ')}", "n": None}
             | {band: number(value, 2) for band, value in figures.items()}
         )
     columns = [Column("group", "Simulated examinees"), Column("n", "n", whole)]
-    columns += [Column(band, words(band), percent) for band in found.bands]
+    columns += [Column(band, words(band), percent) for band in audit.bands]
     note = (
-        f"The share whose true ability lies in their {percent(found.level, 0)} band. The interval "
-        f"score is the width plus a penalty for misses, in {found.units}: lower is better."
+        f"The share whose true ability lies in their {percent(audit.level, 0)} band. The interval "
+        f"score is the width plus a penalty for misses, in {audit.units}: lower is better."
     )
-    return Table.of(found.title, rows, columns, note)
+    return Table.of(audit.title, rows, columns, note)
 
 
-def _mixture(saved: SavedMixture) -> Table:
+def _tabulate_mixture(saved: SavedMixture) -> Table:
     rows = [
         {
-            "what": VALUES[name],
+            "what": MIXTURE_LABELS[name],
             "value": value,
             "source": "Default" if name in saved.defaults else "Estimated",
         }

@@ -29,6 +29,9 @@ from .documents.document import TEMPLATES, Heading
 from .listing import Ruler
 from .student_page import Page
 
+if TYPE_CHECKING:
+    from pikepdf import Pdf
+
 FONT = "DejaVu Sans"  # comes with Matplotlib, so pages look the same on every machine
 PROBE = b"#text(font: json(bytes(sys.inputs.fonts)), sys.inputs.text)"
 NOTO = {"CJK": "CJK", "HIRAGANA": "CJK", "KATAKANA": "CJK", "HANGUL": "CJK"}
@@ -51,12 +54,19 @@ class Style:
 
     @classmethod
     def of(cls, study_name: str, settings: ReportSettings) -> Self:
+        """The style that [report] sets."""
         heading = Heading.of(study_name, settings)
-        return cls(heading, settings.paper, settings.font, settings.fonts, settings.wording)
+        return cls(
+            heading=heading,
+            paper=settings.paper,
+            font=settings.font,
+            fonts=settings.fonts,
+            wording=settings.wording,
+        )
 
 
-class _Shelf:
-    """Every font in reach. Typst looks in folders, so the programme's files get one."""
+class _FontLibrary:
+    """The system's, the programme's and the default fonts. Typst needs their files in a folder."""
 
     def __init__(self, files: tuple[tuple[Path, str], ...]) -> None:
         import typst
@@ -69,23 +79,24 @@ class _Shelf:
         assert matplotlib is not None
         bundled = Path(matplotlib.origin or "").parent / "mpl-data" / "fonts" / "ttf"
         self.supplied = typst.Fonts(False, False, [folder]).families()
-        # Not its whole folder: that has a last-resort font, which draws a box for any character.
+        # Copy just these two: Matplotlib's last-resort font would draw a box for any character.
         for name in ("DejaVuSans.ttf", "DejaVuSans-Bold.ttf"):
             shutil.copyfile(bundled / name, folder / name)
-        # Nor Typst's own: its mathematics font has Devanagari letters, but cannot join them.
+        # Leave out Typst's fonts: its mathematics font has Devanagari letters but cannot join them.
         self.fonts = typst.Fonts(include_embedded_fonts=False, font_paths=[folder])
 
 
-_shelf = lru_cache(maxsize=1)(_Shelf)  # the search takes as long as thirty pages
-forget_fonts = _shelf.cache_clear
+_load_fonts = lru_cache(maxsize=1)(_FontLibrary)  # the search takes as long as thirty pages
 
 
 class Typesetter:
+    """Typst, set up in `folder` with one style's template, fonts and logo."""
+
     def __init__(self, style: Style, folder: Path) -> None:
         self.style, self.folder = style, folder
-        self.shelf = _shelf(tuple((font, file_sha256(font)) for font in style.fonts))
-        self.fonts = self.shelf.fonts
-        self.families = [*filter(None, [style.font]), FONT, *self.shelf.supplied]
+        self.library = _load_fonts(tuple((font, file_sha256(font)) for font in style.fonts))
+        self.fonts = self.library.fonts
+        self.families = [*filter(None, [style.font]), FONT, *self.library.supplied]
         if style.font and style.font.lower() not in map(str.lower, self.fonts.families()):
             remedy = "Install it, or list its files under `fonts` in [report]."
             raise InputError(Problem(STUDY, f"the font {style.font!r} is missing", remedy))
@@ -94,8 +105,8 @@ class Typesetter:
             shutil.copyfile(style.heading.logo, folder / str(self.logo))
         shutil.copyfile(TEMPLATES / "student.typ", folder / "student.typ")
 
-    def pdf(self, pages: list[dict[str, Any]], size: float) -> bytes:
-        """`size` is that of the body text, in points."""
+    def typeset(self, pages: list[dict[str, Any]], size: float) -> bytes:
+        """Make a PDF of `pages`, each from `Page.content`, with body text of `size` points."""
         import typst
 
         data = {
@@ -119,14 +130,14 @@ class Typesetter:
             raise InputError(Problem(STUDY, what, "Save it again as PNG, JPEG or SVG.")) from None
 
     def require_glyphs(self, characters: str) -> None:
-        """Otherwise Typst would print an empty box for each one that no font has."""
+        """Raise an `InputError` for `characters` that no font has: they would print as boxes."""
         scripts: dict[str, list[str]] = defaultdict(list)
         for char in sorted(set(characters)):
             if not char.isascii() and unicodedata.category(char) != "Cf":
                 scripts[unicodedata.name(char, "UNNAMED").split()[0]].append(char)
         problems = []
-        for script, own in scripts.items():
-            if missing := self._missing(own):
+        for script, letters in scripts.items():
+            if missing := self._find_missing(letters):
                 family = f"Noto Sans {NOTO.get(script, script.title())}"
                 is_letter = unicodedata.category(missing[0])[0] in "LM"
                 codes = listed((f"{char} (U+{ord(char):04X})" for char in missing), 4)
@@ -138,8 +149,8 @@ class Typesetter:
                 problems.append(Problem("student reports", f"no font can print {codes}", remedy))
         raise_if_any(problems)
 
-    def _missing(self, characters: list[str]) -> list[str]:
-        """The first few. PDF/A forbids a missing glyph, so Typst itself does the checking."""
+    def _find_missing(self, characters: list[str]) -> list[str]:
+        """The first few characters that no font has. Typst refuses them when it writes PDF/A."""
         import typst
 
         inputs = {"fonts": json.dumps(self.families), "text": " ".join(characters)}
@@ -155,47 +166,45 @@ class Typesetter:
         if not has_gaps or len(characters) == 1:
             return characters if has_gaps else []
         half = len(characters) // 2
-        found = self._missing(characters[:half])
-        return found if len(found) > 3 else found + self._missing(characters[half:])
+        missing = self._find_missing(characters[:half])
+        return missing if len(missing) > 3 else missing + self._find_missing(characters[half:])
 
 
 @contextmanager
 def open_typesetter(style: Style) -> Iterator[Typesetter]:
-    """Typst can read only its own folder, which holds no examinee's data."""
+    """Yield a typesetter in a temporary folder, the only one that Typst can read."""
     with TemporaryDirectory(prefix="scoreband-") as folder:
         yield Typesetter(style, Path(folder))
 
 
-if TYPE_CHECKING:
-    from pikepdf import Pdf
-
-
 @cached_task("fonts")
 def check_fonts(listing: pl.LazyFrame, style: Style) -> None:
-    """For every examinee at once, so that one message names each font that is missing."""
+    """Raise one `InputError` that names every script in the listing that no font can print."""
     characters: set[str] = set()
     for rows in batches([listing.select(TEXT)]):
-        characters |= set(_characters(_printable(rows), style))
-    forget_fonts()  # one may have been installed since an earlier run in this process
-    with open_typesetter(style) as typst:
-        typst.require_glyphs("".join(characters))
+        characters |= set(_collect_text(_blank_control_characters(rows), style))
+    _load_fonts.cache_clear()  # a font may have been installed since an earlier run in this process
+    with open_typesetter(style) as typesetter:
+        typesetter.require_glyphs("".join(characters))
 
 
 @cached_task("students")
 def write_student_pages(listing: pl.LazyFrame, ruler: Ruler, style: Style) -> StoredFile:
-    """`listing` is one group's rows, as `groups.split` gives them."""
+    """Write a PDF with a page for each examinee in one group from `split_into_groups`."""
     import pikepdf
 
-    rows, file = _printable(listing.collect()), io.BytesIO()
-    with open_typesetter(style) as typst, ExitStack() as stack:
-        typst.require_glyphs(_characters(rows, style))  # a font may have gone since the check
+    rows, file = _blank_control_characters(listing.collect()), io.BytesIO()
+    with open_typesetter(style) as typesetter, ExitStack() as stack:
+        typesetter.require_glyphs(
+            _collect_text(rows, style)
+        )  # a font may have gone since the check
         parts = [
-            stack.enter_context(_one_page_each(typst, ruler, some))
-            for some in rows.iter_slices(PAGES_AT_ONCE)
+            stack.enter_context(_fit_pages(typesetter, ruler, batch))
+            for batch in rows.iter_slices(PAGES_AT_ONCE)
         ]
         for part in parts[1:]:
             parts[0].pages.extend(part.pages)
-        _mark(parts[0])
+        _add_run_id_mark(parts[0])
         # Streams stay as they are: the pages compressed, and the mark plain for stamping.
         as_they_are = pikepdf.StreamDecodeLevel.none
         parts[0].save(
@@ -204,22 +213,23 @@ def write_student_pages(listing: pl.LazyFrame, ruler: Ruler, style: Style) -> St
     return store_bytes(file.getvalue(), ".pdf")
 
 
-def _printable(rows: pl.DataFrame) -> pl.DataFrame:
+def _blank_control_characters(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(TEXT.str.replace_all(r"[\p{Cc}\p{Zl}\p{Zp}]+", " "))
 
 
-def _characters(rows: pl.DataFrame, style: Style) -> str:
+def _collect_text(rows: pl.DataFrame, style: Style) -> str:
     texts = [values.unique().str.join().item() for values in rows.select(TEXT)]
     return "".join([*texts, *rows.columns, style.heading.title, *dict(style.wording).values()])
 
 
-def _one_page_each(typst: Typesetter, ruler: Ruler, rows: pl.DataFrame) -> "Pdf":
+def _fit_pages(typesetter: Typesetter, ruler: Ruler, rows: pl.DataFrame) -> "Pdf":
+    """Typeset `rows` at the largest size at which each examinee takes one page."""
     import pikepdf
 
-    wording = typst.style.wording
+    wording = typesetter.style.wording
     pages = [Page(row, ruler, wording).content() for row in rows.iter_rows(named=True)]
     for size in SIZES:
-        pdf = pikepdf.open(io.BytesIO(typst.pdf(pages, size)))
+        pdf = pikepdf.open(io.BytesIO(typesetter.typeset(pages, size)))
         if len(pdf.pages) == len(pages):
             return pdf
         pdf.close()
@@ -227,8 +237,8 @@ def _one_page_each(typst: Typesetter, ruler: Ruler, rows: pl.DataFrame) -> "Pdf"
     raise InputError(Problem(STUDY, "a student's report does not fit on one page", remedy))
 
 
-def _mark(pdf: "Pdf") -> None:
-    """Every page draws one shared stream, so that publishing has a few bytes to replace."""
+def _add_run_id_mark(pdf: "Pdf") -> None:
+    """Put a placeholder for the run's id on each page, in one stream that publishing fills in."""
     from pikepdf import Dictionary, Name
 
     first: Any = pdf.pages[0]

@@ -1,4 +1,4 @@
-"""The `report` task: the summary, the checks, what changed, each section, and provenance."""
+"""The `report` task: the technical report of an item test, a rated assessment or bare scores."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,8 +24,7 @@ from ..tables import as_source, require_columns
 from ..validation.bank import step_columns
 from ..validation.bank_file import read_bank
 from .audit import AuditedCohort
-from .changes import describe_comparison as what_changed
-from .changes import write_headline
+from .changes import describe_comparison, write_headline
 from .documents.document import (
     Block,
     Column,
@@ -41,7 +40,7 @@ from .documents.document import (
     render_page,
 )
 from .items import contents as items
-from .items.subject import THETA, ItemReport, ItemSetup
+from .items.subject import PILE_AT_AN_END, UNSCALED, ItemReport, ItemSetup
 from .listing import Ruler
 from .ratings import contents as ratings
 from .ratings.subject import RatingReport, RatingSetup
@@ -60,6 +59,7 @@ LINES_IN_SUMMARY = 8
 
 
 def _never_cached_if_written(arguments: dict[str, Any]) -> dict[str, Any] | None:
+    """Turn the cache off when there is a `path`, as a cached result would not write the file."""
     return {} if arguments["path"] is None else None
 
 
@@ -89,21 +89,27 @@ def write_report(
         checks = [Check(**row) for row in checks.lazy().drop("id").collect().to_dicts()]
     if result and isinstance(setup, ItemSetup):
         report = ItemReport(setup, result, audits)
-        facts, sections = items.list_facts(report), [own(report) for own in items.SECTIONS]
+        facts, sections = (
+            items.list_facts(report),
+            [describe(report) for describe in items.SECTIONS],
+        )
     elif result and isinstance(setup, RatingSetup):
         report = RatingReport(setup, result, audits)
-        facts, sections = ratings.list_facts(report), [own(report) for own in ratings.SECTIONS]
+        facts, sections = (
+            ratings.list_facts(report),
+            [describe(report) for describe in ratings.SECTIONS],
+        )
     else:
-        report = _report_on_tables(scores, bank, parse_scale(scale), settings)
+        report = _build_report_from_tables(scores, bank, parse_scale(scale), settings)
         facts = [state_count(report), *state_scores(report, None, "theta")]
         sections = _describe_tables(report)
     compared = [Text(write_headline(changes, report.minimum))] if changes else []
     sections = [
-        _summary(facts, checks, compared),
-        _release_checks(checks),
-        what_changed(changes, report.minimum),
+        _describe_summary(facts, checks, compared),
+        _describe_checks(checks),
+        describe_comparison(changes, report.minimum),
         *sections,
-        *([_provenance(report)] if result else []),
+        *([_describe_provenance(report)] if result else []),
     ]
     html = render_page(report.setup.heading, "Technical report", sections)
     if path is not None:
@@ -112,9 +118,10 @@ def write_report(
     return store_bytes(html, ".html")
 
 
-def _report_on_tables(
+def _build_report_from_tables(
     scores: Frame | None, bank: Frame | None, scale: ScaleSettings | None, keywords: dict[str, Any]
 ) -> Report:
+    """Check a caller's own scores and bank, and wrap them as a `Report`."""
     settings = parse_keywords(ReportSettings, keywords)
     if scores is None or not {"status", "se_personal", "flags"} <= set(scores.collect_schema()):
         raise refusal("scores", "they are not a scores table", "Give those of `compute_sems`.")
@@ -128,7 +135,10 @@ def _report_on_tables(
     if bank is not None:
         tables["bank"] = read_bank(as_source(BankSource, bank, "bank"), {}, None).lazy()
     result = Result(
-        examinees=count_rows(table), tables=tables, batteries=[Battery(None, table)], flag_rate=None
+        examinees=count_rows(table),
+        tables=tables,
+        batteries=[Battery(name=None, scores=table)],
+        flag_rate=None,
     )
     heading, grouping = Heading.of("Scores", settings), Grouping.of(settings)
     setup = ReportSetup(heading=heading, scoring=Scoring(), scale=scale, grouping=grouping)
@@ -138,7 +148,6 @@ def _report_on_tables(
 def _describe_tables(report: Report) -> list[Section]:
     """The sections that the scores and the bank alone can fill."""
     scores, ruler = report.tables["scores"], Ruler.of(report.setup.scale, 0.95)
-    reading = "A pile at either end would mean that the test is too easy or too hard for some."
     flags = (
         [tabulate_flags("Counts of the flags", scores, report.result)]
         if report.can_summarise
@@ -153,16 +162,20 @@ def _describe_tables(report: Report) -> list[Section]:
         parameters = [Table.of("Item parameters", bank.to_dicts(), columns)]
     return [
         Section("Data", [account_for_examinees(report.result)]),
-        describe_distribution(report, ruler, ("theta", "Theta", THETA), reading),
+        describe_distribution(report, ruler, UNSCALED, PILE_AT_AN_END),
         Section("Flags", flags),
         Section("Items", parameters),
     ]
 
 
-def _summary(facts: Sequence[Fact], checks: Sequence[Check], compared: list[Text]) -> Section:
+def _describe_summary(
+    facts: Sequence[Fact], checks: Sequence[Check], compared: list[Text]
+) -> Section:
     """One screen of holds, facts, changes, acceptances and what needs attention."""
     blocks: list[Block] = []
-    holds, accepted, notes = (word_checks(checks, own) for own in ("held", "accepted", "noted"))
+    holds, accepted, notes = (
+        word_checks(checks, verdict) for verdict in ("held", "accepted", "noted")
+    )
     if holds:
         blocks.append(Notice("This run is held: no scores are released", holds, "stop"))
     blocks += [Facts(facts), *compared]
@@ -179,7 +192,7 @@ def _summary(facts: Sequence[Fact], checks: Sequence[Check], compared: list[Text
     return Section("Summary", [*blocks, Text(f"{summarise_checks(checks)}.")])
 
 
-def _release_checks(checks: Sequence[Check]) -> Section:
+def _describe_checks(checks: Sequence[Check]) -> Section:
     rows = [
         [
             Marked(words(check.verdict)) if check.verdict == "held" else words(check.verdict),
@@ -193,20 +206,24 @@ def _release_checks(checks: Sequence[Check]) -> Section:
     headings = ["Verdict", "Check", "Finding", "Examinees", "Id"]
     note = "Not run means that the data were too few to tell. The same rows are in checks.csv."
     return Section(
-        "Release checks", [Table("Every check", headings, rows, note, (0, 1, 2, 4))] * bool(rows)
+        "Release checks",
+        [Table("Every check", headings, rows, note=note, text_columns=(0, 1, 2, 4))] * bool(rows),
     )
 
 
-def _provenance(subject: Report) -> Section:
-    """Hashes stand in for the run's id, which a cached page cannot hold."""
+def _describe_provenance(report: Report) -> Section:
+    """The tables' hashes and the software. A cached page cannot hold the run's id."""
     rows = [
-        [f"{n}.parquet", whole(count_rows(t)), hash_of(t)[:16]] for n, t in subject.tables.items()
+        [f"{table_name}.parquet", whole(count_rows(table)), hash_of(table)[:16]]
+        for table_name, table in report.tables.items()
     ]
-    used = versions()
+    installed = versions()
     libraries = ", ".join(
-        f"{name} {used[name]}" for name in ("python", "numpy", "scipy", "polars") if name in used
+        f"{name} {installed[name]}"
+        for name in ("python", "numpy", "scipy", "polars")
+        if name in installed
     )
-    software = {"scoreband": used["scoreband"], "Code hash": code_hash()[:16], "On": libraries}
+    software = {"scoreband": installed["scoreband"], "Code hash": code_hash()[:16], "On": libraries}
     about = (
         "This report belongs to any run whose manifest.json lists these hashes under outputs. "
         "The manifest also has the run's id and time, its settings and the hashes of its inputs."

@@ -19,7 +19,7 @@ Range = tuple[float, float]
 
 @dataclass(frozen=True)
 class Line:
-    """Each line of a panel gets its own colour and dashes, so that it survives a grey print."""
+    """A curve. Each in a chart gets its own colour and dashes, so that it survives a grey print."""
 
     x: Numbers
     y: Numbers
@@ -37,7 +37,7 @@ class Bundle:
 
 @dataclass(frozen=True)
 class Points:
-    """For items, raters and the like. Examinees are too many: use `Density`."""
+    """A scatter plot of items, raters and the like. For many examinees, use `Density`."""
 
     x: Numbers
     y: Numbers
@@ -47,6 +47,8 @@ class Points:
 
 @dataclass(frozen=True)
 class Bars:
+    """Upright bars of height `y`."""
+
     x: Numbers  # the centres
     y: Numbers
     width: float = 0.8
@@ -55,7 +57,7 @@ class Bars:
 
 @dataclass(frozen=True)
 class Density:
-    """A binned scatter plot, from `summaries.density`."""
+    """A binned scatter plot, made by `density`."""
 
     counts: Numbers  # x bins by y bins
     x_range: tuple[float, float]
@@ -88,13 +90,13 @@ class Chart:
 
 
 def batches(tables: Sequence[pl.LazyFrame], rows: int = BATCH_ROWS) -> Iterator[pl.DataFrame]:
-    """Scans of tables with the same rows, side by side and a run of rows at a time."""
+    """Yield `rows` rows at a time from tables of equal length, joined side by side."""
     for start in range(0, tables[0].select(pl.len()).collect().item(), rows):
         parts = pl.collect_all([table.slice(start, rows) for table in tables])
         yield pl.DataFrame([column for part in parts for column in part])
 
 
-def extent(table: pl.LazyFrame, column: str) -> Range:
+def find_range(table: pl.LazyFrame, column: str) -> Range:
     """The lowest and highest finite values, moved apart if they are the same."""
     values = pl.col(column).cast(pl.Float64)
     ends = table.filter(values.is_finite()).select(low=values.min(), high=values.max())
@@ -102,7 +104,7 @@ def extent(table: pl.LazyFrame, column: str) -> Range:
     return (low, high) if high > low else (low - 0.5, high + 0.5)
 
 
-def _bin(column: str, within: Range, bins: int) -> pl.Expr:
+def _assign_bins(column: str, within: Range, bins: int) -> pl.Expr:
     place = (pl.col(column) - within[0]) * (bins / (within[1] - within[0]))
     return place.floor().clip(0, bins - 1).cast(pl.Int32, strict=False)
 
@@ -110,7 +112,12 @@ def _bin(column: str, within: Range, bins: int) -> pl.Expr:
 def density(
     table: pl.LazyFrame, x: str, y: str, x_range: Range, y_range: Range, bins: int = 64
 ) -> Density:
-    cells = count_by(table, _bin(x, x_range, bins), _bin(y, y_range, bins)).drop_nulls().to_numpy()
+    """Count the rows of `table` in a `bins` by `bins` grid over the columns `x` and `y`."""
+    cells = (
+        count_by(table, _assign_bins(x, x_range, bins), _assign_bins(y, y_range, bins))
+        .drop_nulls()
+        .to_numpy()
+    )
     counts = np.zeros((bins, bins), dtype=np.int64)
     counts[cells[:, 0], cells[:, 1]] = cells[:, 2]
     return Density(counts, x_range, y_range)
@@ -118,20 +125,23 @@ def density(
 
 def histogram(table: pl.LazyFrame, column: str, step: float = 0, bins: int = 36) -> Bars:
     """Percent of the rows in each bin. Values rounded to `step` get bins of whole steps."""
-    low, high = extent(table, column)
+    low, high = find_range(table, column)
     width = (high - low) / bins
     if step:
         low, width = low - step / 2, step * np.ceil(width / step)
         bins = int(np.ceil((high - low) / width))
     place, n = (
-        count_by(table, _bin(column, (low, low + bins * width), bins)).drop_nulls().to_numpy().T
+        count_by(table, _assign_bins(column, (low, low + bins * width), bins))
+        .drop_nulls()
+        .to_numpy()
+        .T
     )
     return Bars(low + (place + 0.5) * width, 100 * n / max(n.sum(), 1), 0.9 * width)
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Of each column over its own values; correlations over the rows that have both."""
+    """Each column's range and root mean square, and the pairwise-complete correlations."""
 
     lowest: NDArray[np.float64]
     highest: NDArray[np.float64]
@@ -140,6 +150,7 @@ class Moments:
 
 
 def moments(frames: Iterator[pl.DataFrame]) -> Moments:
+    """Compute the `Moments` of a table that arrives in batches, skipping missing values."""
     lows, highs, sums = [], [], []
     for frame in (part for batch in frames for part in batch.iter_slices(CACHED_ROWS)):
         values = frame.cast(pl.Float64).to_numpy(order="fortran")

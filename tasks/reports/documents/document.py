@@ -15,39 +15,45 @@ from ....schemas.study.shared import ReportSettings
 from ...formats import ABSENT
 from .charts import Chart
 
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
 TEMPLATES = Path(__file__).parent / "templates"
 FOLDED_FROM = 30  # rows; a longer table scrolls in its own frame, and prints whole
 
 
 @dataclass(frozen=True)
 class Heading:
+    """The title and logo at the top of every page."""
+
     title: str
     logo: Path | None = None
 
     @classmethod
     def of(cls, study_name: str, settings: ReportSettings) -> Self:
+        """The heading that [report] sets. The title defaults to the study's name."""
         return cls(settings.title or study_name, settings.logo)
 
     @property
     def logo_uri(self) -> str | None:
-        """For an <img>, in which a browser runs no script and fetches nothing for an SVG."""
+        """The logo as a data URI. Shown in an <img>, an SVG can run no script and fetch nothing."""
         if self.logo is None:
             return None
         media_type = mimetypes.guess_type(self.logo.name)[0]
         return f"data:{media_type};base64,{b64encode(self.logo.read_bytes()).decode()}"
 
 
-if TYPE_CHECKING:
-    from jinja2 import Environment
-
-
 @dataclass(frozen=True)
 class Text:
+    """A paragraph."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Subheading:
+    """A heading within a section."""
+
     text: str
 
 
@@ -71,6 +77,8 @@ class Fact:
 
 @dataclass(frozen=True)
 class Facts:
+    """A row of headline figures."""
+
     facts: Sequence[Fact]
 
 
@@ -100,9 +108,10 @@ Cell = str | Marked | Spark
 
 @dataclass(frozen=True)
 class Column:
-    """`show` formats a number, such as `formats.percent`. Without it the column is text.
+    """How `Table.of` shows one key of its records.
 
-    `marked` picks out numbers that need attention. A value that is already a cell stays as it is.
+    `show` formats a number, such as `formats.percent`; without it the column is text. `marked`
+    picks out the numbers that need attention.
     """
 
     key: str
@@ -111,6 +120,7 @@ class Column:
     marked: Callable[[Any], bool] | None = None
 
     def cell(self, value: Any) -> Cell:
+        """Format `value` for this column. None becomes a dash, and a cell stays as it is."""
         if value is None:
             return ABSENT
         if isinstance(value, Cell):
@@ -122,6 +132,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
+    """A titled table of formatted cells. One with no rows is left out."""
+
     title: str
     headings: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -141,16 +153,16 @@ class Table:
         used = [c for c in columns if any(row.get(c.key) not in (None, "") for row in rows)]
         cells = [[column.cell(row.get(column.key)) for column in used] for row in rows]
         texts = [place for place, column in enumerate(used) if not column.show]
-        return cls(title, [column.heading for column in used], cells, note, texts)
+        return cls(title, [column.heading for column in used], cells, note=note, text_columns=texts)
 
 
 @dataclass(frozen=True)
 class Figure:
-    """`reading` says in one line what to take from it. Panels wrap to the page's width."""
+    """Charts side by side under one title. `reading` says in one line what to take from them."""
 
     title: str
     reading: str
-    panels: Sequence[Chart]
+    charts: Sequence[Chart]
 
 
 Block = Text | Subheading | Notice | Facts | Terms | Table | Figure
@@ -158,14 +170,14 @@ Block = Text | Subheading | Notice | Facts | Terms | Table | Figure
 
 @dataclass(frozen=True)
 class Section:
-    """One with no blocks is left out."""
+    """A titled run of blocks. A section with no blocks is left out."""
 
     title: str
     blocks: Sequence[Block]
 
 
 def render_page(heading: Heading, kind: str, sections: Iterable[Section]) -> bytes:
-    """`kind` is a label such as "Technical report". The contents follow the first section."""
+    """Render `sections` as one HTML page. `kind` is its label, such as "Technical report"."""
     from .drawing import svg
 
     shown = [section for section in sections if section.blocks]
@@ -175,6 +187,7 @@ def render_page(heading: Heading, kind: str, sections: Iterable[Section]) -> byt
 
 @cache
 def load_templates() -> "Environment":
+    """The Jinja environment of the HTML templates, which escapes all text."""
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     environment = Environment(

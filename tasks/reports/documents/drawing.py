@@ -1,4 +1,4 @@
-"""Panels as inline SVG. Matplotlib is slow to import, so import this only to draw."""
+"""Charts as inline SVG. Matplotlib is slow to import, so import this only to draw."""
 
 import io
 import re
@@ -34,10 +34,11 @@ STYLE = {
     "axes.formatter.useoffset": False,
     "axes.formatter.limits": (-5, 9),
 }
-_one_at_a_time = threading.Lock()  # Matplotlib's settings are global, and stages share threads
+_one_at_a_time = threading.Lock()  # Matplotlib's settings are global, and tasks run in threads
 
 
-def svg(panel: Chart) -> str:
+def svg(chart: Chart) -> str:
+    """Draw `chart` as an <svg> element to put in a page."""
     with _one_at_a_time, matplotlib.rc_context(), warnings.catch_warnings():
         # The browser draws the text, with fonts of its own.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
@@ -45,26 +46,28 @@ def svg(panel: Chart) -> str:
         matplotlib.rcParams.update(STYLE)  # pyright: ignore[reportArgumentType, reportCallIssue]
         text = io.StringIO()
         no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        _figure(panel).savefig(text, format="svg", metadata=no_metadata, transparent=True)
-    return _inline(text.getvalue())
+        _build_figure(chart).savefig(text, format="svg", metadata=no_metadata, transparent=True)
+    return _trim_svg(text.getvalue())
 
 
-def _figure(panel: Chart) -> Figure:
-    named = [m for m in panel.marks if not isinstance(m, Density | Rule) and m.label]
-    is_binned = any(isinstance(mark, Density) for mark in panel.marks)
+def _build_figure(chart: Chart) -> Figure:
+    named = [mark for mark in chart.marks if not isinstance(mark, Density | Rule) and mark.label]
+    is_binned = any(isinstance(mark, Density) for mark in chart.marks)
     height = PLOT_HEIGHT + LEGEND_ROW * ((len(named) + 1) // 2)
     figure = Figure(figsize=(WIDTH, height))
     # Fixed margins: a layout engine would draw everything twice.
     box = (0.15, BELOW / height, 0.69 if is_binned else 0.81, (PLOT_HEIGHT - BELOW - 0.1) / height)
     axes = figure.add_axes(box)
-    series = [mark for mark in panel.marks if not isinstance(mark, Density | Rule)]
-    handles = [_draw(axes, mark, n + is_binned) for n, mark in enumerate(series)]  # bins are blue
-    for mark in panel.marks:
+    series = [mark for mark in chart.marks if not isinstance(mark, Density | Rule)]
+    handles = [
+        _draw_series(axes, mark, n + is_binned) for n, mark in enumerate(series)
+    ]  # bins are blue
+    for mark in chart.marks:
         if isinstance(mark, Rule):
-            _rule(axes, mark)
+            _draw_rule(axes, mark)
         elif isinstance(mark, Density):
-            _density(axes, mark, figure.add_axes((0.86, box[1], 0.022, box[3])))
-    axes.set(xlabel=panel.x_label, ylabel=panel.y_label, xlim=panel.x_range, ylim=panel.y_range)
+            _draw_density(axes, mark, figure.add_axes((0.86, box[1], 0.022, box[3])))
+    axes.set(xlabel=chart.x_label, ylabel=chart.y_label, xlim=chart.x_range, ylim=chart.y_range)
     axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
     axes.grid(axis="y", color="#e4e8ec", linewidth=0.6)
     if series and all(np.asarray(mark.x[:1]).dtype.kind in "iu" for mark in series):
@@ -72,7 +75,7 @@ def _figure(panel: Chart) -> Figure:
     if named:
         figure.legend(
             [handle for handle, mark in zip(handles, series, strict=True) if mark.label],
-            [_short(mark.label or "", 26) for mark in named],
+            [_shorten(mark.label or "", 26) for mark in named],
             loc="upper center",
             ncols=2,
             frameon=False,
@@ -83,12 +86,13 @@ def _figure(panel: Chart) -> Figure:
     return figure
 
 
-def _short(text: str, width: int) -> str:
-    cut = "\N{HORIZONTAL ELLIPSIS}"
-    return text if len(text) <= width else text[: width - 1].rstrip() + cut
+def _shorten(text: str, width: int) -> str:
+    ellipsis = "\N{HORIZONTAL ELLIPSIS}"
+    return text if len(text) <= width else text[: width - 1].rstrip() + ellipsis
 
 
-def _draw(axes: Axes, mark: Mark, number: int) -> Any:
+def _draw_series(axes: Axes, mark: Mark, number: int) -> Any:
+    """Draw the chart's `number`th series, and return its handle for the legend."""
     colour = COLOURS[number % len(COLOURS)]
     match mark:
         case Line(x, y):
@@ -113,11 +117,11 @@ def _draw(axes: Axes, mark: Mark, number: int) -> Any:
     raise TypeError(type(mark).__name__)
 
 
-def _rule(axes: Axes, rule: Rule) -> None:
+def _draw_rule(axes: Axes, rule: Rule) -> None:
     line = {"color": "#66707a", "linewidth": 0.8, "linestyle": (0, (2, 2))}
     backing = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
     text = {"size": 7.5, "clip_on": True, "bbox": backing}
-    label = _short(rule.label or "", 20)
+    label = _shorten(rule.label or "", 20)
     if rule.x is not None:
         axes.axvline(rule.x, **line)
         where = {"transform": axes.get_xaxis_transform(), "rotation": 90, "va": "top"}
@@ -128,13 +132,13 @@ def _rule(axes: Axes, rule: Rule) -> None:
         axes.text(1, rule.y, label, ha="right", **text, **where)
 
 
-def _density(axes: Axes, density: Density, key: Axes) -> None:
+def _draw_density(axes: Axes, density: Density, key: Axes) -> None:
     counts = np.ma.masked_equal(np.asarray(density.counts).T, 0)
     decades = max(int(np.ceil(np.log10(max(np.max(density.counts), 1)))), 1)
     style = {"cmap": SHADES, "origin": "lower", "aspect": "auto", "interpolation": "none"}
     extent = (*density.x_range, *density.y_range)
     axes.imshow(counts, norm=LogNorm(1, 10**decades), extent=extent, zorder=1, **style)
-    # Drawn as an image too: a colour bar on a log scale costs as much as the rest of the panel.
+    # Drawn as an image too: a colour bar on a log scale costs as much as the rest of the chart.
     key.imshow(np.linspace(0, 1, 32)[:, None], extent=(0, 1, 0, decades), **style)
     steps = ["1", "10", "100", "1k", "10k", "100k", "1M", "10M", "100M"][: decades + 1]
     key.set_yticks(range(len(steps)), steps, size=7)
@@ -144,8 +148,8 @@ def _density(axes: Axes, density: Density, key: Axes) -> None:
     key.set(xticks=[], frame_on=False)
 
 
-def _inline(text: str) -> str:
-    """Without the XML preamble, the ids that would repeat in a page, and needless digits."""
+def _trim_svg(text: str) -> str:
+    """Drop the XML preamble, the ids that would repeat in a page, and needless digits."""
 
     def tidy(tag: re.Match[str]) -> str:
         return re.sub(r"(?<=\.\d\d)\d+(?=[\s\"])", "", re.sub(r"\s+", " ", tag[0]))

@@ -9,13 +9,15 @@ from datetime import datetime
 
 import polars as pl
 
-SHEET_NAME = 31  # characters, Excel's limit
-WIDEST = 45
+LONGEST_NAME = 31  # characters, Excel's limit
+WIDEST_COLUMN = 45
 UNDATED = datetime(2000, 1, 1)  # so that the same roster has the same bytes
 
 
 @dataclass(frozen=True)
 class Worksheet:
+    """A table and the name of its tab."""
+
     name: str
     table: pl.DataFrame
 
@@ -23,7 +25,7 @@ class Worksheet:
 def write_workbook(
     sheets: Sequence[Worksheet], title: str, decimals: Mapping[str, int], default: int
 ) -> bytes:
-    """Numbers show the `decimals` of their column, or `default`. Each heading sorts and filters."""
+    """The bytes of an .xlsx file. Numbers show their column's `decimals`, or else `default`."""
     from xlsxwriter import Workbook
 
     file, taken = io.BytesIO(), {"history"}  # Excel keeps that name for itself
@@ -31,7 +33,7 @@ def write_workbook(
         book.set_properties({"title": title, "created": UNDATED})
         bold = book.add_format({"bold": True, "bg_color": "#E6EDF3", "bottom": 1})
         for sheet in sheets:
-            page, table = book.add_worksheet(_sheet_name(sheet.name, taken)), sheet.table
+            page, table = book.add_worksheet(_name_sheet(sheet.name, taken)), sheet.table
             for place, values in enumerate(table):
                 # Never `write`, which makes a formula of "=1+1" and a link of an address.
                 page.write_string(0, place, values.name, bold)
@@ -48,7 +50,7 @@ def write_workbook(
                         if value:
                             page.write_string(row, place, value)
                 width = max(widest, len(values.name) + 3)
-                page.set_column(place, place, min(width + 1, WIDEST), style)
+                page.set_column(place, place, min(width + 1, WIDEST_COLUMN), style)
             page.autofilter(0, 0, table.height, table.width - 1)
             page.freeze_panes(1, 1)
             page.repeat_rows(0)
@@ -57,12 +59,13 @@ def write_workbook(
     return file.getvalue()
 
 
-def _sheet_name(name: str, taken: set[str]) -> str:
+def _name_sheet(name: str, taken: set[str]) -> str:
+    """A form of `name` that Excel allows and that is not in `taken`, to which it is added."""
     stem = " ".join(re.sub(r"[\[\]:*?/\\'\x00-\x1f]", " ", name).split()) or "Group"
-    stem = stem.encode("utf-16-le")[: 2 * SHEET_NAME].decode("utf-16-le", "ignore")
+    stem = stem.encode("utf-16-le")[: 2 * LONGEST_NAME].decode("utf-16-le", "ignore")
     name, number = stem, 1
     while name.lower() in taken:
         number += 1
-        name = f"{stem[: SHEET_NAME - 6]} ({number})"
+        name = f"{stem[: LONGEST_NAME - 6]} ({number})"
     taken.add(name.lower())
     return name

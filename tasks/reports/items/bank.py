@@ -7,10 +7,9 @@ from ....schemas.study.items import Policy
 from ...formats import HIDDEN, hidden_in_line, number, p_value, percent, places, whole, words
 from ..documents.charts import Chart, Points, Rule
 from ..documents.document import Block, Column, Figure, Marked, Section, Table, Terms, Text
-from .subject import BOOKLET, ItemReport, within
+from .subject import BATTERY, BOOKLET, ITEM, ItemReport, filter_battery
 
-ITEM = Column("item_id", "Item")
-LINKED = (BOOKLET[0], Column("forms", "Forms"))
+LINKED = (BATTERY, Column("forms", "Forms"))
 METHODS = {
     "mean_mean": "Mean/mean",
     "mean_sigma": "Mean/sigma",
@@ -18,7 +17,7 @@ METHODS = {
     "stocking_lord": "Stocking-Lord",
 }
 DIF_CLASSES = {"A": "negligible", "B": "moderate", "C": "large"}
-DIF_PANELS = 12
+MOST_DIF_CHARTS = 12
 
 MODELS = {
     "rasch": "Rasch",
@@ -48,10 +47,10 @@ STATES = {"multiple": "Multiple marks"}
 TREATMENTS = {"wrong": "wrong", "ignore": "ignored"}
 
 
-def describe_keys(subject: ItemReport) -> Section:
-    """Only doubtful items are shown, as the report is passed around and keys are secret."""
-    options = subject.table("options")
-    if options is None or subject.items["key"].is_null().all():
+def describe_keys(report: ItemReport) -> Section:
+    """The key check. It shows only doubtful items, as the report circulates and keys are secret."""
+    options = report.table("options")
+    if options is None or report.items["key"].is_null().all():
         return Section("Key check", [])
     item = ("form", "battery", "item_id")
     options = options.with_columns(answers=pl.sum("n").over(item))
@@ -59,7 +58,7 @@ def describe_keys(subject: ItemReport) -> Section:
     if doubtful.is_empty():
         text = "No wrong option behaves like a key. Every option's statistics are in options.csv."
         return Section("Key check", [Text(text)])
-    rows = subject.hiding(doubtful.to_dicts(), "answers", "share", "r_option_rest")
+    rows = report.hide_small(doubtful.to_dicts(), "answers", "share", "r_option_rest")
     for row in rows:
         row["verdict"] = "Key" if row["score"] else ""
         if row["likely_key"]:
@@ -76,12 +75,13 @@ def describe_keys(subject: ItemReport) -> Section:
     return Section("Key check", [Table.of("Items whose key is in doubt", rows, columns, note)])
 
 
-def describe_dif(subject: ItemReport) -> Section:
-    title, table = "Differential item functioning", subject.table("dif")
+def describe_dif(report: ItemReport) -> Section:
+    """The section on DIF: counts by ETS class, effect sizes, and the items in classes B and C."""
+    title, table = "Differential item functioning", report.table("dif")
     if table is None:
         return Section(title, [])
     table = table.drop_nulls("ets_class").filter(
-        pl.min_horizontal("n_reference", "n_focal") >= subject.minimum
+        pl.min_horizontal("n_reference", "n_focal") >= report.minimum
     )
     if table.is_empty():
         return Section(title, [Text("No item was answered by enough examinees of both groups.")])
@@ -93,7 +93,7 @@ def describe_dif(subject: ItemReport) -> Section:
     groups = Column("groups", "Comparison")
     classes = [Column(name, f"{name} ({size})", whole) for name, size in DIF_CLASSES.items()]
     columns = [
-        BOOKLET[0],
+        BATTERY,
         groups,
         ITEM,
         Column("n_focal", "Focal n", whole),
@@ -104,36 +104,37 @@ def describe_dif(subject: ItemReport) -> Section:
         Column("p", "p", p_value),
         Column("ets_class", "Class", marked=lambda name: name[0] == "C"),
     ]
-    panels = [
+    charts = [
         Chart(
             "Item (in the order of dif.csv)",
             "Mean difference (item SDs)",
             [
                 *(
-                    Points(some["order"], some["effect_size"], f"{name} ({size})")
+                    Points(in_class["order"], in_class["effect_size"], f"{name} ({size})")
                     for name, size in DIF_CLASSES.items()
-                    for some in [own.with_row_index("order", 1).filter(grade == name)]
+                    for in_class in [comparison.with_row_index("order", 1).filter(grade == name)]
                 ),
                 Rule(y=0),
             ],
-            ", ".join(filter(None, names)),
+            title=", ".join(filter(None, names)),
         )
-        for names, own in table.group_by("battery", "groups", maintain_order=True)
+        for names, comparison in table.group_by("battery", "groups", maintain_order=True)
     ]
     reading = "Below zero, an item is harder for the focal group than for matched examinees."
     note = "Mantel-Haenszel, or Mantel's test for polytomous items (AA to CC). All are in dif.csv."
     flagged = table.filter(grade != "A").sort("ets_class", descending=True, maintain_order=True)
     blocks = [
-        Table.of("Items in each ETS class", counts.to_dicts(), [BOOKLET[0], groups, *classes]),
-        Figure("Size of DIF", reading, panels[:DIF_PANELS]),
+        Table.of("Items in each ETS class", counts.to_dicts(), [BATTERY, groups, *classes]),
+        Figure("Size of DIF", reading, charts[:MOST_DIF_CHARTS]),
         Table.of("Items with moderate or large DIF", flagged.to_dicts(), columns, note),
     ]
     return Section(title, blocks)
 
 
-def describe_linking(subject: ItemReport) -> Section:
+def describe_linking(report: ItemReport) -> Section:
+    """The section on linking constants, anchor drift, and what the drift does to the levels."""
     blocks: list[Block] = []
-    if (links := subject.table("linking")) is not None:
+    if (links := report.table("linking")) is not None:
         anchors = {True: "All", False: "Without drifting"}
         rows = [
             row | {"method": METHODS.get(row["method"]), "used": anchors[row["with_drifting"]]}
@@ -141,28 +142,28 @@ def describe_linking(subject: ItemReport) -> Section:
         ]
         columns = [*LINKED, Column("used", "Anchors"), Column("anchors", "Number", whole)]
         columns += [Column("method", "Method")]
-        columns += [Column(k, k.title(), places(3)) for k in ("slope", "intercept")]
+        columns += [Column(key, key.title(), places(3)) for key in ("slope", "intercept")]
         note = "From a free calibration of these data to the bank. The methods should agree."
         blocks.append(Table.of("Linking constants", rows, columns, note))
-    if (drift := subject.table("drift")) is not None:
-        blocks += _drift(subject, drift)
-    if (impact := subject.table("drift_impact")) is not None:
-        blocks.append(_impact(subject, impact))
+    if (drift := report.table("drift")) is not None:
+        blocks += _describe_drift(report, drift)
+    if (impact := report.table("drift_impact")) is not None:
+        blocks.append(_tabulate_impact(report, impact))
     return Section("Linking and drift", blocks)
 
 
-def _drift(subject: ItemReport, drift: pl.DataFrame) -> list[Block]:
-    panels = []
-    for battery in subject.result.batteries:
-        own = within(drift, battery).with_row_index("order", 1)
+def _describe_drift(report: ItemReport, drift: pl.DataFrame) -> list[Block]:
+    charts = []
+    for battery in report.result.batteries:
+        anchors = filter_battery(drift, battery).with_row_index("order", 1)
         marks = [
-            Points(some["order"], some["displacement"], label, 1.96 * some["se"].fill_null(0))
+            Points(subset["order"], subset["displacement"], label, 1.96 * subset["se"].fill_null(0))
             for label, drifting in (("Stable", False), ("Drifting", True))
-            for some in [own.filter(pl.col("drifting") == drifting)]
+            for subset in [anchors.filter(pl.col("drifting") == drifting)]
         ]
         labels = ("Anchor (in the order of drift.csv)", "Displacement (theta units)")
-        if own.height:
-            panels.append(Chart(*labels, [*marks, Rule(y=0)], battery.name))
+        if anchors.height:
+            charts.append(Chart(*labels, [*marks, Rule(y=0)], title=battery.name))
     reading = (
         f"{drift['drifting'].sum()} of {counted(drift.height, 'anchor')} drifted. Above zero, an "
         "item has become harder than the bank says; the bars are 95% intervals."
@@ -183,35 +184,36 @@ def _drift(subject: ItemReport, drift: pl.DataFrame) -> list[Block]:
         Column("verdict", "Reading"),
     ]
     table = Table.of("Anchors, from the most displaced", rows, columns)
-    return [Figure("Drift of the anchors", reading, panels), table]
+    return [Figure("Drift of the anchors", reading, charts), table]
 
 
-def _impact(subject: ItemReport, impact: pl.DataFrame) -> Table:
+def _tabulate_impact(report: ItemReport, impact: pl.DataFrame) -> Table:
     shares = ("share_with_drifting", "share_without_drifting")
     rows = []
-    for battery in subject.result.batteries:
-        own = within(impact, battery)
-        examinees = within(subject.forms, battery)["attempted"].sum()
-        hidden = hidden_in_line((own[shares[0]] * examinees).round(), subject.minimum)
+    for battery in report.result.batteries:
+        levels = filter_battery(impact, battery)
+        examinees = filter_battery(report.forms, battery)["attempted"].sum()
+        hidden = hidden_in_line((levels[shares[0]] * examinees).round(), report.minimum)
         rows += [
             row | dict.fromkeys(shares, HIDDEN) if hide else row
-            for row, hide in zip(own.to_dicts(), hidden, strict=True)
+            for row, hide in zip(levels.to_dicts(), hidden, strict=True)
         ]
     columns = [
-        BOOKLET[0],
+        BATTERY,
         Column("level", "Level"),
         Column(shares[0], "As reported", percent),
         Column(shares[1], "Without the drifting anchors", percent),
     ]
-    return Table.of("Examinees at each level", rows, columns, subject.hidden_note(rows))
+    return Table.of("Examinees at each level", rows, columns, report.explain_hidden(rows))
 
 
-def describe_methods(subject: ItemReport) -> Section:
-    setup = subject.setup
+def describe_methods(report: ItemReport) -> Section:
+    """The section that states the model, estimator, band and scale that this run used."""
+    setup = report.setup
     scoring, scale = setup.scoring, setup.scale
-    used = subject.items["model"].drop_nulls().unique(maintain_order=True)
-    metrics = sorted({f"{item.D:g}" for item in subject.parameters.values()})
-    calibrated = any(battery.calibration for battery in subject.result.batteries)
+    used = report.items["model"].drop_nulls().unique(maintain_order=True)
+    metrics = sorted({f"{item.D:g}" for item in report.parameters.values()})
+    calibrated = any(battery.calibration for battery in report.result.batteries)
     states = [
         f"{STATES.get(state, words(state))}: {TREATMENTS[policy.calibration]} in calibration, "
         f"{TREATMENTS[policy.scoring]} in scoring."
@@ -245,13 +247,13 @@ def describe_methods(subject: ItemReport) -> Section:
             f"{scale.slope:g} \N{MULTIPLICATION SIGN} theta + {scale.intercept:g}, rounded with "
             "halves away from zero, kept within the scale's ends, and then classified."
         )
-    if len(subject.result.batteries) > 1:
+    if len(report.result.batteries) > 1:
         terms["Composite"] = (
             "The weighted mean of the batteries' thetas. Its personal error is the larger of "
             "theirs combined and of the spread between them."
         )
     terms["Privacy"] = (
-        f"No examinee is named. Summaries of fewer than {subject.minimum} examinees are hidden."
+        f"No examinee is named. Summaries of fewer than {report.minimum} examinees are hidden."
     )
     terms["Source"] = "Lohman and Al-Mahrazi, Personal Standard Errors of Measurement."
     return Section("Methods", [Terms(terms)])

@@ -9,7 +9,6 @@ from ...formats import span, whole
 from ...release.review import COUNTED
 from ..documents.document import Fact, Section
 from ..sections import describe_audit, state_count, state_scores
-from . import sems
 from .bank import describe_dif, describe_keys, describe_linking, describe_methods
 from .items import describe_fit, describe_items
 from .scores import (
@@ -21,6 +20,7 @@ from .scores import (
     describe_profiles,
     describe_scores,
 )
+from .sems import compare_sems
 from .subject import ItemReport
 
 # To add a section, add its function here. One that has nothing to show returns no blocks.
@@ -38,29 +38,29 @@ SECTIONS: list[Callable[[ItemReport], Section]] = [
     describe_fit,
     describe_dif,
     describe_linking,
-    sems.compare_sems,
+    compare_sems,
     describe_methods,
 ]
 
 
-def list_facts(subject: ItemReport) -> list[Fact]:
+def list_facts(report: ItemReport) -> list[Fact]:
     """The figures at the head of the report."""
-    results, forms = subject.result, subject.forms
-    items = subject.items.filter(COUNTED)
+    result, forms = report.result, report.forms
+    items = report.items.filter(COUNTED)
     layout = [counted(forms["form"].n_unique(), "form")]
     if subtests := items.select("battery", "subtest").drop_nulls("subtest").unique().height:
         layout.append(counted(subtests, "subtest"))
-    if len(results.batteries) > 1:
-        layout.append(f"{len(results.batteries)} batteries")
+    if len(result.batteries) > 1:
+        layout.append(f"{len(result.batteries)} batteries")
     facts = [
-        state_count(subject),
+        state_count(report),
         Fact("Items that count", whole(items["item_id"].n_unique()), ", ".join(layout)),
     ]
-    alphas = forms.filter(pl.col("attempted") >= subject.minimum)["alpha"].drop_nulls()
+    alphas = forms.filter(pl.col("attempted") >= report.minimum)["alpha"].drop_nulls()
     marginal = forms["marginal_reliability"].drop_nulls()
     if len(alphas):
         detail = f"alpha; {span(marginal)} by the model" if len(marginal) else "alpha"
         facts.append(Fact("Reliability", span(alphas), detail))
     elif len(marginal):
         facts.append(Fact("Reliability", span(marginal), "by the model"))
-    return facts + state_scores(subject, subject.setup.scoring.level, "theta")
+    return facts + state_scores(report, report.setup.scoring.level, "theta")

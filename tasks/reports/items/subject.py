@@ -16,12 +16,17 @@ from ..documents.document import Column, Heading
 from ..listing import Ruler
 from ..sections import Grouping, Report, ReportSetup
 
-BOOKLET = (Column("battery", "Battery"), Column("form", "Form"))
+BATTERY, ITEM = Column("battery", "Battery"), Column("item_id", "Item")
+BOOKLET = (BATTERY, Column("form", "Form"))
 THETA = "Ability (theta units)"
+UNSCALED = ("theta", "Theta", THETA)  # the column, title and axis of scores without a scale
+PILE_AT_AN_END = "A pile at either end would mean that the test is too easy or too hard for some."
 
 
 @dataclass(frozen=True)
 class ItemSetup(ReportSetup):
+    """The settings that an item test's report reads."""
+
     scoring: Scoring
     missing: Missing
     link: str
@@ -29,6 +34,7 @@ class ItemSetup(ReportSetup):
 
     @classmethod
     def of(cls, study: ItemStudy) -> Self:
+        """Take the report's settings from `study`."""
         # The report says that a table was supplied, and does not read it.
         method = "number_correct" if study.scoring.by_raw_score else "pattern"
         scoring = study.scoring.model_copy(update={"table": None, "method": method})
@@ -46,30 +52,33 @@ class ItemSetup(ReportSetup):
 
 @dataclass(frozen=True)
 class ItemReport(Report):
+    """An item test's result and settings, with the small tables that many sections read."""
+
     setup: ItemSetup
 
     @cached_property
     def forms(self) -> pl.DataFrame:
+        """The `forms` table: a row for each form of each battery."""
         return self.tables["forms"].collect()
 
     @cached_property
     def items(self) -> pl.DataFrame:
+        """The `items` table: a row for each item on each form."""
         return self.tables["items"].collect()
 
     @cached_property
     def parameters(self) -> dict[str, ItemParameters]:
+        """The bank's parameters by item id; empty if the run has no bank."""
         bank = self.table("bank")
         return {} if bank is None else read_parameters(bank)
 
     @cached_property
     def ruler(self) -> Ruler:
+        """The reporting scale and its cuts."""
         return Ruler.of(self.setup.scale, self.setup.scoring.level)
 
-    @property
-    def cuts(self) -> dict[str, float]:
-        return self.ruler.cuts
-
-    def scale_score(self, value: float) -> str:
+    def format_score(self, value: float) -> str:
+        """Format a scale score with the scale's decimals."""
         return number(value, self.ruler.decimals)
 
     @cached_property
@@ -82,21 +91,24 @@ class ItemReport(Report):
             if battery.people and attempted.get(battery.name, 0) >= self.minimum
         ]
 
-    def hiding(self, rows: list[dict], count: str, *keys: str) -> list[dict]:
-        """The rows, with `keys` hidden where they rest on too few examinees."""
+    def hide_small(self, rows: list[dict], count: str, *keys: str) -> list[dict]:
+        """The rows, with `keys` hidden wherever the column `count` is under the minimum."""
         return [
             row | dict.fromkeys(keys, HIDDEN) if 0 < (row[count] or 0) < self.minimum else row
             for row in rows
         ]
 
-    def hidden_note(self, rows: list[dict]) -> str:
+    def explain_hidden(self, rows: list[dict]) -> str:
+        """The footnote on hidden cells, or nothing if `rows` have none."""
         note = f"{HIDDEN} Hidden, to protect counts of fewer than {self.minimum} examinees."
         return note if any(cell is HIDDEN for row in rows for cell in row.values()) else ""
 
 
-def within(table: pl.DataFrame, battery: Battery) -> pl.DataFrame:
+def filter_battery(table: pl.DataFrame, battery: Battery) -> pl.DataFrame:
+    """The rows of `table` that belong to `battery`."""
     return table.filter(pl.col("battery").eq_missing(battery.name))
 
 
-def titled(title: str, battery: Battery) -> str:
+def add_battery_name(title: str, battery: Battery) -> str:
+    """`title`, followed by the battery's name if it has one."""
     return title if battery.name is None else f"{title}: {battery.name}"

@@ -35,23 +35,23 @@ SECTIONS: list[Callable[[RatingReport], Section]] = [
 ]
 
 
-def list_facts(subject: RatingReport) -> list[Fact]:
+def list_facts(report: RatingReport) -> list[Fact]:
     """The figures at the head of the report."""
-    results, panel = subject.details, subject.details.panel
+    details, panel = report.details, report.details.panel
     by = ""
     if panel.rater:
         by = f"by {counted(read_columns(panel.ratings, [panel.rater]).n_unique(), 'rater')}"
     facts = [
-        state_count(subject),
+        state_count(report),
         Fact("Ratings", whole(count_rows(panel.ratings)), by),
     ]
-    if (agreed := results.agreement).sem is not None:
-        name = COEFFICIENT_NAMES.get(agreed.reliability or "", agreed.reliability)
-        facts.append(Fact("Rater agreement", number(agreed.value), str(name)))
-    if subject.can_summarise and (separation := subject.table("separation")) is not None:
+    if (agreement := details.agreement).sem is not None:
+        name = COEFFICIENT_NAMES.get(agreement.reliability or "", agreement.reliability)
+        facts.append(Fact("Rater agreement", number(agreement.value), str(name)))
+    if report.can_summarise and (separation := report.table("separation")) is not None:
         facts.append(
             Fact("Rasch reliability", number(separation["reliability"][0]), "separation R")
         )
-    if study := results.gstudy:
-        facts.append(Fact("Dependability", number(study.dependability), "G theory's Phi"))
-    return facts + state_scores(subject, subject.setup.scoring.level, "measure")
+    if gstudy := details.gstudy:
+        facts.append(Fact("Dependability", number(gstudy.dependability), "G theory's Phi"))
+    return facts + state_scores(report, report.setup.scoring.level, "measure")

@@ -27,28 +27,31 @@ class RatedParts:
         widest = pl.when(pl.col("psem_subtest") > pl.col("psem_item")).then("psem_facet")
         listing = pl.concat([listing, scores.select(facet=widest)], how="horizontal")
         listing = listing.with_columns(pl.when(pl.col("widening") >= WIDER).then("facet"))
-        return _with_parts(listing.collect(), self.table.collect(), self).drop("facet").lazy()
+        return _add_parts(listing.collect(), self.table.collect(), self).drop("facet").lazy()
 
 
-def _with_parts(listing: pl.DataFrame, table: pl.DataFrame, parts: RatedParts) -> pl.DataFrame:
+def _add_parts(listing: pl.DataFrame, table: pl.DataFrame, parts: RatedParts) -> pl.DataFrame:
+    """Add `best`, `worst`, and the `part:` columns of each facet whose levels fit on the page."""
     table = table.filter(pl.col("facet").ne_missing(parts.rater))
     gap = (pl.col("observed") - pl.col("expected")) * pl.col("n").sqrt()
     contrasts = table.group_by(ID, "facet").agg(
         best=pl.col("element").get(gap.arg_max()), worst=pl.col("element").get(gap.arg_min())
     )
     listing = listing.join(contrasts, on=[ID, "facet"], how="left", maintain_order="left")
-    tops = parts.thresholds.collect().group_by("scale").agg(pl.max("category"))["category"].unique()
+    top_categories = (
+        parts.thresholds.collect().group_by("scale").agg(pl.max("category"))["category"].unique()
+    )
     part = pl.struct(
         pl.col("observed", "expected").round(1),
-        maximum=pl.lit(tops[0] if len(tops) == 1 else None, pl.Float64),
+        maximum=pl.lit(top_categories[0] if len(top_categories) == 1 else None, pl.Float64),
     )
     facets, room = table.partition_by("facet"), MOST_PARTS
-    for own in facets:
-        most = int(own[ID].unique_counts().to_numpy().max())
-        if not 1 < most <= room or own["element"].n_unique() > MOST_LEVELS:
+    for of_facet in facets:
+        most = int(of_facet[ID].unique_counts().to_numpy().max())
+        if not 1 < most <= room or of_facet["element"].n_unique() > MOST_LEVELS:
             continue
         room -= most
-        for level in own.partition_by("element"):
+        for level in of_facet.partition_by("element"):
             facet, element = level.select("facet", "element").row(0)
             name = f"{words(facet)}: {element}" if len(facets) > 1 else element
             column = level.select(ID, part.alias(f"part:{name}"))

@@ -26,16 +26,18 @@ from ..documents.document import (
     Table,
     render_page,
 )
-from .subject import bar, name_unit
+from .subject import draw_bar, name_unit
 
 FEW_EXAMINEES = 10
 NOTICEABLE = 0.1  # of a step between categories
-CLEAR_T = 3
+CLEAR_T = 3  # standard errors, beyond which a rater is told of a difference
 Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class RaterTables:
+    """What the raters' pages read, and no more, so that other changes leave them cached."""
+
     panel: RatingPanel
     record: FacetsRecord
     elements: pl.LazyFrame
@@ -45,7 +47,7 @@ class RaterTables:
 
     @classmethod
     def of(cls, result: Result, adjacent: float) -> Self:
-        """The little that the pages read, so that a change to the rest leaves them cached."""
+        """Take the tables from `result`. Ratings within `adjacent` points nearly agree."""
         assert result.ratings is not None
         return cls(
             panel=result.ratings.panel,
@@ -59,7 +61,7 @@ class RaterTables:
 
 @cached_task("rater pages")
 def write_rater_pages(heading: Heading, sources: RaterTables) -> dict[str, StoredFile]:
-    """By path in the run's folder."""
+    """Write an HTML page for each rater. Returns the files by their paths in the run's folder."""
     rater, ratings = str(sources.panel.rater), sources.panel.ratings.collect()
     ratings = ratings.select(ID, "score", element=ratings[rater])
     raters = sources.elements.filter(pl.col("facet") == rater).collect()
@@ -69,97 +71,123 @@ def write_rater_pages(heading: Heading, sources: RaterTables) -> dict[str, Store
         maintain_order="left",
     )
     if sources.pairs is not None:
-        raters = raters.join(_agreement(sources.pairs), "element", "left", maintain_order="left")
+        raters = raters.join(
+            _average_agreement(sources.pairs), "element", "left", maintain_order="left"
+        )
     ordinary = raters.filter(pl.col("extreme").is_null())
     everyone = ordinary.select(pl.selectors.numeric()).mean().row(0, named=True)
     shares = dict(ratings["score"].value_counts(normalize=True).sort("score").rows())
-    uses: dict[str, dict[float, int]] = defaultdict(dict)
+    category_counts: dict[str, dict[float, int]] = defaultdict(dict)
     for name, score, n in ratings.group_by("element", "score").len().rows():
-        uses[name][score] = n
-    leanings = _leanings(sources.bias, rater)
+        category_counts[name][score] = n
+    biases = _group_biases(sources.bias, rater)
     stems, files = name_files([(name,) for name in raters["element"]]), {}
-    for own in raters.iter_rows(named=True):
-        name = own["element"]
+    for rater_row in raters.iter_rows(named=True):
+        name = rater_row["element"]
         sections = [
-            Section(f"{words(rater)} {name}", _summary(own, everyone, sources, leanings[name])),
-            Section("In detail", [_categories(uses[name], shares), _by_facet(leanings[name])]),
+            Section(
+                f"{words(rater)} {name}",
+                _summarise_rater(rater_row, everyone, sources, biases[name]),
+            ),
+            Section(
+                "In detail",
+                [
+                    _tabulate_categories(category_counts[name], shares),
+                    _tabulate_biases(biases[name]),
+                ],
+            ),
         ]
-        made = render_page(heading, "Rater feedback", sections)
-        files[f"raters/{stems[name,]}.html"] = store_bytes(made, ".html")
+        html = render_page(heading, "Rater feedback", sections)
+        files[f"raters/{stems[name,]}.html"] = store_bytes(html, ".html")
     return files
 
 
-def _agreement(pairs: pl.LazyFrame) -> pl.DataFrame:
+def _average_agreement(pairs: pl.LazyFrame) -> pl.DataFrame:
+    """Each rater's exact and adjacent agreement, over all the pairs that they are in."""
     table, shares = pairs.collect(), ("exact_agreement", "adjacent_agreement")
     both = pl.concat(table.select("n", *shares, element=side) for side in ("rater_1", "rater_2"))
     return both.group_by("element").agg((pl.col(shares) * pl.col("n")).sum() / pl.sum("n"))
 
 
-def _leanings(bias: pl.LazyFrame | None, rater: str) -> dict[str, list[Row]]:
+def _group_biases(bias: pl.LazyFrame | None, rater: str) -> dict[str, list[Row]]:
     """Each rater's two-way interactions with tasks, criteria and the like."""
-    found: dict[str, list[Row]] = defaultdict(list)
+    by_rater: dict[str, list[Row]] = defaultdict(list)
     for row in drop_examinees(bias.collect()).iter_rows(named=True) if bias is not None else ():
         sides = {row[f"facet_{n}"]: row[f"element_{n}"] for n in (1, 2)}
         if rater in sides and not row.get("facet_3"):
-            own = found[sides.pop(rater)]
-            own += [row | {"facet": words(facet), "level": level} for facet, level in sides.items()]
-    return found
+            biases = by_rater[sides.pop(rater)]
+            biases += [
+                row | {"facet": words(facet), "level": level} for facet, level in sides.items()
+            ]
+    return by_rater
 
 
-def _summary(own: Row, everyone: Row, sources: RaterTables, leanings: list[Row]) -> list[Block]:
-    record, severity = sources.record, "Severity"
-    if sources.panel.rater in record.positive:
+def _summarise_rater(
+    rater: Row, everyone: Row, tables: RaterTables, biases: list[Row]
+) -> list[Block]:
+    """The headline figures and findings for `rater`, beside the averages in `everyone`."""
+    record, severity = tables.record, "Severity"
+    if tables.panel.rater in record.positive:
         severity = "Leniency"
     facts = [
-        Fact("Ratings", whole(own["n"]), f"of {counted(own['examinees'], 'examinee')}"),
+        Fact("Ratings", whole(rater["n"]), f"of {counted(rater['examinees'], 'examinee')}"),
         Fact(
             severity,
-            number(own["measure"]),
-            f"SE {number(own['se'])}; all raters {number(everyone['measure'])}; "
+            number(rater["measure"]),
+            f"SE {number(rater['se'])}; all raters {number(everyone['measure'])}; "
             + name_unit(record),
         ),
         Fact(
             "Fair average",
-            number(own["fair_average"]),
+            number(rater["fair_average"]),
             f"all raters {number(everyone['fair_average'])}",
         ),
-        Fact("Infit", number(own["infit"]), f"outfit {number(own['outfit'])}; 1 is as expected"),
+        Fact(
+            "Infit", number(rater["infit"]), f"outfit {number(rater['outfit'])}; 1 is as expected"
+        ),
     ]
-    labels = {"exact": "Exact agreement", "adjacent": f"Within {short(sources.adjacent)}"}
+    labels = {"exact": "Exact agreement", "adjacent": f"Within {short(tables.adjacent)}"}
     facts += [
-        Fact(name, percent(own[key], 0), f"all raters {percent(everyone[key], 0)}")
+        Fact(name, percent(rater[key], 0), f"all raters {percent(everyone[key], 0)}")
         for kind, name in labels.items()
-        if own.get(key := f"{kind}_agreement") is not None
+        if rater.get(key := f"{kind}_agreement") is not None
     ]
     is_positive = severity == "Leniency"
-    findings = [_severity(own, everyone, sources.panel.step, is_positive), _consistency(own)]
-    for row in leanings:
+    findings = [
+        _word_severity(rater, everyone, tables.panel.step, is_positive),
+        _word_consistency(rater),
+    ]
+    for row in biases:
         if abs(row["t"] or 0) > CLEAR_T:
             side = "higher" if row["t"] > 0 else "lower"
             findings.append((f"On {row['level']} you rate {side} than elsewhere.", True))
     lines = [line for line, _ in findings if line]
-    if own["anchor"] == "element":
+    if rater["anchor"] == "element":
         lines.append(f"{severity} is anchored: it comes from earlier ratings, not from these.")
-    if own["examinees"] < FEW_EXAMINEES:
+    if rater["examinees"] < FEW_EXAMINEES:
         lines.append("These figures rest on few examinees, so read them with care.")
     tone = "warn" if any(stands_out for _, stands_out in findings) else "calm"
     return [Facts(facts), Notice("What your ratings show", lines, tone)]
 
 
-def _severity(own: Row, everyone: Row, step: float, is_positive: bool) -> tuple[str, bool]:
-    if own["extreme"]:
-        end = "highest" if own["extreme"] == "maximum" else "lowest"
+def _word_severity(rater: Row, everyone: Row, step: float, is_positive: bool) -> tuple[str, bool]:
+    """A sentence on the rater's severity, and whether it needs attention."""
+    if rater["extreme"]:
+        end = "highest" if rater["extreme"] == "maximum" else "lowest"
         return f"All your ratings are the {end} possible, so they tell no examinees apart.", True
-    if own["measure"] is None or own["se"] is None:
+    if rater["measure"] is None or rater["se"] is None:
         return "These ratings are too few, or too weakly linked, to show your severity.", False
-    if own["anchor"] == "element" and abs(own["displacement"] or 0) > CLEAR_T * own["se"]:
-        side = "higher" if (own["displacement"] > 0) == is_positive else "lower"
+    if rater["anchor"] == "element" and abs(rater["displacement"] or 0) > CLEAR_T * rater["se"]:
+        side = "higher" if (rater["displacement"] > 0) == is_positive else "lower"
         return (
             f"You now rate clearly {side} than when your measure was anchored. Examinees' "
             "measures do not allow for that change."
         ), True
-    gap = own["fair_average"] - everyone["fair_average"]
-    if abs(own["measure"] - everyone["measure"]) < 2 * own["se"] or abs(gap) < NOTICEABLE * step:
+    gap = rater["fair_average"] - everyone["fair_average"]
+    if (
+        abs(rater["measure"] - everyone["measure"]) < 2 * rater["se"]
+        or abs(gap) < NOTICEABLE * step
+    ):
         return "On the same work, your ratings are not clearly higher or lower than others'.", False
     side = "higher" if gap > 0 else "lower"
     return (
@@ -168,30 +196,31 @@ def _severity(own: Row, everyone: Row, step: float, is_positive: bool) -> tuple[
     ), True
 
 
-def _consistency(own: Row) -> tuple[str, bool]:
-    if own["infit"] is None or own["infit_z"] is None:
+def _word_consistency(rater: Row) -> tuple[str, bool]:
+    """A sentence on the rater's infit, and whether it needs attention."""
+    if rater["infit"] is None or rater["infit_z"] is None:
         return "", False
-    if own["infit"] > MISFIT[1] and own["infit_z"] > 2:
+    if rater["infit"] > MISFIT[1] and rater["infit_z"] > 2:
         text = "Your ratings vary more than expected: some are far from what the work predicts."
         return text, True
-    if own["infit"] < MISFIT[0] and own["infit_z"] < -2:
+    if rater["infit"] < MISFIT[0] and rater["infit_z"] < -2:
         return "Your ratings vary less than expected, as when few categories are used.", True
     return "Your ratings are about as consistent as expected.", False
 
 
-def _categories(own: dict[float, int], everyone: dict[float, float]) -> Table:
-    total = sum(own.values())
+def _tabulate_categories(counts: dict[float, int], overall_shares: dict[float, float]) -> Table:
+    total = sum(counts.values())
     rows = [
-        [short(score), whole(n), percent(n / total, 0), bar(n / total, 30), percent(share, 0)]
-        for score, share in everyone.items()
-        for n in [own.get(score, 0)]
+        [short(score), whole(n), percent(n / total, 0), draw_bar(n / total, 30), percent(share, 0)]
+        for score, share in overall_shares.items()
+        for n in [counts.get(score, 0)]
     ]
     note = "Shares also depend on whose work you were given."
     headings = ["Category", "Your ratings", "Your share", "", "All raters"]
-    return Table("Your use of the categories", headings, rows, note, (3,))
+    return Table("Your use of the categories", headings, rows, note=note, text_columns=(3,))
 
 
-def _by_facet(rows: list[Row]) -> Table:
+def _tabulate_biases(rows: list[Row]) -> Table:
     columns = [
         Column("facet", "Facet"),
         Column("level", "Level"),

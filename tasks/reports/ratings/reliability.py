@@ -6,7 +6,7 @@ from ....schemas.errors import counted
 from ...formats import ABSENT, number, percent, places, short, whole, words, yes
 from ..documents.charts import Chart, Line, Mark, Points
 from ..documents.document import Block, Cell, Column, Figure, Section, Table, Text
-from ..listing import prefixed
+from ..listing import pick_prefixed
 from .subject import MOST_POINTS, RatingReport
 
 MOST_IN_MATRIX = 12  # raters
@@ -30,32 +30,37 @@ CURVES = 4
 BINS = 20
 
 
-def describe_agreement(subject: RatingReport) -> Section:
-    title, found = "Rater agreement", subject.details.agreement
-    pairs, overall, icc = (subject.table(name) for name in ("rater_pairs", "agreement", "icc"))
+def describe_agreement(report: RatingReport) -> Section:
+    """The section on rater agreement: the general SEM, pairs of raters, coefficients and ICCs."""
+    title, agreed = "Rater agreement", report.details.agreement
+    pairs, overall, icc = (report.table(name) for name in ("rater_pairs", "agreement", "icc"))
     if pairs is None or overall is None or icc is None:
         return Section(title, [])
     blocks: list[Block] = []
-    if found.sem is not None:
-        name = COEFFICIENT_NAMES.get(found.reliability or "", found.reliability)
+    if agreed.sem is not None:
+        name = COEFFICIENT_NAMES.get(agreed.reliability or "", agreed.reliability)
         blocks.append(
             Text(
-                f"The general SEM is {number(found.sem)} points on the rating scale, from {name} "
-                f"of {number(found.value)}. It is one figure for all, and counts rater error only."
+                f"The general SEM is {number(agreed.sem)} points on the rating scale, from {name} "
+                f"of {number(agreed.value)}. It is one figure for all, and counts rater error only."
             )
         )
     raters = pl.concat([pairs["rater_1"], pairs["rater_2"]]).unique(maintain_order=True).to_list()
-    blocks.append(_matrix(pairs, raters) if len(raters) <= MOST_IN_MATRIX else _weakest(pairs))
+    blocks.append(
+        _tabulate_rater_matrix(pairs, raters)
+        if len(raters) <= MOST_IN_MATRIX
+        else _tabulate_weakest_pairs(pairs)
+    )
     rows = [
         row | {"statistic": COEFFICIENT_NAMES[row["statistic"]]}
         for row in overall.drop_nulls("value").to_dicts()
         if row["statistic"] in COEFFICIENT_NAMES
     ]
     note = (
-        f"Adjacent means within {short(subject.setup.adjacent)} on the scale. The SEM from a "
+        f"Adjacent means within {short(report.setup.adjacent)} on the scale. The SEM from a "
         "correlation is of one rater's score, and that from alpha of the mean over raters. "
     )
-    if found.pooled:
+    if agreed.pooled:
         note += "Pairs share little work, so their ratings are pooled."
     sem = Column("sem", "General SEM (points)", number)
     columns = [Column("statistic", "Statistic"), Column("value", "Value", places(3)), sem]
@@ -71,13 +76,13 @@ def describe_agreement(subject: RatingReport) -> Section:
         sem,
     ]
     note = "A counts severity; C does not."
-    if found.averaged_over:
-        note = f"Of each rater's mean over {' and '.join(found.averaged_over)}. {note}"
+    if agreed.averaged_over:
+        note = f"Of each rater's mean over {' and '.join(agreed.averaged_over)}. {note}"
     blocks.append(Table.of("Intraclass correlations", icc.to_dicts(), columns, note))
     return Section(title, blocks)
 
 
-def _matrix(pairs: pl.DataFrame, raters: list[str]) -> Table:
+def _tabulate_rater_matrix(pairs: pl.DataFrame, raters: list[str]) -> Table:
     cells: dict[tuple[str, str], Cell] = {}
     figures = pairs.select("rater_1", "rater_2", "spearman", "exact_agreement")
     for first, second, rho, exact in figures.rows():
@@ -85,10 +90,10 @@ def _matrix(pairs: pl.DataFrame, raters: list[str]) -> Table:
         cells[low, high], cells[high, low] = number(rho, 3), percent(exact, 0)
     rows = [[one, *(cells.get((one, other), ABSENT) for other in raters)] for one in raters]
     note = "Above the diagonal, Spearman's rho of single ratings; below it, exact agreement."
-    return Table("Correlations between raters", ["", *raters], rows, note)
+    return Table("Correlations between raters", ["", *raters], rows, note=note)
 
 
-def _weakest(pairs: pl.DataFrame) -> Block:
+def _tabulate_weakest_pairs(pairs: pl.DataFrame) -> Block:
     enough = pairs.filter(pl.col("n_persons") >= ENOUGH_SHARED).drop_nulls("spearman")
     if enough.is_empty():
         return Text(
@@ -112,30 +117,35 @@ def _weakest(pairs: pl.DataFrame) -> Block:
     return Table.of("The lowest correlations between raters", rows, columns, note)
 
 
-def describe_gstudy(subject: RatingReport) -> Section:
-    title, study = "Generalizability theory", subject.details.gstudy
-    components, designs = subject.table("components"), subject.table("d_study")
-    if study is None or components is None or designs is None:
+def describe_gstudy(report: RatingReport) -> Section:
+    """The section on G theory: variance components, the D study and conditional SEMs."""
+    title, gstudy = "Generalizability theory", report.details.gstudy
+    components, designs = report.table("components"), report.table("d_study")
+    if gstudy is None or components is None or designs is None:
         return Section(title, [])
-    summed = " and ".join(subject.details.summed)
-    about = f"The design is {study.design}"
+    summed = " and ".join(report.details.summed)
+    about = f"The design is {gstudy.design}"
     about += f", on sums over {summed}." if summed else ", on single ratings."
-    if study.layout != study.design:
-        about += f" An examinee meets it as {study.layout}, and sizes count levels that way."
+    if gstudy.layout != gstudy.design:
+        about += f" An examinee meets it as {gstudy.layout}, and sizes count levels that way."
     about += (
-        f" As run, dependability is {number(study.dependability)} and the absolute SEM "
-        f"{number(study.sem_absolute)} points. For ranking examinees, generalizability as raters "
-        f"and tasks were assigned is {number(study.generalizability_as_assigned)}."
+        f" As run, dependability is {number(gstudy.dependability)} and the absolute SEM "
+        f"{number(gstudy.sem_absolute)} points. For ranking examinees, generalizability as raters "
+        f"and tasks were assigned is {number(gstudy.generalizability_as_assigned)}."
     )
-    blocks: list[Block] = [Text(about), _components(components, study.method), _designs(designs)]
-    if (cheapest := subject.table("cheapest_design")) is not None:
-        blocks.append(_cheapest(cheapest))
-    if subject.can_summarise:
-        blocks += _csems(subject, study.sizes)
+    blocks: list[Block] = [
+        Text(about),
+        _tabulate_components(components, gstudy.method),
+        _tabulate_d_study(designs),
+    ]
+    if (cheapest := report.table("cheapest_design")) is not None:
+        blocks.append(_tabulate_cheapest(cheapest))
+    if report.can_summarise:
+        blocks += _describe_csems(report, gstudy.sizes)
     return Section(title, blocks)
 
 
-def _components(table: pl.DataFrame, method: str) -> Table:
+def _tabulate_components(table: pl.DataFrame, method: str) -> Table:
     columns = [
         Column("effect", "Source"),
         Column("df", "df", whole),
@@ -151,15 +161,17 @@ def _components(table: pl.DataFrame, method: str) -> Table:
     return Table.of("G study", table.to_dicts(), columns, note)
 
 
-def _sizes(table: pl.DataFrame) -> list[Column]:
-    return [Column(f"n_{facet}", words(facet), short) for facet in prefixed(table.schema, "n_")]
+def _list_size_columns(table: pl.DataFrame) -> list[Column]:
+    return [
+        Column(f"n_{facet}", words(facet), short) for facet in pick_prefixed(table.schema, "n_")
+    ]
 
 
-def _designs(table: pl.DataFrame) -> Table:
+def _tabulate_d_study(table: pl.DataFrame) -> Table:
     differ = (table["generalizability"] - table["generalizability_as_assigned"] > 5e-4).any()
-    cuts = prefixed(table.schema, "dependability_at_")
+    cuts = pick_prefixed(table.schema, "dependability_at_")
     columns = [
-        *_sizes(table),
+        *_list_size_columns(table),
         Column("absolute_error_variance", "Absolute error variance", places(3)),
         Column("dependability", "Phi", number),
         Column("relative_error_variance", "Relative error variance", places(3)),
@@ -177,7 +189,7 @@ def _designs(table: pl.DataFrame) -> Table:
     return Table.of("D study", rows.to_dicts(), columns, note)
 
 
-def _cheapest(table: pl.DataFrame) -> Table:
+def _tabulate_cheapest(table: pl.DataFrame) -> Table:
     rows = [
         row
         | {"aim": words(row["coefficient"]) + (f" at {row['cut']}" if row["cut"] else "")}
@@ -187,7 +199,7 @@ def _cheapest(table: pl.DataFrame) -> Table:
     columns = [
         Column("aim", "Coefficient"),
         Column("target", "Target", number),
-        *_sizes(table),
+        *_list_size_columns(table),
         Column("value", "Gives", number),
         Column("cost", "Cost per examinee", short),
         Column("reached", ""),
@@ -196,19 +208,29 @@ def _cheapest(table: pl.DataFrame) -> Table:
     return Table.of("The cheapest design that reaches the target", rows, columns, note)
 
 
-def _csems(subject: RatingReport, sizes: dict[str, float]) -> list[Block]:
-    scored = subject.scored.drop_nulls("csem_absolute")
+def _describe_csems(report: RatingReport, sizes: dict[str, float]) -> list[Block]:
+    scored = report.scored.drop_nulls("csem_absolute")
     blocks: list[Block] = []
-    if scored.height >= subject.minimum:
-        y = "Absolute CSEM (points)"
-        panels = [Chart(subject.g_score, y, [_mark(scored, None)], "As run", y_range=(0, None))]
-        if marks := _projected(subject, sizes):
-            panels.append(Chart(subject.g_score, y, marks, "Projected", y_range=(0, None)))
+    if scored.height >= report.minimum:
+        y_label = "Absolute CSEM (points)"
+        charts = [
+            Chart(
+                report.g_score_label,
+                y_label,
+                [_plot_csems(scored, None)],
+                title="As run",
+                y_range=(0, None),
+            )
+        ]
+        if marks := _plot_projected_csems(report, sizes):
+            charts.append(
+                Chart(report.g_score_label, y_label, marks, title="Projected", y_range=(0, None))
+            )
         reading = "Examinees with the same score can differ widely in error."
         if scored.height > MOST_POINTS:
             reading = "The root mean square of examinees' own CSEMs along the scale."
-        blocks.append(Figure("G-theory CSEMs against mean scores", reading, panels))
-    reasons = subject.scored.filter(pl.col("csem_absolute").is_null())["csem_reason"]
+        blocks.append(Figure("G-theory CSEMs against mean scores", reading, charts))
+    reasons = report.scored.filter(pl.col("csem_absolute").is_null())["csem_reason"]
     blocks += [
         Text(f"No CSEM for {counted(n, 'examinee')}: {reason}.")
         for reason, n in reasons.value_counts().sort("csem_reason").rows()
@@ -216,31 +238,32 @@ def _csems(subject: RatingReport, sizes: dict[str, float]) -> list[Block]:
     return blocks
 
 
-def _projected(subject: RatingReport, sizes: dict[str, float]) -> list[Mark]:
-    """The designs nearest to the one run, those that differ in their raters first."""
-    table, rater = subject.table("projected_csems"), subject.details.panel.rater
+def _plot_projected_csems(report: RatingReport, sizes: dict[str, float]) -> list[Mark]:
+    """The CSEMs of the designs most like the one that was run, whatever their number of raters."""
+    table, rater = report.table("projected_csems"), report.details.panel.rater
     if table is None:
         return []
     columns = [f"n_{facet}" for facet in sizes]
     designs = table.drop_nulls("csem_absolute").partition_by(columns, as_dict=True)
 
-    def distance(design: tuple[float, ...]) -> int:
+    def count_differences(design: tuple[float, ...]) -> int:
         return sum(n != sizes[f] for f, n in zip(sizes, design, strict=True) if f != rater)
 
-    nearest = min(map(distance, designs), default=0)
-    chosen = [design for design in designs if distance(design) == nearest][:CURVES]
+    nearest = min(map(count_differences, designs), default=0)
+    chosen = [design for design in designs if count_differences(design) == nearest][:CURVES]
     marks = []
     for design in sorted(chosen):
         varied = [
             f"{short(design[place])} \N{MULTIPLICATION SIGN} {facet}"
             for place, facet in enumerate(sizes)
-            if design[place] != sizes[facet] or len({own[place] for own in chosen}) > 1
+            if design[place] != sizes[facet] or len({other[place] for other in chosen}) > 1
         ]
-        marks.append(_mark(designs[design], words(", ".join(varied) or "as run")))
+        marks.append(_plot_csems(designs[design], words(", ".join(varied) or "as run")))
     return marks
 
 
-def _mark(table: pl.DataFrame, name: str | None) -> Mark:
+def _plot_csems(table: pl.DataFrame, name: str | None) -> Mark:
+    """CSEMs against scores: a point for each examinee, or a line through bins if they are many."""
     table = table.select("g_score", "csem_absolute").sort(pl.all())
     if table.height <= MOST_POINTS:
         return Points(table["g_score"].to_numpy(), table["csem_absolute"].to_numpy(), name)

@@ -12,67 +12,88 @@ from ..sections import (
     tabulate_accuracy,
     tabulate_flags,
 )
-from .subject import METHODS, RatingReport, label, name_unit, scatter
+from .subject import METHODS, RatingReport, name_facet, name_unit, plot_examinees
 
 
-def describe_data(subject: RatingReport) -> Section:
-    results, blocks = subject.details, [account_for_examinees(subject.result)]
-    ratings = results.panel.ratings.collect()
-    counts = {"Rated": ratings.height, **{f"Left out: {k}": n for k, n in results.left_out.items()}}
-    if subject.record.ratings_used not in (None, ratings.height):
-        counts["Of those rated, in the joint estimation"] = subject.record.ratings_used or 0
+def describe_data(report: RatingReport) -> Section:
+    """The section on who was scored, which ratings were used, and the size of each facet."""
+    details, blocks = report.details, [account_for_examinees(report.result)]
+    ratings = details.panel.ratings.collect()
+    counts = {
+        "Rated": ratings.height,
+        **{f"Left out: {reason}": n for reason, n in details.left_out.items()},
+    }
+    if report.record.ratings_used not in (None, ratings.height):
+        counts["Of those rated, in the joint estimation"] = report.record.ratings_used or 0
     rows = [[name, whole(n)] for name, n in counts.items()]
     blocks.append(Table("What became of each rating", ["", "Ratings"], rows))
     rows = []
-    for facet in results.panel.facets:
-        each = ratings.group_by("person_id").agg(ratings_levels=pl.n_unique(facet))
-        sizes = [each["ratings_levels"].quantile(share) or 0 for share in (0, 0.5, 1)]
-        rows.append([label(facet), whole(ratings[facet].n_unique()), *map(short, sizes)])
+    for facet in details.panel.facets:
+        per_examinee = ratings.group_by("person_id").agg(ratings_levels=pl.n_unique(facet))
+        sizes = [per_examinee["ratings_levels"].quantile(share) or 0 for share in (0, 0.5, 1)]
+        rows.append([name_facet(facet), whole(ratings[facet].n_unique()), *map(short, sizes)])
     headings = ["Facet", "Levels", "Fewest for one examinee", "Median", "Most"]
     return Section("Data", [*blocks, Table("The facets", headings, rows)])
 
 
-def describe_scores(subject: RatingReport) -> Section:
+def describe_scores(report: RatingReport) -> Section:
     """The distribution of scores, and the measures against the mean ratings."""
 
-    def by_mean_rating() -> list[Chart]:
-        means = scatter(subject.scored, "mean_score", "measure")
-        return [Chart("Mean rating (points)", subject.measure, [means])]
+    def chart_against_mean_rating() -> list[Chart]:
+        means = plot_examinees(report.scored, "mean_score", "measure")
+        return [Chart("Mean rating (points)", report.measure_label, [means])]
 
     reading = "Where one mean rating leads to several measures, the raters or tasks differed."
-    unscaled, bins = ("measure", "Measure", subject.measure), min(36, max(8, subject.n_scored // 3))
-    return describe_distribution(subject, subject.ruler, unscaled, reading, by_mean_rating, bins)
+    unscaled, bins = (
+        ("measure", "Measure", report.measure_label),
+        min(36, max(8, report.n_scored // 3)),
+    )
+    return describe_distribution(
+        report, report.ruler, unscaled, reading, chart_against_mean_rating, bins
+    )
 
 
-def describe_personal_sems(subject: RatingReport) -> Section:
-    title, scored = "Personal errors and flags", subject.scored
-    if not subject.can_summarise:
+def describe_personal_sems(report: RatingReport) -> Section:
+    """The section on personal standard errors, with the count of each flag."""
+    title, scored = "Personal errors and flags", report.scored
+    if not report.can_summarise:
         return Section(title, [])
-    unit = name_unit(subject.record)
-    flags = tabulate_flags("Counts of the flags", scored.lazy(), subject.result)
-    panels = [
-        Chart(x, f"Personal SE ({unit})", [scatter(scored, key, "se_personal")], y_range=(0, None))
-        for key, x in (("measure", subject.measure), ("csem_absolute", "G-theory CSEM (points)"))
+    unit = name_unit(report.record)
+    flags = tabulate_flags("Counts of the flags", scored.lazy(), report.result)
+    charts = [
+        Chart(
+            x,
+            f"Personal SE ({unit})",
+            [plot_examinees(scored, key, "se_personal")],
+            y_range=(0, None),
+        )
+        for key, x in (
+            ("measure", report.measure_label),
+            ("csem_absolute", "G-theory CSEM (points)"),
+        )
         if scored[key].count()
     ]
     reading = "The lower edge is the model's SE. Examinees above it have uneven ratings."
-    figure = Figure("The personal standard error", reading, panels)
+    figure = Figure("The personal standard error", reading, charts)
     return Section(title, [figure, flags])
 
 
-def describe_cuts(subject: RatingReport) -> Section:
-    title, table = "Cuts under each method", subject.table("cuts")
-    if table is None or not subject.can_summarise:
+def describe_cuts(report: RatingReport) -> Section:
+    """The section on how many bands contain each cut by each method, and on accuracy."""
+    title, table = "Cuts under each method", report.table("cuts")
+    if table is None or not report.can_summarise:
         return Section(title, [])
     rows = []
-    for cut in subject.details.cuts:
-        own = {row["method"]: row for row in table.filter(pl.col("cut") == cut.name).to_dicts()}
+    for cut in report.details.cuts:
+        by_method = {
+            row["method"]: row for row in table.filter(pl.col("cut") == cut.name).to_dicts()
+        }
         rows.append(
             {"cut": cut.name, "rating": cut.rating, "measure": cut.measure}
-            | {"g_score": cut.g_score if subject.details.summed else None}
+            | {"g_score": cut.g_score if report.details.summed else None}
             | {
                 method: f"{whole(row['containing'])} of {whole(row['with_band'])}"
-                for method, row in own.items()
+                for method, row in by_method.items()
                 if row["with_band"]
             }
         )
@@ -86,16 +107,17 @@ def describe_cuts(subject: RatingReport) -> Section:
     note = "The roster lists them, method by method."
     if rows[0]["cut"] == COHORT_MEAN:
         note += " The study sets no cut, so each scale's mean stands in for one."
-    level = percent(subject.setup.scoring.level, 0)
+    level = percent(report.setup.scoring.level, 0)
     blocks = [Table.of(f"Examinees whose {level} band contains the cut", rows, columns, note)]
-    if (table := subject.table("classification")) is not None:
+    if (table := report.table("classification")) is not None:
         name = "Classification accuracy and consistency of the Rasch measures"
         blocks.append(tabulate_accuracy(name, table, "By Rudner's method."))
     return Section(title, blocks)
 
 
-def describe_methods(subject: RatingReport) -> Section:
-    record, setup, facets = subject.record, subject.setup, subject.details.panel.facets
+def describe_methods(report: RatingReport) -> Section:
+    """The section that states the model, units, band and SEMs that this run used."""
+    record, setup, facets = report.record, report.setup, report.details.panel.facets
     scales = (
         f"Partial credit by {record.partial_credit}" if record.partial_credit else "Rating scale"
     )
@@ -124,8 +146,8 @@ def describe_methods(subject: RatingReport) -> Section:
         "At a cut, a CSEM of 0 gives way to the study's absolute SEM.",
         "Cuts": "The fair average carries a cut between measures and mean ratings.",
         "Missing ratings": "Left out, and never counted as low.",
-        "Privacy": f"No examinee is named. Summaries of fewer than {subject.minimum} are hidden.",
+        "Privacy": f"No examinee is named. Summaries of fewer than {report.minimum} are hidden.",
         "Sources": "Huebner and Skar (2021), Practical Assessment, Research & Evaluation 26(14); "
         "Lohman and Al-Mahrazi, Personal Standard Errors of Measurement.",
     }
-    return Section("Methods", [Terms(terms)] if "scores" in subject.tables else [])
+    return Section("Methods", [Terms(terms)] if "scores" in report.tables else [])

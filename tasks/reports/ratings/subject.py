@@ -14,7 +14,7 @@ from ...formats import number, words
 from ...release.result import RatingDetails
 from ...release.review import MISFIT
 from ...validation.panel import PERSON
-from ..documents.charts import Mark, Points, density, extent
+from ..documents.charts import Mark, Points, density, find_range
 from ..documents.document import Column, Heading
 from ..listing import Ruler
 from ..sections import Grouping, Report, ReportSetup
@@ -26,7 +26,7 @@ METHODS = {
     "personal": "Rasch, personal SE",
     "gtheory": "G theory",
 }
-FIT = [
+FIT_COLUMNS = [
     Column(key, words(key), number, lambda value: not MISFIT[0] <= value <= MISFIT[1])
     for key in ("infit", "outfit")
 ]
@@ -34,13 +34,16 @@ FIT = [
 
 @dataclass(frozen=True)
 class RatingSetup(ReportSetup):
+    """The settings that a rated assessment's reports read."""
+
     scoring: RatingScoring
-    adjacent: float
-    unexpected: float
-    csem: str
+    adjacent: float  # the largest gap between two ratings that counts as adjacent agreement
+    unexpected: float  # the standardised residual beyond which a rating is listed
+    csem: str  # the method of the G-theory CSEMs
 
     @classmethod
     def of(cls, study: RatingStudy) -> Self:
+        """Take the reports' settings from `study`."""
         return cls(
             heading=Heading.of(study.name, study.report),
             scoring=study.scoring,
@@ -53,9 +56,15 @@ class RatingSetup(ReportSetup):
 
 
 def build_ruler(record: FacetsRecord, scale: ScaleSettings | None, level: float) -> Ruler:
+    """The ruler of `scale`, or without one of the measures, to six logits around their origin."""
     if scale is None:
         reach = 6 * record.units
-        return Ruler(record.origin - reach, record.origin + reach, 1 + (record.units < 5), level)
+        return Ruler(
+            lowest=record.origin - reach,
+            highest=record.origin + reach,
+            decimals=1 + (record.units < 5),
+            coverage=level,
+        )
     # A ruler spans thetas of -4 to 4, and here theta is the measure, in the user's units.
     per_logit = scale.slope * record.units
     centre = scale.slope * record.origin + scale.intercept
@@ -63,16 +72,19 @@ def build_ruler(record: FacetsRecord, scale: ScaleSettings | None, level: float)
 
 
 def name_unit(record: FacetsRecord) -> str:
+    """The measures' unit in words, such as "logits" or "10 per logit"."""
     return "logits" if record.units == 1 else f"{record.units:g} per logit"
 
 
-def bar(share: float, width: int) -> str:
-    """A bar of text for a table's cell."""
+def draw_bar(share: float, width: int) -> str:
+    """A bar of text for a table's cell, `share` of `width` characters long."""
     return "\N{BLACK SQUARE}" * max(round(width * share), 1 if share else 0)
 
 
 @dataclass(frozen=True)
 class RatingReport(Report):
+    """A rated assessment's result and settings, with what many sections read."""
+
     setup: RatingSetup
 
     @property
@@ -83,39 +95,46 @@ class RatingReport(Report):
 
     @property
     def record(self) -> FacetsRecord:
+        """The many-facet fit's convergence, units and model."""
         return self.details.calibration.record
 
     @cached_property
     def scored(self) -> pl.DataFrame:
+        """The rows of `scores` that have a score."""
         scores = self.table("scores")
         return pl.DataFrame() if scores is None else scores.filter(pl.col("status") == "scored")
 
     def elements(self, facet: str) -> pl.DataFrame:
+        """One facet's rows of the `elements` table."""
         stored = self.tables["elements"]
         return stored.filter(pl.col("facet") == facet).collect()
 
     @cached_property
     def ruler(self) -> Ruler:
+        """The reporting scale and its cuts."""
         return build_ruler(self.record, self.setup.scale, self.setup.scoring.level)
 
     @property
-    def measure(self) -> str:
+    def measure_label(self) -> str:
+        """The axis label of a measure, with its unit."""
         return f"Measure ({name_unit(self.record)})"
 
     @property
-    def g_score(self) -> str:
+    def g_score_label(self) -> str:
+        """The axis label of a G-study score."""
         summed = " and ".join(self.details.summed)
         return f"Mean sum over {summed} (points)" if summed else "Mean rating (points)"
 
 
-def label(facet: str) -> str:
+def name_facet(facet: str) -> str:
+    """A facet's name as a heading."""
     return "Examinee" if facet == PERSON else words(facet)
 
 
-def scatter(table: pl.DataFrame, x: str, y: str) -> Mark:
-    """Examinees one by one, or in bins where they are many."""
+def plot_examinees(table: pl.DataFrame, x: str, y: str) -> Mark:
+    """A scatter plot of the columns `x` and `y`, binned if the examinees are many."""
     both = table.select(x, y).drop_nulls()
     if both.height <= MOST_POINTS:
         both = both.sort(x, y)  # the order of the points must not lead back to the input's
         return Points(both[x].to_numpy(), both[y].to_numpy())
-    return density(both.lazy(), x, y, extent(both.lazy(), x), extent(both.lazy(), y))
+    return density(both.lazy(), x, y, find_range(both.lazy(), x), find_range(both.lazy(), y))

@@ -7,7 +7,7 @@
 #set document(title: data.title)
 #set text(font: data.fonts, size: data.size * 1pt, fill: ink, ligatures: false)
 #set par(leading: 0.6em, spacing: 1.15em)
-// pdf.py stamps the run's id to the right of this label.
+// student_pdf.py leaves room for the run's id to the right of this label.
 #set page(paper: data.paper, margin: (x: 50pt, top: 46pt, bottom: 54pt), background: place(
   bottom + right,
   dx: -166pt,
