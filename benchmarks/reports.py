@@ -25,7 +25,7 @@ from scoreband.tasks.groups import Naming
 from scoreband.tasks.release.result import Result
 from scoreband.tasks.reports.documents.document import Heading
 from scoreband.tasks.reports.items.listing import ItemParts
-from scoreband.tasks.reports.items.subject import ItemSetup
+from scoreband.tasks.reports.items.report import ItemSetup
 from scoreband.tasks.reports.listing import Ruler, list_examinees, split_into_groups
 from scoreband.tasks.reports.roster import write_roster
 from scoreband.tasks.reports.student_pdf import Style, check_fonts, write_student_pages

@@ -11,18 +11,18 @@ from ..tasks.release.changes.findings import count_changes, summarise_changes
 from ..tasks.release.gate import decide_release, describe_release, summarise_checks, word_checks
 from ..tasks.release.history import History, Rescore, find_changes, hold_harmless
 from ..tasks.release.publish import Publication
-from ..tasks.release.result import Result, describe_for_manifest, summarise
+from ..tasks.release.result import Result, describe_for_manifest, summarise_result
 from ..tasks.release.review import review_result
 from ..tasks.release.runs import Output, Run
 from ..tasks.reports.audit import AuditRules, audit_items_briefly, audit_ratings_briefly
 from ..tasks.reports.documents.document import Heading
 from ..tasks.reports.items.listing import ItemParts
-from ..tasks.reports.items.subject import ItemSetup
+from ..tasks.reports.items.report import ItemSetup
 from ..tasks.reports.listing import Ruler, list_examinees, split_into_groups
 from ..tasks.reports.ratings.examinee_tables import add_examinee_tables
 from ..tasks.reports.ratings.listing import RatedParts
 from ..tasks.reports.ratings.rater_pages import RaterTables, write_rater_pages
-from ..tasks.reports.ratings.subject import RatingSetup, build_ruler
+from ..tasks.reports.ratings.report import RatingSetup, build_ruler
 from ..tasks.reports.roster import word_earlier_results, write_roster
 from ..tasks.reports.student_pdf import Style, check_fonts, write_student_pages
 from ..tasks.reports.technical import write_report
@@ -78,7 +78,7 @@ def conclude(
         "same_results_as": same,
         "release": describe_release(checks, history.gate.reason),
     }
-    summary = summarise(result, manifest["examinees"])
+    summary = summarise_result(result, manifest["examinees"])
     summary += [f"The results are the same as those of run {same}"] if same else []
     summary += [summarise_changes(changes)] if changes else []
     changed = {} if rescore.table is None else {"changes": rescore.table}
@@ -97,7 +97,7 @@ def write_reports(
 ) -> dict[str, StoredFile]:
     """Each report's file, by its path in the run's folder. A held run has report.html alone."""
     setup = ItemSetup.of(study) if isinstance(study, ItemStudy) else RatingSetup.of(study)
-    scorers = [battery.commonest for battery in result.batteries if battery.commonest]
+    scorers = [battery.commonest_scorer for battery in result.batteries if battery.commonest_scorer]
     audits = [audit_items_briefly(scorer, study.scoring.level) for scorer in scorers]
     audits += audit_ratings_briefly(rules) if rules and result.scores is not None else []
     report = write_report.submit(

@@ -67,11 +67,17 @@ def run_item_test(study: ItemStudy, runs: Path) -> Publication:
         calibrated = [calibrate_battery(study, blueprint, own.sittings) for own in screened]
         findings += [found for battery in calibrated for found in battery.findings]
     if history.gate.holds(findings):
-        return conclude(
-            study, collect_held(cohort, screened, calibrated), findings, record, history
-        )
+        held = collect_held(cohort, screened, calibrated)
+        return conclude(study, held, findings, record, history)
 
-    shared = ItemInput(study, blueprint, cohort, history, norms, mixtures)
+    shared = ItemInput(
+        study=study,
+        blueprint=blueprint,
+        cohort=cohort,
+        history=history,
+        norms=norms,
+        mixtures=mixtures,
+    )
     scored = [score_battery(shared, *own) for own in zip(screened, calibrated, strict=True)]
     estimated = [rows for battery in calibrated for rows in battery.estimated]
     new_bank = update_bank(blueprint, estimated, study.model.recalibrate)
@@ -210,6 +216,7 @@ def score_battery(
     forms = tabulate_form.map(sittings, screened.tallies, fits)
     reported = report_scores(study, people.scores, shared.norms, shared.history, screened.name)
     compared, notes = compare_models(shared, screened) if study.report.compare_models else ({}, [])
+    sizes = [sitting.examinees for sitting in sittings]
     battery = Battery(
         name=screened.name,
         scores=reported["scores"],
@@ -218,7 +225,7 @@ def score_battery(
         prior=calibration.prior,
         people=replace(people, scores=reported["scores"]),
         compared=compared,
-        commonest=max(zip(sittings, scorers, strict=True), key=lambda own: own[0].examinees)[1],
+        commonest_scorer=scorers[sizes.index(max(sizes))],
     )
     tables = [
         {"classification": reported.get("classification")},
@@ -280,7 +287,7 @@ def compare_models(
     if any(item.points > 1 for s in screened.sittings for item in s.booklet.operational):
         return {}, ["The models were not compared: that needs right/wrong items only."]
     for model in COMPARED_MODELS:
-        sittings = [sitting.counted().under(model) for sitting in screened.sittings]
+        sittings = [sitting.counted().with_model(model) for sitting in screened.sittings]
         fit = calibrate_items(sittings, **dict(study.model.fitting))
         if fit.failed:
             notes.append(f"The {model.upper()} did not converge, so it is not in the comparison.")

@@ -51,7 +51,7 @@ def users_server(prefect_server, monkeypatch):
     """Any flow reports to the session's server. Charts are not drawn, for speed."""
     from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
-    monkeypatch.setattr("scoreband.tasks.reports.documents.drawing.svg", lambda chart: "")
+    monkeypatch.setattr("scoreband.tasks.reports.documents.drawing.draw_svg", lambda chart: "")
     settings = {
         PREFECT_API_URL: prefect_server.url,
         PREFECT_API_AUTH_STRING: prefect_server.password,

@@ -305,6 +305,7 @@ THETAS = pa.DataFrameSchema(
         "se_theta": number(0),
         "side": number(-1, 1),  # -1 or 1 where the responses bound theta on one side only
         "estimator": pa.Column(pl.Enum(get_args(ThetaMethod))),
+        "scored_under": pa.Column(pl.UInt32),  # a checksum of the keys, parameters and rules
     },
     name="thetas",
 )

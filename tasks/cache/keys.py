@@ -90,7 +90,7 @@ class InputFile:
         return touched and self.at(self.path).sha256 != self.sha256
 
 
-class InputFiles(dict[Path, InputFile]):
+class FilesRead(dict[Path, InputFile]):
     """The files that a run has read. Each is hashed when it is first looked up."""
 
     def __missing__(self, path: Path) -> InputFile:

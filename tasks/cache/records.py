@@ -19,7 +19,7 @@ import polars as pl
 from pydantic import BaseModel
 
 from ..files.disk import draft_in
-from .keys import InputFile, InputFiles, code_hash, digest
+from .keys import FilesRead, InputFile, code_hash, digest
 from .prune import no_pruning
 from .store import StoredFile, cache_folder, file_of, hash_of, store, using_cache
 
@@ -86,7 +86,7 @@ class Call:
 
     @classmethod
     def of(
-        cls, function: Callable[..., Any], arguments: inspect.BoundArguments, files: InputFiles
+        cls, function: Callable[..., Any], arguments: inspect.BoundArguments, files: FilesRead
     ) -> Self:
         """The key covers our code, and the contents of every argument."""
         inputs, stored = [], []

@@ -14,7 +14,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from polars.exceptions import PanicException
 
 from ...schemas.errors import withhold
-from .keys import InputFiles
+from .keys import FilesRead
 from .records import Call, State, walk
 from .store import cache_folder
 from .telemetry import import_prefect
@@ -64,7 +64,7 @@ class TaskRecord:
 class RunLog:
     """The files that a run has read and the tasks that it has called, for its manifest."""
 
-    files: InputFiles = field(default_factory=InputFiles)
+    files: FilesRead = field(default_factory=FilesRead)
     tasks: list[TaskRecord] = field(default_factory=list)
     listen: Callable[[TaskRecord], None] = lambda _: None  # hears each task start and finish
     # Runs a submitted call elsewhere, and returns its result and state.

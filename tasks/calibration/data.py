@@ -62,7 +62,7 @@ class ItemFitRecord:
 
 
 @dataclass(frozen=True)
-class ItemFit:
+class ItemEstimates:
     """One fit. It has no `record` if it could not be made, or is of field-test items."""
 
     rows: pl.DataFrame  # bank rows for the items that were estimated

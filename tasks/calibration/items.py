@@ -32,7 +32,7 @@ from .data import (
     NOBODY,
     RESPONSES,
     CalibrationData,
-    ItemFit,
+    ItemEstimates,
     ItemFitRecord,
     record_fit,
     rescale_bank,
@@ -88,7 +88,7 @@ def calibrate_items(
     model: str | None = None,
     missing: dict[str, Any] | None = None,
     prior: Population | None = None,
-    free: Sequence[ItemFit] | None = None,
+    free: Sequence[ItemEstimates] | None = None,
     **settings: Any,
 ) -> Any:
     """Estimate by marginal maximum likelihood the items that `bank` lacks, on the bank's scale.
@@ -193,7 +193,7 @@ def _calibrate_battery(
     prior: Population | None,
     settings: Fitting,
     link: str,
-    free: Sequence[ItemFit] | None,
+    free: Sequence[ItemEstimates] | None,
 ) -> ItemCalibration:
     """Calibrate one battery with its anchors fixed, or freely and then linked to them."""
     anchors, fits = read_parameters(bank), []
@@ -222,7 +222,7 @@ def _fit_with_anchors(
     anchors: list[ItemParameters],
     prior: Population | None,
     settings: Fitting,
-) -> ItemFit:
+) -> ItemEstimates:
     """Calibrate the operational items with `anchors` fixed. A failed fit holds the run."""
     data = _gather_operational(sittings, anchors)
     fit, groups = data.fit(anchors, settings)
@@ -255,7 +255,7 @@ def _fit_with_anchors(
         # likelihood-ratio test gave the forms their own populations.
         unit = 1.0 if any(i.model in ("rasch", "pcm") for i in data.items) else fit.population.sd
         table, record = rescale_bank(table, record, Link(unit, fit.population.mean).inverse, prior)
-    return ItemFit(table, record, [check, *_note_few_examinees(rows)])
+    return ItemEstimates(table, record, [check, *_note_few_examinees(rows)])
 
 
 def _gather_operational(sittings: list[Sitting], anchors: list[ItemParameters]) -> CalibrationData:

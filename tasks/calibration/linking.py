@@ -28,7 +28,7 @@ from ..validation.bank import (
     select_parameters,
 )
 from ..validation.forms import Sitting, list_operational_ids
-from .data import CalibrationData, ItemFit, record_fit, rescale_bank
+from .data import CalibrationData, ItemEstimates, record_fit, rescale_bank
 
 FEWEST_EXAMINEES = 200  # below this a free calibration says little about drift
 FEWEST_ANCHORS = 3  # among fewer, none can be told to be the odd one
@@ -43,7 +43,7 @@ def find_linked_forms(sittings: Sequence[Sitting]) -> list[list[Sitting]]:
 
 
 @cached_task("free calibration")
-def calibrate_freely(sittings: list[Sitting], settings: Fitting) -> ItemFit:
+def calibrate_freely(sittings: list[Sitting], settings: Fitting) -> ItemEstimates:
     """Calibrate linked forms without the bank, so that no edit to the bank repeats the fit.
 
     Constant items are left out. If the fit cannot be made, it has no rows.
@@ -56,9 +56,9 @@ def calibrate_freely(sittings: list[Sitting], settings: Fitting) -> ItemFit:
             )
         fit, groups = data.fit([], settings.model_copy(update={"populations": "by_form"}))
     except InputError:
-        return ItemFit(build_bank([]))
+        return ItemEstimates(build_bank([]))
     rows = data.bank_rows(fit, None, [], fit.population)
-    return ItemFit(build_bank(rows), record_fit(fit, groups))
+    return ItemEstimates(build_bank(rows), record_fit(fit, groups))
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class _Anchors:
     cohort: Population  # on the free scale
 
     @classmethod
-    def of(cls, free: ItemFit, anchors: Sequence[ItemParameters]) -> "_Anchors | None":
+    def of(cls, free: ItemEstimates, anchors: Sequence[ItemParameters]) -> "_Anchors | None":
         """The anchors that are in both. None if there are none, or the free fit failed."""
         estimated = read_parameters(free.rows)
         both = [anchor for anchor in anchors if anchor.id in estimated]
@@ -128,7 +128,7 @@ def can_show_drift(sittings: Sequence[Sitting], size: float) -> bool:
 
 @cached_task("drift")
 def compare_with_bank(
-    sittings: list[Sitting], free: ItemFit, bank: pl.DataFrame, size: float
+    sittings: list[Sitting], free: ItemEstimates, bank: pl.DataFrame, size: float
 ) -> BankComparison:
     """Set the anchors in `bank` against the free calibration of these linked forms.
 
@@ -175,11 +175,11 @@ def compare_with_bank(
 
 def link_new_items(
     sittings: list[Sitting],
-    free: ItemFit,
+    free: ItemEstimates,
     anchors: list[ItemParameters],
     method: str,
     prior: Population | None,
-) -> ItemFit:
+) -> ItemEstimates:
     """The items that are not in the bank, carried from the free calibration onto its scale.
 
     Raises InputError if no link can be made.
@@ -195,4 +195,4 @@ def link_new_items(
         raise InputError(Problem("the responses", f"no {method} link: {error}", remedy)) from None
     rows = rows.filter(pl.col("item_id").is_in(list(wanted)))
     rows, record = rescale_bank(rows, free.record, line, prior)
-    return ItemFit(rows, record)
+    return ItemEstimates(rows, record)

@@ -15,7 +15,7 @@ from ..cache.task import cached_task
 from ..validation.bank import ItemParameters, build_bank, format_keys, read_parameters
 from ..validation.forms import Booklet, Item, Sitting
 from ..validation.plan import Blueprint
-from .data import CalibrationData, ItemFit
+from .data import CalibrationData, ItemEstimates
 
 FEW_EXAMINEES = 100
 
@@ -23,7 +23,7 @@ FEW_EXAMINEES = 100
 @cached_task("field test")
 def calibrate_field_test(
     sittings: list[Sitting], known: list[pl.DataFrame], prior: Population, settings: Fitting
-) -> ItemFit:
+) -> ItemEstimates:
     """Calibrate the field-test items onto the scale of the items in the `known` banks.
 
     One that cannot be calibrated is left out with a note, and does not hold the run.
@@ -60,7 +60,7 @@ def calibrate_field_test(
     ]
     if negative := [row["item_id"] for row in rows if row["a"] < 0]:
         notes.append(f"These field-test items have a negative slope: {listed(negative)}.")
-    return ItemFit(build_bank(rows), None, noted("field_test", notes))
+    return ItemEstimates(build_bank(rows), None, noted("field_test", notes))
 
 
 def _find_unbankable(

@@ -91,7 +91,7 @@ def calibrate_ratings(
 
 def name_parts(panel: RatingPanel, parts: Sequence[str] | None) -> tuple[str, ...]:
     """The facets behind `psem_subtest`, spelt as in the data. By default, all."""
-    return panel.facets if parts is None else tuple(panel.named(parts, "`parts`"))
+    return panel.facets if parts is None else tuple(panel.resolve_facets(parts, "`parts`"))
 
 
 def _calibrate_panel(

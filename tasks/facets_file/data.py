@@ -37,7 +37,7 @@ It takes the line's other elements by position, the line, and the number of line
 
 
 @dataclass
-class Observations:
+class KeptObservations:
     """The kept observations, as four parallel lists, and a tally of the dropped ones."""
 
     elements: list[tuple[Any, ...]] = field(default_factory=list)  # by data position
@@ -114,7 +114,7 @@ class DataReader:
         dvalues: dict[int, Dvalue],
     ) -> None:
         self.settings, self.facets, self.models, self.dvalues = settings, facets, models, dvalues
-        self.observations, self.lines_before = Observations(), 0
+        self.observations, self.lines_before = KeptObservations(), 0
         self.positions = range(len(facets))
         self.in_data = [position for position in self.positions if position not in dvalues]
         # The positions whose elements decide which model applies.

@@ -10,7 +10,7 @@ import polars as pl
 
 from ...psychometrics.facets import COMMON_SCALE
 from ...schemas.errors import Place, counted, listed, refusal
-from .data import DataReader, Observations, read_dvalues
+from .data import DataReader, KeptObservations, read_dvalues
 from .models import Element, Facet, ModelLine, ScaleDefinition, read_labels, read_models
 from .statements import (
     LineError,
@@ -69,7 +69,10 @@ def _origin_options(
 
 
 def _scale_of_each_element(
-    keys: list[tuple[Any, ...]], data: Observations, columns: list[ModelledFacet], marked: set[int]
+    keys: list[tuple[Any, ...]],
+    data: KeptObservations,
+    columns: list[ModelledFacet],
+    marked: set[int],
 ) -> tuple[ModelledFacet, dict[int, tuple[Any, ...]]] | None:
     """Find a facet whose elements each have one scale: one marked # first, else the smallest."""
     for column in sorted(columns, key=lambda c: (c.position not in marked, len(c.elements))):
@@ -80,7 +83,10 @@ def _scale_of_each_element(
 
 
 def _scale_options(
-    data: Observations, models: list[ModelLine], columns: list[ModelledFacet], faults: LineFaults
+    data: KeptObservations,
+    models: list[ModelLine],
+    columns: list[ModelledFacet],
+    faults: LineFaults,
 ) -> dict[str, Any]:
     """The options of `fit_facets` that say which rating scales there are, and who shares them."""
     scale_of_model = {index: scale for index in set(data.models) if (scale := models[index].scale)}
@@ -178,7 +184,7 @@ def _find_person_facet(
 
 
 def _modelled_numbers(
-    data: Observations, models: list[ModelLine], settings: SpecSettings, faults: LineFaults
+    data: KeptObservations, models: list[ModelLine], settings: SpecSettings, faults: LineFaults
 ) -> list[int]:
     """The numbers of the facets that the models do not ignore."""
     first, *others = (models[index] for index in sorted(set(data.models)))
@@ -193,7 +199,7 @@ def _modelled_numbers(
 
 
 def _modelled_facets(
-    facets: dict[int, Facet], person: int, data: Observations, settings: SpecSettings
+    facets: dict[int, Facet], person: int, data: KeptObservations, settings: SpecSettings
 ) -> list[ModelledFacet]:
     """The modelled facets, the examinees' first, each with a distinct column name."""
     columns, taken = [], set(RESERVED)
@@ -218,7 +224,7 @@ def _modelled_facets(
     return columns
 
 
-def _ratings_frame(data: Observations, columns: list[ModelledFacet], name: str) -> pl.DataFrame:
+def _ratings_frame(data: KeptObservations, columns: list[ModelledFacet], name: str) -> pl.DataFrame:
     labels = [
         pl.Series(c.name, [c.elements[row[c.position]][0] for row in data.elements], pl.String)
         for c in columns
@@ -235,7 +241,7 @@ def _ratings_frame(data: Observations, columns: list[ModelledFacet], name: str) 
 
 def _parse_file(
     path: Path, encoding: str | None, faults: LineFaults
-) -> tuple[SpecSettings, dict[int, Facet], list[ModelLine], Observations]:
+) -> tuple[SpecSettings, dict[int, Facet], list[ModelLine], KeptObservations]:
     """Parse a specification and its data, or raise InputError."""
     with closing(read_lines(path, encoding)) as lines:
         statements = read_statements(lines, faults)

@@ -83,4 +83,4 @@ def _check_anchors(
     comparisons, booklets = compare_anchors(plan)[1], [sitting.booklet for sitting in sittings]
     scorers = plan_scoring(booklets, banked.bank, banked.prior, Scoring(), scale)
     impact = judge_drift(comparisons, plan, scorers, blueprint.bank, scale)
-    return [plan.checks, *(comparison.checks for comparison in comparisons), impact.checks]
+    return [banked.checks, plan.checks, *(own.checks for own in comparisons), impact.checks]

@@ -48,7 +48,7 @@ class Battery:
     prior: Population | None = None
     people: PersonTables | None = None
     compared: dict[str, PersonTables] = field(default_factory=dict)  # by model
-    commonest: Scorer | None = None  # of the form that most examinees took
+    commonest_scorer: Scorer | None = None  # of the form that most examinees took
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def describe_for_manifest(result: Result) -> dict[str, Any]:
     }
 
 
-def summarise(result: Result, counts: dict[str, Any]) -> list[str]:
+def summarise_result(result: Result, counts: dict[str, Any]) -> list[str]:
     """Short lines for the terminal. `counts` is the manifest's `examinees`."""
 
     def word_counts(by_name: dict[str, int]) -> str:

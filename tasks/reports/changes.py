@@ -20,7 +20,7 @@ from ..formats import (
     why_hidden,
     words,
 )
-from ..release.changes.effects import percent_from
+from ..release.changes.effects import percent_at_or_above
 from ..release.changes.findings import ESTIMATED, Changes, Edit, Effect, Effects
 from .documents.document import Block, Notice, Section, Subheading, Table, Terms, Text
 
@@ -182,7 +182,7 @@ def _format_percent(cut: str, counts: dict[str, int], hidden: Hidden) -> str:
     """The percent at or above `cut`, hidden if it would show how the hidden counts divide."""
     place = list(counts).index(cut) if cut in counts else 0
     splits = hidden[:place].any() and hidden[place:].any()
-    return HIDDEN if splits else number(percent_from(cut, counts), 1)
+    return HIDDEN if splits else number(percent_at_or_above(cut, counts), 1)
 
 
 def describe_comparison(

@@ -75,7 +75,7 @@ def write_roster(
         heading=heading,
         kind="Roster",
         notes=notes,
-        sheets=[_for_page(sheet, decimals, ruler.decimals) for sheet in sheets],
+        sheets=[_format_sheet(sheet, decimals, ruler.decimals) for sheet in sheets],
     )
     book = write_workbook(sheets, heading.title, decimals, ruler.decimals)
     return Roster(store_bytes(text.encode(), ".html"), store_bytes(book, ".xlsx"))
@@ -159,7 +159,7 @@ def _format_band(
     return f"{number(lower, places)} to {number(upper, places)}{suffix}"
 
 
-def _for_page(sheet: Worksheet, decimals: dict[str, int], default: int) -> dict[str, object]:
+def _format_sheet(sheet: Worksheet, decimals: dict[str, int], default: int) -> dict[str, object]:
     """One sheet as the values that roster.html reads, with every cell as text."""
 
     def format_cells(values: pl.Series) -> list[str]:

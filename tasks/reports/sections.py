@@ -32,7 +32,7 @@ from ..release.result import Result
 from ..release.review import count_flags, count_scored
 from ..tables import collect_streaming, count_by
 from .audit import AuditedCohort
-from .documents.charts import Chart, Rule, histogram
+from .documents.charts import Chart, Rule, compute_histogram
 from .documents.document import Block, Cell, Column, Fact, Figure, Heading, Section, Table, Text
 from .listing import MUCH_WIDER, Ruler
 
@@ -225,7 +225,7 @@ def describe_distribution(
         column, title, axis = "scale_score", "Scale score", "Scale score (points)"
     else:
         column, title, axis = unscaled
-    bars = histogram(scores, column, 10**-scale.decimals if scale else 0, bins)
+    bars = compute_histogram(scores, column, 10**-scale.decimals if scale else 0, bins)
     cuts = [Rule(x=cut, label=name) for name, cut in ruler.cuts.items()]
     charts = [Chart(axis, "Examinees (%)", [bars, *cuts]), *more_charts()]
     groups = tabulate_groups(scores, report.setup.grouping, column, title, ruler.levels)

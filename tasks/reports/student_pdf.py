@@ -24,7 +24,7 @@ from ..cache.store import StoredFile, store_bytes
 from ..cache.task import cached_task
 from ..files.disk import file_sha256
 from ..release.publish import RUN_ID_MARK
-from .documents.charts import batches
+from .documents.charts import iterate_batches
 from .documents.document import TEMPLATES, Heading
 from .listing import Ruler
 from .student_page import Page
@@ -181,7 +181,7 @@ def open_typesetter(style: Style) -> Iterator[Typesetter]:
 def check_fonts(listing: pl.LazyFrame, style: Style) -> None:
     """Raise one `InputError` that names every script in the listing that no font can print."""
     characters: set[str] = set()
-    for rows in batches([listing.select(TEXT)]):
+    for rows in iterate_batches([listing.select(TEXT)]):
         characters |= set(_collect_text(_blank_control_characters(rows), style))
     _load_fonts.cache_clear()  # a font may have been installed since an earlier run in this process
     with open_typesetter(style) as typesetter:

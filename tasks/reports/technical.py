@@ -40,10 +40,10 @@ from .documents.document import (
     render_page,
 )
 from .items import contents as items
-from .items.subject import PILE_AT_AN_END, UNSCALED, ItemReport, ItemSetup
+from .items.report import PILE_AT_AN_END, UNSCALED, ItemReport, ItemSetup
 from .listing import Ruler
 from .ratings import contents as ratings
-from .ratings.subject import RatingReport, RatingSetup
+from .ratings.report import RatingReport, RatingSetup
 from .sections import (
     Grouping,
     Report,

@@ -73,8 +73,11 @@ def _score_chunk(chunk: pl.LazyFrame, scorer: Scorer) -> pl.DataFrame:
         "se_theta": se,
         "side": side.astype(float),
     }
-    estimator = pl.lit(scorer.theta, list_types(THETAS)["estimator"])
-    return check_table(build_frame(columns).with_columns(estimator=estimator), THETAS)
+    table = build_frame(columns).with_columns(
+        estimator=pl.lit(scorer.theta, list_types(THETAS)["estimator"]),
+        scored_under=pl.lit(scorer.checksum, pl.UInt32),
+    )
+    return check_table(table, THETAS)
 
 
 @cached_task("scoring rules")

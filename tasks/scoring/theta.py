@@ -1,5 +1,6 @@
 """Where a theta is computed: from marks, by the rules of one booklet."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -63,6 +64,14 @@ class Scorer:
     def supplied(self) -> tuple[float, ...] | None:
         """The theta of each raw score, where the user supplies the conversion table."""
         return self.booklet.supplied
+
+    @property
+    def checksum(self) -> int:
+        """Of what a theta and its SEMs must share, so that one from another bank is noticed."""
+        items = zip(self.booklet.operational, self.parameters, strict=True)
+        by_item = sorted(f"{p} {item.key} {item.reverse}" for item, p in items)
+        prior = self.prior if self.theta in ("eap", "map") else None
+        return zlib.crc32(f"{by_item} {self.booklet.missing} {prior}".encode())
 
     def supplying(self, thetas: tuple[float, ...] | None) -> Self:
         """A copy with these thetas for the raw scores. With None, it estimates them."""

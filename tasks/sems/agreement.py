@@ -93,7 +93,9 @@ def resolve_agreement(panel: RatingPanel, settings: AgreementSettings) -> Agreem
     if (name := find_reliability(settings.reliability)) is None:
         what = f"`reliability` is {settings.reliability!r}, which is not known"
         raise refusal(STUDY, what, f"Choose from {listed(RELIABILITIES, 20)}.")
-    over = settings.average_over and tuple(panel.named(settings.average_over, "`average_over`"))
+    over = settings.average_over and tuple(
+        panel.resolve_facets(settings.average_over, "`average_over`")
+    )
     if over and panel.rater in over:
         raise refusal(STUDY, "`average_over` names the raters", "They are what is compared.")
     return settings.model_copy(update={"reliability": name, "average_over": over})

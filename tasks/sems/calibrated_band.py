@@ -274,7 +274,7 @@ def tabulate_composite_band(
 def find_task_facets(study: RatingStudy, panel: RatingPanel, plan: GDesign) -> tuple[str, ...]:
     """The facets whose levels are separate performances: `tasks` in [scoring], or a guess."""
     if study.scoring.tasks is not None:
-        return tuple(panel.named(study.scoring.tasks, "`tasks`"))
+        return tuple(panel.resolve_facets(study.scoring.tasks, "`tasks`"))
     return guess_task_facets(panel, study.ratings.score_facet, *plan.summed, *plan.fixed)
 
 

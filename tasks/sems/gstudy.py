@@ -139,7 +139,9 @@ def resolve_d_studies(
     for setting in ("d_study", "costs", "limits"):
         also = ["score"] if setting == "costs" else []
         given = getattr(settings, setting)
-        update[setting] = {panel.named([n], f"`{setting}`", *also)[0]: given[n] for n in given}
+        update[setting] = {
+            panel.resolve_facets([n], f"`{setting}`", *also)[0]: given[n] for n in given
+        }
         if summed := [facet for facet in update[setting] if facet in plan.summed]:
             what = f"[gstudy] sums over {listed(summed)}, so `{setting}` cannot vary it"
             raise refusal(STUDY, what, "Take it out of one of them.")

@@ -81,7 +81,7 @@ def compute_sems(
             mixtures[battery] = mixture or find_item_mixture(sittings, scorers).mixture
 
     def compute(chunk: pl.LazyFrame, scorer: Scorer) -> tuple[pl.DataFrame, pl.DataFrame, Floats]:
-        chunk_thetas = _select_thetas(chunk, estimates, scorer.booklet.battery)
+        chunk_thetas = _select_thetas(chunk, estimates, scorer)
         chosen = mixtures.get(scorer.booklet.battery)
         return chunk_thetas, *_compute_chunk(
             chunk, chunk_thetas, scorer, scoring, cuts_by_booklet[scorer.booklet], chosen, reporting
@@ -100,16 +100,19 @@ def compute_sems(
     )
 
 
-def _select_thetas(chunk: pl.LazyFrame, thetas: pl.DataFrame, battery: str | None) -> pl.DataFrame:
-    """The thetas of a chunk's examinees, in its order."""
+def _select_thetas(chunk: pl.LazyFrame, thetas: pl.DataFrame, scorer: Scorer) -> pl.DataFrame:
+    """The thetas of a chunk's examinees, in its order. They must be those of `scorer`."""
     ids = read_columns(chunk, ["person_id"])
     if "battery" in thetas:
-        thetas = thetas.filter(pl.col("battery") == battery)
+        thetas = thetas.filter(pl.col("battery") == scorer.booklet.battery)
     thetas = thetas.select(list(THETAS.columns))
     if not ids["person_id"].equals(thetas["person_id"]):
         thetas = ids.join(thetas, on="person_id", maintain_order="left")
     if not ids["person_id"].equals(thetas["person_id"]):
         raise refusal("thetas", "they do not have one row for each examinee", "Score them again.")
+    if not thetas["scored_under"].eq_missing(scorer.checksum).all():
+        remedy = "Give `score_thetas` and `compute_sems` the same arguments."
+        raise refusal("thetas", "they were not scored with this bank and these rules", remedy)
     return thetas
 
 

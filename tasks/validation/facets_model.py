@@ -197,7 +197,9 @@ def plan_model(data: CheckedRatings, settings: FacetsModel, anchors: Anchors | N
     for name in settings.stated.keys() & {"positive", "noncentered"}:
         options[name] = panel.columns(options[name], f"`{name}`")
     if settings.partial_credit:
-        (options["partial_credit"],) = panel.named([settings.partial_credit], "`partial_credit`")
+        (options["partial_credit"],) = panel.resolve_facets(
+            [settings.partial_credit], "`partial_credit`"
+        )
     notes = _add_anchors(options, anchors, panel, data.located()) if anchors else []
     _free_anchors(options, settings.recalibrate)
     try:
@@ -310,7 +312,7 @@ def _add_thresholds(
     rows = anchors.rows.collect().drop_nulls("category")
     labels = pl.repeat(COMMON_SCALE, located.ratings.height, eager=True)
     if anchors.partial_credit:
-        (options["partial_credit"],) = panel.named([anchors.partial_credit], anchors.name)
+        (options["partial_credit"],) = panel.resolve_facets([anchors.partial_credit], anchors.name)
         labels = located.ratings[options["partial_credit"]]
     scales = Spellings(labels.unique()).respell(rows["element"])
     categories = convert_to_steps(rows["category"], panel.step).cast(pl.Int64)

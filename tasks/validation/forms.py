@@ -25,6 +25,8 @@ STATES = {
 STATE_NAMES = sorted(STATES, key=STATES.__getitem__)
 CREDIT_TO_ALL = ("ALL",)
 OTHER = "(other)"  # the option that stands for any response not listed
+# Ends the options of a checked column that would be scored wrongly without its items table.
+NEEDS_ITEMS = "(needs items)"
 
 Marks = NDArray[np.int8]
 """What each examinee marked on each item, before any key is applied: items x persons."""
@@ -63,6 +65,11 @@ class Item:
     def measures(self) -> bool:
         """Whether its responses say anything about the examinee."""
         return self.role != "dropped" and self.key != CREDIT_TO_ALL
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its responses are scores that count as they stand, in a test of one part."""
+        return self.counts and not (self.key or self.reverse or self.battery or self.subtest)
 
     @property
     def option_scores(self) -> list[int]:
@@ -210,7 +217,7 @@ class Sitting:
         """With only the items that are in the raw score."""
         return replace(self, booklet=self.booklet.counted())
 
-    def under(self, model: str) -> Self:
+    def with_model(self, model: str) -> Self:
         """A copy in which every item has this model."""
         items = tuple(replace(item, model=model) for item in self.booklet.items)
         return replace(self, booklet=replace(self.booklet, items=items))

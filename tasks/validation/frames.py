@@ -6,7 +6,7 @@ import polars as pl
 
 from ...schemas.errors import listed, refusal
 from ..cache.store import Frame, count_rows
-from .forms import STATE_NAMES, STATES, Form, Item
+from .forms import NEEDS_ITEMS, STATE_NAMES, STATES, Form, Item
 from .plan import Blueprint, plan_frames
 from .responses import CHUNK_ROWS, Cohort, validate_responses
 
@@ -32,6 +32,9 @@ def open_responses(
     if "person_id" not in people or people["person_id"].is_duplicated().any() or not people.height:
         raise refusal("responses", "they need a row for each `person_id`", "Validate them again.")
     if items is None:
+        if any(NEEDS_ITEMS in _list_categories(column) for column in frame):
+            what = "they were checked against an items table, which says how they are scored"
+            raise refusal("responses", what, SAME_ITEMS)
         items = pl.DataFrame({"item_id": [column.name for column in frame if _is_checked(column)]})
     blueprint = plan_frames(items, bank, model=model, recalibrate=recalibrate)
     forms = [
@@ -67,7 +70,8 @@ def _attach_options(item: Item, frame: pl.DataFrame) -> Item:
     """The item with its column's options. Raises InputError if they do not suit it."""
     if item.id not in frame or not _is_checked(frame[item.id]) or frame[item.id].has_nulls():
         raise refusal("responses", f"they have no checked column for item {item.id}", SAME_ITEMS)
-    options = tuple(_list_categories(frame[item.id])[len(STATES) :])
+    categories = _list_categories(frame[item.id])[len(STATES) :]
+    options = tuple(option for option in categories if option != NEEDS_ITEMS)
     is_same = set(item.key) <= set(options) if item.key else options == item.options
     if item.measures and not is_same:
         what = f"item {item.id} was checked for {listed(options, 12)}, which does not suit "

@@ -60,7 +60,10 @@ def plan_design(
     `over` and `fixed` are `sum_over` and `fixed` of [gstudy]. Raises InputError if the settings do
     not suit the ratings.
     """
-    over, fixed = tuple(panel.named(over, "`sum_over`")), tuple(panel.named(fixed, "`fixed`"))
+    over, fixed = (
+        tuple(panel.resolve_facets(over, "`sum_over`")),
+        tuple(panel.resolve_facets(fixed, "`fixed`")),
+    )
     design = read_design(panel, formula, "design") if formula is not None else None
     if both := [facet for facet in over if facet in fixed or (design and facet in design.facets)]:
         what = f"[gstudy] sums over {listed(both)}, so it cannot be in `design` or `fixed`"
@@ -102,7 +105,8 @@ def read_design(panel: RatingPanel, formula: str, setting: str) -> Design:
     with blaming_setting(setting):
         design = parse_design(formula)
         spelling = {
-            facet: panel.named([facet], f"`{setting}`", PERSON)[0] for facet in design.facets
+            facet: panel.resolve_facets([facet], f"`{setting}`", PERSON)[0]
+            for facet in design.facets
         }
         nests = {
             spelling[f]: frozenset(spelling[n] for n in nests)

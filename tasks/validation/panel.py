@@ -24,13 +24,16 @@ class RatingPanel:
     rater: str | None
     step: float  # score points between neighbouring categories
 
-    def named(self, names: Iterable[str], setting: str, *also: str) -> list[str]:
+    def resolve_facets(self, names: Iterable[str], setting: str, *also: str) -> list[str]:
         """The facets that a setting names, spelt as in the data. `also` allows more names."""
         return match_facets(names, [*self.facets, *also], setting)
 
     def columns(self, names: Iterable[str], setting: str) -> list[str]:
         """The columns of the facets that a setting names, which may include `person`."""
-        return [ID if name == PERSON else name for name in self.named(names, setting, PERSON, ID)]
+        return [
+            ID if name == PERSON else name
+            for name in self.resolve_facets(names, setting, PERSON, ID)
+        ]
 
 
 def match_facets(names: Iterable[str], known: list[str], setting: str) -> list[str]:

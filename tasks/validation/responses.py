@@ -25,6 +25,7 @@ from ..tables import as_source, lazy_like
 from .bank import build_bank
 from .forms import (
     MULTIPLE,
+    NEEDS_ITEMS,
     NOT_ADMINISTERED,
     NOT_REACHED,
     OMITTED,
@@ -101,11 +102,11 @@ def validate_responses(
     """
     source = as_source(ResponseSettings, responses, "responses", **settings)
     if isinstance(items, list):
-        sheets = items
+        sheets, forms = items, []
     else:
         blueprint = plan_frames(source if items is None else items, bank, options=options)
         raise_if_any(find_keys_among_codes(source, blueprint.forms))
-        sheets = blueprint.sheets
+        sheets, forms = blueprint.sheets, blueprint.forms
     states = _map_missing_codes(source)
     raise_if_any(_find_setting_problems(source, sheets, states))
     # A form's chunks are filled in order, so late records change only its last.
@@ -113,15 +114,19 @@ def validate_responses(
         writers = [_ChunkWriter(sheet, storer) for sheet in sheets]
         people, files = _read_into_chunks(source, sheets, states, writers)
         cohort = Cohort(store(people), [writer.close() for writer in writers], files)
-    return cohort if full_output else lazy_like(responses, _join_forms(cohort, sheets))
+    return cohort if full_output else lazy_like(responses, _join_forms(cohort, forms))
 
 
-def _join_forms(cohort: Cohort, sheets: list[AnswerSheet]) -> pl.DataFrame:
+def _join_forms(cohort: Cohort, forms: list[Form]) -> pl.DataFrame:
     """One row for each examinee. An item that is not on their form is not administered."""
     options = defaultdict[str, dict[str, None]](dict)
-    for sheet in sheets:
-        for item, on_sheet in zip(sheet.ids, sheet.options, strict=True):
-            options[item] |= dict.fromkeys(on_sheet)
+    for form in forms:
+        for item in form.items:
+            options[item.id] |= dict.fromkeys(item.options)
+    for form in forms:
+        for item in form.items:
+            if form.name or not item.is_plain:
+                options[item.id][NEEDS_ITEMS] = None
     types = {item: response_type(known) for item, known in options.items()}
     parts = [
         pl.DataFrame([column.cast(types.get(column.name, pl.String)) for column in chunk.collect()])

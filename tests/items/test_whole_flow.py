@@ -44,7 +44,7 @@ def command(*arguments):
 
 
 def test_only_what_changed_is_recomputed(study, prefect_server, monkeypatch):
-    monkeypatch.setattr("scoreband.tasks.reports.documents.drawing.svg", lambda panel: "")
+    monkeypatch.setattr("scoreband.tasks.reports.documents.drawing.draw_svg", lambda panel: "")
     first = run_study(study.write())
     assert computed(first) >= {"validate", "calibrate", "score", "sem", "report"}
     again = run_study(study.write())

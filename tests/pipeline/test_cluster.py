@@ -12,7 +12,7 @@ from scoreband.flows import run_study
 from scoreband.flows.progress import Progress
 from scoreband.schemas.errors import SetupError
 from scoreband.tasks.cache import remote
-from scoreband.tasks.cache.keys import InputFiles, versions
+from scoreband.tasks.cache.keys import FilesRead, versions
 from scoreband.tasks.cache.records import Call
 from scoreband.tasks.cache.store import StoredFile, store_bytes
 from scoreband.tasks.cache.task import cached_task
@@ -82,7 +82,7 @@ def upgraded_meanwhile(fault: str) -> StoredFile:
 def test_a_worker_unlike_the_run_records_nothing_and_sends_back_no_error_text(cache, monkeypatch):
     def work(fault="", code=remote.LOADED_CODE, lease=cache, **libraries):
         function = upgraded_meanwhile.fn.__wrapped__
-        job = Call.of(function, inspect.signature(function).bind(fault), InputFiles())
+        job = Call.of(function, inspect.signature(function).bind(fault), FilesRead())
         return remote.work(remote.Requirements(code, versions() | libraries, lease), job)
 
     monkeypatch.setattr(remote, "LOADED_CODE", remote.LOADED_CODE)

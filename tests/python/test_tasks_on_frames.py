@@ -132,10 +132,48 @@ def test_options_are_never_taken_for_scores_when_the_key_is_left_out(small):
     items = bank.select("item_id", key=pl.lit("2"))
     checked = validate_responses(responses.with_columns(pl.exclude("person_id") + 1), items=items)
     assert checked["q0"].to_list() == (responses["q0"] + 1).cast(pl.String).to_list()
-    assert_frame_equal(score_thetas(checked, bank, items=items), score_thetas(responses, bank))
+    by_key, by_score = score_thetas(checked, bank, items=items), score_thetas(responses, bank)
+    assert_frame_equal(by_key.drop("scored_under"), by_score.drop("scored_under"))
     for task in (lambda: score_thetas(checked, bank), lambda: calibrate_items(checked)):
         with pytest.raises(InputError, match="same `items`"):
             task()
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pl.Series("reverse", [True] + [False] * 9),
+        pl.Series("role", ["field_test"] + ["operational"] * 9),
+        pl.Series("battery", ["reading", "maths"] * 5),
+        pl.Series("subtest", ["words", "sentences"] * 5),
+    ],
+    ids=lambda column: column.name,
+)
+def test_what_the_items_table_said_is_never_lost_by_leaving_it_out(small, column):
+    responses, bank = small
+    items = bank.select("item_id", column)
+    checked = validate_responses(responses, items=items)
+    with pytest.raises(InputError, match="same `items`"):
+        score_thetas(checked, bank)
+    assert_frame_equal(
+        score_thetas(checked, bank, items=items), score_thetas(responses, bank, items=items)
+    )
+
+
+def test_sems_are_never_put_around_thetas_that_were_scored_otherwise(small):
+    responses, bank = small
+    thetas = score_thetas(responses, bank)
+    others = [
+        score_thetas(responses, bank.with_columns(pl.col("b") + 0.5)),
+        score_thetas(responses, bank, items=bank.select("item_id", reverse=pl.col("b") > 1)),
+        score_thetas(responses, bank, missing={"min_attempted": 9}),
+    ]
+    for other in others:
+        with pytest.raises(InputError, match="not scored with this bank"):
+            compute_sems(responses, bank, other)
+    assert_frame_equal(
+        compute_sems(responses, bank.reverse(), thetas), compute_sems(responses, bank, thetas)
+    )
 
 
 @pytest.mark.parametrize(

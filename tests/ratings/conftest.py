@@ -71,7 +71,7 @@ class PanelFolder:
         """The stages as plain calls, without Prefect. Reports come without their drawings."""
         path = self.write(*args, **kwargs)
         with using_cache(self.folder / "cache"), pytest.MonkeyPatch.context() as patch:
-            patch.setattr("scoreband.tasks.reports.documents.drawing.svg", lambda panel: "")
+            patch.setattr("scoreband.tasks.reports.documents.drawing.draw_svg", lambda panel: "")
             if not reports:
                 patch.setattr("scoreband.flows.ending.write_reports", lambda *_, **__: {})
             outcome = run_tasks(load_study(path), path.parent / "runs")

@@ -38,7 +38,7 @@ class Desk:
 
     def run_file(self, path, reports=False):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("scoreband.tasks.reports.documents.drawing.svg", lambda panel: "")
+            patch.setattr("scoreband.tasks.reports.documents.drawing.draw_svg", lambda panel: "")
             ran = run_study_file(path, reports=reports)
         ran.checks = {row["id"]: row for row in ran.table("checks").to_dicts()}
         ran.held = [name for name, row in ran.checks.items() if row["verdict"] == "held"]

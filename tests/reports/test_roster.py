@@ -113,5 +113,5 @@ def test_any_group_name_makes_a_sheet():
 def test_a_heading_is_never_read_as_a_pattern(name):
     table = pl.DataFrame({name: [1.0, None], f"^{name}$": ["b", None], roster.LOOK: ["", ""]})
     sheet = Worksheet("all", table)
-    assert next(roster._for_page(sheet, {}, 1)["rows"]) == (False, ("1.0", "b", ""))
+    assert next(roster._format_sheet(sheet, {}, 1)["rows"]) == (False, ("1.0", "b", ""))
     assert len(sheets(write_workbook([sheet], "t", {}, 0))) == 1

@@ -148,7 +148,9 @@ def test_a_damaged_logo_is_named(study):
 
 
 def test_only_the_group_that_changed_is_printed_again(study, monkeypatch):
-    monkeypatch.setattr("scoreband.tasks.reports.documents.drawing.svg", lambda _: "")  # for speed
+    monkeypatch.setattr(
+        "scoreband.tasks.reports.documents.drawing.draw_svg", lambda _: ""
+    )  # for speed
     cohort = study(length=4)
     first = cohort.run(BY_SCHOOL)
     assert {state for _, state in cohort.run(BY_SCHOOL).states} == {"cached"}

@@ -9,7 +9,7 @@ from scoreband.flows.study import run_tasks
 from scoreband.schemas.study import load_study
 from scoreband.tasks.formats import number, short
 from scoreband.tasks.reports.documents import charts as summaries
-from scoreband.tasks.reports.items.sems import difficulties
+from scoreband.tasks.reports.items.sems import tabulate_difficulties
 
 ANNUAL = Path(__file__).parents[2] / "data" / "annual" / "2027"
 
@@ -22,7 +22,7 @@ def test_a_size_that_is_nearly_whole_has_no_dangling_point():
 def test_subtest_difficulties_match_the_papers_table_1():
     p = np.repeat([0.6382, 0.6736, 0.6050], [20, 20, 25])
     items = pl.DataFrame({"form": None, "subtest": p.astype(str), "p_value": p, "points": 1})
-    _, shares, points = difficulties(items).rows
+    _, shares, points = tabulate_difficulties(items).rows
     assert shares[2:] == ["0.6050", "0.6736", "0.6363", "0.0012", "0.0024"]
     # The paper's difficulties are rounded to four places before we see them.
     assert [float(cell) for cell in points[-2:]] == pytest.approx([0.5851, 1.1703], abs=0.003)
@@ -42,7 +42,7 @@ def test_moments_do_not_depend_on_batches_and_skip_missing_pairs():
     x = np.random.default_rng(1).normal(3, 1, (100, 2))
     x[:40, 1] = np.nan
     table = pl.DataFrame({"a": x[:, 0], "b": x[:, 1], "constant": 0.1}, nan_to_null=True).lazy()
-    found = summaries.moments(summaries.batches([table], rows=7))
+    found = summaries.compute_moments(summaries.iterate_batches([table], rows=7))
     assert found.correlations[0, 1] == pytest.approx(np.corrcoef(x[40:].T)[0, 1])
     assert np.isnan(found.correlations[0, 2])
     assert found.highest[:2].tolist() == np.nanmax(x, axis=0).tolist()
@@ -50,9 +50,9 @@ def test_moments_do_not_depend_on_batches_and_skip_missing_pairs():
 
 def test_bins_count_everyone_once():
     table = pl.LazyFrame({"x": [0.0, 1, 1, 2, None], "y": [0.0, 2, 2, 1, 1]})
-    counts = summaries.density(table, "x", "y", (0, 2), (0, 2), bins=2).counts
+    counts = summaries.compute_density(table, "x", "y", (0, 2), (0, 2), bins=2).counts
     assert counts.tolist() == [[1, 0], [0, 3]]
-    bars = summaries.histogram(table, "x", step=1)
+    bars = summaries.compute_histogram(table, "x", step=1)
     assert (bars.x.tolist(), bars.y.tolist()) == ([0, 1, 2], [25, 50, 25])
 
 

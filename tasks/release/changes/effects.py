@@ -141,7 +141,11 @@ def _measure_by_group(results: PairedResults, groups: Groups, changed: Bools) ->
                 old_levels=then,
                 new_levels=now,
                 at_or_above=[
-                    AtOrAbove(level=cut, old=percent_from(cut, then), new=percent_from(cut, now))
+                    AtOrAbove(
+                        level=cut,
+                        old=percent_at_or_above(cut, then),
+                        new=percent_at_or_above(cut, now),
+                    )
                     for cut in cuts
                 ],
             )
@@ -149,7 +153,7 @@ def _measure_by_group(results: PairedResults, groups: Groups, changed: Bools) ->
     return effects
 
 
-def percent_from(level: str, counts: dict[str, int]) -> float | None:
+def percent_at_or_above(level: str, counts: dict[str, int]) -> float | None:
     """The percent at or above `level`, from counts that start at the lowest. None if unknown."""
     if level not in counts or not any(counts.values()):
         return None

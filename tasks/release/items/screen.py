@@ -9,7 +9,7 @@ from ....schemas.study.items import Missing
 from ....schemas.study.shared import ScaleSettings
 from ...cache.store import StoredFile
 from ...cache.task import unmapped
-from ...calibration.data import ItemFit
+from ...calibration.data import ItemEstimates
 from ...calibration.items import CalibrationPlan
 from ...calibration.linking import BankComparison, calibrate_freely, compare_with_bank
 from ...calibration.tally import tally_chunk
@@ -101,7 +101,7 @@ def _screen_battery(
     return ScreenedBattery(sittings=sittings, tallies=tallies, keys=keys, findings=findings)
 
 
-def compare_anchors(plan: CalibrationPlan) -> tuple[list[ItemFit], list[BankComparison]]:
+def compare_anchors(plan: CalibrationPlan) -> tuple[list[ItemEstimates], list[BankComparison]]:
     """Calibrate each set of linked forms without the bank, and compare its anchors with it.
 
     Returns the free fits and the comparisons, one of each for each set.

@@ -89,7 +89,9 @@ class Chart:
     y_range: tuple[float | None, float | None] = (None, None)
 
 
-def batches(tables: Sequence[pl.LazyFrame], rows: int = BATCH_ROWS) -> Iterator[pl.DataFrame]:
+def iterate_batches(
+    tables: Sequence[pl.LazyFrame], rows: int = BATCH_ROWS
+) -> Iterator[pl.DataFrame]:
     """Yield `rows` rows at a time from tables of equal length, joined side by side."""
     for start in range(0, tables[0].select(pl.len()).collect().item(), rows):
         parts = pl.collect_all([table.slice(start, rows) for table in tables])
@@ -109,7 +111,7 @@ def _assign_bins(column: str, within: Range, bins: int) -> pl.Expr:
     return place.floor().clip(0, bins - 1).cast(pl.Int32, strict=False)
 
 
-def density(
+def compute_density(
     table: pl.LazyFrame, x: str, y: str, x_range: Range, y_range: Range, bins: int = 64
 ) -> Density:
     """Count the rows of `table` in a `bins` by `bins` grid over the columns `x` and `y`."""
@@ -123,7 +125,7 @@ def density(
     return Density(counts, x_range, y_range)
 
 
-def histogram(table: pl.LazyFrame, column: str, step: float = 0, bins: int = 36) -> Bars:
+def compute_histogram(table: pl.LazyFrame, column: str, step: float = 0, bins: int = 36) -> Bars:
     """Percent of the rows in each bin. Values rounded to `step` get bins of whole steps."""
     low, high = find_range(table, column)
     width = (high - low) / bins
@@ -149,7 +151,7 @@ class Moments:
     correlations: NDArray[np.float64]
 
 
-def moments(frames: Iterator[pl.DataFrame]) -> Moments:
+def compute_moments(frames: Iterator[pl.DataFrame]) -> Moments:
     """Compute the `Moments` of a table that arrives in batches, skipping missing values."""
     lows, highs, sums = [], [], []
     for frame in (part for batch in frames for part in batch.iter_slices(CACHED_ROWS)):

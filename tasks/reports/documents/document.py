@@ -178,11 +178,11 @@ class Section:
 
 def render_page(heading: Heading, kind: str, sections: Iterable[Section]) -> bytes:
     """Render `sections` as one HTML page. `kind` is its label, such as "Technical report"."""
-    from .drawing import svg
+    from .drawing import draw_svg
 
     shown = [section for section in sections if section.blocks]
     values = {"heading": heading, "kind": kind, "sections": shown, "folded_from": FOLDED_FROM}
-    return load_templates().get_template("document.html").render(values, svg=svg).encode()
+    return load_templates().get_template("document.html").render(values, svg=draw_svg).encode()
 
 
 @cache

@@ -37,7 +37,7 @@ STYLE = {
 _one_at_a_time = threading.Lock()  # Matplotlib's settings are global, and tasks run in threads
 
 
-def svg(chart: Chart) -> str:
+def draw_svg(chart: Chart) -> str:
     """Draw `chart` as an <svg> element to put in a page."""
     with _one_at_a_time, matplotlib.rc_context(), warnings.catch_warnings():
         # The browser draws the text, with fonts of its own.

@@ -7,7 +7,7 @@ from ....schemas.study.items import Policy
 from ...formats import HIDDEN, hidden_in_line, number, p_value, percent, places, whole, words
 from ..documents.charts import Chart, Points, Rule
 from ..documents.document import Block, Column, Figure, Marked, Section, Table, Terms, Text
-from .subject import BATTERY, BOOKLET, ITEM, ItemReport, filter_battery
+from .report import BATTERY, BOOKLET, ITEM, ItemReport, filter_battery
 
 LINKED = (BATTERY, Column("forms", "Forms"))
 METHODS = {
@@ -71,7 +71,8 @@ def describe_keys(report: ItemReport) -> Section:
         Column("r_option_rest", "Correlation with the rest", number),
         Column("verdict", "Reading"),
     ]
-    note = "The right answer should be the one that stronger examinees choose."
+    note = "The right answer should be the one that stronger examinees choose. "
+    note = (note + report.explain_hidden(rows)).strip()
     return Section("Key check", [Table.of("Items whose key is in doubt", rows, columns, note)])
 
 
@@ -121,6 +122,8 @@ def describe_dif(report: ItemReport) -> Section:
         for names, comparison in table.group_by("battery", "groups", maintain_order=True)
     ]
     reading = "Below zero, an item is harder for the focal group than for matched examinees."
+    if len(charts) > MOST_DIF_CHARTS:
+        reading += f" The first {MOST_DIF_CHARTS} of {len(charts)} comparisons are drawn."
     note = "Mantel-Haenszel, or Mantel's test for polytomous items (AA to CC). All are in dif.csv."
     flagged = table.filter(grade != "A").sort("ets_class", descending=True, maintain_order=True)
     blocks = [

@@ -11,6 +11,7 @@ from ..documents.document import Fact, Section
 from ..sections import describe_audit, state_count, state_scores
 from .bank import describe_dif, describe_keys, describe_linking, describe_methods
 from .items import describe_fit, describe_items
+from .report import ItemReport
 from .scores import (
     describe_conversion,
     describe_cuts,
@@ -21,7 +22,6 @@ from .scores import (
     describe_scores,
 )
 from .sems import compare_sems
-from .subject import ItemReport
 
 # To add a section, add its function here. One that has nothing to show returns no blocks.
 SECTIONS: list[Callable[[ItemReport], Section]] = [

@@ -20,7 +20,7 @@ from ...release.review import (
 from ...validation.bank import build_items
 from ..documents.charts import Bundle, Chart, Line, Points, Rule
 from ..documents.document import Block, Column, Figure, Section, Spark, Table, Text
-from .subject import BATTERY, BOOKLET, ITEM, THETA, ItemReport, add_battery_name, filter_battery
+from .report import BATTERY, BOOKLET, ITEM, THETA, ItemReport, add_battery_name, filter_battery
 
 FORMS_NAMED = 5  # in a legend
 

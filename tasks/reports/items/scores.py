@@ -7,7 +7,7 @@ import polars as pl
 from ...formats import HIDDEN, hidden_in_line, number, percent, places, whole, words
 from ...release.review import LOW_RELIABILITY
 from ...tables import collect_streaming, count_by
-from ..documents.charts import Bundle, Chart, Line, Rule, histogram
+from ..documents.charts import Bundle, Chart, Line, Rule, compute_histogram
 from ..documents.document import Block, Column, Figure, Section, Table, Text
 from ..sections import (
     account_for_examinees,
@@ -16,7 +16,7 @@ from ..sections import (
     tabulate_flags,
 )
 from .items import FORMS_NAMED, chart_information
-from .subject import (
+from .report import (
     BATTERY,
     BOOKLET,
     PILE_AT_AN_END,
@@ -44,7 +44,7 @@ def describe_scores(report: ItemReport) -> Section:
 
     def chart_raw_scores() -> Iterator[Chart]:
         for battery, people in report.summarised:
-            bars = histogram(people.scores, "raw_score", 1)
+            bars = compute_histogram(people.scores, "raw_score", 1)
             yield Chart("Raw score (points)", "Examinees (%)", [bars], title=battery.name)
 
     return describe_distribution(report, report.ruler, UNSCALED, PILE_AT_AN_END, chart_raw_scores)

@@ -9,9 +9,17 @@ from ...formats import number, places, whole
 from ...release.result import Battery
 from ...sems.scores import PersonTables
 from ...tables import collect_streaming
-from ..documents.charts import Chart, Line, Moments, batches, density, find_range, moments
+from ..documents.charts import (
+    Chart,
+    Line,
+    Moments,
+    compute_density,
+    compute_moments,
+    find_range,
+    iterate_batches,
+)
 from ..documents.document import Block, Column, Figure, Section, Subheading, Table, Text
-from .subject import ItemReport, filter_battery
+from .report import ItemReport, filter_battery
 
 BY_MODEL = {"psem_item": "Item PSEM", "sem_irt": "IRT SEM", "psem_subtest": "Subtest PSEM"}
 CLASSICAL = {
@@ -60,7 +68,7 @@ def _summarise_estimates(models: dict[str, pl.LazyFrame]) -> SemEstimates:
     wanted = [(name, model) for name in BY_MODEL for model in models]
     scans = [models[model].select(pl.col(name).alias(name + model)) for name, model in wanted]
     scans.append(next(iter(models.values())).select(*CLASSICAL))
-    summary = moments(batches(scans))
+    summary = compute_moments(iterate_batches(scans))
     kept = np.flatnonzero(~np.isnan(summary.lowest))
     columns = [*wanted, *((name, "") for name in CLASSICAL)]
     lines = (summary.lowest[kept], summary.highest[kept], summary.root_mean_square[kept])
@@ -95,7 +103,9 @@ def _describe_battery(report: ItemReport, battery: Battery, people: PersonTables
 
     shown = ["psem_item", "psem_subtest"] if by_subtest else ["psem_item"]
     return [
-        difficulties(filter_battery(report.items, battery).filter(pl.col("n") >= report.minimum)),
+        tabulate_difficulties(
+            filter_battery(report.items, battery).filter(pl.col("n") >= report.minimum)
+        ),
         _tabulate_estimates(estimates),
         _tabulate_correlations(estimates),
         Figure(
@@ -118,7 +128,7 @@ def _describe_battery(report: ItemReport, battery: Battery, people: PersonTables
     ]
 
 
-def difficulties(items: pl.DataFrame) -> Table:
+def tabulate_difficulties(items: pl.DataFrame) -> Table:
     """The paper's Table 1: the spread of the p-values in `items`, and of subtests, by form."""
     rows = []
     for (form,), on_form in items.drop_nulls("p_value").group_by("form", maintain_order=True):
@@ -189,7 +199,7 @@ def _chart_against_true_score(models: dict[str, pl.LazyFrame], name: str) -> lis
         line = collect_streaming(sems.drop_nulls("true_score").group_by(step).agg(means)).sort(
             "step"
         )
-        cloud = density(sems, "true_score", name, x_range, y_range)
+        cloud = compute_density(sems, "true_score", name, x_range, y_range)
         marks = [cloud, Line(line["true_score"], line["sem_irt"], "IRT SEM")]
         y_label = f"{NAMES[name]} ({POINTS})"
         charts.append(

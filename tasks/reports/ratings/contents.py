@@ -10,6 +10,7 @@ from ..documents.document import Fact, Section
 from ..sections import describe_audit, state_count, state_scores
 from .facets import describe_categories, describe_measures, describe_residuals
 from .reliability import COEFFICIENT_NAMES, describe_agreement, describe_gstudy
+from .report import RatingReport
 from .scores import (
     describe_cuts,
     describe_data,
@@ -17,7 +18,6 @@ from .scores import (
     describe_personal_sems,
     describe_scores,
 )
-from .subject import RatingReport
 
 # To add a section, add its function here. One that has nothing to show returns no blocks.
 SECTIONS: list[Callable[[RatingReport], Section]] = [

@@ -9,7 +9,7 @@ from ...release.result import Result
 from ...validation.panel import ID
 from ..documents.document import Block, Column, Section, Subheading, Table, Text, render_page
 from ..listing import pick_prefixed
-from .subject import FIT_COLUMNS, METHODS, RatingReport, RatingSetup, name_facet
+from .report import FIT_COLUMNS, METHODS, RatingReport, RatingSetup, name_facet
 
 ROWS_SHOWN = 500
 UNEVEN_SHOWN = 5

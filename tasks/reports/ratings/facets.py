@@ -10,7 +10,7 @@ from ...release.review import MISFIT, drop_examinees
 from ...validation.panel import PERSON
 from ..documents.charts import Chart, Line, Rule
 from ..documents.document import Block, Column, Figure, Marked, Section, Table, Text
-from .subject import FIT_COLUMNS, RatingReport, draw_bar, name_facet, name_unit, plot_examinees
+from .report import FIT_COLUMNS, RatingReport, draw_bar, name_facet, name_unit, plot_examinees
 
 MAP_ROWS = 26
 MOST_NAMED = 20  # elements of a facet; more are drawn as bars

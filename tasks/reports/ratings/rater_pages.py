@@ -26,7 +26,7 @@ from ..documents.document import (
     Table,
     render_page,
 )
-from .subject import draw_bar, name_unit
+from .report import draw_bar, name_unit
 
 FEW_EXAMINEES = 10
 NOTICEABLE = 0.1  # of a step between categories

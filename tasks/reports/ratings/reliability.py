@@ -7,7 +7,7 @@ from ...formats import ABSENT, number, percent, places, short, whole, words, yes
 from ..documents.charts import Chart, Line, Mark, Points
 from ..documents.document import Block, Cell, Column, Figure, Section, Table, Text
 from ..listing import pick_prefixed
-from .subject import MOST_POINTS, RatingReport
+from .report import MOST_POINTS, RatingReport
 
 MOST_IN_MATRIX = 12  # raters
 PAIRS_SHOWN = 20

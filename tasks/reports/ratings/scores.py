@@ -12,7 +12,7 @@ from ..sections import (
     tabulate_accuracy,
     tabulate_flags,
 )
-from .subject import METHODS, RatingReport, name_facet, name_unit, plot_examinees
+from .report import METHODS, RatingReport, name_facet, name_unit, plot_examinees
 
 
 def describe_data(report: RatingReport) -> Section:

@@ -14,7 +14,7 @@ from ...formats import number, words
 from ...release.result import RatingDetails
 from ...release.review import MISFIT
 from ...validation.panel import PERSON
-from ..documents.charts import Mark, Points, density, find_range
+from ..documents.charts import Mark, Points, compute_density, find_range
 from ..documents.document import Column, Heading
 from ..listing import Ruler
 from ..sections import Grouping, Report, ReportSetup
@@ -137,4 +137,6 @@ def plot_examinees(table: pl.DataFrame, x: str, y: str) -> Mark:
     if both.height <= MOST_POINTS:
         both = both.sort(x, y)  # the order of the points must not lead back to the input's
         return Points(both[x].to_numpy(), both[y].to_numpy())
-    return density(both.lazy(), x, y, find_range(both.lazy(), x), find_range(both.lazy(), y))
+    return compute_density(
+        both.lazy(), x, y, find_range(both.lazy(), x), find_range(both.lazy(), y)
+    )
