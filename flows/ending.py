@@ -33,14 +33,17 @@ from ..tasks.tables import read_columns
 MOST_RATER_PAGES = 500
 
 
-def report_scores(
+def finish_scores(
     study: Study,
     scores: pl.LazyFrame,
     norms: pl.LazyFrame | None,
     history: History,
     battery: str | None = None,
 ) -> dict[str, pl.LazyFrame]:
-    """`scores` held harmless and with their norms, and the `classification` of their levels."""
+    """`scores` held harmless and with their norms, and the `classification` of their levels.
+
+    Each battery comes here, and then their composite. Every table that it returns is published.
+    """
     tables = {"scores": scores}
     if study.scale and find_cut_thetas(study.scale):
         tables["classification"] = classify_scores(scores, battery, study.scale)
@@ -124,7 +127,7 @@ def _write_examinee_reports(
     study: Study, result: Result, scores: pl.LazyFrame, rescore: Rescore
 ) -> dict[str, StoredFile]:
     """The rosters and student pages, by path."""
-    settings, level = study.report, study.scoring.level
+    settings, level = study.report, study.scoring.level  # the band's confidence
     by, heading, style = (
         settings.group_by,
         Heading.of(study.name, settings),

@@ -45,7 +45,7 @@ from ..tasks.validation.responses import (
     find_response_problems,
     validate_responses,
 )
-from .ending import conclude, report_scores
+from .ending import conclude, finish_scores
 
 COMPARED_MODELS = ("1pl", "2pl", "3pl")
 Tables = dict[str, pl.LazyFrame | None]
@@ -214,21 +214,21 @@ def score_battery(
     difs = [find_dif.submit(shared.cohort.people, sittings, by) for by in study.dif]
     fits = [FormFit.of(*own, calibration, study.scale) for own in zip(scorers, sems, strict=True)]
     forms = tabulate_form.map(sittings, screened.tallies, fits)
-    reported = report_scores(study, people.scores, shared.norms, shared.history, screened.name)
+    finished = finish_scores(study, people.scores, shared.norms, shared.history, screened.name)
     compared, notes = compare_models(shared, screened) if study.report.compare_models else ({}, [])
     sizes = [sitting.examinees for sitting in sittings]
     battery = Battery(
         name=screened.name,
-        scores=reported["scores"],
+        scores=finished["scores"],
         mixture=mixture,
         calibration=calibration.record,
         prior=calibration.prior,
-        people=replace(people, scores=reported["scores"]),
+        people=replace(people, scores=finished["scores"]),
         compared=compared,
         commonest_scorer=scorers[sizes.index(max(sizes))],
     )
     tables = [
-        {"classification": reported.get("classification")},
+        {name: table for name, table in finished.items() if name != "scores"},
         *forms.result(),
         *({"options": key.options} for key in screened.keys),
         *({"dif": dif.result().table} for dif in difs),
@@ -304,17 +304,17 @@ def collect_scored(shared: ItemInput, scored: list[ScoredBattery], bank: pl.Data
     batteries = [own.battery for own in scored]
     people = {own.name or "": own.people for own in batteries if own.people}
     if len(names) == 1:
-        examinees = vars(*people.values())
+        person_tables = vars(*people.values())
     else:
         weights = {name or "": w for name, w in weigh_batteries(study.composite, names).items()}
-        examinees = combine_batteries(
+        person_tables = combine_batteries(
             shared.cohort.people, people, weights, study.scoring, study.scale
         )
-        assert examinees["scores"] is not None
-        examinees = examinees | report_scores(
-            study, examinees["scores"], shared.norms, shared.history
+        assert person_tables["scores"] is not None
+        person_tables = person_tables | finish_scores(
+            study, person_tables["scores"], shared.norms, shared.history
         )
-    parts = [*(tables for own in scored for tables in own.tables), examinees, {"bank": bank}]
+    parts = [*(tables for own in scored for tables in own.tables), person_tables, {"bank": bank}]
     return Result(
         examinees=count_rows(shared.cohort.people),
         tables=collect_tables(parts),

@@ -47,7 +47,7 @@ from ..tasks.sems.ratings import compute_rating_sems
 from ..tasks.validation.facets_model import FacetsPlan, plan_model, read_anchors
 from ..tasks.validation.g_design import GDesign, plan_design
 from ..tasks.validation.ratings import CheckedRatings, validate_ratings
-from .ending import conclude, report_scores
+from .ending import conclude, finish_scores
 
 
 def run_rated_assessment(study: RatingStudy, runs: Path) -> Publication:
@@ -199,7 +199,7 @@ def score_assessment(
         csems=csems.components,
         calibrated=band.people if band else None,
     )
-    tables = report_scores(study, scores, given.norms, history)
+    tables = finish_scores(study, scores, given.norms, history)
     if details.cuts:
         sem = details.gstudy and details.gstudy.sem_absolute
         tables |= vars(compare_at_cuts(scores, design.persons, details.cuts, scoring.level, sem))

@@ -1,4 +1,4 @@
-"""Each examinee's theta, with the personal SEMs of Lohman & Al-Mahrazi."""
+"""The personal SEMs of Lohman & Al-Mahrazi, at thetas that `theta.py` estimates."""
 
 from dataclasses import dataclass
 
@@ -36,7 +36,8 @@ def score(
     """Estimate each examinee's theta, with its standard error and the personal SEMs.
 
     `x` is persons x items scores (NaN = missing), `theta` names the estimator, and `subtests` has a
-    label for each item.
+    label for each item. This is the entry for plain arrays: a run calls its two halves,
+    `estimate_theta` and `compute_sems_at`, in separate tasks.
 
     EAP and MAP use `prior`: by default the calibration's cohort, or N(0, 1) with bare items. No
     examinee's result depends on who else is scored, down to the last digit.

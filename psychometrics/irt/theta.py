@@ -198,7 +198,7 @@ def _sum_in_intervals(linear: LinearForm, design: Ints, person: Ints, interval: 
 
 
 def _warm_term(information: Floats, skew: Floats, outward: Floats) -> Floats:
-    """Warm's J / 2I; where the test has no information, a push back towards where it has."""
+    """Warm's J / 2I, with `skew` for J. With no information, a push back to where there is some."""
     informed = information > NO_INFORMATION
     return np.where(informed, skew / (2 * np.where(informed, information, 1)), -outward)
 
@@ -206,7 +206,9 @@ def _warm_term(information: Floats, skew: Floats, outward: Floats) -> Floats:
 class ModeFinder:
     """ML, WLE or MAP for one block. Called with rows, it returns what `estimate_theta` does.
 
-    Theta and its SE are NaN where there is no maximum.
+    The equation's left side is found at every knot, and solved in each interval where it falls
+    through zero. A `design` has a row for each person, which says what they took and scored; see
+    `Block`. Theta and its SE are NaN where there is no maximum.
     """
 
     def __init__(self, tables: CurveTables, method: str, prior: Population, block: Block) -> None:
@@ -225,22 +227,28 @@ class ModeFinder:
 
     def __call__(self, rows: Ints | slice) -> tuple[Floats, Floats, Floats]:
         design = self.design[rows]
-        curve, score = _sum_responses(self.gradient_at_knots, design), np.zeros(len(design))
+        curve, weighted_score = (
+            _sum_responses(self.gradient_at_knots, design),
+            np.zeros(len(design)),
+        )
         if self.weighted_scores is not None:
             for start in range(0, len(design), 1024):  # so that the floats stay in the cache
-                score[start : start + 1024] = design[start : start + 1024] @ self.weighted_scores
+                weighted_score[start : start + 1024] = (
+                    design[start : start + 1024] @ self.weighted_scores
+                )
         if self.prior or self.warm:
             curve = curve + self._weight_term(design, at_knots=True)
-        rising = -score < curve.T
+        # The left side, d log L + r, is weighted_score + curve. A maximum is where it falls past 0.
+        rising = -weighted_score < curve.T
         falls = np.flatnonzero(np.ascontiguousarray(rising[:-1] > rising[1:]))
         interval, person = np.divmod(falls, len(design))
         theta, se, rise = np.empty((3, 0))
         if len(person):
-            theta, se, rise = self._refined(design, score, person, interval)
+            theta, se, rise = self._refined(design, weighted_score, person, interval)
 
         # A maximum may also lie off either end of the scale.
-        below = np.flatnonzero(curve[:, 0] + score < FLAT)
-        above = np.flatnonzero(curve[:, -1] + score > -FLAT)
+        below = np.flatnonzero(curve[:, 0] + weighted_score < FLAT)
+        above = np.flatnonzero(curve[:, -1] + weighted_score > -FLAT)
         side = np.repeat([0.0, -1.0, 1.0], [len(person), len(below), len(above)])
         ends = np.repeat([0, len(self.knots) - 1], [len(below), len(above)])
         person, knot = np.concatenate([person, below, above]), np.append(interval, ends)
@@ -260,11 +268,11 @@ class ModeFinder:
         return _warm_term(information, skew, outward.reshape(information.shape))
 
     def _refined(
-        self, design: Ints, score: Floats, person: Ints, interval: Ints
+        self, design: Ints, weighted_score: Floats, person: Ints, interval: Ints
     ) -> tuple[Floats, Floats, Floats]:
         """Each maximum's theta, standard error, and height above the knot to its left."""
         values = _sum_in_intervals(self.gradient, design, person, interval)
-        values += score[person]
+        values += weighted_score[person]
         information = None
         if self.prior:
             values += self._weight_term(design, at_knots=False)[0].T.take(interval, axis=1)
@@ -273,6 +281,7 @@ class ModeFinder:
                 _sum_in_intervals(table, design, person, interval) for table in self.warm
             )
             values += _warm_term(information, skew, np.zeros(1))
+        # `values` is now d log L + r at points of the interval. Its root, t in -1 to 1, is theta.
         powers = polynomials.fit_polynomials(values)
         t = polynomials.find_falling_roots(powers, values[0], values[-1])
         half_width = np.diff(self.knots)[interval] / 2
@@ -287,7 +296,7 @@ class ModeFinder:
         )
 
     def _highest(self, design: Ints, person: Ints, knot: Ints, rise: Floats) -> Ints:
-        """For each person, which of the candidate maxima is the highest."""
+        """For each person, which maximum is the highest. Each is `rise` above its `knot`."""
         best = np.empty(len(design), dtype=np.intp)
         best[person] = np.arange(len(person))
         multimodal = np.bincount(person, minlength=len(design)) > 1

@@ -22,10 +22,6 @@ from ..sems.scores import PersonTables
 from ..tables import stack_if_any
 from ..validation.panel import RatingPanel
 
-ITEM_TABLES = (
-    *("scores", "battery_scores", "sems", "subtests", "bank", "items", "forms", "options"),
-    *("raw_to_scale", "cuts", "classification", "linking", "drift", "drift_impact", "dif"),
-)
 ITEM_FLAGS = {
     "variable_subtests": "Subtest scores are unusually uneven",
     "misfit": "The pattern of answers is unlikely under the model (lz*)",
@@ -88,7 +84,8 @@ class Result:
 @cached_task("results")
 def collect_tables(parts: Sequence[Mapping[str, Frame | None]]) -> dict[str, pl.LazyFrame]:
     """An item test's tables, each joined from its forms and batteries. Empty ones are left out."""
-    tables = {name: stack_if_any(part.get(name) for part in parts) for name in ITEM_TABLES}
+    names = dict.fromkeys(name for part in parts for name in part)
+    tables = {name: stack_if_any(part.get(name) for part in parts) for name in names}
     return {name: table for name, table in tables.items() if table is not None}
 
 
