@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from functools import partial
 
 from scoreband.flows.garbage import rare_collections
 
@@ -11,7 +12,9 @@ class Cycle:
         self.itself = self
 
 
-def test_the_garbage_of_repeated_runs_is_collected():
+def test_the_garbage_of_repeated_runs_is_collected(request):
+    request.addfinalizer(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(700)  # Python's own, which conftest.py raises
     left = []
     for _ in range(20):
         with rare_collections():

@@ -26,9 +26,10 @@ FIVE = {
 @pytest.fixture
 def arrows(history, until):
     def of_run(name, count):
-        """For each kind of task in the flow run, the kinds whose results it was given."""
+        """For each kind of task in the run of this name or id, the kinds that fed it."""
         query = """select task_run.id, task_run.name, task_inputs from task_run join flow_run
-            on flow_run.id = flow_run_id where flow_run.name = ? and task_run.end_time not null"""
+            on flow_run.id = flow_run_id where ? in (flow_run.name, flow_run.id)
+            and task_run.end_time not null"""
         rows = until(lambda: len(found := history.rows(query, name)) == count and found)
         kinds, found = {id: name.split(",")[0] for id, name, _ in rows}, {}
         for id, _, inputs in rows:
@@ -69,7 +70,7 @@ def test_the_graph_of_an_item_test_is_true_when_computed_and_when_cached(
 
 def test_the_graph_of_a_rated_assessment_is_true(users_server, arrows, tmp_path):
     manifest = run_study(DATA / "writing/study.toml", tmp_path)
-    graph = arrows(manifest["name"], len(manifest["stages"]))
+    graph = arrows(manifest["flow_run_id"], len(manifest["stages"]))
     assert {task for task, given in graph.items() if not given} == {"validate"}
     assert graph["calibrate"] == {"validate", "model"}
     assert graph["score"] == {"validate", "calibrate"}
