@@ -22,6 +22,10 @@ from ..sems.scores import PersonTables
 from ..tables import stack_if_any
 from ..validation.panel import RatingPanel
 
+TABLE_ORDER = (  # in which the report lists an item test's tables; any others follow
+    *("scores", "battery_scores", "sems", "subtests", "bank", "items", "forms", "options"),
+    *("raw_to_scale", "cuts", "classification", "linking", "drift", "drift_impact", "dif"),
+)
 ITEM_FLAGS = {
     "variable_subtests": "Subtest scores are unusually uneven",
     "misfit": "The pattern of answers is unlikely under the model (lz*)",
@@ -84,7 +88,7 @@ class Result:
 @cached_task("results")
 def collect_tables(parts: Sequence[Mapping[str, Frame | None]]) -> dict[str, pl.LazyFrame]:
     """An item test's tables, each joined from its forms and batteries. Empty ones are left out."""
-    names = dict.fromkeys(name for part in parts for name in part)
+    names = dict.fromkeys([*TABLE_ORDER, *(name for part in parts for name in part)])
     tables = {name: stack_if_any(part.get(name) for part in parts) for name in names}
     return {name: table for name, table in tables.items() if table is not None}
 
