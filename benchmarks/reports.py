@@ -19,8 +19,7 @@ import polars as pl
 from scoreband.flows import ending
 from scoreband.flows.item_test import run_item_test
 from scoreband.schemas.study import ItemStudy, load_study
-from scoreband.tasks.cache import store
-from scoreband.tasks.cache.store import using_cache
+from scoreband.tasks.cache.store import store, using_cache
 from scoreband.tasks.groups import Naming
 from scoreband.tasks.release.result import Result
 from scoreband.tasks.reports.documents.document import Heading

@@ -73,6 +73,22 @@ def guard_app(app: Any, has_password: bool) -> Any:
     return guard
 
 
+def list_each_arrow_once() -> None:
+    """Prefect repeats an arrow for each input of its tasks, and its UI hides all if over 500."""
+    from prefect.server.api import flow_runs
+
+    read_graph = flow_runs.read_flow_run_graph
+
+    async def read_without_repeats(*args: Any, **kwargs: Any) -> Any:
+        graph = await read_graph(*args, **kwargs)
+        for _, node in graph.nodes:
+            for edges in (node.parents, node.children):
+                edges[:] = {edge.id: edge for edge in edges}.values()
+        return graph
+
+    flow_runs.read_flow_run_graph = read_without_repeats
+
+
 def main() -> None:
     """Listen on the host and port in the arguments, or else on a free loopback port."""
     os.umask(0o077)
@@ -103,6 +119,7 @@ async def _serve(listener: socket.socket, busy: threading.Event, stop: threading
     from prefect.server.api.server import create_app
 
     await _migrate(busy)
+    list_each_arrow_once()
     app = guard_app(
         create_app(ephemeral=not sys.argv[1:]), "PREFECT_SERVER_API_AUTH_STRING" in os.environ
     )

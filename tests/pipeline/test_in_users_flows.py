@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import httpx
 import polars as pl
 import pytest
 from prefect import Task, flow, unmapped
@@ -68,7 +69,7 @@ def test_the_graph_of_an_item_test_is_true_when_computed_and_when_cached(
         assert unreported == {"report", "record", "listing", "roster"}
 
 
-def test_the_graph_of_a_rated_assessment_is_true(users_server, arrows, tmp_path):
+def test_the_graph_of_a_rated_assessment_is_true(users_server, prefect_server, arrows, tmp_path):
     manifest = run_study(DATA / "writing/study.toml", tmp_path)
     graph = arrows(manifest["flow_run_id"], len(manifest["stages"]))
     assert {task for task, given in graph.items() if not given} == {"validate"}
@@ -78,6 +79,15 @@ def test_the_graph_of_a_rated_assessment_is_true(users_server, arrows, tmp_path)
     assert graph["d study"] == {"g study", "cuts"}
     unreported = graph.keys() - upstream_of("report", graph)
     assert unreported == {"report", "listing", "roster", "examinee tables", "rater pages"}
+
+    # The UI hides every arrow if it is given too many, so none may be repeated.
+    drawn = httpx.get(
+        f"{prefect_server.url}/flow_runs/{manifest['flow_run_id']}/graph-v2",
+        auth=tuple(prefect_server.password.split(":", 1)),
+        trust_env=False,
+    ).json()
+    edges = [(id, child["id"]) for id, node in drawn["nodes"] for child in node["children"]]
+    assert len(edges) == len(set(edges)) >= sum(map(len, graph.values()))
 
 
 def test_the_five_tasks_chain_in_a_users_flow(users_server, desk, history, arrows, until):
