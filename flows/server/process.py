@@ -77,7 +77,7 @@ def list_each_arrow_once() -> None:
     """Prefect repeats an arrow for each input of its tasks, and its UI hides all if over 500."""
     from prefect.server.api import flow_runs
 
-    read_graph = flow_runs.read_flow_run_graph
+    read_graph = flow_runs.read_flow_run_graph  # pyright: ignore[reportPrivateImportUsage]
 
     async def read_without_repeats(*args: Any, **kwargs: Any) -> Any:
         graph = await read_graph(*args, **kwargs)
@@ -86,7 +86,7 @@ def list_each_arrow_once() -> None:
                 edges[:] = {edge.id: edge for edge in edges}.values()
         return graph
 
-    flow_runs.read_flow_run_graph = read_without_repeats
+    flow_runs.read_flow_run_graph = read_without_repeats  # pyright: ignore[reportPrivateImportUsage]
 
 
 def main() -> None:
