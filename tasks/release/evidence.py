@@ -1,7 +1,7 @@
 """What item and rating checks share: harm, suspect sets of examinees, dimensions and copies."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Self
 
@@ -240,36 +240,28 @@ def judge_split(
         f"The {noun} fall into two sets whose true scores correlate {split.correlation:.2f}: "
         f"{listed(smaller, 12)}; and {listed(larger)}."
     )
-    if split.correlation < OPPOSED:
-        cause = "One set is worded or scored in reverse. The data cannot say which way is up."
-        return Check(
-            check="one_dimension",
-            subject=subject,
-            verdict="held",
-            finding=finding,
-            examinees=examinees,
-            likely_cause=cause,
-            remedy=remedies[0],
-        )
-    limit = TWO_SUBJECTS if len(smaller) >= LONG_SET else UNRELATED
-    if split.correlation < limit and len(smaller) >= SMALLEST_SHARE * len(names):
-        cause = "They are two subjects, or one set was joined to the wrong examinees."
-        return Check(
-            check="one_dimension",
-            subject=subject,
-            verdict="held",
-            finding=finding,
-            examinees=examinees,
-            likely_cause=cause,
-            remedy=remedies[1],
-        )
-    return Check(
+    noted_split = Check(
         check="one_dimension",
         subject=subject,
         verdict="noted",
         finding=finding,
         examinees=examinees,
     )
+    if split.correlation < OPPOSED:
+        cause = "One set is worded or scored in reverse. The data cannot say which way is up."
+        return replace(noted_split, verdict="held", likely_cause=cause, remedy=remedies[0])
+    limit = TWO_SUBJECTS if len(smaller) >= LONG_SET else UNRELATED
+    if split.correlation < limit and len(smaller) >= SMALLEST_SHARE * len(names):
+        cause = "They are two subjects, or one set was joined to the wrong examinees."
+        return replace(noted_split, verdict="held", likely_cause=cause, remedy=remedies[1])
+    return noted_split
+
+
+def hash_ratings(ratings: pl.DataFrame) -> pl.DataFrame:
+    """Each examinee's `fingerprint`, in the order first met. Their ratings' order is ignored."""
+    by_rating = ratings.drop("person_id").hash_rows() // 2**16  # so that a sum cannot overflow
+    hashes = ratings.select("person_id", fingerprint=by_rating)
+    return hashes.group_by("person_id", maintain_order=True).sum()
 
 
 def find_copies(fingerprints: Ints, form: str | None = None) -> list[Check]:

@@ -19,8 +19,9 @@ from ..tables import read_columns
 from .changes.compare import compare, is_one_sitting, pair_runs
 from .changes.examinees import list_batteries, scan_scores
 from .changes.findings import Changes
+from .evidence import hash_ratings
 from .gate import Gate
-from .runs import PEOPLE, RATINGS, Run, list_released_runs
+from .runs import ITEM_MAP, PEOPLE, RATINGS, Run, list_released_runs
 
 REUSED_SHARE = 0.05  # retakers repeat a whole pattern far less often, even on a short test
 FEWEST_REUSED = 10
@@ -161,12 +162,9 @@ def _list_response_hashes(run: Run) -> list[str]:
 def _hash_responses(run: Run) -> pl.DataFrame:
     """A hash of each examinee's responses. Polars' hashes can be compared in one process only."""
     if run.kind == "ratings":
-        ratings = run.read(RATINGS)
-        by_rating = ratings.drop("person_id").hash_rows() // 2**16  # so that a sum cannot overflow
-        hashes = ratings.select("person_id", fingerprint=by_rating)
-        return hashes.group_by("person_id").sum()
+        return hash_ratings(run.read(RATINGS))
     people, parts = run.read(PEOPLE), []
-    for form, folder in run.read("record/item_map").select("form", "marks").unique().rows():
+    for form, folder in run.read(ITEM_MAP).select("form", "marks").unique().rows():
         chunks = [name for name in run.tables if name.startswith(f"{folder}/")]
         if chunks:
             on_form = people if form is None else people.filter(pl.col("form") == form)

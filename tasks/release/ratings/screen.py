@@ -6,9 +6,9 @@ from ....schemas.study.shared import ScaleSettings
 from ...cache.store import StoredFile
 from ...cache.task import cached_task
 from ...calibration.ratings import RatingCalibration
-from ...validation.panel import ID, RatingPanel
+from ...validation.panel import RatingPanel
 from ...validation.ratings import CheckedRatings
-from ..evidence import find_copies
+from ..evidence import find_copies, hash_ratings
 from .agreement import check_agreement, check_criteria, check_end_categories
 from .batches import check_batches
 from .drift import check_drift
@@ -53,11 +53,5 @@ def check_ratings(
 
 def _hash_scores(panel: RatingPanel) -> Ints:
     """A hash of each examinee's scores, whoever gave them."""
-    ratings = panel.ratings.collect()
-    by_rating = ratings.drop(ID, *filter(None, [panel.rater])).hash_rows() // 2**16  # so sums fit
-    return (
-        ratings.select(ID, hash=by_rating)
-        .group_by(ID, maintain_order=True)
-        .sum()["hash"]
-        .to_numpy()
-    )
+    ratings = panel.ratings.collect().drop(*filter(None, [panel.rater]))
+    return hash_ratings(ratings)["fingerprint"].to_numpy()
